@@ -1,0 +1,39 @@
+"""Tensor kernels and their gradients, with the same bits on CPU and GPU."""
+
+from xkern import binary, post
+from xkern.core.errors import DeviceError
+from xkern.core.threads import get_num_threads, set_num_threads
+from xkern.ops.elemwise import elemwise
+from xkern.ops.group_local import (
+    group_local,
+    group_local_backward_data,
+    group_local_backward_weight,
+    group_local_weight_shape,
+)
+from xkern.ops.lrn import lrn, lrn_backward
+from xkern.ops.remap import remap, remap_backward_data, remap_backward_map
+from xkern.ops.reorder import reorder
+from xkern.ops.resample import resample, resample_backward
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DeviceError",
+    "binary",
+    "elemwise",
+    "get_num_threads",
+    "group_local",
+    "group_local_backward_data",
+    "group_local_backward_weight",
+    "group_local_weight_shape",
+    "lrn",
+    "lrn_backward",
+    "post",
+    "remap",
+    "remap_backward_data",
+    "remap_backward_map",
+    "reorder",
+    "resample",
+    "resample_backward",
+    "set_num_threads",
+]

@@ -1,0 +1,26 @@
+"""Reduces a loop over several strided arrays to as few axes as possible."""
+
+import functools
+from typing import NamedTuple
+
+
+class Walk(NamedTuple):
+    """A loop nest, slowest axis first, with the strides of each array. It has at least one axis."""
+
+    shape: tuple[int, ...]
+    strides: tuple[tuple[int, ...], ...]
+
+
+@functools.lru_cache(maxsize=512)
+def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Walk:
+    """Follows the first array's order in memory, drops axes of length 1, and joins those that every array allows."""
+    sizes: list[int] = []
+    steps: list[tuple[int, ...]] = []
+    for axis in sorted((axis for axis, size in enumerate(shape) if size != 1), key=lambda axis: -abs(strides[0][axis])):
+        step = tuple(each[axis] for each in strides)
+        if sizes and steps[-1] == tuple(stride * shape[axis] for stride in step):
+            sizes[-1], steps[-1] = sizes[-1] * shape[axis], step
+        else:
+            sizes.append(shape[axis])
+            steps.append(step)
+    return Walk(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else Walk((1,), ((1,),) * len(strides))

@@ -1,0 +1,130 @@
+"""The one form in which back ends see an array, whatever library it came from."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xkern.core.dtypes import DType
+
+CPU = -1  # a place is this, or the number of a GPU
+
+_word_at = ctypes.c_size_t.from_address
+_DATA_FIELD = object.__basicsize__
+
+
+def address_of(array: np.ndarray) -> int:
+    """`array.ctypes.data`, ten times quicker: NumPy's C ABI keeps the address right after the object's header."""
+    return _word_at(id(array) + _DATA_FIELD).value
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """The strides of an array without gaps whose axes lie in `order`, slowest first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis] or 1
+    return tuple(strides)
+
+
+class View:
+    """Elements at `address`, with strides that count elements and may be zero or negative. `owner` keeps them alive."""
+
+    __slots__ = ("address", "dtype", "owner", "place", "shape", "strides")
+
+    def __init__(
+        self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, place: int, owner: Any
+    ) -> None:
+        self.address, self.shape, self.strides = address, shape, strides
+        self.dtype, self.place, self.owner = dtype, place, owner
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def restride(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> View:
+        address = self.address + offset * self.dtype.itemsize
+        return View(address, tuple(shape), tuple(strides), self.dtype, self.place, self.owner)
+
+    def retype(self, dtype: DType) -> View:
+        """The same bits as another type of the same size."""
+        return View(self.address, self.shape, self.strides, dtype, self.place, self.owner)
+
+    def transpose(self, order: Sequence[int]) -> View:
+        return self.restride([self.shape[axis] for axis in order], [self.strides[axis] for axis in order])
+
+    def slice(self, axis: int, start: int, stop: int) -> View:
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return self.restride(shape, self.strides, start * self.strides[axis])
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> View:
+        """The caller has checked that the shapes broadcast."""
+        kept = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restride(shape, [0] * (len(shape) - self.ndim) + kept)
+
+    def unbroadcast(self) -> View:
+        """With each repeating axis cut to length 1."""
+        shape = [size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        return self.restride(shape, self.strides)
+
+    def order(self) -> tuple[int, ...]:
+        """The axes as they lie in memory, slowest first. Those that do not move keep their position."""
+        moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
+        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(ranked) if axis in moving else axis for axis in range(self.ndim))
+
+    def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        wanted = dense_strides(self.shape, order)
+        return wanted == self.strides or all(
+            size == 1 or stride == step for size, stride, step in zip(self.shape, self.strides, wanted, strict=True)
+        )
+
+    def extent(self) -> tuple[int, int]:
+        """The addresses of its first byte, and of the byte after its last."""
+        low = high = 0
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if not size:
+                return self.address, self.address
+            if stride < 0:
+                low += (size - 1) * stride
+            else:
+                high += (size - 1) * stride
+        return self.address + low * self.dtype.itemsize, self.address + (high + 1) * self.dtype.itemsize
+
+    def may_overlap(self, other: View) -> bool:
+        if self.place != other.place:
+            return False
+        (start, end), (other_start, other_end) = self.extent(), other.extent()
+        return max(start, other_start) < min(end, other_end)
+
+    def to_numpy(self) -> np.ndarray:
+        """A NumPy array over the same host memory."""
+        assert self.place == CPU
+        strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
+        return np.asarray(_Exported(self, strides)).view(self.dtype)
+
+
+class _Exported:
+    def __init__(self, view: View, strides: tuple[int, ...]) -> None:
+        self.view = view
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (view.address or id(self), False),  # NumPy takes no null address, even for no elements
+            "shape": view.shape,
+            "strides": strides,
+            "typestr": f"=u{view.dtype.itemsize}",
+        }
+
+
+def view_of_numpy(array: np.ndarray) -> View:
+    itemsize = array.itemsize
+    strides = tuple([stride // itemsize for stride in array.strides])
+    return View(address_of(array), array.shape, strides, array.dtype, CPU, array)

@@ -1,0 +1,143 @@
+"""Elementwise operators and strided copies: one loop over tiles, which calls a small routine for each formula."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xkern.core.axes import merge_axes
+from xkern.core.dtypes import DType, int64, is_float, uint8
+from xkern.core.view import View, address_of
+from xkern.cpu import launch, machine
+from xkern.cpu.jit import Source, inline, routine, source, traced
+from xkern.cpu.simd import system
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.staging import moved
+from xkern.cpu.tiling import Access, Grid, Tiling, tile
+from xkern.formulas.binary import COPY, MODES, evaluate
+from xkern.formulas.value import Value
+
+_call = traced(system.call_address)
+_address = traced(Pointer.address)
+
+
+@routine
+def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
+    # Two or more registers at a time, whose chains of dependent operations overlap.
+    lanes = 8 if dtype.itemsize == 8 else 16 if is_float(dtype) or dtype.itemsize == 4 else 32
+
+    @traced
+    def step(out: Pointer, a: Pointer, b: Pointer, count: Value) -> None:
+        x = a.load(lanes, count)
+        out.store(evaluate(mode, x, x if mode == COPY else b.load(lanes, count), dtype), count)
+
+    def apply(
+        out: Pointer,
+        a: Pointer,
+        b: Pointer,
+        pitches: tuple[int, int, int],
+        advances: tuple[int, int],
+        rows: int,
+        run: int,
+    ) -> None:
+        for row in range(rows):
+            z, x, y = moved(out, row * pitches[0]), moved(a, row * pitches[1]), moved(b, row * pitches[2])
+            left = run
+            while left > 0:
+                step(z, x, y, left)
+                z, x, y, left = z + lanes, x + lanes * advances[0], y + lanes * advances[1], left - lanes
+
+    return source(apply, out=dtype, a=a_type, b=b_type)
+
+
+@inline
+def _stage(access: Access, array: Pointer, scratch: Pointer, rows: int, run: int, whole: bool) -> None:
+    routine, detail = (access.stage, access.detail) if whole else (access.stage_short, access.detail_short)
+    rows = rows if access.row_stride else 1
+    _call(routine, scratch + access.buffer, access.buffer_pitch, array, access.row_stride, rows, run, detail)
+
+
+@inline
+def _locate(access: Access, array: Pointer, scratch: Pointer) -> tuple[Pointer, int]:
+    return (scratch + access.buffer, access.buffer_pitch) if access.stage else (array, access.row_stride)
+
+
+@launch.kernel
+def _tiles() -> Source:
+    def loop(
+        first: int,
+        last: int,
+        scratch: Pointer,
+        out: Pointer,
+        a: Pointer,
+        b: Pointer,
+        formula: int,
+        outer: Pointer,
+        grid: Grid,
+        to_out: Access,
+        to_a: Access,
+        to_b: Access,
+    ) -> None:
+        across, down = -(-grid.run // grid.tile_run), -(-grid.rows // grid.tile_rows)
+        staged_a = staged_b = 0  # a tile that repeats is staged once
+        for task in range(first, last):
+            column, row, rest = task % across, task // across % down * grid.tile_rows, task // across // down
+            z = out + row * to_out.row_stride + column * to_out.run_stride
+            x = a + row * to_a.row_stride + column * to_a.run_stride
+            y = b + row * to_b.row_stride + column * to_b.run_stride
+            for axis in range(grid.outer_rank):
+                entry = outer + 4 * axis
+                index, rest = rest % entry[0], rest // entry[0]
+                z, x, y = z + index * entry[1], x + index * entry[2], y + index * entry[3]
+            rows, run = min(grid.tile_rows, grid.rows - row), min(grid.tile_run, grid.run - column * grid.tile_run)
+            whole = run == grid.tile_run
+            reusable = whole and rows == grid.tile_rows
+            if to_a.stage and staged_a != _address(x):
+                _stage(to_a, x, scratch, rows, run, whole)
+                staged_a = _address(x) if reusable else 0
+            if to_b.stage and staged_b != _address(y):
+                _stage(to_b, y, scratch, rows, run, whole)
+                staged_b = _address(y) if reusable else 0
+            z_at, z_pitch = _locate(to_out, z, scratch)
+            x_at, x_pitch = _locate(to_a, x, scratch)
+            y_at, y_pitch = _locate(to_b, y, scratch)
+            _call(formula, z_at, x_at, y_at, z_pitch, x_pitch, y_pitch, to_a.advances, to_b.advances, rows, run)
+            if to_out.stage:
+                _stage(to_out, z, scratch, rows, run, whole)
+
+    return source(loop, scratch=uint8, out=uint8, a=uint8, b=uint8, outer=int64)
+
+
+def _prepare(mode: str, a: View, b: View, out: View) -> tuple[Tiling, float, tuple[Any, ...]]:
+    walk = merge_axes(out.shape, out.strides, a.strides, b.strides)
+    tiling = tile(walk, (out.dtype.itemsize, a.dtype.itemsize, b.dtype.itemsize))
+    nanoseconds = out.size * out.dtype.itemsize * 0.04 * (1 if mode == COPY else MODES[mode].cost)
+    formula = _formula(mode, a.dtype, b.dtype, out.dtype)
+    return tiling, nanoseconds, (formula.address, tiling.outer, tiling.grid, *tiling.accesses)
+
+
+def binary(mode: str, a: View, b: View, out: View) -> None:
+    """All three have one shape and any strides."""
+    tiling, nanoseconds, arguments = _prepare(mode, a, b, out)
+    _tiles().run(tiling.tasks, nanoseconds, out, a, b, *arguments, scratch=tiling.scratch, also=tiling.tables)
+
+
+def copy(origin: View, target: View) -> None:
+    unread = target.restride(target.shape, (0,) * target.ndim)
+    binary(COPY, origin, unread, target)
+
+
+def shortcut(mode: str, a: View, b: View, out: View) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
+    """For a call too small for threads, a function that repeats it on other arrays that are laid out alike."""
+    tiling, nanoseconds, arguments = _prepare(mode, a, b, out)
+    if nanoseconds >= 2 * launch.NANOSECONDS_PER_THREAD or not out.is_dense() or machine.CHECKS_BOUNDS:
+        return None
+    run = _tiles().bind(tiling.tasks, *arguments, addresses=3, scratch=tiling.scratch)
+    shape, dtype, empty = out.shape, out.dtype, np.empty
+
+    def call(a: np.ndarray, b: np.ndarray, keep_alive: Tiling = tiling) -> np.ndarray:
+        result = empty(shape, dtype)
+        run(address_of(result), address_of(a), address_of(b))
+        return result
+
+    return call

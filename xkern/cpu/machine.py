@@ -1,0 +1,38 @@
+"""The processor that kernels are compiled for. numba's environment variables override what is detected."""
+
+import os
+
+import llvmlite.binding as llvm
+
+TRIPLE: str = llvm.get_process_triple()
+NAME: str = os.environ.get("NUMBA_CPU_NAME") or llvm.get_host_cpu_name()
+CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
+
+
+def _features() -> str:
+    if "NUMBA_CPU_FEATURES" in os.environ:
+        return os.environ["NUMBA_CPU_FEATURES"]
+    if "NUMBA_CPU_NAME" in os.environ:
+        return ""
+    try:
+        return str(llvm.get_host_cpu_features().flatten())
+    except RuntimeError:
+        return ""
+
+
+FEATURES = _features()
+IS_X86 = TRIPLE.startswith("x86_64")
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+
+
+def has(feature: str) -> bool:
+    return f"+{feature}" in FEATURES.split(",")
+
+
+def target_machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(TRIPLE)
+    # On x86 the small code model addresses constants without a register; elsewhere calls may need the large one.
+    model = {"reloc": "pic", "codemodel": "small"} if IS_X86 and "linux" in TRIPLE else {"codemodel": "jitdefault"}
+    return target.create_target_machine(cpu=NAME, features=FEATURES, opt=2, jit=True, **model)

@@ -1,0 +1,186 @@
+"""Lowers the operations of `formulas.value` to LLVM instructions, on scalars or vectors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from xkern.core.dtypes import DType, bool_, float16, float32, float64, int32, is_float, uint32
+from xkern.cpu import machine
+from xkern.formulas.value import Value, clamp, rint, where
+
+I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
+
+_FLOAT_INSTRUCTIONS = {"add": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv", "neg": "fneg"}
+_INTEGER_INSTRUCTIONS = {
+    "add": "add",
+    "sub": "sub",
+    "mul": "mul",
+    "and": "and_",
+    "or": "or_",
+    "xor": "xor",
+    "shl": "shl",
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "floor": "floor", "trunc": "trunc", "rint": "rint", "abs": "fabs"}
+_PLATFORM = ("erf", "erfc", "pow", "atan2")
+
+
+def llvm_type(dtype: DType, lanes: int = 0) -> Any:
+    """16-bit floats are held as integers, so that no instruction is needed to move them."""
+    special = {float32: ir.FloatType(), float64: ir.DoubleType(), bool_: I1}
+    element = special.get(dtype) or ir.IntType(8 * dtype.itemsize)
+    return ir.VectorType(element, lanes) if lanes else element
+
+
+def suffix(type_: Any) -> str:
+    """How an overloaded intrinsic's name spells a type."""
+    return f"v{type_.count}{type_.element.intrinsic_name}" if isinstance(type_, ir.VectorType) else type_.intrinsic_name
+
+
+def index_vector(indices: Any) -> Any:
+    return ir.Constant(ir.VectorType(I32, len(indices)), [int(index) for index in indices])
+
+
+class Lowering:
+    """The CPU's `Target`."""
+
+    converts_half = machine.has("f16c") or machine.IS_ARM
+
+    def __init__(self, builder: Any) -> None:
+        self.builder = builder
+
+    def constant(self, number: float, dtype: DType) -> Value:
+        if dtype in (float32, float64):
+            exact: float = float(dtype.type(number))
+        elif is_float(dtype):
+            exact = int(np.array(number, dtype).view(np.uint16))
+        else:
+            exact = int(number) % (2 if dtype == bool_ else 1 << 8 * dtype.itemsize)
+        return Value(self, dtype, ir.Constant(llvm_type(dtype), exact))
+
+    def splat(self, x: Value, lanes: int) -> Value:
+        if x.lanes == lanes:
+            return x
+        if x.lanes:
+            raise TypeError(f"vectors differ in length: {x.lanes} and {lanes}")
+        single = self.builder.insert_element(ir.Constant(llvm_type(x.dtype, 1), None), x.ref, I32(0))
+        return Value(self, x.dtype, self.builder.shuffle_vector(single, single, index_vector([0] * lanes)), lanes)
+
+    def call(self, name: str, result_type: Any, *arguments: Any) -> Any:
+        module = self.builder.module
+        signature = ir.FunctionType(result_type, [argument.type for argument in arguments])
+        return self.builder.call(module.globals.get(name) or ir.Function(module, signature, name), arguments)
+
+    def any(self, condition: Value) -> Any:
+        if not condition.lanes:
+            return condition.ref
+        packed = self.builder.bitcast(condition.ref, ir.IntType(condition.lanes))
+        return self.builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    def apply(self, operation: str, dtype: DType, *operands: Value) -> Value:
+        lanes = max(operand.lanes for operand in operands)
+        operands = tuple(self.splat(operand, lanes) for operand in operands)
+        return Value(self, dtype, self._instruction(operation, dtype, operands), lanes)
+
+    def _instruction(self, operation: str, dtype: DType, operands: tuple[Value, ...]) -> Any:
+        builder, first, refs = self.builder, operands[0], [operand.ref for operand in operands]
+        result_type = llvm_type(dtype, first.lanes)
+        floating, signed = is_float(first.dtype), first.dtype.kind == "i"
+        if operation in _COMPARISONS:
+            if floating:
+                compare = builder.fcmp_unordered if operation == "ne" else builder.fcmp_ordered
+            else:
+                compare = builder.icmp_signed if signed else builder.icmp_unsigned
+            return compare(_COMPARISONS[operation], *refs)
+        if operation in _INTRINSICS:
+            return self.call(f"llvm.{_INTRINSICS[operation]}.{suffix(result_type)}", result_type, *refs)
+        if operation in _PLATFORM:
+            return self._each_lane(operation, operands)
+        match operation:
+            case "where":
+                return builder.select(*refs)
+            case "view":
+                return builder.bitcast(first.ref, result_type)
+            case "cast":
+                return self._cast(first, dtype)
+            case "shr":
+                return (builder.ashr if signed else builder.lshr)(*refs)
+            case "narrow":  # the idle clamp is what selects the packing instructions
+                return clamp(first, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)).astype(dtype).ref
+            case "rint_int32" if machine.has("avx") and first.lanes % 8 == 0:
+                return self.call(f"llvm.lrint.{suffix(result_type)}.{suffix(first.ref.type)}", result_type, *refs)
+            case "rint_int32":
+                return rint(first).astype(int32).ref
+            case "quotient" if first.lanes and dtype.itemsize <= 4:
+                # There is no vector division of integers, but with twice the digits a float one truncates alike.
+                exact = float64 if dtype.itemsize == 4 else float32
+                ratio = first.astype(exact) / operands[1].astype(exact)
+                return ratio.astype(uint32 if dtype == uint32 else int32).astype(dtype).ref
+            case "quotient":
+                return (builder.sdiv if signed else builder.udiv)(*refs)
+        return getattr(builder, (_FLOAT_INSTRUCTIONS if floating else _INTEGER_INSTRUCTIONS)[operation])(*refs)
+
+    def _cast(self, x: Value, dtype: DType) -> Any:
+        builder, result_type = self.builder, llvm_type(dtype, x.lanes)
+        half = ir.VectorType(ir.HalfType(), x.lanes) if x.lanes else ir.HalfType()
+        if (x.dtype, dtype) == (float16, float32):
+            return builder.fpext(builder.bitcast(x.ref, half), result_type)
+        if (x.dtype, dtype) == (float32, float16):
+            return builder.bitcast(builder.fptrunc(x.ref, half), result_type)
+        if dtype == bool_ or any(is_float(each) and each.itemsize == 2 for each in (x.dtype, dtype)):
+            raise TypeError(f"use convert() from {x.dtype} to {dtype}")
+        widens, signed = dtype.itemsize > x.dtype.itemsize or x.dtype == bool_, x.dtype.kind == "i"
+        if is_float(x.dtype) and is_float(dtype):
+            instruction = builder.fpext if widens else builder.fptrunc
+        elif is_float(x.dtype):
+            instruction = builder.fptosi if dtype.kind == "i" else builder.fptoui
+        elif is_float(dtype):
+            instruction = builder.sitofp if signed else builder.uitofp
+        else:
+            instruction = (builder.sext if signed else builder.zext) if widens else builder.trunc
+        return instruction(x.ref, result_type)
+
+    def _each_lane(self, function: str, operands: tuple[Value, ...]) -> Any:
+        result, double = operands[0].ref, ir.DoubleType()
+        if not operands[0].lanes:
+            return self.call(function, double, *(operand.ref for operand in operands))
+        for lane in map(I32, range(operands[0].lanes)):
+            arguments = [self.builder.extract_element(operand.ref, lane) for operand in operands]
+            result = self.builder.insert_element(result, self.call(function, double, *arguments), lane)
+        return result
+
+    def merge(self, like: Value, *arrivals: tuple[Any, Any]) -> Value:
+        """The value that arrives from one of several (value, block) branches."""
+        phi = self.builder.phi(like.ref.type)
+        for ref, block in arrivals:
+            phi.add_incoming(ref, block)
+        return Value(self, like.dtype, phi, like.lanes)
+
+    def rarely(self, condition: Value, special: Callable[[], Value], usual: Value) -> Value:
+        usual = self.splat(usual, max(usual.lanes, condition.lanes))
+        before = self.builder.block
+        with self.builder.if_then(self.any(condition), likely=False):
+            mixed = where(condition, special(), usual)
+            inside = self.builder.block
+        return self.merge(usual, (usual.ref, before), (mixed.ref, inside))
+
+    def repeat(self, pending: Callable[[Value], Value], step: Callable[[Value], Value], state: Value) -> Value:
+        builder, before = self.builder, self.builder.block
+        test, body, done = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        current = self.merge(state, (state.ref, before))
+        unfinished = pending(current)
+        builder.cbranch(self.any(unfinished), body, done)
+        builder.position_at_end(body)
+        current.ref.add_incoming(where(unfinished, step(current), current).ref, builder.block)
+        builder.branch(test)
+        builder.position_at_end(done)
+        return current
+
+
+def lowering_of(x: Value) -> Lowering:
+    assert isinstance(x.target, Lowering)
+    return x.target

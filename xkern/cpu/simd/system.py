@@ -1,0 +1,53 @@
+"""Atomics, calls through addresses and the floating-point mode: what the thread pool needs of the processor."""
+
+from llvmlite import ir
+
+from xkern.core.dtypes import int32, int64
+from xkern.cpu import machine
+from xkern.cpu.simd.lowering import I32, I64, lowering_of
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value
+
+_VOID = ir.VoidType()
+
+
+def atomic_read(at: Pointer) -> Value:
+    return Value(at.target, int64, at.target.builder.load_atomic(at._as(0), "seq_cst", 8))
+
+
+def atomic_update(at: Pointer, x: Value, *, operation: str) -> Value:
+    """Applies "add" or "xchg", and returns what was there before."""
+    return Value(at.target, int64, at.target.builder.atomic_rmw(operation, at._as(0), x.astype(int64).ref, "seq_cst"))
+
+
+def pause(at: Pointer) -> None:
+    """Tells the processor that this thread is spinning on `at`."""
+    if machine.IS_X86:
+        at.target.call("llvm.x86.sse2.pause", _VOID)
+    elif machine.IS_ARM:
+        at.target.call("llvm.aarch64.isb", _VOID, I32(15))
+
+
+def call_address(function: Value, *arguments: Value | Pointer) -> None:
+    """Calls a native function whose parameters are all integers or pointers, such as a `jit.Routine`."""
+    builder = lowering_of(function).builder
+    words = [(each.address() if isinstance(each, Pointer) else each.astype(int64)).ref for each in arguments]
+    builder.call(builder.inttoptr(function.ref, ir.FunctionType(_VOID, [I64] * len(words)).as_pointer()), words)
+
+
+def set_float_mode(mode: Value) -> Value:
+    """Sets this thread's rounding and flush-to-zero state, and returns the state before. 0 is IEEE 754's default."""
+    target = lowering_of(mode)
+    if machine.IS_ARM:
+        before = target.call("llvm.aarch64.get.fpcr", I64)
+        target.call("llvm.aarch64.set.fpcr", _VOID, mode.ref)
+        return Value(target, int64, before)
+    if not machine.IS_X86:
+        return mode
+    default = 0x1F80
+    slot = Pointer(target, int32, None)._stack(0)
+    target.call("llvm.x86.sse.stmxcsr", _VOID, slot.ref)
+    state = slot._read(0)
+    slot._write((mode ^ default).astype(int32))
+    target.call("llvm.x86.sse.ldmxcsr", _VOID, slot.ref)
+    return state.astype(int64) ^ default

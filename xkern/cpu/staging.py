@@ -1,0 +1,141 @@
+"""Moves a tile of a strided array to or from a dense buffer, so that formulas only ever see consecutive elements.
+
+Every routine takes (buffer, buffer's pitch, array, array's pitch, rows, elements in a row, detail); pitches count bytes.
+"""
+
+import numpy as np
+
+from xkern.core.dtypes import int64, uint8, unsigned
+from xkern.cpu.jit import Source, routine, source, traced
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.formulas.value import Value
+
+SPLAT_BYTES = 128  # no formula loads more at once
+TRANSPOSE_SIDE = 8
+_WINDOW = 16
+_MOST_WINDOWS = 4
+
+_int64s_at = traced(pointer_at, dtype=int64)
+
+
+@traced
+def _move(target: Pointer, origin: Pointer) -> None:
+    target.store(origin.load(0))
+
+
+@traced
+def moved(pointer: Pointer, byte_offset: Value) -> Pointer:
+    return (pointer.view(uint8) + byte_offset).view(pointer.dtype)
+
+
+@routine
+def splat(itemsize: int) -> Source:
+    """Each row is one element, repeated."""
+
+    @traced
+    def fill(buffer: Pointer, array: Pointer) -> None:
+        buffer.store(lanes.splat(array.load(0), SPLAT_BYTES // itemsize))
+
+    def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, _: int) -> None:
+        for row in range(rows):
+            fill(moved(buffer, row * buffer_pitch), moved(array, row * pitch))
+
+    return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize))
+
+
+@routine
+def by_table(itemsize: int, to_array: bool) -> Source:
+    """The detail is the address of each element's offset in its row."""
+
+    def stage(
+        buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, table: int
+    ) -> None:
+        offsets = _int64s_at(table)
+        for row in range(rows):
+            dense, strided = moved(buffer, row * buffer_pitch), moved(array, row * pitch)
+            for i in range(count):
+                if to_array:
+                    _move(strided + offsets[i], dense + i)
+                else:
+                    _move(dense + i, strided + offsets[i])
+
+    return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize))
+
+
+@routine
+def transposed(itemsize: int) -> Source:
+    """The array's rows are neighbours in memory. The detail is the stride along a row, in elements."""
+    side = TRANSPOSE_SIDE
+
+    @traced
+    def square(buffer: Pointer, buffer_pitch: Value, array: Pointer, stride: Value) -> None:
+        for i, row in enumerate(lanes.transpose([(array + stride * j).load(side) for j in range(side)])):
+            moved(buffer, buffer_pitch * i).store(row)
+
+    def stage(
+        buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, stride: int
+    ) -> None:
+        if rows < side or count < side:
+            for row in range(rows):
+                for i in range(count):
+                    _move(moved(buffer, row * buffer_pitch) + i, array + row + i * stride)
+            return
+        for next_column in range(0, count, side):
+            i = min(next_column, count - side)  # the last squares overlap their neighbours
+            for next_row in range(0, rows, side):
+                row = min(next_row, rows - side)
+                square(moved(buffer, row * buffer_pitch) + i, buffer_pitch, array + row + i * stride, stride)
+
+    return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize))
+
+
+@routine
+def by_shuffles(windows: int) -> Source:
+    """Builds each 16 bytes of a row from a few 16-byte windows. The detail is the address of a `shuffle_program`."""
+
+    @traced
+    def build(buffer: Pointer, array: Pointer, starts: Pointer, selectors: Pointer) -> None:
+        picks = [
+            lanes.permute_bytes((array + starts[i]).load(_WINDOW), (selectors + i * _WINDOW).load(_WINDOW))
+            for i in range(windows)
+        ]
+        for pick in picks[1:]:
+            picks[0] |= pick
+        buffer.store(picks[0])
+
+    bytes_at = traced(pointer_at, dtype=uint8)
+
+    def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, _: int, program: int) -> None:
+        pieces, starts = _int64s_at(program)[0], _int64s_at(program) + 1
+        selectors = bytes_at(program) + 8 * (1 + pieces * windows)
+        for row in range(rows):
+            dense, strided = buffer + row * buffer_pitch, array + row * pitch
+            for i in range(pieces):
+                build(dense + i * _WINDOW, strided, starts + i * windows, selectors + i * windows * _WINDOW)
+
+    return source(stage, buffer=uint8, array=uint8)
+
+
+def shuffle_program(offsets: np.ndarray, itemsize: int) -> tuple[int, np.ndarray] | None:
+    """The windows per piece and the program that gather a row with these offsets, if that beats single elements.
+
+    No window reaches outside the row's own span.
+    """
+    wanted = (offsets[:, None] * itemsize + np.arange(itemsize)).ravel()
+    last_start = wanted.max() + 1 - _WINDOW
+    if last_start < wanted.min():
+        return None
+    wanted = np.pad(wanted, (0, -wanted.size % _WINDOW), mode="edge").reshape(-1, _WINDOW)
+    missing = np.ones(wanted.shape, bool)
+    starts, selectors = [], []
+    for windows in range(1, min(_MOST_WINDOWS, _WINDOW // itemsize) + 1):
+        start = np.minimum(np.where(missing, wanted, last_start).min(axis=1, keepdims=True), last_start)
+        found = missing & (wanted - start < _WINDOW)
+        starts.append(start)
+        selectors.append(np.where(found, wanted - start, 128).astype(uint8))
+        missing &= ~found
+        if not missing.any():
+            words = np.concatenate([[len(wanted)], np.hstack(starts).ravel()]).astype(int64)
+            return windows, np.concatenate([words.view(uint8), np.hstack(selectors).ravel()])
+    return None

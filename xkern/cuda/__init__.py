@@ -1,0 +1,1 @@
+"""The CUDA back end: `.cu` templates, compiled by NVRTC and launched through CuPy."""

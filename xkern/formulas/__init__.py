@@ -1,0 +1,1 @@
+"""Scalar mathematics, written once and lowered by each back end, which is why their bits are equal."""

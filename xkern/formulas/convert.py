@@ -1,0 +1,89 @@
+"""Conversions between storage types and arithmetic types. Each rounds once."""
+
+import numpy as np
+
+from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, is_float, uint8, uint16, uint32
+from xkern.formulas.elementary import copysign
+from xkern.formulas.value import Value, clamp, isnan, maximum, minimum, narrow, rint, rint_int32, where
+
+
+def convert(x: Value, dtype: DType) -> Value:
+    """`x` as `dtype`: to nearest, ties to even. From float to integer it saturates, and NaN becomes 0."""
+    if x.dtype == dtype:
+        return x
+    if x.dtype == float16:
+        return convert(x.astype(float32) if x.target.converts_half else _from_half(x), dtype)
+    if x.dtype == bfloat16:
+        return convert((x.view(uint16).astype(uint32) << 16).view(float32), dtype)
+    if dtype in (float16, bfloat16):
+        single = x.astype(float32) if x.dtype == float32 or x.dtype.itemsize < 4 else _round_to_odd(x.astype(float64))
+        if dtype == bfloat16:
+            return _to_bfloat(single)
+        return single.astype(float16) if x.target.converts_half else _to_half(single)
+    if dtype == bool_:
+        return x != 0
+    if is_float(x.dtype) and not is_float(dtype):
+        return _to_integer(x, dtype)
+    return x.astype(dtype)
+
+
+def convert_ties_away(x: Value, dtype: DType) -> Value:
+    """As `convert`, but a tie between two integers goes away from zero."""
+    if is_float(dtype):
+        return convert(x, dtype)
+    # With a full half, the sum for the float just below 0.5 would round up to 1.
+    almost_half = x.like(float(np.nextafter(x.dtype.type(0.5), 0)))
+    nudged = x + (almost_half if dtype.kind == "u" else copysign(almost_half, x))
+    inside = _saturate(nudged, dtype)
+    return narrow(inside.astype(int32), dtype) if dtype.itemsize < 4 else inside.astype(dtype)
+
+
+def stored(dtype: DType) -> DType:
+    """The type that kernels use for an array of `dtype`: bool is a byte in memory."""
+    return uint8 if dtype == bool_ else dtype
+
+
+def _saturate(x: Value, dtype: DType) -> Value:
+    limits = np.iinfo(dtype)
+    high = x.dtype.type(limits.max)
+    if int(high) > limits.max:
+        high = np.nextafter(high, 0)
+    if dtype.kind == "u":
+        return minimum(maximum(x, 0), float(high))
+    return clamp(where(isnan(x), 0, x), float(limits.min), float(high))
+
+
+def _to_integer(x: Value, dtype: DType) -> Value:
+    inside = _saturate(x, dtype)
+    return narrow(rint_int32(inside), dtype) if dtype.itemsize < 4 or dtype == int32 else rint(inside).astype(dtype)
+
+
+def _round_to_odd(x: Value) -> Value:
+    """A float32 that rounds to 16 bits as the float64 `x` would: inexact results get an odd last bit."""
+    nearest = x.astype(float32)
+    back = nearest.astype(float64)
+    toward_zero = nearest.view(uint32) - (abs(back) > abs(x)).astype(uint32)
+    return (toward_zero | (back != x).astype(uint32)).view(float32)
+
+
+def _to_bfloat(x: Value) -> Value:
+    bits = x.view(uint32)
+    rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return narrow(where(isnan(x), 0x7FC0, rounded).view(int32), uint16).view(bfloat16)
+
+
+def _from_half(x: Value) -> Value:
+    bits = x.view(uint16).astype(uint32)
+    magnitude = (bits & 0x7FFF) << 13
+    finite = (magnitude.view(float32) * 2.0**112).view(uint32)
+    return (where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite) | (bits & 0x8000) << 16).view(float32)
+
+
+def _to_half(x: Value) -> Value:
+    size = abs(x)
+    bits = size.view(uint32)
+    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
+    # The spacing of floats beside 0.5 is that of subnormal halves, so the addition does the rounding.
+    subnormal = (size + 0.5).view(uint32) - 0x3F000000
+    magnitude = where(isnan(x), 0x7E00, where(size < 2.0**-14, subnormal, minimum(normal, 0x7C00)))
+    return (magnitude | (x.view(uint32) >> 16) & 0x8000).astype(uint16).view(float16)

@@ -1,0 +1,1 @@
+"""Post-ops for `xkern.resample`."""
