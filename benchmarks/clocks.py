@@ -1,0 +1,106 @@
+"""How a call is timed on each device, and how fast that device can copy and multiply."""
+
+import functools
+import itertools
+import statistics
+import time
+import tracemalloc
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import xkern as xk
+from benchmarks import peers
+from benchmarks.case import Run
+
+
+def elapsed(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+class CpuClock:
+    def copies(self, traffic: int) -> int:
+        return 1
+
+    def seconds(self, runs: Sequence[Run]) -> float:
+        """One round: the median of about 40 ms of calls, after a call that wakes the contender's threads."""
+        time.sleep(0.03)  # lets the last contender's threads stop spinning
+        first = elapsed(runs[0])
+        if first > 0.1:
+            return first
+        return statistics.median(elapsed(runs[0]) for _ in range(min(200, max(3, int(0.04 / first)))))
+
+    def copiers(self, traffic: int) -> list[list[Run]]:
+        """Threaded copies that move this many bytes. The quickest is the floor."""
+        origin, target = np.ones(traffic // 2, np.uint8), np.ones(traffic // 2, np.uint8)
+        parts = [np.array_split(each, xk.get_num_threads()) for each in (target, origin)]
+        return [
+            [lambda: list(self._workers.map(np.copyto, *parts))],
+            [lambda: xk.reorder(origin, "W", "W", out=target)],
+        ]
+
+    @functools.cached_property
+    def _workers(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(xk.get_num_threads())
+
+    @functools.cached_property
+    def sgemm_rate(self) -> float:
+        square = np.ones((1536, 1536), np.float32)
+        rate = 2 * len(square) ** 3 / min(elapsed(lambda: square @ square) for _ in range(6))
+        time.sleep(0.3)  # OpenBLAS spins for longer than the others
+        return rate
+
+    def extra_memory(self, run: Run) -> int:
+        """The peak of what NumPy holds during a call, beyond what the call returns. All scratch comes from NumPy."""
+        tracemalloc.start()
+        result = run()
+        kept, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        del result
+        return peak - kept
+
+
+class GpuClock:
+    def __init__(self) -> None:
+        import cupy
+
+        self.cupy = cupy
+
+    def copies(self, traffic: int) -> int:
+        """How many sets of buffers to rotate through, so that none is still in the L2 cache."""
+        return min(8, -(-2 * self.cupy.cuda.Device().attributes["L2CacheSize"] // traffic))
+
+    def seconds(self, runs: Sequence[Run]) -> float:
+        """CuPy and torch both use the default stream, so one pair of events times either."""
+        calls = max(len(runs), min(40, int(0.02 / self._between_events(runs[:1]))))
+        return self._between_events(list(itertools.islice(itertools.cycle(runs), calls))) / calls
+
+    def _between_events(self, runs: Sequence[Run]) -> float:
+        start, stop = self.cupy.cuda.Event(), self.cupy.cuda.Event()
+        start.record()
+        for run in runs:
+            run()
+        stop.record()
+        stop.synchronize()
+        return self.cupy.cuda.get_elapsed_time(start, stop) / 1e3
+
+    def copiers(self, traffic: int) -> list[list[Run]]:
+        pairs = [[self.cupy.ones(traffic // 2, np.uint8) for _ in range(2)] for _ in range(self.copies(traffic))]
+        return [[functools.partial(a.data.copy_from_device_async, b.data, a.nbytes) for a, b in pairs]]
+
+    @functools.cached_property
+    def sgemm_rate(self) -> float:
+        square = peers.torch().ones((4096, 4096), device="cuda")
+        return 2 * len(square) ** 3 / min(self.seconds([lambda: square @ square]) for _ in range(3))
+
+    def extra_memory(self, run: Run) -> int:
+        pool = self.cupy.cuda.MemoryPool()
+        with self.cupy.cuda.using_allocator(pool.malloc):
+            result = run()
+        extra = pool.total_bytes() - pool.used_bytes()
+        self.cupy.cuda.Device().synchronize()
+        del result
+        return extra

@@ -1,0 +1,108 @@
+"""Checks that the contenders of a case agree, and then times them in interleaved rounds."""
+
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import xkern as xk
+from benchmarks.case import Case, Peer, Run, Sweep, Unavailable
+from benchmarks.clocks import CpuClock, GpuClock, elapsed
+
+
+def _on_host(result: Any) -> np.ndarray:
+    if hasattr(result, "detach"):
+        result = result.detach().cpu()
+        return (result.float() if result.is_floating_point() else result).numpy()
+    return result.get() if hasattr(result, "get") else np.asarray(result)
+
+
+def _check(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
+    if isinstance(ours, tuple | list):
+        for pair in zip(ours, theirs, strict=True):
+            _check(name, *pair, tolerance)
+        return
+    ours, theirs = _on_host(ours), _on_host(theirs)
+    if ours.shape != theirs.shape:
+        raise AssertionError(f"{name} gives shape {theirs.shape}, and xkern {ours.shape}")
+    wide = np.float64 if ours.dtype.kind in "iu" and ours.itemsize > 2 else np.float32
+    limit = tolerance * (1 if ours.dtype.kind in "iu" else np.abs(ours.astype(wide)).max())
+    gap = np.abs(ours.astype(wide) - theirs.astype(wide)).max()
+    if not gap <= limit:
+        raise AssertionError(f"{name} and xkern differ by {gap}, more than {limit}")
+
+
+def _peer(setup: Callable[[], Peer | Run]) -> Peer:
+    made = setup()
+    return made if isinstance(made, Peer) else Peer(made)
+
+
+def _on_one_thread(clock: CpuClock, run: Run) -> float:
+    threads = xk.get_num_threads()
+    xk.set_num_threads(1)
+    try:
+        return clock.seconds([run])
+    finally:
+        xk.set_num_threads(threads)
+
+
+def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, with_peers: bool) -> dict[str, Any]:
+    """Times are in seconds. Each peer has its own, and that of the xkern call set against it."""
+    case = build()
+    copies = [case, *(build() for _ in range(clock.copies(case.traffic) - 1))]
+    first_call, expected = elapsed(case.ours), case.ours()
+    contenders: dict[str, list[Run]] = {"xkern": [each.ours for each in copies]}
+    names, skipped = [], {}
+    for name in case.peers if with_peers else ():
+        try:
+            rivals = [_peer(each.peers[name]) for each in copies]
+        except (ImportError, Unavailable) as error:
+            skipped[name] = str(error)
+            continue
+        peer = rivals[0]
+        theirs = [rival.run() for rival in rivals][0]
+        if peer.comparable:
+            _check(
+                name, expected, peer.comparable(theirs), case.tolerance if peer.tolerance is None else peer.tolerance
+            )
+        names.append(name)
+        contenders[name] = [rival.run for rival in rivals]
+        if peer.ours:
+            contenders[f"xkern beside {name}"] = [rival.ours for rival in rivals]
+    del expected
+    copiers = {f"copy {i}": runs for i, runs in enumerate(clock.copiers(case.traffic))}
+    samples: dict[str, list[float]] = {name: [] for name in (*contenders, *copiers)}
+    alone = []
+    for _ in range(rounds):
+        for name, runs in (contenders | copiers).items():
+            samples[name].append(clock.seconds(runs))
+        if isinstance(clock, CpuClock):
+            alone.append(_on_one_thread(clock, case.ours))
+    times = {name: statistics.median(each) for name, each in samples.items()}
+    against = {name: [times[name], times.get(f"xkern beside {name}", times["xkern"])] for name in names}
+    fastest = min(against, key=lambda name: against[name][0] / against[name][1], default=None)
+    return {
+        "xkern": times["xkern"],
+        "spread": [min(samples["xkern"]), max(samples["xkern"])],
+        "one_thread": statistics.median(alone) if alone else None,
+        "first_call": first_call,
+        "peers": against,
+        "skipped": skipped,
+        "fastest": fastest,
+        "ratio": against[fastest][0] / against[fastest][1] if fastest else None,
+        "floor": max(min(times[name] for name in copiers), case.flops and case.flops / clock.sgemm_rate),
+        "sgemm_share": case.flops / clock.sgemm_rate / times["xkern"] if case.flops else None,
+        "traffic": case.traffic,
+        "extra_memory": clock.extra_memory(case.ours),
+    }
+
+
+def sweep(described: Sweep) -> dict[str, float]:
+    """Nanoseconds per unit of work at each point."""
+    costs = {}
+    for label, build in described.points.items():
+        run, work = build()
+        run()
+        costs[label] = min(elapsed(run) for _ in range(min(30, max(3, int(0.03 / elapsed(run)))))) / work * 1e9
+    return costs
