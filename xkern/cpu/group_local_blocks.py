@@ -1,0 +1,223 @@
+"""The register blocks of group-local convolution: rows of vectors of sums, each one chain of fused multiply-adds.
+
+Pointers are to bytes, and strides count bytes.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xkern.core.dtypes import DType, arithmetic, int64, uint8
+from xkern.cpu.jit import Source, routine, source, traced
+from xkern.cpu.simd.lanes import splat
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.convert import convert
+from xkern.formulas.value import Value, fma, minimum
+
+Values = Sequence[Value]
+
+
+class Block(NamedTuple):
+    """`across` names what lies in the lanes: "images", "channels" or "positions"."""
+
+    across: str
+    lanes: int
+    rows: int
+    vectors: int
+    positions: int = 1  # taken together so that a small block still has several independent chains
+
+
+class SumStrides(NamedTuple):
+    depth: int  # the number of channels that are summed over
+    band_depth: int
+    weight_depth: int
+    weight_channel: int
+    band_position: int
+    weight_position: int
+    sums_position: int
+    sums_row: int
+
+
+class OuterStrides(NamedTuple):
+    band_image: int
+    grad_image: int
+    grad_channel: int
+    partial_row: int
+    partial_channel: int
+    out_row: int
+
+
+def _vector(at: Pointer, dtype: DType, lanes: int) -> Value:
+    return convert(at.view(dtype).load(lanes), arithmetic(dtype))
+
+
+def _repeated(at: Pointer, dtype: DType, lanes: int) -> Value:
+    return convert(splat(at.view(dtype).load(0), lanes), arithmetic(dtype))
+
+
+def _zeros(beside: Value, *, dtype: DType, block: Block) -> Values:
+    zero = splat(beside.target.constant(0, arithmetic(dtype)), block.lanes)
+    return [zero] * (block.positions * block.rows * block.vectors)
+
+
+def _first_channels(block: Block, channels: Value) -> Values:
+    """Of each vector across channels. The last one ends with the block, and may overlap its neighbour."""
+    whole = [channels.like(vector * block.lanes) for vector in range(block.vectors - 1)]
+    return [*whole, channels - block.lanes if whole else channels.like(0)]
+
+
+@routine
+def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
+    """The forward pass or the data gradient, for a block of channels at `count` positions that have the same taps.
+
+    `taps` holds each tap's offset in the band and in the weights.
+    """
+    wide, lanes, together = arithmetic(dtype), block.lanes, block.positions
+    zeros = traced(_zeros, dtype=dtype, block=block)
+
+    @traced
+    def positions_from(first: Value, count: Value) -> Values:
+        return [first, *(minimum(first + i, count - 1) for i in range(1, together))]
+
+    @traced
+    def add_products(
+        sums: Values, band: Pointer, weight: Pointer, positions: Values, channels: Value, strides: SumStrides
+    ) -> Values:
+        factors = []
+        for position in positions:
+            x, w = band + position * strides.band_position, weight + position * strides.weight_position
+            if block.across == "images":
+                apart = strides.weight_channel if backward else dtype.itemsize
+                rows = [_repeated(w + row * apart, dtype, lanes) for row in range(block.rows)]
+                vectors = [_vector(x + i * lanes * wide.itemsize, wide, lanes) for i in range(block.vectors)]
+            else:
+                rows = [_repeated(x + row * wide.itemsize, wide, lanes) for row in range(block.rows)]
+                vectors = [_vector(w + k * dtype.itemsize, dtype, lanes) for k in _first_channels(block, channels)]
+            factors += [(row, vector) for row in rows for vector in vectors]
+        return [fma(*pair, total) for pair, total in zip(factors, sums, strict=True)]
+
+    @traced
+    def fetch_ahead(weight: Pointer, positions: Values, strides: SumStrides) -> None:
+        """The data gradient takes a little from many filters, which is more than the processor can foresee."""
+        for position in positions:
+            for row in range(block.rows):
+                (weight + (position + together) * strides.weight_position + row * strides.weight_channel).prefetch()
+
+    @traced
+    def store(tile: Pointer, sums: Values, positions: Values, channels: Value, strides: SumStrides) -> None:
+        whole = [channels.like(i * lanes) for i in range(block.vectors)]
+        places = [
+            tile + position * strides.sums_position + row * strides.sums_row + first * wide.itemsize
+            for position in positions
+            for row in range(block.rows)
+            for first in (whole if block.across == "images" else _first_channels(block, channels))
+        ]
+        for place, total in zip(places, sums, strict=True):
+            place.view(wide).store(total)
+
+    def loop(
+        tile: Pointer,
+        band: Pointer,
+        weight: Pointer,
+        taps: Pointer,
+        tap_count: int,
+        count: int,
+        channels: int,
+        strides: SumStrides,
+    ) -> None:
+        for first in range(0, count, together):
+            positions, sums = positions_from(first, count), zeros(count)
+            if backward:
+                for tap in range(tap_count):
+                    x, w = band + taps[2 * tap], weight + taps[2 * tap + 1]
+                    fetch_ahead(w, positions, strides)
+                    for _ in range(strides.depth):
+                        sums = add_products(sums, x, w, positions, channels, strides)
+                        x, w = x + strides.band_depth, w + itemsize
+            else:
+                x, w = band, weight
+                for _ in range(strides.depth):
+                    for tap in range(tap_count):
+                        sums = add_products(
+                            sums, x + taps[2 * tap], w + taps[2 * tap + 1], positions, channels, strides
+                        )
+                    x, w = x + strides.band_depth, w + strides.weight_depth
+            store(tile, sums, positions, channels, strides)
+
+    itemsize = dtype.itemsize
+    return source(loop, tile=uint8, band=uint8, weight=uint8, taps=int64)
+
+
+@routine
+def outer_products(dtype: DType, block: Block) -> Source:
+    """The weight gradient of a block of output channels, at one position or at one vector of positions.
+
+    A row is an input channel and a tap, and `offsets` holds its place in the band. The sums start from `partial` if
+    they `resume`, and go to `out` if they `finish` or else back to `partial`.
+    """
+    wide, lanes, rows_at_once = arithmetic(dtype), block.lanes, block.rows
+    zeros = traced(_zeros, dtype=dtype, block=block)
+    by_channel = block.across == "channels"
+
+    def first_channels(channels: Value) -> Values:
+        return _first_channels(block, channels) if by_channel else [channels.like(k) for k in range(block.vectors)]
+
+    def places(start: Pointer, rows: Values, channels: Value, row_stride: int, channel_stride: int) -> list[Pointer]:
+        return [start + row * row_stride + k * channel_stride for row in rows for k in first_channels(channels)]
+
+    @traced
+    def rows_from(first: Value, count: Value, band: Pointer, offsets: Pointer) -> tuple[Values, list[Pointer]]:
+        rows = [first, *(minimum(first + i, count - 1) for i in range(1, rows_at_once))]
+        return rows, [band + offsets[row] for row in rows]
+
+    @traced
+    def add_products(
+        sums: Values, sources: list[Pointer], grad: Pointer, image: Value, channels: Value, strides: OuterStrides
+    ) -> Values:
+        if by_channel:
+            xs = [_repeated(x + image * wide.itemsize, wide, lanes) for x in sources]
+        else:
+            xs = [_vector(x + image * strides.band_image, wide, lanes) for x in sources]
+        apart = wide.itemsize if by_channel else strides.grad_channel
+        dys = [_vector(grad + image * strides.grad_image + k * apart, wide, lanes) for k in first_channels(channels)]
+        return [fma(*pair, total) for pair, total in zip([(x, dy) for x in xs for dy in dys], sums, strict=True)]
+
+    @traced
+    def load_partial(partial: Pointer, rows: Values, channels: Value, strides: OuterStrides) -> Values:
+        found = places(partial, rows, channels, strides.partial_row, strides.partial_channel)
+        return [_vector(place, wide, lanes) for place in found]
+
+    @traced
+    def store_partial(partial: Pointer, sums: Values, rows: Values, channels: Value, strides: OuterStrides) -> None:
+        found = places(partial, rows, channels, strides.partial_row, strides.partial_channel)
+        for place, total in zip(found, sums, strict=True):
+            place.view(wide).store(total)
+
+    @traced
+    def store_out(out: Pointer, sums: Values, rows: Values, channels: Value, strides: OuterStrides) -> None:
+        for place, total in zip(places(out, rows, channels, strides.out_row, dtype.itemsize), sums, strict=True):
+            place.view(dtype).store(convert(total, dtype))
+
+    def loop(
+        out: Pointer,
+        partial: Pointer,
+        band: Pointer,
+        grad: Pointer,
+        offsets: Pointer,
+        count: int,
+        channels: int,
+        images: int,
+        resume: int,
+        finish: int,
+        strides: OuterStrides,
+    ) -> None:
+        for first in range(0, count, rows_at_once):
+            rows, sources = rows_from(first, count, band, offsets)
+            sums = load_partial(partial, rows, channels, strides) if resume else zeros(count)
+            for image in range(images):
+                sums = add_products(sums, sources, grad, image, channels, strides)
+            if by_channel and finish:
+                store_out(out, sums, rows, channels, strides)
+            else:
+                store_partial(partial, sums, rows, channels, strides)
+
+    return source(loop, out=uint8, partial=uint8, band=uint8, grad=uint8, offsets=int64)

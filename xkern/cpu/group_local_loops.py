@@ -1,0 +1,418 @@
+"""The tasks of group-local convolution. Each copies what its tile needs into a band, and runs register blocks over it.
+
+The loops know no element type: pointers are to bytes, and strides count bytes.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import int64, uint8
+from xkern.cpu import launch
+from xkern.cpu.group_local_blocks import OuterStrides, SumStrides
+from xkern.cpu.group_local_moves import Box
+from xkern.cpu.jit import Source, inline, source, traced
+from xkern.cpu.simd import system
+from xkern.cpu.simd.lanes import splat
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value
+
+
+class Course(NamedTuple):
+    """One spatial axis: its `Links`, how it is cut into tiles, and where a tile's partners lie in the band.
+
+    The band has one strip of neighbouring partners or, if these lie far `apart`, a strip for each link.
+    """
+
+    targets: int
+    partners: int
+    period: int
+    span: int
+    step: int
+    keys: Pointer
+    taps: Pointer
+    origins: Pointer
+    links: int
+    filter: int
+    tile: int
+    apart: int
+    lowest: int  # the least origin
+    floor: int  # a single strip starts no earlier
+    strip: int  # its length
+    band: int  # this field and the rest are strides
+    sums: int
+    weight_position: int
+    weight_tap: int
+
+
+class Image(NamedTuple):
+    """The strides of an array, as a `move` between it and scratch sees them."""
+
+    image: int
+    channel: int
+    depth: int
+    box: Box
+
+
+class Tiles(NamedTuple):
+    """What the passes have in common."""
+
+    batch: int
+    tile_images: int
+    parts: int  # into which the channels of a tile are divided
+    weight_group: int
+    fill: int  # the address of a `move`
+    band: Box
+
+
+class SumJob(NamedTuple):
+    backward: int
+    channels: int
+    block_count: int
+    by_channel: int
+    stint: int  # the positions that one block does before the next has its turn, while their weights are in cache
+    drain: int
+    sums_at: int
+    taps_at: int
+    sums_channel: int
+    sums: Box
+
+
+class OuterJob(NamedTuple):
+    in_channels: int
+    out_channels: int
+    taps: int
+    block_count: int
+    by_channel: int
+    stint: int  # the positions of one block
+    itemsize: int
+    fill_grad: int
+    drain: int
+    grad_at: int
+    partial_at: int
+    grad: Box
+    partial: tuple[int, int, int]  # its spatial strides
+
+
+class Run(NamedTuple):
+    """`count` targets, one period apart, with the links from `first` up to `last`."""
+
+    target: int
+    count: int
+    first: int
+    last: int
+
+
+Courses = tuple[Course, Course, Course]
+Corner = tuple[int, int, int]
+
+
+def _leaves(arguments: tuple[Any, ...]) -> Iterator[Any]:
+    for argument in arguments:
+        yield from _leaves(argument) if isinstance(argument, tuple) else (argument,)
+
+
+@traced
+def _call(address: Value, *arguments: Any) -> None:
+    system.call_address(address, *_leaves(arguments))
+
+
+@traced
+def _words(at: Pointer) -> Pointer:
+    return at.view(int64)
+
+
+@inline
+def _split(task: int, parts: int, courses: Courses) -> tuple[int, int, Corner, Corner]:
+    """A task's group and part, and its tile's first target and size."""
+    d, h, w = courses
+    task, part = divmod(task, parts)
+    task, x = divmod(task, -(-w.targets // w.tile))
+    task, y = divmod(task, -(-h.targets // h.tile))
+    group, z = divmod(task, -(-d.targets // d.tile))
+    z, y, x = z * d.tile, y * h.tile, x * w.tile
+    return group, part, (z, y, x), (min(d.tile, d.targets - z), min(h.tile, h.targets - y), min(w.tile, w.targets - x))
+
+
+@inline
+def _strip(course: Course, corner: int, index: int) -> tuple[int, int, int, int]:
+    """The part of a strip that is inside the array: its offset in the band, first partner, length and step."""
+    shift = corner // course.period * course.step
+    if course.apart:
+        start, step = course.origins[index + 1] + shift, course.step
+    else:
+        start, step = max(course.lowest + shift, course.floor), 1
+    skipped = max(0, -(start // step))
+    length = min(course.strip, -((start - course.partners) // step)) - skipped
+    return (index * course.strip + skipped) * course.band, start + skipped * step, length, step
+
+
+@inline
+def _fill(
+    band: Pointer, array: Pointer, strides: Image, channels: int, images: int, corner: Corner, job: Tiles, axes: Courses
+) -> None:
+    d, h, w = axes
+    box = strides.box
+    for i in range(d.links if d.apart else 1):
+        z_at, z, slices, z_step = _strip(d, corner[0], i)
+        for j in range(h.links if h.apart else 1):
+            y_at, y, rows, y_step = _strip(h, corner[1], j)
+            for k in range(w.links if w.apart else 1):
+                x_at, x, columns, x_step = _strip(w, corner[2], k)
+                size, steps = Box(channels, images, rows, columns), (box.row * y_step, box.column * x_step)
+                for s in range(slices if rows > 0 and columns > 0 else 0):
+                    near = band + z_at + s * d.band + y_at + x_at
+                    far = array + (z + s * z_step) * strides.depth + y * box.row + x * box.column
+                    _call(job.fill, near, far, far, size, job.band, box.plane, box.lane, steps, box)
+
+
+@inline
+def _first_key(course: Course, least: int) -> int:
+    low, high = 1, course.links + 1
+    while low < high:
+        middle = (low + high) >> 1
+        if course.keys[middle] < least:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@inline
+def _run(course: Course, target: int, end: int) -> Run:
+    """The longest run that starts at `target` and stops before `end`."""
+    q, phase = divmod(target, course.period)
+    base = phase * course.span - q * course.step
+    first, last = _first_key(course, base), _first_key(course, base + course.partners)
+    until_change = min(base - course.keys[first - 1], base + course.partners - course.keys[last - 1])
+    return Run(target, min(-(-until_change // course.step), -((target - end) // course.period)), first, last)
+
+
+@inline
+def _next_run(course: Course, run: Run, corner: int, size: int) -> Run:
+    """Runs take a tile's phases one after another. After the last comes a run of no targets."""
+    target = run.target + run.count * course.period
+    if target >= corner + size:
+        target = corner + (run.target - corner) % course.period + 1
+        if target >= corner + min(size, course.period):
+            return Run(0, 0, 0, 0)
+    return _run(course, target, corner + size)
+
+
+@inline
+def _offsets(course: Course, corner: int, run: Run, backward: int) -> tuple[int, int, int, int]:
+    """A link's offset in the band is a·link + b·origin + c, and in the weights d + what depends on the link alone."""
+    q, tile_q = run.target // course.period, corner // course.period
+    if course.apart:
+        by_link, by_origin, slot = course.strip, 0, q - tile_q - course.strip
+    else:
+        by_link, by_origin, slot = 0, 1, q * course.step - max(course.lowest + tile_q * course.step, course.floor)
+    return by_link * course.band, by_origin * course.band, slot * course.band, q * course.weight_position
+
+
+@inline
+def _extend(taps: Pointer, count: int, course: Course, corner: int, run: Run, backward: int) -> int:
+    """Replaces each of `count` pairs of offsets by one pair for each link of a run, and returns the new count."""
+    by_link, by_origin, in_band, in_weight = _offsets(course, corner, run, backward)
+    links = run.last - run.first
+    for old in range(count - 1, -1, -1):
+        x, w, new = taps[2 * old] + in_band, taps[2 * old + 1] + in_weight, taps + 2 * (old * links - run.first)
+        for link in range(run.first, run.last):
+            origin = course.origins[link]
+            new[2 * link] = x + link * by_link + origin * by_origin
+            new[2 * link + 1] = w + course.taps[link] * course.weight_tap + backward * origin * course.weight_position
+    return count * links
+
+
+@inline
+def _advance(course: Course) -> int:
+    """In the band, from one target of a run to the next."""
+    return course.band if course.apart else course.band * course.step
+
+
+@launch.kernel
+def weighted_tiles() -> Source:
+    """The forward pass and the data gradient. `blocks` holds each block's routine and first channel."""
+
+    def loop(
+        first: int,
+        last: int,
+        scratch: Pointer,
+        out: Pointer,
+        array: Pointer,
+        weight: Pointer,
+        bias: Pointer,
+        images: tuple[Image, Image, Image],
+        blocks: Pointer,
+        tiles: Tiles,
+        job: SumJob,
+        strides: SumStrides,
+        courses: Courses,
+    ) -> None:
+        in_out, in_array, in_bias = images
+        d, h, w = courses
+        sums, taps = scratch + job.sums_at, _words(scratch + job.taps_at)
+        for task in range(first, last):
+            rest, image = divmod(task, -(-tiles.batch // tiles.tile_images))
+            group, part, corner, size = _split(rest, tiles.parts, courses)
+            image *= tiles.tile_images
+            count = min(tiles.tile_images, tiles.batch - image)
+            own = array + image * in_array.image + group * strides.depth * in_array.channel
+            _fill(scratch, own, in_array, strides.depth, count, corner, tiles, courses)
+
+            low, high = part * job.block_count // tiles.parts, (part + 1) * job.block_count // tiles.parts
+            channel, channels = blocks[2 * low + 1], blocks[2 * high + 1] - blocks[2 * low + 1]
+            for z in range(size[0]):
+                layer = _run(d, corner[0] + z, corner[0] + z + 1)
+                rows = _run(h, corner[1], corner[1] + size[1])
+                while rows.count:
+                    columns = _run(w, corner[2], corner[2] + size[2])
+                    while columns.count:
+                        taps[0], taps[1], tap_count = 0, group * tiles.weight_group, 1
+                        for axis, run in enumerate((layer, rows, columns)):
+                            tap_count = _extend(taps, tap_count, courses[axis], corner[axis], run, job.backward)
+                        start = sums + z * d.sums + (rows.target - corner[1]) * h.sums
+                        start += (columns.target - corner[2]) * w.sums
+                        for y in range(rows.count):
+                            for x in range(0, columns.count, job.stint):
+                                totals = start + y * h.period * h.sums + x * strides.sums_position
+                                band = scratch + y * _advance(h) + x * strides.band_position
+                                filters = weight + y * h.weight_position + x * w.weight_position
+                                for block in range(low, high):
+                                    k = blocks[2 * block + 1]
+                                    _call(
+                                        blocks[2 * block],
+                                        totals + (k - channel) * job.sums_channel,
+                                        band,
+                                        filters + k * strides.weight_channel,
+                                        taps,
+                                        tap_count,
+                                        min(job.stint, columns.count - x),
+                                        blocks[2 * block + 3] - k,
+                                        strides,
+                                    )
+                        columns = _next_run(w, columns, corner[2], size[2])
+                    rows = _next_run(h, rows, corner[1], size[1])
+
+                place = image, group * job.channels + channel, corner[0] + z, corner[1], corner[2]
+                planes, lanes = (count, channels) if job.by_channel else (channels, count)
+                far, added = _element(out, in_out, place), _element(bias, in_bias, place)
+                box = Box(planes, lanes, size[1], size[2])
+                _call(job.drain, sums + z * d.sums, far, added, box, job.sums, in_out.box, in_bias.box)
+
+    pointers = dict.fromkeys(("scratch", "out", "array", "weight", "bias"), uint8)
+    return source(loop, **pointers, **dict.fromkeys(("blocks", "keys", "taps", "origins"), int64))
+
+
+@traced
+def _element(array: Pointer, strides: Image, place: tuple[Value, ...]) -> Pointer:
+    steps = strides.image, strides.channel, strides.depth, strides.box.row, strides.box.column
+    for index, step in zip(place, steps, strict=True):
+        array += index * step
+    return array
+
+
+@inline
+def _inside(course: Course, run: Run) -> tuple[int, int]:
+    """The first tap that is inside, and the one after the last."""
+    return (course.taps[run.first], course.taps[run.last - 1] + 1) if run.first < run.last else (0, 0)
+
+
+@traced
+def _clear(at: Pointer, count: Value) -> None:
+    at.store(splat(at.target.constant(0, uint8), 32), count)
+
+
+@inline
+def _clear_outside(filters: Pointer, channels: int, corner: Corner, size: Corner, courses: Courses) -> None:
+    """Zeroes the gradient of the taps on the padding, which the blocks made from whatever the band held there."""
+    d, h, w = courses
+    for z in range(corner[0], corner[0] + size[0]):
+        t_first, t_last = _inside(d, _run(d, z, z + 1))
+        for y in range(corner[1], corner[1] + size[1]):
+            u_first, u_last = _inside(h, _run(h, y, y + 1))
+            whole_rows = t_last - t_first == d.filter and u_last - u_first == h.filter
+            columns = _run(w, corner[2], corner[2] + size[2])
+            while columns.count:
+                v_first, v_last = _inside(w, columns)
+                for x in range(0 if whole_rows and v_last - v_first == w.filter else columns.count):
+                    row = filters + z * d.weight_position + y * h.weight_position
+                    row += (columns.target + x) * w.weight_position
+                    for _ in range(channels):
+                        for t in range(d.filter):
+                            for u in range(h.filter):
+                                inside = t_first <= t < t_last and u_first <= u < u_last
+                                kept = (v_first * w.weight_tap, v_last * w.weight_tap) if inside else (0, 0)
+                                for start, end in ((0, kept[0]), (kept[1], h.weight_tap)):
+                                    for at in range(start, end, 32):
+                                        _clear(row + at, end - at)
+                                row += h.weight_tap
+                columns = _next_run(w, columns, corner[2], size[2])
+
+
+@launch.kernel
+def outer_tiles() -> Source:
+    """The weight gradient. A part is some of the input channels, and `offsets` holds its rows' places in the band."""
+
+    def loop(
+        first: int,
+        last: int,
+        scratch: Pointer,
+        out: Pointer,
+        src: Pointer,
+        grad_out: Pointer,
+        images: tuple[Image, Image],
+        blocks: Pointer,
+        offsets: Pointer,
+        tiles: Tiles,
+        job: OuterJob,
+        strides: OuterStrides,
+        courses: Courses,
+    ) -> None:
+        in_src, in_grad = images
+        d, h, w = courses
+        grad, partial = scratch + job.grad_at, scratch + job.partial_at
+        for task in range(first, last):
+            group, part, corner, size = _split(task, tiles.parts, courses)
+            channel = part * job.in_channels // tiles.parts
+            channels = (part + 1) * job.in_channels // tiles.parts - channel
+            filters = out + group * tiles.weight_group + channel * job.taps * strides.out_row
+            for image in range(0, tiles.batch, tiles.tile_images):
+                count = min(tiles.tile_images, tiles.batch - image)
+                finish = int(image + count == tiles.batch)
+                own = src + image * in_src.image + (group * job.in_channels + channel) * in_src.channel
+                _fill(scratch, own, in_src, channels, count, corner, tiles, courses)
+                for z in range(size[0]):
+                    place = image, group * job.out_channels, corner[0] + z, corner[1], corner[2]
+                    far, box = _element(grad_out, in_grad, place), Box(count, job.out_channels, size[1], size[2])
+                    _call(job.fill_grad, grad, far, far, box, job.grad, in_grad.box, in_grad.box)
+                    for y in range(size[1]):
+                        row = filters + (corner[0] + z) * d.weight_position + (corner[1] + y) * h.weight_position
+                        row += corner[2] * w.weight_position
+                        totals = partial + z * job.partial[0] + y * job.partial[1]
+                        band = scratch + z * _advance(d) + y * _advance(h)
+                        for x in range(0, size[2], job.stint):
+                            for block in range(job.block_count):
+                                k = blocks[2 * block + 1]
+                                _call(
+                                    blocks[2 * block],
+                                    row + x * w.weight_position + k * job.itemsize,
+                                    totals + x * job.partial[2] + k * strides.partial_channel,
+                                    band + x * _advance(w),
+                                    grad + y * job.grad.row + x * job.grad.column + k * strides.grad_channel,
+                                    offsets,
+                                    channels * job.taps,
+                                    blocks[2 * block + 3] - k,
+                                    count,
+                                    image,
+                                    finish,
+                                    strides,
+                                )
+                        if finish and not job.by_channel:
+                            box = Box(1, size[2], 1, channels * job.taps * job.out_channels)
+                            near = Box(0, job.stint * job.partial[2], 0, strides.partial_channel)
+                            in_out = Box(0, w.weight_position, 0, job.itemsize)
+                            _call(job.drain, totals, row, row, box, near, in_out, in_out)
+            _clear_outside(filters, channels, corner, size, courses)
+
+    pointers = dict.fromkeys(("scratch", "out", "src", "grad_out"), uint8)
+    return source(loop, **pointers, **dict.fromkeys(("blocks", "offsets", "keys", "taps", "origins"), int64))
