@@ -1,5 +1,40 @@
+import functools
+import zlib
+
 import numpy as np
 import pytest
+
+import xkern as xk
+from tests.emulator import emulated_cuda
+from xkern.cuda import launch
+
+
+@functools.cache
+def has_gpu():
+    return len(xk.devices()) > 1
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run only the tests that use a GPU, and fail without one")
+
+
+def pytest_report_header():
+    return f"CUDA tests run {'on ' + xk.devices()[1] if has_gpu() else 'in the emulator: there is no GPU'}"
+
+
+def _uses_cuda(item):
+    parameters = getattr(item, "callspec", None)
+    return "cuda" in item.fixturenames or (parameters is not None and parameters.params.get("device") == "cuda")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("gpu"):
+        if not has_gpu():
+            raise pytest.UsageError("--gpu needs a GPU; `python -m xkern` says why none is usable")
+        items[:] = [item for item in items if _uses_cuda(item) or item.get_closest_marker("hardware")]
+    for item in items:
+        if item.get_closest_marker("hardware") and not has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
 
 
 @pytest.fixture
@@ -8,10 +43,21 @@ def rng():
 
 
 @pytest.fixture
-def cuda():
-    pytest.skip("no CUDA back end")
+def cuda(request):
+    """The name of a GPU: a real one if there is one. Half of the tests run the emulator's threads backwards."""
+    if has_gpu():
+        yield "cuda"
+    else:
+        with emulated_cuda(backwards=zlib.crc32(request.node.nodeid.encode()) % 2):
+            yield "cuda"
 
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def wide_indices(monkeypatch):
+    """Makes CUDA kernels use 64-bit indices, however small the arrays."""
+    monkeypatch.setattr(launch, "INDEX32_LIMIT", 0)

@@ -3,6 +3,7 @@
 from xkern import binary, post
 from xkern.core.errors import DeviceError
 from xkern.core.threads import get_num_threads, set_num_threads
+from xkern.ops.devices import devices, to_device
 from xkern.ops.elemwise import elemwise
 from xkern.ops.group_local import (
     group_local,
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "binary",
+    "devices",
     "elemwise",
     "get_num_threads",
     "group_local",
@@ -36,4 +38,5 @@ __all__ = [
     "resample",
     "resample_backward",
     "set_num_threads",
+    "to_device",
 ]

@@ -7,7 +7,7 @@ def as_float64(x):
 
 
 def assert_close(got, expected, rtol=0.0, atol=0.0):
-    """|got - expected| ≤ atol + rtol·|expected|, with NaNs and infinities in the same places. `atol` may be an array."""
+    """|got - expected| ≤ atol + rtol·|expected|, with NaNs and infinities in the same places."""
     got, expected = as_float64(got), as_float64(expected)
     assert got.shape == expected.shape
     with np.errstate(invalid="ignore", over="ignore"):

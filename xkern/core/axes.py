@@ -24,3 +24,12 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Walk:
             sizes.append(shape[axis])
             steps.append(step)
     return Walk(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else Walk((1,), ((1,),) * len(strides))
+
+
+def transposed_axis(walk: Walk, least: int) -> int | None:
+    """The axis along which an input is consecutive when the first array is so along the last. Both are `least` long."""
+    if walk.shape[-1] >= least and walk.strides[0][-1] == 1:
+        for strides in walk.strides[1:]:
+            if abs(strides[-1]) > 1 and 1 in strides and walk.shape[strides.index(1)] >= least:
+                return strides.index(1)
+    return None

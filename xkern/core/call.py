@@ -15,6 +15,7 @@ from xkern.core.arrays import NUMPY, Kind, kind_of, place_name
 from xkern.core.dtypes import DType
 from xkern.core.options import describe
 from xkern.core.view import CPU, View
+from xkern.formulas.binary import COPY
 
 CURRENT_GPU = -2
 
@@ -135,11 +136,10 @@ class Call:
 
     def copy(self, source: View, target: View) -> None:
         """Copies between any two views of one shape and type, on the call's device."""
-        if target.size:
-            _copy(source, target)
+        copy(source, target)
 
     def zero(self, target: View) -> None:
-        self.copy(NUMPY.view("", np.zeros((), target.dtype)).broadcast_to(target.shape), target)
+        copy(_zeros_like(target), target)
 
     def backend(self, family: str) -> Any:
         return _backend(family, self.place)
@@ -147,12 +147,34 @@ class Call:
     def finish(self) -> Any:
         """The result, or a tuple of them if there are several."""
         for array, target, written in self._outputs:
-            if written is not target and target.size:
-                _copy(self._move(written, target.place), target)
+            if written is not target:
+                self._deposit(written, target)
             if isinstance(array, np.ndarray) and not array.flags.aligned:  # an aligned copy stood in for it
                 np.copyto(array, target.owner)
             kind_of(array).written(array)
         return self._outputs[0][0] if len(self._outputs) == 1 else tuple(array for array, _, _ in self._outputs)
+
+    def deliver(self, view: View, kind: Kind) -> Any:
+        """A copy of an input, as a new array of `kind` on the call's device."""
+        self._choose_place()
+        self._open()
+        assert self.place is not None
+        arrays.check_fits(view.shape, view.dtype, self.place)
+        array = kind.allocate(view.shape, view.dtype, view.order(), self.place)
+        self._deposit(view, kind.view("", array))
+        return array
+
+    def _deposit(self, view: View, target: View) -> None:
+        if not target.size:
+            return
+        order = target.order()
+        if (view.place == CPU) != (target.place == CPU) and view.is_dense(order) and target.is_dense(order):
+            self._session.transfer(view, target)
+        elif target.place == CPU:
+            copy(self._move(view, target.place), target)
+        else:
+            with self._session.on(target.place):
+                copy(self._move(view, target.place), target)
 
     def _choose_place(self) -> None:
         if self.place is not None:
@@ -210,9 +232,16 @@ def _backend(family: str, place: int | None) -> Any:
     return _module(f"xkern.{'cpu' if place == CPU else 'cuda'}.{family}")
 
 
-def _copy(source: View, target: View) -> None:
-    bits = dtypes.unsigned(target.dtype.itemsize)
-    _backend("elemwise", target.place).copy(source.retype(bits), target.retype(bits))
+def copy(source: View, target: View) -> None:
+    if target.size:
+        bits = dtypes.unsigned(target.dtype.itemsize)
+        _backend("elemwise", target.place).binary(
+            COPY, source.retype(bits), _zeros_like(target.retype(bits)), target.retype(bits)
+        )
+
+
+def _zeros_like(view: View) -> View:
+    return NUMPY.view("", np.zeros((), view.dtype)).broadcast_to(view.shape)
 
 
 def _clash(target: View, view: View, in_place: bool) -> bool:

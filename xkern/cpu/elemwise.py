@@ -122,11 +122,6 @@ def binary(mode: str, a: View, b: View, out: View) -> None:
     _tiles().run(tiling.tasks, nanoseconds, out, a, b, *arguments, scratch=tiling.scratch, also=tiling.tables)
 
 
-def copy(origin: View, target: View) -> None:
-    unread = target.restride(target.shape, (0,) * target.ndim)
-    binary(COPY, origin, unread, target)
-
-
 def shortcut(mode: str, a: View, b: View, out: View) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
     """For a call too small for threads, a function that repeats it on other arrays that are laid out alike."""
     tiling, nanoseconds, arguments = _prepare(mode, a, b, out)

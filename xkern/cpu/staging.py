@@ -1,6 +1,6 @@
 """Moves a tile of a strided array to or from a dense buffer, so that formulas only ever see consecutive elements.
 
-Every routine takes (buffer, buffer's pitch, array, array's pitch, rows, elements in a row, detail); pitches count bytes.
+Every routine takes (buffer, its pitch, array, its pitch, rows, elements in a row, detail). Pitches count bytes.
 """
 
 import numpy as np

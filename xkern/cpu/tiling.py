@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.axes import Walk
+from xkern.core.axes import Walk, transposed_axis
 from xkern.core.view import address_of
 from xkern.cpu import staging
 
@@ -51,15 +51,6 @@ class Tiling(NamedTuple):
     tables: tuple[np.ndarray, ...]
 
 
-def _transposed_axis(walk: Walk) -> int | None:
-    """The axis along which an input is consecutive, if it is not so along the last."""
-    if walk.shape[-1] >= staging.TRANSPOSE_SIDE and walk.strides[0][-1] == 1:
-        for strides in walk.strides[1:]:
-            if abs(strides[-1]) > 1 and 1 in strides and walk.shape[strides.index(1)] >= staging.TRANSPOSE_SIDE:
-                return strides.index(1)
-    return None
-
-
 def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
     offsets = np.zeros(1, np.int64)
     for size, stride in zip(shape, strides, strict=True):
@@ -75,7 +66,7 @@ def _is_consecutive(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
     """The first array is written, and the others are read."""
     shape, widest = walk.shape, max(itemsizes)
-    crossing = _transposed_axis(walk)
+    crossing = transposed_axis(walk, staging.TRANSPOSE_SIDE)
     split = len(shape) - 1  # the run spans part of this axis, and all of those after it
     if crossing is None and shape[-1] * widest < _LONG_RUN_BYTES:
         while split and math.prod(shape[split:]) * widest <= _STAGED_RUN_BYTES // 2:

@@ -111,7 +111,7 @@ def _number(name: str, number: float, dtype: DType) -> View:
     limits = np.iinfo(dtype)
     if not limits.min <= number <= limits.max:
         raise ValueError(
-            f"{name} must be from {limits.min} to {limits.max} beside an array of {dtype}, got {options.describe(number)}"
+            f"{name} must be from {limits.min} to {limits.max} for {dtype}, got {options.describe(number)}"
         )
     return NUMPY.view(name, np.array(number, dtype))
 

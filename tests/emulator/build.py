@@ -1,0 +1,62 @@
+"""Builds the emulator's runtime, and kernels for it, with g++. The results share xkern's disk cache."""
+
+import ctypes
+import functools
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from xkern.core import cache
+
+_HERE = Path(__file__).parent
+_COMMON = ("-std=c++17", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-gnu-unique", "-pipe")
+_KERNEL = (
+    "-O0",
+    "-fsanitize=thread,bounds,signed-integer-overflow,float-cast-overflow,integer-divide-by-zero,shift-exponent",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "-fno-exceptions",
+    "-fno-stack-protector",
+    "-fno-threadsafe-statics",
+    "-Wno-unknown-pragmas",
+    "-Werror=return-type",
+)
+
+
+def _run(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} failed:\n{done.stderr[:4000]}")
+
+
+@functools.cache
+def _compiler_version():
+    return subprocess.run(["g++", "-v"], capture_output=True, text=True, check=True).stderr
+
+
+def _library(label, source, depends_on, compile_flags, link_flags, mode=ctypes.RTLD_LOCAL):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{label}.so")
+
+        def build():
+            path.with_suffix(".cpp").write_text(source)
+            _run("g++", *_COMMON, *compile_flags, f"-I{_HERE}", "-c", path.with_suffix(".cpp"), "-o", f"{path}.o")
+            _run("g++", "-shared", "-Wl,-Bsymbolic", *link_flags, f"{path}.o", "-o", path)
+            return path.read_bytes()
+
+        recipe = repr((_compiler_version(), _COMMON, compile_flags, link_flags, source, depends_on))
+        path.write_bytes(cache.fetch(f"emulator.{label}", recipe, build))
+        return ctypes.CDLL(path, mode | os.RTLD_NOW)
+
+
+@functools.cache
+def runtime():
+    headers = [(_HERE / name).read_text() for name in ("fibers.h", "traffic.h")]
+    return _library("runtime", (_HERE / "runtime.cpp").read_text(), headers, ("-O2",), (), ctypes.RTLD_GLOBAL)
+
+
+@functools.cache
+def kernel(name, source):
+    runtime()
+    whole = f'#line 1 "shim.h"\n{(_HERE / "shim.h").read_text()}\n{source}\nEXPORT_KERNEL({name})\n'
+    return _library(name, whole, (), _KERNEL, ("-nostdlib",))

@@ -1,0 +1,184 @@
+"""A stand-in for xkern's CUDA driver, whose GPU memory is the host's."""
+
+import bisect
+import ctypes
+import threading
+import weakref
+
+import numpy as np
+
+from tests.emulator import build
+
+_WORD = ctypes.c_int64
+_one_at_a_time = threading.RLock()
+
+
+class KernelFault(AssertionError):
+    """What would be a crash, a race or garbage on a GPU."""
+
+
+class Traffic(ctypes.Structure):
+    _fields_ = [
+        (name, _WORD)
+        for name in (
+            *("sectors_read", "sectors_read_needed", "sectors_written", "sectors_written_needed"),
+            *("shared_cycles", "shared_cycles_needed", "wide_bytes", "global_bytes"),
+        )
+    ]
+
+    @property
+    def sector_ratio(self):
+        """The 32-byte sectors that requests touched, over the fewest that hold as many bytes."""
+        return (self.sectors_read + self.sectors_written) / (self.sectors_read_needed + self.sectors_written_needed)
+
+    @property
+    def bank_conflicts(self):
+        return self.shared_cycles - self.shared_cycles_needed
+
+    @property
+    def wide_share(self):
+        """The part of global memory's bytes that moved 16 at a time."""
+        return self.wide_bytes / self.global_bytes
+
+
+class _Launch(ctypes.Structure):
+    _fields_ = [
+        ("kernel", ctypes.c_void_p),
+        ("arguments", ctypes.c_void_p),
+        ("grid", _WORD * 3),
+        ("block", _WORD * 3),
+        *((name, _WORD) for name in ("image_start", "static_start", "static_end", "dynamic_size")),
+        *((name, _WORD) for name in ("regions", "region_count", "backwards", "counting")),
+        ("traffic", Traffic),
+        ("error", ctypes.c_char * 512),
+    ]
+
+
+class _Allocation:
+    def __init__(self, size, device):
+        self._bytes = np.full(size + 512, 0xFF, np.uint8)
+        self.start = self._bytes.ctypes.data + -self._bytes.ctypes.data % 256
+        self.written = np.zeros(size, np.uint8)
+        self.device = device
+
+
+class _Function:
+    def __init__(self, program, device):
+        self.name, self.device, self.library = program.name, device, build.kernel(program.name, program.source)
+        facts = (_WORD * 256)()
+        count = self.library.describe(facts)
+        self.address = ctypes.cast(self.library.run, ctypes.c_void_p).value
+        self.shared = facts[0], facts[1]
+        self.parameters = [(chr(facts[2 + 2 * i]), facts[3 + 2 * i]) for i in range(count)]
+
+
+def _as_cupy_passes(argument):
+    """A Python int is an int64, a float a double, and NumPy's scalars and one-element arrays are their bytes."""
+    assert type(argument) in (int, float) or (isinstance(argument, np.generic | np.ndarray) and argument.size == 1)
+    array = np.array(argument)
+    return {"f": "f", "V": "s"}.get(array.dtype.kind, "i"), array
+
+
+class EmulatedDriver:
+    """Has the methods of xkern.cuda.driver.Driver. Its attributes are for tests to set and read."""
+
+    def __init__(self, device_count=1):
+        self.device_count = device_count
+        self.backwards = False  # the order of blocks and threads
+        self.traffic = None  # a Traffic, to count into it
+        self.dry_run = False  # only notes what is launched
+        self.capturing = False
+        self.launched = []  # the Program of each launch
+        self.transfers = 0
+        self._thread = threading.local()
+        self._starts, self._allocations = [], weakref.WeakValueDictionary()
+
+    def current_device(self):
+        return getattr(self._thread, "device", 0)
+
+    def set_device(self, device):
+        assert 0 <= device < self.device_count
+        self._thread.device = device
+
+    def describe(self, device):
+        return "emulated on the host"
+
+    def stream(self, pointer):
+        return "caller's", self.current_device()
+
+    def side_stream(self):
+        return "side", self.current_device()
+
+    def is_capturing(self, stream):
+        return self.capturing
+
+    def allocate(self, size, pooled):
+        if self.capturing and not pooled:
+            raise KernelFault("cudaMalloc during a graph capture")
+        allocation = _Allocation(size, self.current_device())
+        with _one_at_a_time:
+            if len(self._starts) > 4 * len(self._allocations) + 64:
+                self._starts = sorted(self._allocations)
+            bisect.insort(self._starts, allocation.start)
+            self._allocations[allocation.start] = allocation
+        return allocation.start, allocation
+
+    def _written(self, start, end):
+        """The flags of these bytes, which must lie in one live allocation of the current device."""
+        with _one_at_a_time:
+            earlier = (self._starts[i] for i in reversed(range(bisect.bisect_right(self._starts, start))))
+            found = next(filter(None, map(self._allocations.get, earlier)), None)
+        if found is None or end > found.start + found.written.size or found.device != self.current_device():
+            raise KernelFault(f"{start:#x} to {end:#x} is not memory of cuda:{self.current_device()}")
+        return found.written[start - found.start : end - found.start]
+
+    def transfer(self, target, origin, size, to_device, stream):
+        if self.capturing:
+            raise KernelFault("a transfer during a graph capture")
+        self.transfers += 1
+        if to_device:
+            self._written(target, target + size)[:] = 1
+        elif not self.dry_run and not (written := self._written(origin, origin + size)).all():
+            raise KernelFault(f"unwritten output: {size - written.sum()} of {size} bytes, from byte {written.argmin()}")
+        ctypes.memmove(target, origin, size)
+
+    def load(self, program):
+        return program, self.current_device()
+
+    def launch(self, function, grid, block, arguments, shared, stream, memory):
+        program, device = function
+        if not device == stream[1] == self.current_device():
+            raise KernelFault("the kernel, the stream and the current device differ")
+        self.launched.append(program)
+        if self.dry_run:
+            return
+        with _one_at_a_time:
+            self._run(_Function(program, device), grid, block, arguments, shared, memory)
+
+    def _run(self, function, grid, block, arguments, shared, memory):
+        passed = [_as_cupy_passes(argument) for argument in arguments]
+        given = [(kind, array.nbytes) for kind, array in passed]
+        if given != function.parameters or sum(size for _, size in given) > 4000:
+            raise KernelFault(f"mismatched arguments: {function.name} takes {function.parameters}, got {given}")
+        if function.shared[1] - function.shared[0] + shared > (48 << 10) + 64:
+            raise KernelFault(f"{function.name} needs more than 48 KB of shared memory")
+        pointers = np.array([array.ctypes.data for _, array in passed], np.int64)
+        regions = np.array(
+            [
+                (start, end, writable, self._written(start, end).ctypes.data)
+                for start, end, writable in memory
+                if end > start
+            ],
+            np.int64,
+        )
+        launch = _Launch(
+            function.address, pointers.ctypes.data, grid, block, function.address, *function.shared, shared
+        )
+        launch.regions, launch.region_count, launch.backwards = regions.ctypes.data, len(regions), self.backwards
+        if self.traffic is not None:
+            launch.counting, launch.traffic = True, self.traffic
+        build.runtime().emulator_launch(ctypes.byref(launch))
+        if launch.error:
+            raise KernelFault(f"{function.name}: {launch.error.decode()}")
+        if self.traffic is not None:
+            ctypes.pointer(self.traffic)[0] = launch.traffic

@@ -1,0 +1,145 @@
+"""The device and stream of the call in progress, and the memory that it borrows there."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from xkern.core import arrays, cache
+from xkern.core.arrays import Kind
+from xkern.core.call import CURRENT_GPU, copy
+from xkern.core.dtypes import DType
+from xkern.core.errors import DeviceError
+from xkern.core.view import CPU, View, address_of, dense_strides
+from xkern.cuda.driver import Driver
+from xkern.cuda.program import Program
+
+TABLE_CACHE_BYTES = 128 << 20
+_TABLE_OVERHEAD_BYTES = 16 << 10  # so that tiny tables are bounded in number too
+_SMALL_TABLE_BYTES = 4096
+
+
+class Platform:
+    """A driver, and what has been loaded through it."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
+        self._functions: dict[tuple[int, Program], Any] = {}
+        self._tables: dict[tuple[int, Any], View] = {}
+        self._table_bytes = 0
+        self.captured: dict[int, Any] = {}  # memory that a CUDA graph may still use, which is never freed
+
+    def function(self, place: int, program: Program) -> Any:
+        if (place, program) not in self._functions:
+            with cache.compile_lock:
+                if (place, program) not in self._functions:
+                    self._functions[place, program] = self.driver.load(program)
+        return self._functions[place, program]
+
+    def table(self, place: int, table: np.ndarray, capturing: bool) -> View:
+        """A constant array on the GPU. The upload ends before this returns, so every stream may read it."""
+        key = place, table.tobytes() if table.nbytes <= _SMALL_TABLE_BYTES else id(table)
+        uploaded = self._tables.get(key)
+        if uploaded is None:
+            with cache.compile_lock:
+                if self._table_bytes > TABLE_CACHE_BYTES and not capturing:
+                    self._tables, self._table_bytes = {}, 0
+                dense = np.ascontiguousarray(table)
+                address, memory = self.driver.allocate(max(1, table.nbytes), pooled=False)
+                self.driver.transfer(address, address_of(dense), table.nbytes, True, self.driver.side_stream())
+                uploaded = View(address, (table.nbytes,), (1,), np.dtype(np.uint8), place, (memory, table))
+                self._tables[key] = uploaded
+                self._table_bytes += table.nbytes + _TABLE_OVERHEAD_BYTES
+        if capturing:
+            self.captured[uploaded.address] = uploaded
+        return uploaded
+
+
+_platform: Platform | None = None
+_thread = threading.local()
+
+
+def platform() -> Platform:
+    global _platform
+    if _platform is None:
+        _platform = Platform(Driver())
+    return _platform
+
+
+def current() -> Session:
+    session: Session = _thread.session
+    return session
+
+
+class Session:
+    """Makes a GPU current until `close`. Work goes to the stream that the library of `kind` is using on it."""
+
+    def __init__(self, place: int, kind: Kind) -> None:
+        self.platform = platform()
+        self.driver = driver = self.platform.driver
+        self._outer_device, self._outer_session = driver.current_device(), getattr(_thread, "session", None)
+        self.place, self._kind = self._outer_device if place == CURRENT_GPU else place, kind
+        if self.place >= driver.device_count:
+            raise DeviceError(f"there is no cuda:{place}; use cuda:0 to cuda:{driver.device_count - 1}")
+        if self.place != self._outer_device:
+            driver.set_device(self.place)
+        self.stream = driver.stream(kind.stream(self.place))
+        _thread.session = self
+
+    def close(self) -> None:
+        _thread.session = self._outer_session
+        if self.place != self._outer_device:
+            self.driver.set_device(self._outer_device)
+
+    def on(self, place: int) -> contextlib.AbstractContextManager[Session]:
+        """The same call's session on another GPU."""
+        return contextlib.nullcontext(self) if place == self.place else contextlib.closing(Session(place, self._kind))
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
+        """An array for the user."""
+        with self.on(place):
+            return self._kind.allocate(shape, dtype, order, place)
+
+    def empty(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
+        """Temporary memory, which may be dropped while the stream still has work to do on it."""
+        arrays.check_fits(shape, dtype, self.place)
+        if self._kind is arrays.TORCH:  # its allocator knows its streams and graphs
+            return self._kind.view("", self._kind.allocate(shape, dtype, order, self.place))
+        address, memory = self.driver.allocate(math.prod(shape) * dtype.itemsize, pooled=True)
+        if self.driver.is_capturing(self.stream):
+            self.platform.captured[address] = memory
+        return View(address, tuple(shape), dense_strides(shape, order), dtype, self.place, memory)
+
+    def table(self, table: np.ndarray) -> View:
+        return self.platform.table(self.place, table, self.driver.is_capturing(self.stream))
+
+    def move(self, view: View, place: int) -> View:
+        """A copy in another place, with the same order of axes. What was broadcast stays so."""
+        if CPU not in (view.place, place):
+            return self.move(self.move(view, CPU), place)
+        distinct = view.unbroadcast()
+        order = distinct.order()
+        with self.on(place if view.place == CPU else view.place) as there:
+            moved = there._like(distinct, order, place)
+            if not distinct.is_dense(order):
+                gapped, distinct = distinct, there._like(distinct, order, view.place)
+                copy(gapped, distinct)
+            there.transfer(distinct, moved)
+        return moved.broadcast_to(view.shape) if moved.shape != view.shape else moved
+
+    def transfer(self, origin: View, target: View) -> None:
+        """Copies between the host and a GPU. Both views are dense, in the same order."""
+        if target.size:
+            with self.on(max(origin.place, target.place)) as there:
+                size = target.size * target.dtype.itemsize
+                self.driver.transfer(target.address, origin.address, size, target.place != CPU, there.stream)
+
+    def _like(self, view: View, order: Sequence[int], place: int) -> View:
+        if place == CPU:
+            return arrays.NUMPY.view("", arrays.NUMPY.allocate(view.shape, view.dtype, order, CPU))
+        return self.empty(view.shape, view.dtype, order)
