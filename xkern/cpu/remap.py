@@ -1,0 +1,230 @@
+"""Remap and its map gradient: for each run of output pixels, find the taps once, then read them from every block."""
+
+from typing import Any, NamedTuple
+
+from xkern.core import dtypes
+from xkern.core.dtypes import DType, uint8
+from xkern.core.layouts import Axes
+from xkern.core.view import View
+from xkern.cpu import launch, remap_sample, remap_taps
+from xkern.cpu.jit import Source, routine, source, traced
+from xkern.cpu.remap_runs import Runs, Strides, place, runs_of, strides_of
+from xkern.cpu.remap_sample import FEW_LANES, Block
+from xkern.cpu.remap_scatter import backward_data, clear
+from xkern.cpu.remap_taps import GROUP, VOID, Locator, Table, call, locate, moved_to, three
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.records import interleave
+from xkern.formulas.remap import TAPS, pixels_per_unit
+from xkern.formulas.value import Value, where
+from xkern.ops.remap_plan import PARTIAL_SUMS, Map, Plan, fill_table
+
+__all__ = ["backward_data", "backward_map", "forward"]
+
+# Pixels in a run. A table that serves one block stays in the L1 cache; many blocks each stream better in longer runs.
+SHORT_RUN, LONG_RUN = 512, 2048
+_TASKS_PER_THREAD = 4
+_WIDEST_MOVE = 32
+
+
+class Sampler(NamedTuple):
+    """The second stage of one call. A plane is one block of one of the images that share a map."""
+
+    routine: int
+    planes: int
+    blocks: int
+    block: Block
+    source: Strides
+    result: Strides
+    fill_stride: int
+
+
+@launch.kernel
+def _sample() -> Source:
+    def loop(
+        first: int,
+        last: int,
+        table: Pointer,
+        src: Pointer,
+        parts: tuple[Pointer, Pointer, Pointer],
+        out: Pointer,
+        fill: Pointer,
+        locator: Locator,
+        sampler: Sampler,
+        runs: Runs,
+        shares: int,
+    ) -> None:
+        for task in range(first, last):
+            share, image = task // runs.number % shares, task // runs.number // shares
+            pixel, count, offset = place(runs, task % runs.number, sampler.result)
+            locate(locator, table, parts, image, pixel, count)
+            for plane in range(share * sampler.planes // shares, (share + 1) * sampler.planes // shares):
+                n, block = image + plane // sampler.blocks, plane % sampler.blocks
+                origin = src + n * sampler.source.image + block * sampler.source.block
+                target = out + n * sampler.result.image + block * sampler.result.block + offset
+                call(sampler.routine, table, origin, fill + block * sampler.fill_stride, target, count, sampler.block)
+
+    return source(loop, table=uint8, src=uint8, parts=uint8, out=uint8, fill=uint8)
+
+
+@routine
+def _total(form: Table, coordinates: str, dtype: DType, interleaved: bool, by_pixel: bool) -> Source:
+    """Adds up the map gradient's partial sums, which lie as `slope_many` (`by_pixel`) or `slope_few` leaves them."""
+    rank, group_bytes = form.rank, form.group_bytes
+
+    @traced
+    def fetch(sums: Pointer, partial: Value) -> list[Value]:
+        def vector(number: Any, axis: int) -> Value:
+            return (sums + (number * rank + axis) * GROUP).load(GROUP)
+
+        if not by_pixel:
+            return [vector(partial, axis) for axis in range(rank)]
+        squares = [lanes.transpose([vector(pixel, axis) for pixel in range(GROUP)]) for axis in range(rank)]
+        return [sum(square[1:], square[0]) for square in squares]
+
+    @traced
+    def add(totals: tuple[Value, ...], more: tuple[Value, ...]) -> list[Value]:
+        return [a + b for a, b in zip(totals, more, strict=True)]
+
+    @traced
+    def put(parts: Any, start: Value, count: Value, totals: Any, group: Pointer, lengths: Any) -> None:
+        known = (form.flags(group).load(GROUP) & VOID) == 0
+        scaled = [
+            where(known, total * pixels_per_unit(coordinates, length.astype(form.real)), 0).astype(dtype)
+            for total, length in zip(totals, lengths, strict=False)
+        ]
+        if interleaved:
+            (parts[0] + start * rank).store(interleave(scaled), count * rank)
+        else:
+            for part, x in zip(parts, scaled, strict=False):
+                (part + start).store(x, count)
+
+    def total(
+        group: Pointer,
+        sums: Pointer,
+        parts: tuple[Pointer, Pointer, Pointer],
+        count: int,
+        partials: int,
+        lengths: tuple[int, int, int],
+    ) -> None:
+        for start in range(0, count, GROUP):
+            totals = fetch(sums, 0)
+            for partial in range(1, 1 if by_pixel else partials):
+                totals = add(totals, fetch(sums, partial))
+            put(parts, start, count - start, totals, group, lengths)
+            group, sums = group + group_bytes, sums + PARTIAL_SUMS * rank * GROUP
+
+    return source(total, group=uint8, sums=form.real, parts=dtype)
+
+
+class Totals(NamedTuple):
+    """The map gradient's last stage."""
+
+    routine: int
+    start: int  # of the partial sums in the scratch
+    group_bytes: int
+    used_bytes: int
+    partials: int
+    entry_bytes: int
+    strides: tuple[int, int, int]
+
+
+@launch.kernel
+def _differentiate() -> Source:
+    def loop(
+        first: int,
+        last: int,
+        table: Pointer,
+        src: Pointer,
+        parts: tuple[Pointer, Pointer, Pointer],
+        upstream: Pointer,
+        out: tuple[Pointer, Pointer, Pointer],
+        fill: Pointer,
+        locator: Locator,
+        sampler: Sampler,
+        runs: Runs,
+        totals: Totals,
+    ) -> None:
+        sums, whole, (x, y, z) = table + totals.start, sampler.block, locator.axes
+        for task in range(first, last):
+            image = task // runs.number
+            pixel, count, offset = place(runs, task % runs.number, sampler.result)
+            locate(locator, table, parts, image, pixel, count)
+            for group in range(-(-count // GROUP)):
+                for start in range(0, totals.used_bytes, 64):
+                    clear(sums + group * totals.group_bytes + start)
+            for plane in range(sampler.planes):
+                n, block = image + plane // sampler.blocks, plane % sampler.blocks
+                origin = src + n * sampler.source.image + block * sampler.source.block
+                factors = upstream + n * sampler.result.image + block * sampler.result.block + offset
+                rest = Block(whole.lanes, block * whole.lanes, whole.channels - block * whole.lanes, whole.strides)
+                call(sampler.routine, table, origin, fill + block * sampler.fill_stride, factors, count, rest, sums)
+            targets = moved_to(out, totals.strides, image, pixel * totals.entry_bytes)
+            call(totals.routine, table, sums, targets, count, totals.partials, (x.length, y.length, z.length))
+
+    return source(loop, table=uint8, src=uint8, parts=uint8, upstream=uint8, out=uint8, fill=uint8)
+
+
+def _prepare(plan: Plan, src: View, given: Map, result: View, sloped: bool) -> tuple[Table, Any, Locator, Sampler]:
+    sizes, dtype, strides = Axes(*src.shape), src.dtype, remap_taps.byte_strides(src)
+    count = sizes.lane
+    if plan.interpolation == "nearest":
+        # Coordinates are split in float64 for float64 data, whatever the interpolation.
+        form, locator = remap_taps.prepare(plan, given, dtypes.arithmetic(dtype), strides, 0)
+        count *= dtype.itemsize
+        piece = min(_WIDEST_MOVE, 1 << count.bit_length() - 1)
+        stage = remap_sample.copy_nearest(form.offset, piece, -(-count // piece) if count <= 2 * piece else None)
+    else:
+        slack = remap_sample.slack_for(TAPS[plan.interpolation], dtype, count)
+        form, locator = remap_taps.prepare(plan, given, dtypes.arithmetic(dtype), strides, slack)
+        if count <= FEW_LANES:
+            stage = (remap_sample.slope_few if sloped else remap_sample.sample_few)(form, dtype, count)
+        else:
+            stage = (remap_sample.slope_many if sloped else remap_sample.sample_many)(form, dtype, count < 8)
+    fill, fill_stride = fill_table(plan.fill, dtype.itemsize, sizes.block, sizes.lane)
+    planes, block = sizes.n // given.images * sizes.block, Block(count, 0, plan.channels, (strides[1], strides[2]))
+    walks = strides_of(src), strides_of(result)
+    return form, fill, locator, Sampler(stage.address, planes, sizes.block, block, *walks, fill_stride * dtype.itemsize)
+
+
+def _nanoseconds(plan: Plan, given: Map, result: View) -> float:
+    return 0.5 * given.images * given.pixels + 0.12 * plan.taps * result.size
+
+
+def _runs(given: Map, result: View, longest: int, nanoseconds: float, shortest: int) -> Runs:
+    """Shorter ones if there would be too few for the threads."""
+    threads = launch.threads_for(nanoseconds)
+    even = given.images * given.pixels // (_TASKS_PER_THREAD * threads) if threads > 1 else longest
+    return runs_of(result, min(longest, max(even, shortest)))
+
+
+def forward(plan: Plan, src: View, given: Map, out: View) -> None:
+    form, fill, locator, sampler = _prepare(plan, src, given, out, sloped=False)
+    nanoseconds = _nanoseconds(plan, given, out)
+    longest = LONG_RUN if sampler.planes > 1 and plan.taps <= 8 else SHORT_RUN
+    runs = _runs(given, out, longest, nanoseconds, SHORT_RUN if sampler.planes > 1 else GROUP)
+    tasks = given.images * runs.number
+    shares = min(sampler.planes, -(-_TASKS_PER_THREAD * launch.threads_for(nanoseconds) // tasks))
+    arguments = src, three(given.parts), out, fill, locator, sampler, runs, shares
+    _sample().run(tasks * shares, nanoseconds, *arguments, scratch=runs.length // GROUP * form.group_bytes)
+
+
+def backward_map(plan: Plan, src: View, given: Map, upstream: View, out: Map) -> None:
+    form, fill, locator, sampler = _prepare(plan, src, given, upstream, sloped=True)
+    nanoseconds = 1.5 * _nanoseconds(plan, given, upstream)
+    runs = _runs(given, upstream, LONG_RUN if sampler.planes > 1 else SHORT_RUN // 2, nanoseconds, GROUP)
+    groups, by_pixel = runs.length // GROUP, src.shape[5] > FEW_LANES
+    partial_bytes = plan.rank * GROUP * form.real.itemsize
+    partials = PARTIAL_SUMS if by_pixel else min(PARTIAL_SUMS, src.shape[1] * src.shape[5])
+    totals = Totals(
+        _total(form, plan.coordinates, out.dtype, out.interleaved, by_pixel).address,
+        groups * form.group_bytes,
+        PARTIAL_SUMS * partial_bytes,
+        partials * partial_bytes,
+        partials,
+        out.dtype.itemsize * (plan.rank if out.interleaved else 1),
+        remap_taps.map_strides(out),
+    )
+    arguments = src, three(given.parts), upstream, three(out.parts), fill, locator, sampler, runs, totals
+    scratch = totals.start + groups * totals.group_bytes
+    _differentiate().run(given.images * runs.number, nanoseconds, *arguments, scratch=scratch)

@@ -1,0 +1,326 @@
+"""Remap's second stage: reads the taps of a table from one block of channels, and blends them.
+
+A pixel of up to FEW_LANES channels is one lane of a vector of pixels. Pixels with more are vectors of channels.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import DType, int32, int64, uint8
+from xkern.cpu.jit import Source, routine, source, traced
+from xkern.cpu.remap_taps import BLANK, GROUP, Table, is_at_edge, tap_bit
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import rolled
+from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.records import deinterleave, gather_fields, interleave, padded_size
+from xkern.formulas import remap as formulas
+from xkern.formulas.convert import convert, convert_ties_away
+from xkern.formulas.value import Value, fma, minimum, rarely, where
+from xkern.ops.remap_plan import PARTIAL_SUMS
+
+FEW_LANES = 4
+assert PARTIAL_SUMS == GROUP  # a vector of channels holds the partial sums, and a group's are transposed as a square
+
+# Given a row's taps along y and z, its vectors: one for each tap along x and each field, fields fastest.
+ReadRow = Callable[[tuple[Any, ...]], list[Value]]
+
+
+class Block(NamedTuple):
+    """What every routine of this stage knows of its block of channels."""
+
+    lanes: int
+    first_channel: int
+    channels: int  # from the first on; the map gradient ignores lanes beyond them
+    strides: tuple[int, int]  # bytes along y and z
+
+
+def slack_for(form_side: int, dtype: DType, count: int) -> int | None:
+    """The `slack` of `remap_taps.prepare` for pixels of `count` lanes."""
+    if count > FEW_LANES:
+        return None
+    pixel = count * dtype.itemsize
+    return 0 if dtype.itemsize == 8 else -(-padded_size(form_side * pixel) // pixel) - form_side
+
+
+def _blend(form: Table, read_row: ReadRow, fractions: list[Value], fields: int, sloped: bool) -> list[Value]:
+    """Each field's sample or, if `sloped`, its derivatives: all fields' along x, then along y, then z."""
+    weights = [formulas.weights(form.interpolation, fraction) for fraction in fractions]
+    slopes = [formulas.slopes(form.interpolation, fraction) for fraction in fractions] if sloped else weights
+    zero = lanes.splat(fractions[0].like(-0.0), GROUP)  # adding to -0 changes nothing
+
+    def along(axis: int, outer: tuple[Any, ...]) -> list[Value]:
+        row = [] if axis else read_row(outer)
+
+        def add(sums: list[Value], tap: Any, weight: Value, slope: Value) -> list[Value]:
+            inner = along(axis - 1, (tap, *outer)) if axis else row[tap * fields : (tap + 1) * fields]
+            terms = [(weight, x) for x in inner] + [(slope, x) for x in inner[:fields] if sloped]
+            return [fma(*term, total) for term, total in zip(terms, sums, strict=True)]
+
+        sums = [zero] * fields * (axis + 2 if sloped else 1)
+        if axis and form.side > 2:
+            taps = [zero.target.constant(tap, int64) for tap in range(form.side)]
+            return rolled(add, sums, taps, weights[axis], slopes[axis])
+        for tap in range(form.side):
+            sums = add(sums, tap, weights[axis][tap], slopes[axis][tap])
+        return sums
+
+    return along(form.rank - 1, ())[fields if sloped else 0 :]
+
+
+def _row_taps(form: Table, outer: tuple[Any, ...]) -> list[tuple[Any, Any]]:
+    """The number and the flags of each tap of a row."""
+    first = sum(tap * form.side ** (axis + 1) for axis, tap in enumerate(outer))
+    bits = sum(tap_bit(axis + 1, tap) for axis, tap in enumerate(outer))
+    bits = bits.astype(int32) if isinstance(bits, Value) else bits
+    return [(first + tap, bits + tap_bit(0, tap)) for tap in range(form.side)]
+
+
+def _moved(pointer: Pointer, offset: Value) -> Pointer:
+    return (pointer.view(uint8) + offset).view(pointer.dtype)
+
+
+def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
+    """Traced functions that `_blend` a group of pixels with `count` lanes: away from the edge, and at it."""
+
+    def fractions(group: Pointer) -> list[Value]:
+        return [form.fractions(group, axis).load(GROUP) for axis in range(form.rank)]
+
+    @traced
+    def interior(group: Pointer, image: Pointer, strides: tuple[Value, ...]) -> list[Value]:
+        offsets = [form.offsets(group, 0)[i] for i in range(GROUP)]
+
+        def read_row(outer: tuple[Any, ...]) -> list[Value]:
+            row = _moved(image, sum(stride * tap for stride, tap in zip(strides, outer, strict=False)))
+            found = gather_fields([_moved(row, offset) for offset in offsets], form.side * count, padded=True)
+            return [convert(field, form.real) for field in found]
+
+        return _blend(form, read_row, fractions(group), count, sloped)
+
+    @traced
+    def edge(group: Pointer, image: Pointer, fill: Pointer) -> list[Value]:
+        flags, fills = form.flags(group).load(GROUP), [convert(fill[i], form.real) for i in range(count)]
+
+        def read_row(outer: tuple[Any, ...]) -> list[Value]:
+            row = []
+            for tap, bits in _row_taps(form, outer):
+                pixels = [_moved(image, form.offsets(group, tap)[i]) for i in range(GROUP)]
+                found = zip(fills, gather_fields(pixels, count, padded=False), strict=True)
+                row += [where((flags & bits) == 0, convert(field, form.real), value) for value, field in found]
+            return row
+
+        blended = _blend(form, read_row, fractions(group), count, sloped)
+        return blended if sloped else [where((flags & BLANK) == 0, *pair) for pair in zip(blended, fills, strict=True)]
+
+    return interior, edge
+
+
+@routine
+def sample_few(form: Table, dtype: DType, count: int) -> Source:
+    interior, edge = _across_pixels(form, count, sloped=False)
+    group_bytes = form.group_bytes
+
+    @traced
+    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value) -> None:
+        out.store(interleave([convert_ties_away(sample, dtype) for sample in samples]), pixels * count)
+
+    def sample(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
+        while pixels > 0:
+            put(out, edge(group, image, fill) if is_at_edge(group) else interior(group, image, block.strides), pixels)
+            group, out, pixels = group + group_bytes, out + GROUP * count, pixels - GROUP
+
+    return source(sample, group=uint8, image=dtype, fill=dtype, out=dtype)
+
+
+@routine
+def slope_few(form: Table, dtype: DType, count: int) -> Source:
+    """Adds to `sums`, which holds a vector of pixels for each group, partial sum and axis."""
+    interior, edge = _across_pixels(form, count, sloped=True)
+    group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
+
+    @traced
+    def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, block: Block) -> None:
+        factors = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
+        for lane, factor in enumerate(factors):
+            for axis in range(form.rank):
+                at = sums + (((block.first_channel + lane) & PARTIAL_SUMS - 1) * form.rank + axis) * GROUP
+                term = factor * slopes[axis * count + lane]
+                at.store(at.load(GROUP) + (where(block.channels > lane, term, 0) if lane else term))
+
+    def slope(
+        group: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
+    ) -> None:
+        while pixels > 0:
+            slopes = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block.strides)
+            add(sums, slopes, upstream, pixels, block)
+            group, upstream, sums, pixels = (
+                group + group_bytes,
+                upstream + GROUP * count,
+                sums + group_sums,
+                pixels - GROUP,
+            )
+
+    return source(slope, group=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+
+
+class _Channels(NamedTuple):
+    """Vectors of eight channels of a pixel. The last overlaps the one before; in a `short` pixel its halves overlap."""
+
+    form: Table
+    short: bool
+
+    def start(self, wanted: Value, count: Value) -> Value:
+        return wanted.like(0) if self.short else minimum(wanted, count - 8)
+
+    def load(self, pixel: Pointer, start: Value, count: Value) -> Value:
+        found = lanes.concat([pixel.load(4), (pixel + (count - 4)).load(4)]) if self.short else (pixel + start).load(8)
+        return convert(found, self.form.real)
+
+    def store(self, pixel: Pointer, start: Value, count: Value, x: Value) -> None:
+        if self.short:
+            low, high = lanes.split(x, 4)
+            pixel.store(low)
+            (pixel + (count - 4)).store(high)
+        else:
+            (pixel + start).store(x)
+
+    def find(self, table: Pointer, number: Value, image: Pointer, fill: Pointer) -> tuple[Any, ...]:
+        """What `blend` needs of a pixel. The addresses of linear taps stay in registers; cubic ones are too many."""
+        form, member = self.form, number & GROUP - 1
+        group = table + (number >> 3) * form.group_bytes
+        flags, offsets = form.flags(group)[member], form.offsets(group, 0) + member
+        fractions = [lanes.splat(form.fractions(group, axis)[member], 8) for axis in range(form.rank)]
+        rows = [tap[1:] for tap in form.taps[:: form.side]] if form.side == 2 else []
+        known = [pixel for outer in rows for pixel in self._row(outer, flags, offsets, image, fill)]
+        return flags, fractions, known or (offsets, image, fill)
+
+    def _row(self, outer: Any, flags: Value, offsets: Pointer, image: Pointer, fill: Pointer) -> list[Pointer]:
+        addresses = (
+            where((flags & bits) == 0, _moved(image, offsets[tap * GROUP]).address(), fill.address())
+            for tap, bits in _row_taps(self.form, outer)
+        )
+        return [pointer_at(address, image.dtype) for address in addresses]
+
+    def blend(self, pixel: tuple[Any, ...], start: Value, count: Value, sloped: bool) -> list[Value]:
+        flags, fractions, pointers = pixel
+
+        def read_row(outer: tuple[Any, ...]) -> list[Value]:
+            if self.form.side == 2:
+                row = [pointers[tap] for tap, _ in _row_taps(self.form, outer)]
+            else:
+                row = self._row(outer, flags, *pointers)
+            return [self.load(tap, start, count) for tap in row]
+
+        return _blend(self.form, read_row, fractions, 1, sloped)
+
+
+@routine
+def sample_many(form: Table, dtype: DType, short: bool) -> Source:
+    channels = _Channels(form, short)
+    find = traced(channels.find)
+
+    @traced
+    def put(out: Pointer, pixel: tuple[Any, ...], wanted: Value, count: Value) -> None:
+        start = channels.start(wanted, count)
+        channels.store(out, start, count, convert_ties_away(channels.blend(pixel, start, count, False)[0], dtype))
+
+    @traced
+    def put_fill(out: Pointer, fill: Pointer, wanted: Value, count: Value) -> None:
+        start = channels.start(wanted, count)
+        channels.store(out, start, count, convert(channels.load(fill, start, count), dtype))
+
+    def sample(table: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
+        for number in range(pixels):
+            pixel, wanted = find(table, number, image, fill), 0
+            if pixel[0] & BLANK:
+                while wanted < block.lanes:
+                    put_fill(out, fill, wanted, block.lanes)
+                    wanted += 8
+            while wanted < block.lanes:
+                put(out, pixel, wanted, block.lanes)
+                wanted += 8
+            out += block.lanes
+
+    return source(sample, table=uint8, image=dtype, fill=dtype, out=dtype)
+
+
+@routine
+def slope_many(form: Table, dtype: DType, short: bool) -> Source:
+    """Adds to `sums`, which holds a vector of partial sums for each pixel and axis."""
+    channels = _Channels(form, short)
+    find, pixel_sums = traced(channels.find), form.rank * PARTIAL_SUMS
+
+    @traced
+    def fetch(sums: Pointer) -> list[Value]:
+        return [(sums + axis * PARTIAL_SUMS).load(PARTIAL_SUMS) for axis in range(form.rank)]
+
+    @traced
+    def keep(sums: Pointer, totals: tuple[Value, ...]) -> None:
+        sums.store(lanes.concat(totals))
+
+    @traced
+    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, count: Value, end: Value) -> Any:
+        start = channels.start(wanted, count)
+        factor, ramp = channels.load(upstream, start, count), lanes.vector(wanted, range(8), int32)
+
+        def aligned(term: Value) -> Value:
+            """With channel `wanted` in lane 0, and zeros from channel `end` on."""
+            shift = (wanted - start).astype(int32)
+            places = where(ramp < 4, ramp, ramp + (8 - count).astype(int32)) if short else ramp + shift
+            return where(ramp < (end - wanted).astype(int32), lanes.permute(term, places), 0)
+
+        terms = [factor * slope for slope in channels.blend(pixel, start, count, True)]
+        terms = [rarely(end - wanted < 8, lambda term=term: aligned(term), term) for term in terms]
+        return [total + term for total, term in zip(totals, terms, strict=True)]
+
+    def slope(
+        table: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
+    ) -> None:
+        end = min(block.lanes, block.channels)
+        for number in range(pixels):
+            pixel, totals, wanted = find(table, number, image, fill), fetch(sums), 0
+            while wanted < end:
+                totals = add(totals, pixel, upstream, wanted, block.lanes, end)
+                wanted += 8
+            keep(sums, totals)
+            upstream, sums = upstream + block.lanes, sums + pixel_sums
+
+    return source(slope, table=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+
+
+@routine
+def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
+    """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap."""
+    form = Table("nearest", 2, offset, offset)
+    group_bytes, unrolls = form.group_bytes, pieces is not None
+
+    @traced
+    def move(target: Pointer, origin: Pointer, start: Value | int) -> None:
+        (target + start).store((origin + start).load(piece))
+
+    @traced
+    def move_group(out: Pointer, group: Pointer, image: Pointer, size: Value) -> None:
+        pixels = [image + form.offsets(group, 0)[i] for i in range(GROUP)]
+        for i, pixel in enumerate(pixels):
+            for start in (0,) if pieces == 1 else (0, size - piece):
+                move(out + (piece if pieces == 1 else size) * i, pixel, start)
+
+    @traced
+    def find(group: Pointer, i: Value, image: Pointer, fill: Pointer) -> Pointer:
+        found = (image + form.offsets(group, 0)[i]).address()
+        return pointer_at(where((form.flags(group)[i] & BLANK) == 0, found, fill.address()), uint8)
+
+    def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
+        size = block.lanes
+        while pixels > 0:
+            if unrolls and pixels >= GROUP and not is_at_edge(group):
+                move_group(out, group, image, size)
+            else:
+                for i in range(min(pixels, GROUP)):
+                    pixel, start = find(group, i, image, fill), 0
+                    while start < size - piece:
+                        move(out + i * size, pixel, start)
+                        start += piece
+                    move(out + i * size, pixel, size - piece)
+            group, out, pixels = group + group_bytes, out + GROUP * size, pixels - GROUP
+
+    return source(copy, group=uint8, image=uint8, fill=uint8, out=uint8)
