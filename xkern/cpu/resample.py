@@ -1,0 +1,261 @@
+"""Resampling on the CPU: chooses the stages and the size of a tile, and lays out scratch. No choice changes a bit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xkern.core.dtypes import DType, float32, int64
+from xkern.core.view import View
+from xkern.cpu import resample_finish as finish
+from xkern.cpu import resample_shuffle as shuffles
+from xkern.cpu.resample_blend import blend, pick
+from xkern.cpu.resample_tiles import IN_RESULT, Buffer, Channels, Operand, Pitches, PostStep, Stages, tiles
+from xkern.formulas.post import FORMULAS
+from xkern.ops.resample_plan import Array, Axis, Geometry, Plan, unit_axis
+
+ROW_BYTES = 4096  # of a tile, in scratch
+TILE_BYTES = 128 * 1024
+ROWS_FIRST_TILE_BYTES = 32 * 1024
+_WIDE_LANES = 32  # from here on a pixel is blended like a row
+_LARGE_PROGRAM_BYTES = 2**20
+_ENOUGH_TASKS = 256
+_SHORT_TASK_NANOSECONDS = 16_000
+_OPERAND_SLOTS = (4, 64)
+
+
+class _Schedule(NamedTuple):
+    tasks: int
+    nanoseconds: float
+    scratch: int
+    job: tuple[Any, ...]  # the fields of a `Job`
+
+
+class _Shape(NamedTuple):
+    """How much of each axis a tile has."""
+
+    channels: int
+    slices: int
+    rows: int
+    pixels: int
+
+
+class _Route(NamedTuple):
+    """The stages that a tile goes through."""
+
+    rows_first: bool
+    down: bool
+    across: bool
+    by_shuffles: bool
+    regroups: bool
+    stores: bool  # or else the last of the stages above writes the result
+    held: DType  # the type in scratch
+    units: int  # in a pixel: elements, or bytes when bits are copied
+    shuffled: DType | None
+
+    @property
+    def shuffle_width(self) -> int:
+        return shuffles.VECTOR // shuffles.slot_size(self.shuffled)
+
+
+def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
+    schedule = geometry.derived(_schedule, plan)
+    slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
+    memory = (*operands, *[None] * (slots - len(operands)))
+    tiles(slots).run(schedule.tasks, schedule.nanoseconds, out, src, memory, schedule.job, scratch=schedule.scratch)
+
+
+def _route(geometry: Geometry, plan: Plan) -> _Route:
+    source, target, w = plan.source, plan.target, geometry.w
+    # Picking samples commutes with everything, so a stage that only picks is folded into the other or dropped.
+    across = not w.is_identity
+    down = not across or not (geometry.d.picks and geometry.h.picks)
+    rows_first = not across or (down and geometry.rows_first)
+    held = source.dtype if plan.copies else geometry.work
+    units = source.shape.lane * (held.itemsize if plan.copies else 1)
+    shuffled = None if plan.copies else held if rows_first else source.dtype
+    regroups = source.shape.lane != target.shape.lane
+    rounds_while_blending = down and not rows_first
+    stores = regroups or bool(plan.steps) or (target.dtype != held and not rounds_while_blending)
+    route = _Route(rows_first, down, across, False, regroups, stores, held, units, shuffled)
+
+    has_window = rows_first or w.source * source.shape.lane * source.dtype.itemsize >= shuffles.WINDOW
+    program_bytes = 10 * len(w.indices) * source.shape.lane
+    too_large = units > 3 and program_bytes > max(_LARGE_PROGRAM_BYTES, (_bytes(source) + _bytes(target)) // 10)
+    fits = units < _WIDE_LANES and has_window and w.size * units >= route.shuffle_width and not too_large
+    return route._replace(by_shuffles=across and fits)
+
+
+def _bytes(array: Array) -> int:
+    return math.prod(array.shape) * array.dtype.itemsize
+
+
+def _nanoseconds(geometry: Geometry, plan: Plan, route: _Route) -> float:
+    d, h, w, shape = geometry.d, geometry.h, geometry.w, plan.source.shape
+    rows, row_taps = d.size * h.size, len(d.indices) * len(h.indices)
+    resized = rows if route.rows_first or not route.down else len(d.used) * len(h.used)
+    products = row_taps * (w.source if route.rows_first else w.size) + 2 * resized * len(w.indices)
+    after = rows * w.size * (2 + 2 * sum(FORMULAS[step.name].cost for step in plan.steps))
+    return shape.n * shape.block * (0.025 * shape.lane * (products + after) + 5 * rows)
+
+
+def _even(total: int, most: float, multiple: int = 1) -> int:
+    """The length, about `most` and a multiple, of the parts when `total` is cut evenly."""
+    parts = -(-total // max(int(most), 1))
+    return min(total, -(-total // (parts * multiple)) * multiple)
+
+
+def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, nanoseconds: float) -> _Shape:
+    d, h, w, source, target = geometry.d, geometry.h, geometry.w, plan.source.shape, plan.target.shape
+    # A tile holds whole planes of both arrays.
+    least = plan.channels if 1 in (source.block, target.block) else max(source.lane, target.lane)
+    least = -(-least // source.lane) * source.lane
+    stretch = max(w.source / w.size, 1) if route.rows_first else 1
+    pixel_bytes = source.lane * route.held.itemsize * stretch
+    multiple = -(-route.shuffle_width // math.gcd(route.shuffle_width, route.units)) if route.by_shuffles else 1
+    buffered = route.stores or (route.down and route.across)
+    pixels = _even(w.size, ROW_BYTES * (1 if buffered else 8) / pixel_bytes, multiple)
+
+    row_bytes = max(pixels * pixel_bytes, 64)
+    rows = (ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES) / row_bytes
+    all_rows = source.n * source.block * d.size * h.size * w.size / pixels
+    rows = min(rows, all_rows * max(1 / _ENOUGH_TASKS, _SHORT_TASK_NANOSECONDS / nanoseconds))
+    rows /= least // source.lane
+    if route.down and not route.rows_first:  # the budget is for the rows that are read, if those are more
+        rows *= min(h.size / max(len(h.used), 1), 1) * min(d.size / max(len(d.used), 1), 1)
+    slices = _even(d.size, math.sqrt(rows) / 2)
+    band = _even(h.size, max(rows / slices, 8), 8)
+    slices = _even(d.size, max(slices, rows / band))
+    repeats = max(1, int(rows / (band * slices)))
+    return _Shape(least * min(repeats, -(-plan.channels // least)), slices, band, pixels)
+
+
+def _columns(w: Axis, pixels: int, route: _Route) -> np.ndarray:
+    """A table of `Column`s."""
+    edges = np.append(np.arange(0, w.size, pixels), w.size)
+    if route.by_shuffles and (edges[-1] - edges[-2]) * route.units < route.shuffle_width:
+        edges = np.delete(edges, -2)
+    table = np.zeros((len(edges) - 1, len(shuffles.Column._fields)), int64)
+    table[:, 0], table[:, 1] = edges[:-1], np.diff(edges)
+    reads = np.flatnonzero(np.diff(w.starts[edges]))
+    table[reads, 2] = np.minimum.reduceat(w.indices, w.starts[edges[reads]])
+    table[reads, 3] = np.maximum.reduceat(w.indices, w.starts[edges[reads]]) + 1 - table[reads, 2]
+    table[1:, 4] = np.cumsum(-(-table[:-1, 1] * route.units // route.shuffle_width))
+    return table
+
+
+def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, tuple[Any, ...]]:
+    w = geometry.w
+    columns = _columns(w, pixels, route)
+    if not route.by_shuffles:
+        return columns, (None,) * len(shuffles.Program._fields)
+    last_window = 2**62 if route.rows_first else row_bytes - shuffles.WINDOW  # scratch may be read past a row's end
+    return columns, shuffles.build_program(_chains(w), columns, route.units, route.shuffled, last_window)
+
+
+def _chains(axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return axis.starts, axis.indices, axis.weights
+
+
+def _sweep(axis: Axis, band: int, route: _Route) -> tuple[tuple[Any, ...], int]:
+    """The fields of a `Sweep`, and the length of its longest list."""
+    lists, positions = np.append(np.arange(0, axis.size, band), axis.size), axis.indices
+    if route.rows_first:
+        listed = np.arange(axis.size) % band
+    elif not route.down:
+        listed = axis.indices
+    else:  # each band resizes the rows that it needs once, and its taps point into that list
+        bands, count = np.repeat(np.arange(axis.size) // band, axis.counts), max(len(axis.used), 1)
+        needed, positions = np.unique(bands * count + np.searchsorted(axis.used, axis.indices), return_inverse=True)
+        lists, listed = np.searchsorted(needed, np.arange(len(lists)) * count), axis.used[needed % count]
+        positions = positions - lists[bands]
+    return (axis.size, band, lists, listed, (axis.starts, positions, axis.weights)), int(np.diff(lists).max())
+
+
+def _pitches(array: Array) -> Pitches:
+    return Pitches(*(step * array.dtype.itemsize for step in (*array.strides[:4], array.shape.lane)))
+
+
+def _stages(plan: Plan, route: _Route, work: DType) -> Stages:
+    source, target, held = plan.source, plan.target, route.held
+
+    def blender(origin: DType, out: DType) -> int:
+        return (pick() if plan.copies else blend(origin, work, out)).address
+
+    down = across = regroup = 0
+    if route.rows_first:
+        down = blender(source.dtype, held)
+    elif route.down:
+        down = blender(held, held if route.stores else target.dtype)
+    if route.by_shuffles:
+        across = shuffles.shuffle(route.shuffled, float32 if plan.copies else work).address
+    elif route.across:
+        across = blender(held if route.rows_first else source.dtype, held)
+    if route.regroups:
+        regroup = finish.regroup(held.itemsize, source.shape.lane == 1, target.shape.lane == 1).address
+    store = finish.store(held, target.dtype).address if route.stores else 0
+    return Stages(int(route.rows_first), down, across, int(route.by_shuffles), regroup, store)
+
+
+def _post_tables(plan: Plan, work: DType) -> tuple[Any, ...]:
+    steps, operands = [], []
+    for number, step in enumerate(plan.steps):
+        steps.append(PostStep(finish.post_op(step.name, work).address, len(step.operands), 2 * number * work.itemsize))
+        for dtype, shape, strides in step.operands:
+            varies = strides.lane if shape.lane > 1 else strides.w
+            pitches = (stride * dtype.itemsize for stride in strides[:5])
+            is_flat = strides.w == varies * shape.lane
+            operands.append(Operand(finish.spread(dtype, work).address, *pitches, is_flat, varies))  # type: ignore[call-arg]
+    scalars = np.array([(step.alpha, step.beta) for step in plan.steps], work)
+    return len(steps), np.array(steps, int64), np.array(operands, int64), scalars
+
+
+class _Scratch:
+    def __init__(self, reserved: int) -> None:
+        self.size = -(-reserved // 64) * 64
+
+    def take(self, planes: int, slices: int, rows: int, row_bytes: int) -> Buffer:
+        """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
+        pitch = (-(-row_bytes // 64) + 1 | 1) * 64
+        buffer = Buffer(self.size, slices * rows * pitch, rows * pitch, pitch)
+        self.size += planes * buffer.plane + 256
+        return buffer
+
+
+def _schedule(geometry: Geometry, plan: Plan) -> _Schedule:
+    plan = plan.with_batch_in_blocks()
+    source, target, route = plan.source.shape, plan.target.shape, _route(geometry, plan)
+    nanoseconds = _nanoseconds(geometry, plan, route)
+    shape = _tile_shape(geometry, plan, route, nanoseconds)
+    read, written = (Channels(each.block, -(-shape.channels // each.lane), each.lane) for each in (source, target))
+    columns, program = geometry.derived(_across, shape.pixels, route, source.w * _pitches(plan.source).pixel)
+    (deep, most_slices), (down, most_rows) = (
+        _sweep(geometry.d, shape.slices, route),
+        _sweep(geometry.h, shape.rows, route),
+    )
+
+    pixel_bytes = source.lane * route.held.itemsize
+    pixels, span = int(columns[:, 1].max()), int(columns[:, 3].max())
+    scratch = _Scratch(16 * read.step * most_slices * most_rows)  # first come the addresses of the rows to resize
+    values = regrouped = Buffer(IN_RESULT, 0, 0, 0)
+    if route.regroups:  # whole pieces are moved
+        padded = -(-pixels // finish.PIECE_PIXELS) * finish.PIECE_PIXELS * route.held.itemsize
+        room = [each.step + (finish.PIECE_CHANNELS - 1) // each.lanes for each in (read, written)]
+        values = scratch.take(room[0], shape.slices, shape.rows, padded * source.lane)
+        regrouped = scratch.take(room[1], 1, shape.rows, padded * target.lane)._replace(slice=0)
+    elif route.stores:
+        values = scratch.take(read.step, shape.slices, shape.rows, pixels * pixel_bytes)
+    middle = values
+    if route.down and route.across:
+        middle = scratch.take(read.step, most_slices, most_rows, (span if route.rows_first else pixels) * pixel_bytes)
+    spread = scratch.take(2 if plan.operands else 0, 1, shape.rows, (regrouped if route.regroups else values).row)
+
+    job = (
+        *(_pitches(plan.source), _pitches(plan.target), read, written, plan.channels, route.units, pixel_bytes),
+        *(deep, down, len(columns), columns, _chains(geometry.w), _chains(unit_axis(geometry.work)), program),
+        *(_stages(plan, route, geometry.work), middle, values, regrouped),
+        (*_post_tables(plan, geometry.work), spread.offset, spread.plane),
+    )
+    bands = -(-target.d // shape.slices) * -(-target.h // shape.rows)
+    return _Schedule(source.n * -(-read.planes // read.step) * bands * len(columns), nanoseconds, scratch.size, job)
