@@ -1,38 +1,53 @@
-"""Local response normalization on the CPU: the loops over tasks. The vector loops are in `lrn_stages`."""
-
-import functools
+"""Local response normalization on the CPU: the loops over tasks, which call those of `lrn_steps` and `lrn_sums`."""
 
 import numpy as np
 
 from xkern.core import dtypes
-from xkern.core.dtypes import DType, int64, uint8
+from xkern.core.dtypes import DType, int8, int64, uint8
 from xkern.core.view import View
-from xkern.cpu import launch, lrn_stages
+from xkern.cpu import launch
 from xkern.cpu.jit import Source, inline, source, traced
-from xkern.cpu.lrn_schedule import Grid, Schedule, schedule
-from xkern.cpu.lrn_stages import PIECES, RECORD_WORDS, Buffer, Stage, read_record
+from xkern.cpu.lrn_schedule import STEP, SUM_OF_ROWS, SUM_OF_SHIFTS, Grid, Schedule, Stage, schedule
+from xkern.cpu.lrn_steps import step_routine
 from xkern.cpu.simd import lanes, system
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, quotient
 from xkern.ops.lrn_plan import Plan, Step, Taps
 
 _call = traced(system.call_address)
 _address = traced(Pointer.address)
+_as_addresses = traced(Pointer.view, dtype=int64)
 _CHUNK = 2048  # elements of a task of a single pass
+_LANES = 16
 
 
 @traced
-def _store_zeros(at: Pointer) -> None:
-    at.store(lanes.splat(at.target.constant(0, at.dtype), 4))
+def _clear(at: Pointer) -> None:
+    at.store(lanes.splat(at.target.constant(0, at.dtype), _LANES))
+
+
+@traced
+def _read_stage(stages: Pointer, index: Value) -> Stage:
+    return Stage(*[stages[index * len(Stage._fields) + i] for i in range(len(Stage._fields))])
+
+
+@traced
+def _modulo(count: Value, divisor: Value) -> Value:
+    """For numbers that are not negative, without the corrections of Python's."""
+    dividend, by = count.view(dtypes.uint64), divisor.view(dtypes.uint64)
+    return (dividend - quotient(dividend, by) * by).view(int64)
 
 
 @inline
-def _clear(at: Pointer, ring: Buffer, count: int) -> None:
-    """Zeroes a line of a ring, for a row beyond the ends of the axis."""
-    for _ in range(0, count, ring.slide):
-        for offset in range(0, ring.slide, 4):
-            _store_zeros(at + offset)
-        at += ring.pitch
+def _sum_rows(
+    stage: Stage, grid: Grid, scratch: Pointer, lines: Pointer, result: Pointer, row: int, count: int
+) -> None:
+    addresses, row = _as_addresses(scratch), row - stage.ring_above
+    slot = _modulo(row + stage.ring_rows, stage.ring_rows)
+    for i in range(stage.ring_rows):
+        addresses[i] = _address(lines + (stage.origin + slot * grid.pitch if 0 <= row + i < grid.rows else grid.zeros))
+        slot = slot + 1 if slot + 1 < stage.ring_rows else 0
+    _call(stage.routine, result, count, addresses)
 
 
 @launch.kernel
@@ -46,44 +61,50 @@ def _lines(real: DType) -> Source:
         out: Pointer,
         itemsize: int,
         numbers: Pointer,
-        records: Pointer,
+        stages: Pointer,
+        rooms: Pointer,
         grid: Grid,
     ) -> None:
-        rows, width = grid.rows, grid.width
+        rows, width, margin = grid.rows, grid.width, grid.margin
         across, down = -(-width // grid.line), -(-rows // grid.segment)
+        for i in range(0, grid.pitch if grid.lead + grid.trail else 0, _LANES):
+            _clear(scratch + grid.zeros - margin + i)
         for task in range(first, last):
             start, top = task % across * grid.line, task // across % down * grid.segment
             stop, bottom = min(start + grid.line, width), min(top + grid.segment, rows)
             image = task // across // down * rows * width
-            for turn in range(top - grid.trail, bottom + grid.lead):
+            # From a line of the row after the task's last, to the first line of the next task.
+            leap = (stop if stop < width else rows * width) - start - (bottom - top) * width
+            for turn in range(max(top - grid.trail, 0), bottom + grid.lead):
                 for index in range(grid.stages):
-                    at = records + index * RECORD_WORDS
-                    stage, origin, target = read_record(at)
+                    stage = _read_stage(stages, index)
                     row = turn - grid.lead + stage.below
-                    if row < top - stage.above:
+                    if row < max(top - stage.above, 0) or row >= rows:
                         continue
-                    low, high = max(start - stage.left, 0), min(stop + stage.right, width)
-                    slot = row - top + grid.trail
-                    result = scratch + target.start + slot * target.slide + (0 if target.pitch else low - start)
-                    if row < 0 or row >= rows:
-                        if target.pitch:
-                            _clear(result, target, high - low)
-                        continue
-                    terms = scratch + origin.start + slot * origin.slide + (0 if origin.pitch else low - start)
-                    own = scratch + stage.own + slot % stage.own_rows * stage.own_pitch + low - start
-                    offset = (image + row * width + low) * itemsize
-                    phase, live = low % stage.period if stage.period else 0, stage.live if row == rows - 1 else 0
-                    # The lines after this stage's and after the first stage's: the next row's, or the next task's.
-                    following = (stop - start if stop < width else rows * width - start) - (row - top) * width
-                    ahead = width if row + 1 < bottom else following
-                    newest = (turn + 1 - row) * width if turn + 1 < bottom else following + (turn + 1 - bottom) * width
-                    written = _address(out + offset) if index == grid.stages - 1 else _address(result)
-                    _call(
-                        stage.routine, at, numbers, high - low, terms, x + offset, g + offset, own, written,
-                        phase, live, newest, ahead,
-                    )  # fmt: skip
+                    low = max(start - stage.left, 0)
+                    count, lines = min(stop + stage.right, width) - low, scratch + (low - start)
+                    terms, result = lines + stage.origin, lines + stage.target
+                    if stage.target_rows > 1:
+                        result += _modulo(row, stage.target_rows) * grid.pitch
+                    if stage.kind == SUM_OF_ROWS:
+                        _sum_rows(stage, grid, scratch, lines, result, row, count)
+                    elif stage.kind == SUM_OF_SHIFTS:
+                        cuts = (stage.start - low) % stage.hop, stage.cover, stage.hop
+                        _call(stage.routine, result, count, terms, stage.stride, *cuts, rooms + stage.room)
+                    else:
+                        at, own = image + low, lines + grid.own + _modulo(row, grid.own_rows) * grid.pitch
+                        here, written = (at + row * width) * itemsize, turn - grid.lead
+                        next_x = x + (at + (turn + 1) * width + (leap if turn + 1 >= bottom else 0)) * itemsize
+                        next_g = g + here + (width + (leap if row + 1 >= bottom else 0)) * itemsize
+                        next_out = (
+                            out + (at + (written + 1) * width + (leap if written + 1 >= bottom else 0)) * itemsize
+                        )
+                        target = _address(result) if stage.kind == STEP else _address(out + here)
+                        live = grid.live if row == rows - 1 else 0
+                        arrays = terms, x + here, g + here, own, target
+                        _call(stage.routine, count, *arrays, numbers, live, grid.block, next_x, next_g, next_out)
 
-    return source(loop, scratch=real, x=uint8, g=uint8, out=uint8, numbers=real, records=int64)
+    return source(loop, scratch=real, x=uint8, g=uint8, out=uint8, numbers=real, stages=int64, rooms=int8)
 
 
 def _numbers(plan: Plan) -> np.ndarray:
@@ -101,8 +122,7 @@ def _schedule(plan: Plan) -> Schedule:
 
 
 def fuses(plan: Plan) -> bool:
-    """Positions within a line have 32 bits."""
-    return all(axis.taps * axis.stride < 2**24 for axis in plan.geometry.axes[:-1])
+    return True
 
 
 def can_overwrite(plan: Plan) -> bool:
@@ -111,18 +131,14 @@ def can_overwrite(plan: Plan) -> bool:
 
 def fused(plan: Plan, x: View, g: View, out: View) -> None:
     """The whole operator or its gradient, in one pass over flat arrays."""
-    grid, tasks, stages, scratch, _ = _schedule(plan)
-    arguments = (x, g, out, plan.dtype.itemsize, _numbers(plan), stages, grid)
+    grid, tasks, stages, rooms, scratch, _ = _schedule(plan)
+    arguments = (x, g, out, plan.dtype.itemsize, _numbers(plan), stages, rooms, grid)
     _lines(dtypes.arithmetic(plan.dtype)).run(tasks, _nanoseconds(plan), *arguments, scratch=scratch)
 
 
 @launch.kernel
 def _add_taps(real: DType) -> Source:
-    width = 16
-
-    @traced
-    def clear(total: Pointer) -> None:
-        total.store(lanes.splat(total.target.constant(0, real), width))
+    width = _LANES
 
     @traced
     def add(total: Pointer, terms: Pointer, count: Value) -> None:
@@ -158,7 +174,7 @@ def _add_taps(real: DType) -> Source:
         for start in range(first * _CHUNK, last * _CHUNK, _CHUNK):
             stop = min(start + _CHUNK, size)
             for i in range(0, stop - start + width, width):
-                clear(scratch + i)
+                _clear(scratch + i)
             add_all(scratch, a, a_taps, start, stop, period)
             add_all(scratch, b, b_taps, start, stop, period)
             for i in range(start, stop, width):
@@ -180,7 +196,7 @@ def _chunks() -> Source:
         first: int,
         last: int,
         scratch: Pointer,
-        at: Pointer,
+        step: int,
         numbers: Pointer,
         size: int,
         sums: Pointer,
@@ -192,25 +208,17 @@ def _chunks() -> Source:
     ) -> None:
         start, count = first * _CHUNK, min(last * _CHUNK, size) - first * _CHUNK
         real, stored, written = start * itemsizes[0], start * itemsizes[1], start * itemsizes[2]
-        _call(at[0], at, numbers, count, sums + real, x + stored, g + stored, own + real, target + written, 0, 0, 0, 0)
+        arrays = sums + real, x + stored, g + stored, own + real, target + written
+        _call(step, count, *arrays, numbers, 0, 0, x + stored, g + stored, target + written)
 
-    return source(loop, scratch=uint8, at=int64, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
-
-
-@functools.cache
-def _single_stage(step: Step, dtype: DType, three_quarters: bool) -> np.ndarray:
-    """A stage whose window is the element alone."""
-    piece = 4 if dtype.itemsize == 8 else 8
-    routine = lrn_stages.routine_for(step, dtype, three_quarters, piece)
-    stage, packed = Stage(routine.address, *[0] * (len(Stage._fields) - 1)), Buffer.packed(piece)
-    return np.array(lrn_stages.record(stage, packed, packed, PIECES * piece), int64)
+    return source(loop, scratch=uint8, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
 
 
 def apply(step: Step, plan: Plan, sums: View, x: View, g: View, own: View, target: View) -> None:
     """One step on flat arrays. The temporaries among them are whole vectors long, and `x` need not be."""
-    record, itemsizes = _single_stage(step, plan.dtype, plan.three_quarters), (sums, x, target)
+    routine, itemsizes = step_routine(step, plan.dtype, plan.three_quarters).address, (sums, x, target)
     arguments = (
-        record,
+        routine,
         _numbers(plan),
         x.size,
         sums,
