@@ -6,6 +6,7 @@ import pytest
 
 import xkern as xk
 from tests.emulator import emulated_cuda
+from xkern.core import replay
 from xkern.cuda import launch
 
 
@@ -35,6 +36,11 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("hardware") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _no_replays_from_other_tests():
+    replay.known.clear()
 
 
 @pytest.fixture

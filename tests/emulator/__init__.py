@@ -9,6 +9,7 @@ import contextlib
 import importlib.util
 
 from tests.emulator.driver import EmulatedDriver, KernelFault, Traffic
+from xkern.core import replay
 from xkern.cuda import session
 
 __all__ = ["KernelFault", "Traffic", "count_traffic", "emulated_cuda"]
@@ -24,11 +25,13 @@ def emulated_cuda(device_count=1, *, backwards=False):
     driver = EmulatedDriver(device_count)
     driver.backwards = backwards
     before, session._platform = session._platform, session.Platform(driver)
+    replay.known.clear()
     try:
         with _cupy_allocating_from(driver):
             yield driver
     finally:
         session._platform = before
+        replay.known.clear()
 
 
 @contextlib.contextmanager

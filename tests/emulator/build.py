@@ -55,8 +55,17 @@ def runtime():
     return _library("runtime", (_HERE / "runtime.cpp").read_text(), headers, ("-O2",), (), ctypes.RTLD_GLOBAL)
 
 
+def _layout_checks(slots):
+    """Has the compiler confirm where Python puts each field of a struct."""
+    for slot in slots:
+        for member in slot.members if slot.struct else ():
+            offset = slot.layout.fields[member.name][1]
+            yield f'static_assert(__builtin_offsetof({slot.struct}, {member.name}) == {offset}, "mismatched arguments");'
+        yield from _layout_checks(slot.members)
+
+
 @functools.cache
-def kernel(name, source):
+def kernel(program):
     runtime()
-    whole = f'#line 1 "shim.h"\n{(_HERE / "shim.h").read_text()}\n{source}\nEXPORT_KERNEL({name})\n'
-    return _library(name, whole, (), _KERNEL, ("-nostdlib",))
+    parts = '#line 1 "shim.h"', (_HERE / "shim.h").read_text(), program.source, *_layout_checks(program.parameters)
+    return _library(program.name, "\n".join([*parts, f"EXPORT_KERNEL({program.name})\n"]), (), _KERNEL, ("-nostdlib",))

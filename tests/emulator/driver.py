@@ -64,7 +64,7 @@ class _Allocation:
 
 class _Function:
     def __init__(self, program, device):
-        self.name, self.device, self.library = program.name, device, build.kernel(program.name, program.source)
+        self.name, self.device, self.library = program.name, device, build.kernel(program)
         facts = (_WORD * 256)()
         count = self.library.describe(facts)
         self.address = ctypes.cast(self.library.run, ctypes.c_void_p).value

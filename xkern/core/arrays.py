@@ -13,7 +13,7 @@ import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
-from xkern.core.view import CPU, View, dense_strides, view_of_numpy
+from xkern.core.view import CPU, View, address_of, dense_strides, view_of_numpy
 
 
 class Kind:
@@ -24,6 +24,13 @@ class Kind:
         raise NotImplementedError
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
+        raise NotImplementedError
+
+    def identify(self, array: Any) -> tuple[Any, int] | None:
+        """Quickly: all that `view` would find besides the address, and the address. None if it is not that simple."""
+        return None
+
+    def address(self, array: Any) -> int:
         raise NotImplementedError
 
     def stream(self, place: int) -> int | None:
@@ -75,6 +82,8 @@ class _NumPy(Kind):
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         return _allocate_in_order(np.empty, shape, dtype, order)
 
+    address = staticmethod(address_of)
+
     def check_writable(self, name: str, array: Any) -> None:
         if not isinstance(array, np.ndarray):
             raise TypeError(f"{name} must be an array, got {type(array).__name__}")
@@ -86,7 +95,6 @@ class _NumPy(Kind):
 
 class _CuPy(Kind):
     def view(self, name: str, array: Any) -> View:
-        array = array if isinstance(array, sys.modules["cupy"].ndarray) else sys.modules["cupy"].asarray(array)
         dtype = _element_type(name, array.dtype)
         if any(offset % dtype.itemsize for offset in (array.data.ptr, *array.strides)):
             raise ValueError(f"{name} must be aligned to its {dtype.itemsize}-byte elements, as all CUDA arrays must")
@@ -96,6 +104,13 @@ class _CuPy(Kind):
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         """On the current device, which the call has set."""
         return _allocate_in_order(sys.modules["cupy"].empty, shape, dtype, order)
+
+    def identify(self, array: Any) -> tuple[Any, int] | None:
+        memory = array.data
+        return (array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & 15), memory.ptr
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
 
 
 class _Torch(Kind):
@@ -122,6 +137,18 @@ class _Torch(Kind):
         torch = sys.modules["torch"]
         strides = dense_strides(shape, order)
         return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=place_name(place))
+
+    def identify(self, array: Any) -> tuple[Any, int] | None:
+        if (array.requires_grad and sys.modules["torch"].is_grad_enabled()) or array.is_neg():
+            return None
+        try:
+            address, strides = array.data_ptr(), array.stride()
+        except RuntimeError:  # sparse, nested or traced
+            return None
+        return ((array.shape, strides, array.dtype, array.device, address & 15), address) if address else None
+
+    def address(self, array: Any) -> int:
+        return int(array.data_ptr())
 
     def stream(self, place: int) -> int | None:
         return int(sys.modules["torch"].cuda.current_stream(place).cuda_stream)
@@ -161,6 +188,11 @@ def is_lazy(array: Any) -> bool:
 
 def place_name(place: int) -> str:
     return "cpu" if place == CPU else f"cuda:{place}"
+
+
+def host_empty(shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
+    check_fits(shape, dtype, CPU)
+    return view_of_numpy(NUMPY.allocate(shape, dtype, order, CPU))
 
 
 def _host_memory() -> int:

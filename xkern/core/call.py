@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import arrays, dtypes
+from xkern.core import arrays, dtypes, overlap, replay
 from xkern.core.arrays import NUMPY, Kind, kind_of, place_name
 from xkern.core.dtypes import DType
 from xkern.core.options import describe
-from xkern.core.view import CPU, View
+from xkern.core.view import CPU, View, address_of
 from xkern.formulas.binary import COPY
 
 CURRENT_GPU = -2
@@ -41,6 +41,21 @@ def parse_device(device: Any) -> int:
     return CPU if match[1] else int(match[2] or CURRENT_GPU)
 
 
+class _Described(Exception):
+    """As a call's device, it makes the call stop once it knows its result."""
+
+
+def describe_result(function: Callable[..., Any], arguments: dict[str, Any]) -> tuple[tuple[int, ...], DType]:
+    """Validates a call, and gives the shape and type of its result without running it."""
+    if arguments["device"] is not None:
+        parse_device(arguments["device"])
+    try:
+        function(**{**arguments, "device": _Described})
+    except _Described as described:
+        return described.args
+    raise AssertionError(f"{function.__name__} has no result")
+
+
 class Call:
     """The frame of a public function::
 
@@ -61,6 +76,8 @@ class Call:
         self._inputs: list[tuple[str, Kind, View]] = []
         self._outputs: list[tuple[Any, View, View]] = []  # the user's array, its memory, and where the kernel writes
         self._session: Any = None
+        self._kind: Kind = NUMPY
+        self._home = CPU
         self.place: int | None = None
 
     def __enter__(self) -> Call:
@@ -77,6 +94,8 @@ class Call:
         kind = kind_of(array)
         view = kind.view(name, array)
         self._inputs.append((name, kind, view))
+        if recording := replay.this_thread.recording:
+            recording.saw(view)
         return view
 
     def output(
@@ -96,6 +115,8 @@ class Call:
         `fits` says which other strides the kernel can write. `in_place` says that it may write an input's very
         elements, and `preload` that it reads what `out` held.
         """
+        if self._device is _Described:
+            raise _Described(shape, dtype)
         self._choose_place()
         if out is None:
             arrays.check_fits(shape, dtype, self._home)
@@ -104,13 +125,15 @@ class Call:
             out = allocate(shape, dtype, order, self._home)
             target = self._kind.view(name, out)
             usable = target.place == self.place
+            if recording := replay.this_thread.recording:
+                recording.allocated(target, _allocation(self._kind, shape, dtype, order, self._home))
         else:
             target = self._check_out(name, out, shape, dtype)
             self._open()
             usable = (
                 target.place == self.place
                 and (fits(target) if fits else target.is_dense(order))
-                and not any(_clash(target, view, in_place) for _, _, view in self._inputs)
+                and not any(overlap.clash(target, view, in_place) for _, _, view in self._inputs)
             )
         written = target if usable else self.empty(shape, dtype, order)
         if preload and not usable:
@@ -129,10 +152,7 @@ class Call:
 
     def empty(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
         """Temporary memory on the call's device."""
-        if self.place != CPU:
-            return self._session.empty(shape, dtype, order)
-        arrays.check_fits(shape, dtype, CPU)
-        return NUMPY.view("", NUMPY.allocate(shape, dtype, order, CPU))
+        return (temporary if self.place == CPU else self._session.empty)(shape, dtype, order)
 
     def copy(self, source: View, target: View) -> None:
         """Copies between any two views of one shape and type, on the call's device."""
@@ -152,6 +172,12 @@ class Call:
             if isinstance(array, np.ndarray) and not array.flags.aligned:  # an aligned copy stood in for it
                 np.copyto(array, target.owner)
             kind_of(array).written(array)
+        if recording := replay.this_thread.recording:
+            recording.finish([target for _, target, _ in self._outputs], self.place)
+            if self._session is not None:
+                recording.open_session = self._session.reopener()
+                if self._home != self.place or self._device is not None:  # "cuda" may mean another GPU next time
+                    recording.abandon()
         return self._outputs[0][0] if len(self._outputs) == 1 else tuple(array for array, _, _ in self._outputs)
 
     def deliver(self, view: View, kind: Kind) -> Any:
@@ -179,15 +205,15 @@ class Call:
     def _choose_place(self) -> None:
         if self.place is not None:
             return
-        first_name, self._kind, first = self._inputs[0] if self._inputs else ("", NUMPY, None)
-        self._home = CPU if first is None else first.place
+        if self._inputs:
+            self._kind, self._home = self._inputs[0][1], self._inputs[0][2].place
         if self._device is not None:
             self.place = parse_device(self._device)
             return
         for name, _, view in self._inputs:
             if view.place != self._home:
                 raise ValueError(
-                    f"{first_name} is on {place_name(self._home)} and {name} is on {place_name(view.place)}; "
+                    f"{self._inputs[0][0]} is on {place_name(self._home)} and {name} is on {place_name(view.place)}; "
                     "move one with to_device(), or say with device= where the work should run"
                 )
         self.place = self._home
@@ -209,6 +235,8 @@ class Call:
         kind = kind_of(out)
         kind.check_writable(name, out)
         target = kind.view(name, out)
+        if recording := replay.this_thread.recording:
+            recording.saw(target)
         if target.shape != shape:
             raise ValueError(f"{name} must have the result's shape {describe(shape)}, got {target.shape}")
         if target.dtype != dtype:
@@ -217,15 +245,32 @@ class Call:
             raise ValueError(
                 f"{name} must be on {place_name(self._home)} like the input, got {place_name(target.place)}"
             )
-        if _overlaps_itself(target):
+        if overlap.overlaps_itself(target):
             raise ValueError(f"{name} must not overlap itself, got strides {target.strides} for shape {shape}")
-        if any(_shares_elements(target, other) for _, other, _ in self._outputs):
+        if any(overlap.shares_elements(target, other) for _, other, _ in self._outputs):
             raise ValueError(f"{name} must not overlap the call's other output")
         return target
 
     def _move(self, view: View, place: int | None = None) -> View:
         place = self.place if place is None else place
         return view if view.place == place else self._session.move(view, place)
+
+
+def _allocation(
+    kind: Kind, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int
+) -> replay.Allocation:
+    order = None if order is None or list(order) == sorted(order) else order
+    if kind is NUMPY and order is None:
+        return lambda session: (array := np.empty(shape, dtype), address_of(array))
+    return lambda session: (array := kind.allocate(shape, dtype, order, place), kind.address(array))
+
+
+def temporary(shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
+    """Host memory that lasts for one call."""
+    view = arrays.host_empty(shape, dtype, order)
+    if recording := replay.this_thread.recording:
+        recording.allocated(view, _allocation(NUMPY, shape, dtype, order, CPU))
+    return view
 
 
 def _backend(family: str, place: int | None) -> Any:
@@ -242,33 +287,3 @@ def copy(source: View, target: View) -> None:
 
 def _zeros_like(view: View) -> View:
     return NUMPY.view("", np.zeros((), view.dtype)).broadcast_to(view.shape)
-
-
-def _clash(target: View, view: View, in_place: bool) -> bool:
-    if not target.may_overlap(view):
-        return False
-    same = (target.address, target.shape, target.strides) == (view.address, view.shape, view.strides)
-    return not (in_place and same and target.dtype.itemsize == view.dtype.itemsize)
-
-
-def _ghost(view: View) -> np.ndarray:
-    """An array with the view's addresses, for NumPy to reason about. It is never read."""
-    return View(view.address, view.shape, view.strides, view.dtype, CPU, None).to_numpy()
-
-
-def _shares_elements(first: View, second: View) -> bool:
-    return first.may_overlap(second) and np.shares_memory(_ghost(first), _ghost(second))
-
-
-def _overlaps_itself(view: View) -> bool:
-    if not view.size:
-        return False
-    axes = sorted((abs(stride), size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1)
-    reach = 0
-    for position, (stride, size) in enumerate(axes):
-        if stride <= reach:  # interleaved axes: two elements meet if a later index on this one can meet index 0
-            inner = view.restride(*zip(*((n, step) for step, n in axes[: position + 1]), strict=True))
-            if _shares_elements(inner.slice(position, 0, 1), inner.slice(position, 1, size)):
-                return True
-        reach += stride * (size - 1)
-    return False

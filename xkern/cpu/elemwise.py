@@ -1,19 +1,14 @@
 """Elementwise operators and strided copies: one loop over tiles, which calls a small routine for each formula."""
 
-from collections.abc import Callable
-from typing import Any
-
-import numpy as np
-
 from xkern.core.axes import merge_axes
 from xkern.core.dtypes import DType, int64, is_float, uint8
-from xkern.core.view import View, address_of
-from xkern.cpu import launch, machine
+from xkern.core.view import View
+from xkern.cpu import launch
 from xkern.cpu.jit import Source, inline, routine, source, traced
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.staging import moved
-from xkern.cpu.tiling import Access, Grid, Tiling, tile
+from xkern.cpu.tiling import Access, Grid, tile
 from xkern.formulas.binary import COPY, MODES, evaluate
 from xkern.formulas.value import Value
 
@@ -108,31 +103,10 @@ def _tiles() -> Source:
     return source(loop, scratch=uint8, out=uint8, a=uint8, b=uint8, outer=int64)
 
 
-def _prepare(mode: str, a: View, b: View, out: View) -> tuple[Tiling, float, tuple[Any, ...]]:
+def binary(mode: str, a: View, b: View, out: View) -> None:
+    """All three have one shape and any strides."""
     walk = merge_axes(out.shape, out.strides, a.strides, b.strides)
     tiling = tile(walk, (out.dtype.itemsize, a.dtype.itemsize, b.dtype.itemsize))
     nanoseconds = out.size * out.dtype.itemsize * 0.04 * (1 if mode == COPY else MODES[mode].cost)
-    formula = _formula(mode, a.dtype, b.dtype, out.dtype)
-    return tiling, nanoseconds, (formula.address, tiling.outer, tiling.grid, *tiling.accesses)
-
-
-def binary(mode: str, a: View, b: View, out: View) -> None:
-    """All three have one shape and any strides."""
-    tiling, nanoseconds, arguments = _prepare(mode, a, b, out)
+    arguments = _formula(mode, a.dtype, b.dtype, out.dtype).address, tiling.outer, tiling.grid, *tiling.accesses
     _tiles().run(tiling.tasks, nanoseconds, out, a, b, *arguments, scratch=tiling.scratch, also=tiling.tables)
-
-
-def shortcut(mode: str, a: View, b: View, out: View) -> Callable[[np.ndarray, np.ndarray], np.ndarray] | None:
-    """For a call too small for threads, a function that repeats it on other arrays that are laid out alike."""
-    tiling, nanoseconds, arguments = _prepare(mode, a, b, out)
-    if nanoseconds >= 2 * launch.NANOSECONDS_PER_THREAD or not out.is_dense() or machine.CHECKS_BOUNDS:
-        return None
-    run = _tiles().bind(tiling.tasks, *arguments, addresses=3, scratch=tiling.scratch)
-    shape, dtype, empty = out.shape, out.dtype, np.empty
-
-    def call(a: np.ndarray, b: np.ndarray, keep_alive: Tiling = tiling) -> np.ndarray:
-        result = empty(shape, dtype)
-        run(address_of(result), address_of(a), address_of(b))
-        return result
-
-    return call

@@ -1,6 +1,5 @@
 """Runs a kernel's tasks on the pool."""
 
-import functools
 import struct
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -8,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import cache
-from xkern.core.arrays import check_fits
+from xkern.core import cache, replay
+from xkern.core.call import temporary
 from xkern.core.dtypes import DType
 from xkern.core.threads import get_num_threads
-from xkern.core.view import CPU, View, address_of, view_of_numpy
+from xkern.core.view import View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
-from xkern.cpu.pool import JOB_WORDS, Pool
+from xkern.cpu.pool import JOB_WORDS, SCRATCH, Pool
 
 # A thread is added for each such amount of work. Less does not repay waking it.
 NANOSECONDS_PER_THREAD = 20_000
@@ -33,15 +32,16 @@ def _pool() -> Pool:
     return _pools[0]
 
 
-def _flatten(arguments: Iterable[Any], words: list[Any], arrays: list[Any]) -> None:
+def _flatten(arguments: Iterable[Any], words: list[Any], arrays: dict[int, Any]) -> None:
+    """Appends the arguments' words, and notes the position of each array's."""
     for argument in arguments:
         if type(argument) is int:
             words.append(argument)
         elif isinstance(argument, tuple):
             _flatten(argument, words, arrays)
         elif isinstance(argument, View | np.ndarray):
+            arrays[len(words)] = argument
             words.append(argument.address if isinstance(argument, View) else address_of(argument))
-            arrays.append(argument)
         else:
             words.append(0 if argument is None else argument)
 
@@ -76,36 +76,50 @@ class Kernel(jit.Routine):
         chunk = max(1, min(tasks // (4 * threads), int(tasks * NANOSECONDS_PER_CHUNK / (nanoseconds + 1))))
         step = -(-scratch // 128) * 128
         memory = np.empty(threads * step + 128, np.uint8)
-        start = -(-address_of(memory) // 128) * 128
+        start = address_of(memory) + 127 & -128
         words = [self.address, tasks, chunk, threads, start, step, self._pool.address]
-        arrays = list(also)
+        arrays: dict[int, Any] = {}
         _flatten(arguments, words, arrays)
         job = self._pack(*words)
+        if recording := replay.this_thread.recording:
+            self._record(recording, job, arrays, also, memory.size if scratch else 0)
         if machine.CHECKS_BOUNDS:
-            self._run_checked(job, arrays, [(start + i * step, start + i * step + scratch) for i in range(threads)])
+            ranges = [(start + i * step, start + i * step + scratch) for i in range(threads)]
+            self._run_checked(job, [*arrays.values(), *also], ranges)
         else:
             self._pool.run(job)
 
-    def bind(self, tasks: int, *arguments: Any, addresses: int, scratch: int = 0) -> Callable[..., None]:
-        """A quick way to run on one thread: a function of the first `addresses` arguments, with the rest fixed.
-
-        The caller keeps alive the arrays among `arguments`.
-        """
-        words: list[Any] = []
-        _flatten(arguments, words, [])
-        split = JOB_WORDS + addresses
-        fixed = struct.pack(self._format[split:], *words)
-        pack = functools.partial(struct.Struct(self._format[:split]).pack, self.address, tasks, tasks, 1)
+    def _record(
+        self, recording: replay.Recording, job: bytes, arrays: dict[int, Any], also: Sequence[Any], scratch: int
+    ) -> None:
+        if machine.CHECKS_BOUNDS or any(isinstance(each, View) and recording.locate(each) for each in also):
+            return recording.abandon()
+        for table in (*arrays.values(), *also):
+            if isinstance(table, np.ndarray):
+                recording.keep(table, table.nbytes)
+        # The job is cut around the words that change, and packed again from those pieces.
+        pieces: list[Any] = [job[: 8 * SCRATCH], 0]
+        moving, done = [], SCRATCH + 1
+        for position, array in arrays.items():
+            if isinstance(array, View) and (found := recording.locate(array)):
+                pieces += [job[8 * done : 8 * position]] if position > done else []
+                moving.append((len(pieces), *found))
+                pieces.append(0)
+                done = position + 1
+        pieces.append(job[8 * done :])
+        pack = struct.Struct("=" + "".join("q" if piece == 0 else f"{len(piece)}s" for piece in pieces)).pack
         run = self._pool.run
 
-        def run_plain(*given: int) -> None:
-            run(pack(0, 0, 0, *given) + fixed)
+        def step(addresses: list[int], session: None) -> None:
+            parts = pieces.copy()
+            for part, memory, offset in moving:
+                parts[part] = addresses[memory] + offset
+            if scratch:
+                borrowed = np.empty(scratch, np.uint8)
+                parts[1] = address_of(borrowed) + 127 & -128
+            run(pack(*parts))
 
-        def run_with_scratch(*given: int) -> None:
-            memory = np.empty(scratch + 64, np.uint8)
-            run(pack(address_of(memory) + 63 & -64, 0, 0, *given) + fixed)
-
-        return run_with_scratch if scratch else run_plain
+        recording.steps.append(step)
 
     def _run_checked(self, job: bytes, arrays: list[Any], ranges: list[tuple[int, int]]) -> None:
         """With NUMBA_BOUNDSCHECK=1, every access of a kernel must lie within one of the call's arrays."""
@@ -126,5 +140,4 @@ def kernel(factory: Callable[..., jit.Source]) -> jit.Variants[Kernel]:
 
 def empty(shape: tuple[int, ...], dtype: DType) -> View:
     """Temporary memory that all threads share."""
-    check_fits(shape, dtype, CPU)
-    return view_of_numpy(np.empty(shape, dtype))
+    return temporary(shape, dtype)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from xkern.core import replay
 from xkern.core.dtypes import int64
 from xkern.cpu.jit import Source, bounds_table, inline, routine, source, traced
 from xkern.cpu.simd import system
@@ -20,7 +21,7 @@ from xkern.cpu.simd.memory import Pointer, pointer_at
 MAX_THREADS = 256
 
 # The words of a job, which the kernel's own arguments follow.
-_KERNEL, _TASKS, _CHUNK, _THREADS, _SCRATCH, _SCRATCH_STEP, _BOARD, JOB_WORDS = range(8)
+_KERNEL, _TASKS, _CHUNK, _THREADS, SCRATCH, _SCRATCH_STEP, _BOARD, JOB_WORDS = range(8)
 # The words of the board that the threads share. Each group has a pair of cache lines to itself.
 _LINE = 16
 _ACQUIRE, _RELEASE, _NEVER_FREE = 0, 1, 2  # CPython's portable lock functions, and a lock on which to nap
@@ -61,7 +62,7 @@ def _work(board: Pointer, job: Pointer, thread: int) -> None:
         while _read(counter) < end:
             first = _add(counter, chunk)
             if first < end:
-                scratch = job[_SCRATCH] + thread * job[_SCRATCH_STEP]
+                scratch = job[SCRATCH] + thread * job[_SCRATCH_STEP]
                 _call(job[_KERNEL], first, min(first + chunk, end), scratch, job + JOB_WORDS)
 
 
@@ -72,7 +73,7 @@ def _lead() -> Source:
         board, threads = _words_at(job[_BOARD]), job[_THREADS]
         callers_mode = _set_float_mode(0)
         if threads == 1 or _exchange(board + _TAKEN, 1):
-            _call(job[_KERNEL], 0, job[_TASKS], job[_SCRATCH], job + JOB_WORDS)
+            _call(job[_KERNEL], 0, job[_TASKS], job[SCRATCH], job + JOB_WORDS)
         else:
             for thread in range(threads):
                 board[_SEATS + thread * _LINE + _NEXT_TASK] = thread * job[_TASKS] // threads
@@ -141,11 +142,12 @@ class Pool:
 
     def reset(self) -> None:
         """Starts with no helpers, as a forked child must."""
+        replay.known.clear()  # they count on helpers
         self._threads = 1
         self._hiring = threading.Lock()
         self.board[:] = 0
         for word, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
-            self.board[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value
+            self.board[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
         self.board[_NEVER_FREE] = _held_lock()
 
     def hire(self, threads: int) -> int:

@@ -1,6 +1,6 @@
 """Every call into CUDA. The tests replace this one class with an emulator, so it is kept as small as it can be."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from xkern.core.errors import DeviceError
@@ -85,7 +85,7 @@ class Driver:
         arguments: tuple[Any, ...],
         shared: int,
         stream: Any,
-        memory: Sequence[tuple[int, int, bool]],
+        memory: Iterable[tuple[int, int, bool]],
     ) -> None:
         """`memory` has the (start, end, writable) of each array, for a driver that checks accesses."""
         function(grid, block, arguments, shared, stream)

@@ -23,12 +23,19 @@ class _Operation(NamedTuple):
     out: DType
     a: DType
     b: DType
-    index: DType
+    index_type: DType
     rank: int
 
     def definitions(self) -> Definitions:
         formula = Formula(lambda a, b: evaluate(self.mode, a, b, self.out), self.a, self.b)
-        return {"Index": self.index, "Out": self.out, "A": self.a, "B": self.b, "RANK": self.rank, "formula": formula}
+        return {
+            "Index": self.index_type,
+            "Out": self.out,
+            "A": self.a,
+            "B": self.b,
+            "RANK": self.rank,
+            "formula": formula,
+        }
 
 
 def _items(width: int) -> int:
@@ -107,7 +114,3 @@ def binary(mode: str, a: View, b: View, out: View) -> None:
         _run_packs(operation, walk, (out, a, b), (out, *pointers, *numbers))
     else:
         _run_tiles(operation, walk, row_axis, (out, *pointers, *numbers))
-
-
-def shortcut(mode: str, a: View, b: View, out: View) -> None:
-    return None

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from xkern.core import arrays, cache
+from xkern.core import arrays, cache, replay
 from xkern.core.arrays import Kind
 from xkern.core.call import CURRENT_GPU, copy
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import DType, uint8
 from xkern.core.errors import DeviceError
 from xkern.core.view import CPU, View, address_of, dense_strides
 from xkern.cuda.driver import Driver
@@ -41,22 +42,20 @@ class Platform:
                     self._functions[place, program] = self.driver.load(program)
         return self._functions[place, program]
 
-    def table(self, place: int, table: np.ndarray, capturing: bool) -> View:
+    def table(self, place: int, table: np.ndarray, may_evict: bool) -> View:
         """A constant array on the GPU. The upload ends before this returns, so every stream may read it."""
         key = place, table.tobytes() if table.nbytes <= _SMALL_TABLE_BYTES else id(table)
         uploaded = self._tables.get(key)
         if uploaded is None:
             with cache.compile_lock:
-                if self._table_bytes > TABLE_CACHE_BYTES and not capturing:
+                if self._table_bytes > TABLE_CACHE_BYTES and may_evict:
                     self._tables, self._table_bytes = {}, 0
                 dense = np.ascontiguousarray(table)
                 address, memory = self.driver.allocate(max(1, table.nbytes), pooled=False)
                 self.driver.transfer(address, address_of(dense), table.nbytes, True, self.driver.side_stream())
-                uploaded = View(address, (table.nbytes,), (1,), np.dtype(np.uint8), place, (memory, table))
+                uploaded = View(address, (table.nbytes,), (1,), uint8, place, (memory, table))
                 self._tables[key] = uploaded
                 self._table_bytes += table.nbytes + _TABLE_OVERHEAD_BYTES
-        if capturing:
-            self.captured[uploaded.address] = uploaded
         return uploaded
 
 
@@ -108,15 +107,33 @@ class Session:
     def empty(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
         """Temporary memory, which may be dropped while the stream still has work to do on it."""
         arrays.check_fits(shape, dtype, self.place)
+        size = math.prod(shape) * dtype.itemsize
+        memory, address = self._borrow(size)
+        view = View(address, tuple(shape), dense_strides(shape, order), dtype, self.place, memory)
+        if recording := replay.this_thread.recording:
+            recording.allocated(view, lambda session: session._borrow(size))
+        return view
+
+    def _borrow(self, size: int) -> tuple[Any, int]:
         if self._kind is arrays.TORCH:  # its allocator knows its streams and graphs
-            return self._kind.view("", self._kind.allocate(shape, dtype, order, self.place))
-        address, memory = self.driver.allocate(math.prod(shape) * dtype.itemsize, pooled=True)
+            tensor = self._kind.allocate((size,), uint8, None, self.place)
+            return tensor, self._kind.address(tensor)
+        address, memory = self.driver.allocate(size, pooled=True)
+        self.keep_for_graphs(address, memory)
+        return memory, address
+
+    def keep_for_graphs(self, address: int, memory: Any) -> None:
+        """A graph that is being captured will use this memory whenever it is launched."""
         if self.driver.is_capturing(self.stream):
             self.platform.captured[address] = memory
-        return View(address, tuple(shape), dense_strides(shape, order), dtype, self.place, memory)
+
+    def reopener(self) -> Callable[[], Session]:
+        return functools.partial(Session, self.place, self._kind)
 
     def table(self, table: np.ndarray) -> View:
-        return self.platform.table(self.place, table, self.driver.is_capturing(self.stream))
+        uploaded = self.platform.table(self.place, table, may_evict=not self.driver.is_capturing(self.stream))
+        self.keep_for_graphs(uploaded.address, uploaded)
+        return uploaded
 
     def move(self, view: View, place: int) -> View:
         """A copy in another place, with the same order of axes. What was broadcast stays so."""
@@ -134,6 +151,8 @@ class Session:
 
     def transfer(self, origin: View, target: View) -> None:
         """Copies between the host and a GPU. Both views are dense, in the same order."""
+        if recording := replay.this_thread.recording:
+            recording.abandon()
         if target.size:
             with self.on(max(origin.place, target.place)) as there:
                 size = target.size * target.dtype.itemsize
@@ -141,5 +160,5 @@ class Session:
 
     def _like(self, view: View, order: Sequence[int], place: int) -> View:
         if place == CPU:
-            return arrays.NUMPY.view("", arrays.NUMPY.allocate(view.shape, view.dtype, order, CPU))
+            return arrays.host_empty(view.shape, view.dtype, order)
         return self.empty(view.shape, view.dtype, order)

@@ -33,6 +33,7 @@ class Slot:
     writable: bool = False
     is_divider: bool = False
     members: tuple["Slot", ...] = ()  # a struct's fields, or an array's one kind of item
+    struct: str = ""
 
     def convert(self, given: Any, locate: Locate) -> Any:
         """What NumPy turns into `layout`."""
@@ -107,13 +108,13 @@ def parameters(source: str, kernel: str, definitions: Mapping[str, Any]) -> tupl
         if "*" in separator:
             return Slot(name, int64, element=np.dtype("V1") if dtype is None else dtype, writable=not constant)
         if type_name == "Divider":
-            return Slot(name, np.dtype([(f, definitions["Index"]) for f in "dms"]), is_divider=True)
+            return Slot(name, np.dtype([(f, definitions["Index"]) for f in "dms"], align=True), is_divider=True)
         if dtype is not None:
             return Slot(name, dtype)
         body = re.search(rf"struct {type_name} \{{([^{{}}]*)\}};", text)
         assert body, f"{kernel}: {type_name} is not a plain struct"
         members = tuple(slot(each) for line in body[1].split(";")[:-1] for each in _separate(line))
-        return Slot(name, np.dtype([(each.name, each.layout) for each in members], align=True), members=members)
+        return Slot(name, np.dtype([(each.name, each.layout) for each in members], align=True), members=members, struct=type_name)
 
     def number(word: str) -> int:
         fixed = re.search(rf"constexpr int {word} = (\d+);", text)

@@ -1,7 +1,6 @@
 """Binary elementwise operators: promotion, broadcasting and the choice of memory order."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,28 +9,20 @@ from xkern.core import dtypes, options
 from xkern.core.arrays import NUMPY
 from xkern.core.call import Call, any_strides
 from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int64, is_float, uint8
+from xkern.core.entry import operator
 from xkern.core.view import CPU, View
 from xkern.formulas.binary import MODES
 from xkern.formulas.convert import stored
 
 _WEAK = (bool, int, float)  # Python numbers take the type of the array beside them
 
-# Small calls on NumPy arrays that were validated before, by mode and the operands' shapes, strides and types.
-_shortcuts: dict[tuple[Any, ...], Callable[[np.ndarray, np.ndarray], np.ndarray]] = {}
-_MOST_SHORTCUTS = 512
 
-
+@operator
 def elemwise(mode: str, a: Any, b: Any, *, out: Any = None, device: Any = None) -> Any:
     """Applies the binary operator `mode` to `a` and `b`, which broadcast and promote as in NumPy.
 
     Each mode is also a function of `xkern.binary`.
     """
-    key = None
-    if type(a) is type(b) is np.ndarray and out is device is None and type(mode) is str:
-        key = (mode, a.shape, a.strides, a.dtype, b.shape, b.strides, b.dtype)
-        shortcut = _shortcuts.get(key)
-        if shortcut is not None:
-            return shortcut(a, b)
     with Call("elemwise", device) as call:
         mode = options.choice("mode", mode, MODES)
         first, second = _read(call, "a", a), _read(call, "b", b)
@@ -43,18 +34,8 @@ def elemwise(mode: str, a: Any, b: Any, *, out: Any = None, device: Any = None) 
         order = _order(shape, x.strides, y.strides)
         target = call.output(out, shape, dtype, order=order, fits=any_strides, in_place=True)
         if target.size:
-            backend = call.backend("elemwise")
-            backend.binary(mode, _fetch(call, x), _fetch(call, y), target)
-            if key is not None and x.owner is a and y.owner is b:
-                _remember(key, backend.shortcut(mode, _fetch(call, x), _fetch(call, y), target))
+            call.backend("elemwise").binary(mode, _fetch(call, x), _fetch(call, y), target)
         return call.finish()
-
-
-def _remember(key: tuple[Any, ...], shortcut: Any) -> None:
-    if shortcut is not None:
-        if len(_shortcuts) >= _MOST_SHORTCUTS:
-            _shortcuts.clear()
-        _shortcuts[key] = shortcut
 
 
 def _read(call: Call, name: str, operand: Any) -> View | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from xkern.core import layouts
 from xkern.core.call import Call, any_strides
+from xkern.core.entry import operator
 from xkern.core.view import View
 
 # A run of channels is spelled with four digits of these weights. Every block size is one of them, so in every layout
@@ -12,6 +13,7 @@ from xkern.core.view import View
 _WEIGHTS = (16, 8, 4, 1)
 
 
+@operator
 def reorder(
     x: Any, layout: str, out_layout: str, *, channels: int | None = None, out: Any = None, device: Any = None
 ) -> Any:

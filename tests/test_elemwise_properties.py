@@ -1,0 +1,125 @@
+"""Broadcasting, strides and layouts, on both sides of every vector width, tile and threshold."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import xkern as xk
+from tests.support.compare import assert_same_bits
+from tests.support.data import random, threads, writable_disguises
+
+DTYPES = ["uint8", "float16", "float32", "int64"]
+LENGTHS = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 48, 64, 65, 191, 192, 257, 1023, 1025, 4097, 8193]
+
+
+def _strided(rng, shape, dtype):
+    """An array of this shape with its axes in any order, each perhaps reversed, stepped or cropped."""
+    plain = rng.random() < 0.4
+    order = np.arange(len(shape)) if plain or rng.random() < 0.5 else rng.permutation(len(shape))
+    steps = [1 if plain else int(rng.choice([1, 1, 1, -1, 2, -3])) for _ in shape]
+    margin = 0 if plain else int(rng.integers(2))
+    base = random(rng, [abs(steps[axis]) * shape[axis] + margin for axis in order], dtype).transpose(np.argsort(order))
+    return base[tuple(slice(margin, None) for _ in shape)][tuple(slice(None, None, step) for step in steps)]
+
+
+def _problems(rng, dtype, count, most):
+    while count:
+        shape = [int(rng.choice(LENGTHS[: rng.choice([4, 12, len(LENGTHS)])])) for _ in range(rng.integers(1, 6))]
+        if np.prod(shape, dtype=float) <= most:
+            count -= 1
+            own = [[1 if rng.random() < chance else n for n in shape] for chance in rng.permutation([0, 0.4])]
+            yield [_strided(rng, each[rng.integers(len(each)) * (rng.random() < 0.2) :], dtype) for each in own]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_any_shapes_and_strides(dtype, device, rng):
+    count, most = (250, 150_000) if device == "cpu" else (100, 20_000)
+    for a, b in _problems(rng, dtype, count, most):
+        expected = a - b
+        with threads(int(rng.choice([1, 2, 5]))):
+            assert_same_bits(xk.binary.sub(a, b, device=device), expected)
+            out = _strided(rng, expected.shape, dtype)
+            # On the device itself, so that its kernels meet the strides and not a dense copy.
+            x, y, z = (_as_it_lies(each, device) for each in (a, b, out))
+            assert xk.binary.sub(x, y, out=z) is z
+            assert_same_bits(xk.to_device(z, "cpu"), expected)
+
+
+def _as_it_lies(view, device):
+    if device == "cpu":
+        return view
+    import cupy
+
+    base = xk.to_device(view.base, device)
+    return cupy.ndarray(view.shape, view.dtype, base.data + (view.ctypes.data - view.base.ctypes.data), view.strides)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape", "view"),
+    [
+        ((70001,), (70001,), None),
+        ((70001,), (), None),
+        ((130, 301, 3), (3,), None),
+        ((130, 301, 3), (130, 301, 1), None),
+        ((130, 301, 3), (130, 301, 3), lambda b: b[..., ::-1]),
+        ((130, 301, 3), (3, 130, 301), lambda b: b.transpose(1, 2, 0)),
+        ((5, 33, 7, 7), (33, 1, 1), None),
+        ((3, 16, 32, 32), (1, 16, 1, 1), None),
+        ((300, 1), (1, 304), None),
+        ((2, 263, 1030), (2, 1030, 263), lambda b: b.transpose(0, 2, 1)),
+        ((2, 3) * 5, (2, 1) * 5, None),
+    ],
+)
+def test_common_patterns(a_shape, b_shape, view, dtype, device, rng):
+    a, b = random(rng, a_shape, dtype), np.asarray(random(rng, b_shape, dtype))
+    b = view(b) if view else b
+    with threads(3):
+        assert_same_bits(xk.binary.sub(a, b, device=device), a - b)
+        assert_same_bits(xk.binary.sub(b, a, device=device), b - a)
+
+
+def test_wide_indices(cuda, wide_indices, rng):
+    for a, b in _problems(rng, "float32", 40, 20_000):
+        assert_same_bits(xk.binary.sub(a, b, device=cuda), a - b)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_in_place(dtype, device, rng):
+    a, b = random(rng, (37, 70, 3), dtype), random(rng, (70, 1), dtype)
+    for view in writable_disguises(a).values():
+        with threads(3):
+            assert xk.binary.sub(view, b, out=view, device=device) is view
+        assert_same_bits(view, a - b)
+
+
+def _lay_out(nchw, layout):
+    if layout in ("NCHW", "NHWC"):
+        return nchw.transpose(["NCHW".index(letter) for letter in layout]).copy()
+    block = {"NHWCD4": 4, "nChw8c": 8, "nChw16c": 16}[layout]
+    n, c, h, w = nchw.shape
+    padded = np.pad(nchw, [(0, 0), (0, -c % block), (0, 0), (0, 0)]).reshape(n, -1, block, h, w)
+    return padded.transpose((0, 3, 1, 4, 2) if block == 4 else (0, 1, 3, 4, 2)).copy()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("channels", [1, 3, 4, 13, 16, 47])
+def test_reorder_between_all_layouts(channels, dtype, device, rng):
+    x = random(rng, (2, channels, 5, 9), dtype)
+    for layout, out_layout in itertools.product(["NCHW", "NHWC", "NHWCD4", "nChw8c", "nChw16c"], repeat=2):
+        dirty = np.where(_lay_out(np.ones_like(x), layout) == 1, _lay_out(x, layout), 77)
+        assert_same_bits(
+            xk.reorder(dirty, layout, out_layout, channels=channels, device=device), _lay_out(x, out_layout)
+        )
+
+
+def test_reorder_adds_and_drops_axes(device, rng):
+    x = random(rng, (4, 5, 6, 3), "bool")
+    assert_same_bits(xk.reorder(x, "dhwc", "NCDHW", device=device), x.transpose(3, 0, 1, 2)[None])
+    assert_same_bits(xk.reorder(x[:1, ..., :1], "NHWC", "HW", device=device), x[0, ..., 0])
+    for out_layout, complaint in [("CHW", "an N"), ("NHW", "a C"), ("NCW", "2 spatial"), ("NHCW", "must spell")]:
+        with pytest.raises(ValueError, match=f"reorder: out_layout .*{complaint}"):
+            xk.reorder(x, "NHWC", out_layout, device=device)
+    with pytest.raises(ValueError, match="channels must be from 9 to 16"):
+        xk.reorder(np.zeros((1, 2, 3, 3, 8)), "nChw8c", "NCHW", channels=8, device=device)

@@ -1,0 +1,115 @@
+"""The error of each mathematical function, and the conversions.
+
+`python -m tests.test_formulas` measures the float32 errors that docs/elemwise.md gives, on every float32.
+"""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.support.compare import as_float64, assert_same_bits
+from tests.support.data import bfloat16, random_bits
+from tests.support.formulas import evaluate
+
+
+def _erf(x):
+    return pytest.importorskip("scipy.special").erf(x.astype(np.float64))
+
+
+# The exact function, and the most ULP by which ours may miss it in float32.
+FUNCTIONS = {
+    "exp": (np.exp, 2),
+    "expm1": (np.expm1, 2),
+    "log": (np.log, 2),
+    "tanh": (np.tanh, 2),
+    "erf": (_erf, 2),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3),
+    "atan2": (np.arctan2, 2),
+    "power": (np.power, 4),
+}
+
+
+def worst_ulp(name, *inputs):
+    dtype = inputs[0].dtype
+    wide = np.float64 if dtype == np.float32 else np.longdouble
+    with np.errstate(all="ignore"):
+        got, exact = evaluate(name, *inputs), FUNCTIONS[name][0](*(x.astype(wide) for x in inputs))
+        rounded = exact.astype(dtype)
+        assert np.array_equal(np.isnan(got), np.isnan(rounded))
+        # Infinity counts as the number after the largest.
+        top = wide(2) ** np.finfo(dtype).maxexp
+        spacing = np.spacing(np.minimum(np.abs(rounded), np.nextafter(np.finfo(dtype).max, 0)))
+        return float(
+            np.nanmax(np.abs(np.clip(got.astype(wide), -top, top) - np.clip(exact, -top, top)) / spacing, initial=0)
+        )
+
+
+def samples(name, rng, count, dtype=np.float32):
+    """Half random bits, and half where the function is hardest."""
+    if name == "power":  # bases near 1, with results that span the whole range
+        a = np.exp(rng.uniform(-1, 1, count) * rng.choice([1e-3, 0.35, 0.7, 50], count))
+        hard = [a, rng.uniform(-104, 89, count) / np.log(a)]
+    else:
+        hard = [rng.standard_normal(count) * rng.choice([0.3, 1, 4, 40], count) for _ in range(1 + (name == "atan2"))]
+    return [np.concatenate([x.astype(dtype), random_bits(rng, count, dtype)]) for x in hard]
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_float32_error(name, rng):
+    assert worst_ulp(name, *samples(name, rng, 500_000)) <= FUNCTIONS[name][1]
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a type wider than float64")
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "tanh", "sigmoid"])
+def test_float64_error(name, rng):
+    assert worst_ulp(name, *samples(name, rng, 50_000, np.float64)) <= 3
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_devices_agree(name, cuda, rng):
+    inputs = samples(name, rng, 20_000)
+    assert_same_bits(evaluate(name, *inputs, device=cuda), evaluate(name, *inputs))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float16"), bfloat16], ids=str)
+def test_16_bit_floats_round_once_to_even(dtype, device):
+    every = np.arange(2**16, dtype=np.uint16).view(dtype)
+    assert_same_bits(evaluate("convert", every, dtype="float32", device=device), every.astype("float32"))
+    infinity = int(np.array(np.inf, dtype).view(np.uint16))
+    bits = np.arange(infinity, dtype=np.uint16)
+    low = as_float64(bits.view(dtype))
+    ties = (low + np.append(low[1:], 2.0 ** ml_dtypes.finfo(dtype).maxexp)) / 2
+    for wide in (np.float32, np.float64):
+        middle = ties.astype(wide)
+        given = np.concatenate(
+            [np.nextafter(middle, 0), middle, np.nextafter(middle, np.inf), -middle, [np.nan, np.inf]]
+        )
+        even = bits + bits % 2
+        expected = np.concatenate([bits, even, bits + 1, even | 0x8000, [0x7FFF, infinity]]).astype(np.uint16)
+        assert_same_bits(evaluate("convert", given.astype(wide), dtype=dtype, device=device), expected.view(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32"])
+def test_integers_saturate(dtype, device):
+    limits = np.iinfo(dtype)
+    given = np.array(
+        [0.49999997, 0.5, 1.5, 2.5, -2.5, -0.5, 126.5, 127.5, 254.5, 1e5, -1e5, 3e9, -np.inf, np.inf], "f4"
+    )
+    bounded = np.clip(as_float64(given), limits.min, min(limits.max, 2147483520))
+    given = np.append(given, np.float32(np.nan))
+    for name, rounded in [
+        ("convert", map(round, bounded)),
+        ("convert_ties_away", (math.copysign(int(abs(x) + 0.5), x) for x in bounded)),
+    ]:
+        assert evaluate(name, given, dtype=dtype, device=device).tolist() == [*rounded, 0]
+
+
+if __name__ == "__main__":
+    for name in FUNCTIONS:
+        if name in ("atan2", "power"):
+            batches = (samples(name, np.random.default_rng(seed), 2**20) for seed in range(128))
+        else:
+            batches = ([(np.arange(2**20, dtype=np.uint32) + (i << 20)).view(np.float32)] for i in range(2**12))
+        print(f"{name}: {max(worst_ulp(name, *batch) for batch in batches):.2f} ULP", flush=True)
