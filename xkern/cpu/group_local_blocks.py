@@ -98,9 +98,9 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     @traced
     def fetch_ahead(weight: Pointer, positions: Values, strides: SumStrides) -> None:
         """The data gradient takes a little from many filters, which is more than the processor can foresee."""
-        for position in positions:
-            for row in range(block.rows):
-                (weight + (position + together) * strides.weight_position + row * strides.weight_channel).prefetch()
+        last = weight + (strides.depth - 1) * dtype.itemsize + (positions[0] + together) * strides.weight_position
+        for row in range(block.rows):
+            (last + row * strides.weight_channel).prefetch()
 
     @traced
     def store(tile: Pointer, sums: Values, positions: Values, channels: Value, strides: SumStrides) -> None:

@@ -60,12 +60,15 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
             array.view(dtype).store(convert(row + read(bias, columns) if adds_bias else row, dtype))
 
     def at_column(
-        tile: Pointer, array: Pointer, bias: Pointer, strides: tuple[Box, ...], left: Value, column: Value, columns: int
+        tile: Pointer, array: Pointer, bias: Pointer, strides: tuple[Box, ...], ahead: Value, left: Value, column: Value, columns: int
     ) -> None:
         in_tile, in_array, in_bias = strides
         places = [minimum(left - 1, lane) for lane in range(width)]
         arrays = [array + column * in_array.column + place * in_array.lane for place in places]
         biases = [bias + column * in_bias.column + place * in_bias.lane for place in places]
+        if columns > 1:  # rows are too short for the processor to fetch ahead by itself
+            for each in arrays:
+                (each + ahead + (columns - 1) * dtype.itemsize).prefetch(for_writing=to_array)
         transfer(tile + column * in_tile.column, left.like(in_tile.column), arrays, biases, columns=columns)
 
     square, single = traced(at_column, columns=side), traced(at_column, columns=1)
@@ -74,6 +77,7 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
     def loop(tile: Pointer, array: Pointer, bias: Pointer, size: Box, strides: tuple[Box, Box, Box]) -> None:
         in_tile, in_array, in_bias = strides
         in_squares = size.column >= side and in_array.column == itemsize
+        ahead = in_array.plane if size.plane > 1 else 2 * in_array.row
         for plane in range(size.plane):
             for lane in range(0, size.lane, width):
                 near = tile + plane * in_tile.plane + lane // width * in_tile.lane
@@ -82,10 +86,10 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
                 for _ in range(size.row):
                     if in_squares:
                         for column in range(0, size.column, side):  # the last square overlaps its neighbour
-                            square(near, far, added, strides, size.lane - lane, min(column, size.column - side))
+                            square(near, far, added, strides, ahead, size.lane - lane, min(column, size.column - side))
                     else:
                         for column in range(size.column):
-                            single(near, far, added, strides, size.lane - lane, column)
+                            single(near, far, added, strides, ahead, size.lane - lane, column)
                     near, far, added = near + in_tile.row, far + in_array.row, added + in_bias.row
 
     return source(loop, tile=uint8, array=uint8, bias=uint8)
