@@ -21,7 +21,7 @@ from xkern.cpu.group_local_moves import Box, full_lanes, move
 from xkern.ops.group_local_plan import Links, Plan, links
 
 SCRATCH_BYTES = 320 << 10  # what stays in a level 2 cache while the weights stream through it
-_MOST_SCRATCH_BYTES = 4 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
+_MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
 _STINT_BYTES = 12 << 10
 _TASKS_PER_THREAD = 6
 _MOST_ROWS = {1: 8, 2: 6, 3: 4, 4: 2}  # by the number of vectors: what 16 registers hold
@@ -111,7 +111,7 @@ def _cut(
     least = cycles
     while max(tile) > 1:
         too_few = threads > 1 and tasks < _TASKS_PER_THREAD * threads
-        if too_few or scratch > _MOST_SCRATCH_BYTES or (scratch > SCRATCH_BYTES and cycles < 1.3 * least):
+        if too_few or scratch > _MOST_SCRATCH_BYTES or (scratch > SCRATCH_BYTES and cycles < 1.5 * least):
             options = list(map(assess, smaller(tile)))
             useful = [each for each in options if too_few or each[1] < scratch]
             if useful:
@@ -285,7 +285,7 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
 
 
 def _row_offsets(plan: Plan, courses: Sequence[Course], axes: Sequence[Links], channels: int, plane: int) -> np.ndarray:
-    """Where each channel and tap of a tile's first position lies in the band. A tap that is never inside reads slot 0."""
+    """Where each channel and tap of a tile's first position lies in the band. Taps never inside read slot 0."""
     offsets = np.arange(channels) * plane
     for course, axis in zip(courses, axes, strict=True):
         slots = np.zeros(course.filter, np.int64)

@@ -94,10 +94,10 @@ class OuterJob(NamedTuple):
 
 
 class Run(NamedTuple):
-    """`count` targets, one period apart, with the links from `first` up to `last`."""
+    """`length` targets, one period apart, with the links from `first` up to `last`."""
 
     target: int
-    count: int
+    length: int
     first: int
     last: int
 
@@ -190,7 +190,7 @@ def _run(course: Course, target: int, end: int) -> Run:
 @inline
 def _next_run(course: Course, run: Run, corner: int, size: int) -> Run:
     """Runs take a tile's phases one after another. After the last comes a run of no targets."""
-    target = run.target + run.count * course.period
+    target = run.target + run.length * course.period
     if target >= corner + size:
         target = corner + (run.target - corner) % course.period + 1
         if target >= corner + min(size, course.period):
@@ -264,16 +264,16 @@ def weighted_tiles() -> Source:
             for z in range(size[0]):
                 layer = _run(d, corner[0] + z, corner[0] + z + 1)
                 rows = _run(h, corner[1], corner[1] + size[1])
-                while rows.count:
+                while rows.length:
                     columns = _run(w, corner[2], corner[2] + size[2])
-                    while columns.count:
+                    while columns.length:
                         taps[0], taps[1], tap_count = 0, group * tiles.weight_group, 1
                         for axis, run in enumerate((layer, rows, columns)):
                             tap_count = _extend(taps, tap_count, courses[axis], corner[axis], run, job.backward)
                         start = sums + z * d.sums + (rows.target - corner[1]) * h.sums
                         start += (columns.target - corner[2]) * w.sums
-                        for y in range(rows.count):
-                            for x in range(0, columns.count, job.stint):
+                        for y in range(rows.length):
+                            for x in range(0, columns.length, job.stint):
                                 totals = start + y * h.period * h.sums + x * strides.sums_position
                                 band = scratch + y * _advance(h) + x * strides.band_position
                                 filters = weight + y * h.weight_position + x * w.weight_position
@@ -286,7 +286,7 @@ def weighted_tiles() -> Source:
                                         filters + k * strides.weight_channel,
                                         taps,
                                         tap_count,
-                                        min(job.stint, columns.count - x),
+                                        min(job.stint, columns.length - x),
                                         blocks[2 * block + 3] - k,
                                         strides,
                                     )
@@ -332,9 +332,9 @@ def _clear_outside(filters: Pointer, channels: int, corner: Corner, size: Corner
             u_first, u_last = _inside(h, _run(h, y, y + 1))
             whole_rows = t_last - t_first == d.filter and u_last - u_first == h.filter
             columns = _run(w, corner[2], corner[2] + size[2])
-            while columns.count:
+            while columns.length:
                 v_first, v_last = _inside(w, columns)
-                for x in range(0 if whole_rows and v_last - v_first == w.filter else columns.count):
+                for x in range(0 if whole_rows and v_last - v_first == w.filter else columns.length):
                     row = filters + z * d.weight_position + y * h.weight_position
                     row += (columns.target + x) * w.weight_position
                     for _ in range(channels):

@@ -60,7 +60,14 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
             array.view(dtype).store(convert(row + read(bias, columns) if adds_bias else row, dtype))
 
     def at_column(
-        tile: Pointer, array: Pointer, bias: Pointer, strides: tuple[Box, ...], ahead: Value, left: Value, column: Value, columns: int
+        tile: Pointer,
+        array: Pointer,
+        bias: Pointer,
+        strides: tuple[Box, ...],
+        ahead: Value,
+        left: Value,
+        column: Value,
+        columns: int,
     ) -> None:
         in_tile, in_array, in_bias = strides
         places = [minimum(left - 1, lane) for lane in range(width)]

@@ -87,3 +87,12 @@ def links(axis: Axis, backward: bool) -> Links:
         keys, numbers = origins, (axis.output, axis.source, 1, 0, stride)
     order = np.argsort(keys)
     return Links(*numbers, *(np.concatenate([[-_FAR], column[order], [_FAR]]) for column in (keys, taps, origins)))
+
+
+@functools.lru_cache(maxsize=256)
+def origins_by_tap(axis: Axis) -> np.ndarray:
+    """Tap v of output j is inside if origin[v] + j·step is, with the step of the forward `links`."""
+    _, taps, origins = _live_taps(axis)
+    table = np.full(axis.taps, axis.source, np.int64)
+    table[taps] = origins
+    return table

@@ -1,0 +1,23 @@
+import numpy as np
+
+from tests.support.covering import Covering
+from tests.support.data import bfloat16
+from tests.support.layers import Layer
+
+
+def _call(*fields, **named):
+    layer = Layer(*fields, **named)
+    return lambda: layer.passes(*(np.ones(shape, layer.dtype) for shape in layer.shapes()), "cuda")
+
+
+CALLS = {
+    "tiles": Covering(_call(32, 16, 16), wide=True),
+    "largest-tiles": Covering(_call(64, 32, 32), wide=True),
+    "single-elements-float16": Covering(_call(63, 31, 31, dtype="float16")),
+    "one-image": Covering(_call(1, 16, 16), wide=True),
+    "few-images-bfloat16": Covering(_call(7, 31, 31, dtype=bfloat16)),
+    "tiles-float64": Covering(_call(64, 8, 32, dtype="float64"), wide=True, doubles=True),
+    "tiles-wide-indices": Covering(_call(64, 16, 16), wide=True, wide_indices=True),
+    "depthwise": Covering(_call(32, 1, 1)),
+    "direct-wide-indices": Covering(_call(8, 4, 4), wide_indices=True),
+}
