@@ -22,7 +22,7 @@ from xkern.formulas.value import Value, fma, minimum
 WINDOW = 16
 VECTOR = 2 * WINDOW
 _ZERO_BYTE = 128
-_TOGETHER = (8, 2)  # rows that share the loads of a step
+_TOGETHER = (6, 2)  # rows that share the loads of a step
 
 
 class Program(NamedTuple):
