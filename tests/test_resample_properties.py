@@ -206,3 +206,19 @@ def test_nan_reaches_only_the_outputs_that_weigh_it(rng, rule, device):
         got = xk.resample(reference.pack(x, layout), size, layout=layout, device=device, **rule)
         assert np.array_equal(np.isnan(got), reference.pack(reference.apply(poisoned, supports) > 0, layout))
         assert_same_bits(got, reference.pack(xk.resample(x, size, **rule), layout))  # the signs of the zeros too
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+@pytest.mark.parametrize("rule", [RULES[0], RULES[3], RULES[6]], ids=str)
+def test_streamed_results_have_the_same_bits(rng, dtype, rule, monkeypatch):
+    """Streaming stores fault unless they are aligned, which only some of these results are."""
+    cases = [("NCHW", (2, 3, 9, 50), (20, 112)), ("NCHW", (1, 2, 9, 50), (20, 101)), ("NHWC", (1, 5, 7, 48), (11, 13))]
+    for layout, shape, size in cases:
+        x = random(rng, shape, dtype)
+        expected = xk.resample(x, size, layout=layout, **rule)
+        with monkeypatch.context() as patch:
+            patch.setattr("xkern.cpu.resample.STREAMED_BYTES", 0)
+            patch.setattr("xkern.ops.resample_plan._geometries", {})
+            for offset in (0, 1):
+                out = np.empty(expected.size + 1, dtype)[offset:][: expected.size].reshape(expected.shape)
+                assert_same_bits(xk.resample(x.copy(), size, layout=layout, out=out, **rule), expected)

@@ -159,7 +159,9 @@ def _preprocess(device: str) -> Case:
         from PIL import Image
 
         image = Image.fromarray(x[0])
-        return lambda: ((np.asarray(image.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1) - mean) / std)[None]
+        return lambda: ((np.asarray(image.resize(size, Image.Resampling.BILINEAR)).transpose(2, 0, 1) - mean) / std)[
+            None
+        ]
 
     rivals = {"torch": torch, **({"Pillow": pillow} if device == "cpu" else {})}
     ours = functools.partial(xk.resample, x, size, antialias=True, **options)

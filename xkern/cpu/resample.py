@@ -10,14 +10,17 @@ from xkern.core.dtypes import DType, float32, int64
 from xkern.core.view import View
 from xkern.cpu import resample_finish as finish
 from xkern.cpu import resample_shuffle as shuffles
-from xkern.cpu.resample_blend import blend, pick
+from xkern.cpu.resample_blend import BILINEAR_BYTES, bilinear, blend, pick
 from xkern.cpu.resample_tiles import IN_RESULT, Buffer, Channels, Operand, Pitches, PostStep, Stages, tiles
 from xkern.formulas.post import FORMULAS
 from xkern.ops.resample_plan import Array, Axis, Geometry, Plan, unit_axis
 
-ROW_BYTES = 4096  # of a tile, in scratch
-TILE_BYTES = 128 * 1024
-ROWS_FIRST_TILE_BYTES = 32 * 1024
+# Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
+ROW_BYTES = 32 * 1024
+SHUFFLED_ROW_BYTES = 8 * 1024  # shorter, so that the program stays in the first-level cache
+TILE_BYTES = 256 * 1024
+ROWS_FIRST_TILE_BYTES = 96 * 1024
+STREAMED_BYTES = 24 * 2**20  # a larger result would not stay in the caches anyway
 _WIDE_LANES = 32  # from here on a pixel is blended like a row
 _LARGE_PROGRAM_BYTES = 2**20
 _ENOUGH_TASKS = 256
@@ -44,6 +47,7 @@ class _Shape(NamedTuple):
 class _Route(NamedTuple):
     """The stages that a tile goes through."""
 
+    bilinear: bool  # instead of `down` and `across`
     rows_first: bool
     down: bool
     across: bool
@@ -60,17 +64,22 @@ class _Route(NamedTuple):
 
 
 def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
-    schedule = geometry.derived(_schedule, plan)
+    schedule = geometry.derived(_schedule, plan, out.address % 16 == 0)
     slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
     memory = (*operands, *[None] * (slots - len(operands)))
     tiles(slots).run(schedule.tasks, schedule.nanoseconds, out, src, memory, schedule.job, scratch=schedule.scratch)
 
 
+def _suits_bilinear(geometry: Geometry, plan: Plan) -> bool:
+    has_few_taps = all(1 <= axis.counts.min() and axis.most == 2 for axis in (geometry.h, geometry.w))
+    return has_few_taps and geometry.d.picks and plan.source.shape.lane * geometry.work.itemsize >= BILINEAR_BYTES
+
+
 def _route(geometry: Geometry, plan: Plan) -> _Route:
-    source, target, w = plan.source, plan.target, geometry.w
-    # Picking samples commutes with everything, so a stage that only picks is folded into the other or dropped.
+    source, target, d, h, w = plan.source, plan.target, geometry.d, geometry.h, geometry.w
+    # Picking rows commutes with everything. It needs a stage of its own only to repeat a row without resizing it again.
     across = not w.is_identity
-    down = not across or not (geometry.d.picks and geometry.h.picks)
+    down = not across or not (d.picks and h.picks) or 2 * d.size * h.size > 3 * len(d.used) * len(h.used)
     rows_first = not across or (down and geometry.rows_first)
     held = source.dtype if plan.copies else geometry.work
     units = source.shape.lane * (held.itemsize if plan.copies else 1)
@@ -78,7 +87,10 @@ def _route(geometry: Geometry, plan: Plan) -> _Route:
     regroups = source.shape.lane != target.shape.lane
     rounds_while_blending = down and not rows_first
     stores = regroups or bool(plan.steps) or (target.dtype != held and not rounds_while_blending)
-    route = _Route(rows_first, down, across, False, regroups, stores, held, units, shuffled)
+    if _suits_bilinear(geometry, plan):
+        stores = regroups or bool(plan.steps) or target.dtype not in (held, source.dtype)
+        return _Route(True, False, False, False, False, regroups, stores, held, units, None)
+    route = _Route(False, rows_first, down, across, False, regroups, stores, held, units, shuffled)
 
     has_window = rows_first or w.source * source.shape.lane * source.dtype.itemsize >= shuffles.WINDOW
     program_bytes = 10 * len(w.indices) * source.shape.lane
@@ -114,8 +126,8 @@ def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, nanoseconds: floa
     stretch = max(w.source / w.size, 1) if route.rows_first else 1
     pixel_bytes = source.lane * route.held.itemsize * stretch
     multiple = -(-route.shuffle_width // math.gcd(route.shuffle_width, route.units)) if route.by_shuffles else 1
-    buffered = route.stores or (route.down and route.across)
-    pixels = _even(w.size, ROW_BYTES * (1 if buffered else 8) / pixel_bytes, multiple)
+    longest = SHUFFLED_ROW_BYTES if route.by_shuffles and not route.rows_first else ROW_BYTES
+    pixels = _even(w.size, longest / pixel_bytes, multiple)
 
     row_bytes = max(pixels * pixel_bytes, 64)
     rows = (ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES) / row_bytes
@@ -145,13 +157,14 @@ def _columns(w: Axis, pixels: int, route: _Route) -> np.ndarray:
     return table
 
 
-def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, tuple[Any, ...]]:
+def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, int, tuple[Any, ...]]:
+    """The columns, and the depth and program of the shuffles."""
     w = geometry.w
     columns = _columns(w, pixels, route)
     if not route.by_shuffles:
-        return columns, (None,) * len(shuffles.Program._fields)
-    last_window = 2**62 if route.rows_first else row_bytes - shuffles.WINDOW  # scratch may be read past a row's end
-    return columns, shuffles.build_program(_chains(w), columns, route.units, route.shuffled, last_window)
+        return columns, 0, (None,) * len(shuffles.Program._fields)
+    last_window = 2**61 if route.rows_first else row_bytes - shuffles.WINDOW  # scratch may be read past a row's end
+    return columns, *shuffles.build_program(_chains(w), columns, route.units, route.shuffled, last_window)
 
 
 def _chains(axis: Axis) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -177,25 +190,35 @@ def _pitches(array: Array) -> Pitches:
     return Pitches(*(step * array.dtype.itemsize for step in (*array.strides[:4], array.shape.lane)))
 
 
-def _stages(plan: Plan, route: _Route, work: DType) -> Stages:
+def _may_stream(plan: Plan, route: _Route, shape: _Shape) -> bool:
+    *outer, pixel = _pitches(plan.target)
+    runs = (pixel,) if route.bilinear else (shape.pixels * pixel, plan.target.shape.w * pixel)
+    is_large = _bytes(plan.target) >= STREAMED_BYTES
+    return is_large and not route.stores and not any(offset % 16 for offset in (*outer, *runs))
+
+
+def _stages(plan: Plan, route: _Route, work: DType, depth: int, streams: bool) -> Stages:
     source, target, held = plan.source, plan.target, route.held
+    written = held if route.stores else target.dtype
 
-    def blender(origin: DType, out: DType) -> int:
-        return (pick() if plan.copies else blend(origin, work, out)).address
+    def blender(origin: DType, out: DType, streams: bool = False) -> int:
+        return (pick(streams) if plan.copies else blend(origin, work, out, streams)).address
 
-    down = across = regroup = 0
-    if route.rows_first:
+    both = down = across = regroup = 0
+    if route.bilinear:
+        both = bilinear(source.dtype, work, written, streams).address
+    elif route.rows_first:
         down = blender(source.dtype, held)
     elif route.down:
-        down = blender(held, held if route.stores else target.dtype)
+        down = blender(held, written, streams)
     if route.by_shuffles:
-        across = shuffles.shuffle(route.shuffled, float32 if plan.copies else work).address
+        across = shuffles.shuffle(route.shuffled, float32 if plan.copies else work, depth).address
     elif route.across:
         across = blender(held if route.rows_first else source.dtype, held)
     if route.regroups:
         regroup = finish.regroup(held.itemsize, source.shape.lane == 1, target.shape.lane == 1).address
     store = finish.store(held, target.dtype).address if route.stores else 0
-    return Stages(int(route.rows_first), down, across, int(route.by_shuffles), regroup, store)
+    return Stages(both, int(route.rows_first), down, across, int(route.by_shuffles), regroup, store)
 
 
 def _post_tables(plan: Plan, work: DType) -> tuple[Any, ...]:
@@ -223,13 +246,13 @@ class _Scratch:
         return buffer
 
 
-def _schedule(geometry: Geometry, plan: Plan) -> _Schedule:
+def _schedule(geometry: Geometry, plan: Plan, is_aligned: bool) -> _Schedule:
     plan = plan.with_batch_in_blocks()
     source, target, route = plan.source.shape, plan.target.shape, _route(geometry, plan)
     nanoseconds = _nanoseconds(geometry, plan, route)
     shape = _tile_shape(geometry, plan, route, nanoseconds)
     read, written = (Channels(each.block, -(-shape.channels // each.lane), each.lane) for each in (source, target))
-    columns, program = geometry.derived(_across, shape.pixels, route, source.w * _pitches(plan.source).pixel)
+    columns, depth, program = geometry.derived(_across, shape.pixels, route, source.w * _pitches(plan.source).pixel)
     (deep, most_slices), (down, most_rows) = (
         _sweep(geometry.d, shape.slices, route),
         _sweep(geometry.h, shape.rows, route),
@@ -254,7 +277,12 @@ def _schedule(geometry: Geometry, plan: Plan) -> _Schedule:
     job = (
         *(_pitches(plan.source), _pitches(plan.target), read, written, plan.channels, route.units, pixel_bytes),
         *(deep, down, len(columns), columns, _chains(geometry.w), _chains(unit_axis(geometry.work)), program),
-        *(_stages(plan, route, geometry.work), middle, values, regrouped),
+        *(
+            _stages(plan, route, geometry.work, depth, is_aligned and _may_stream(plan, route, shape)),
+            middle,
+            values,
+            regrouped,
+        ),
         (*_post_tables(plan, geometry.work), spread.offset, spread.plane),
     )
     bands = -(-target.d // shape.slices) * -(-target.h // shape.rows)

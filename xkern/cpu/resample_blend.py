@@ -1,14 +1,18 @@
 """Resampling where a tap is a run of consecutive elements: a row for D and H, or a pixel of many channels for W."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int64, uint8
 from xkern.cpu.jit import Source, inline, routine, source, traced
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.packing import rounded
+from xkern.cpu.simd.streaming import fence, write
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, where
+
+BILINEAR_BYTES = 128  # the least that a pixel must have, in the working type, for `bilinear`
 
 
 class Rows(NamedTuple):
@@ -24,6 +28,9 @@ class Chains(NamedTuple):
     weights: Pointer
 
 
+_fence = traced(fence)
+
+
 def _blender(origin_type: DType, work: DType, out_type: DType, lanes: int, counted: bool) -> Callable[..., Any]:
     """The code for `lanes` elements of one output run, or for the first `count` of them."""
 
@@ -37,7 +44,7 @@ def _blender(origin_type: DType, work: DType, out_type: DType, lanes: int, count
 
     @traced
     def store(at: Pointer, total: Value, count: Value) -> None:
-        at.view(out_type).store(convert(total, out_type), count if counted else None)
+        at.view(out_type).store(rounded(total, out_type), count if counted else None)
 
     origin_size, out_size = origin_type.itemsize, out_type.itemsize
 
@@ -59,49 +66,176 @@ def _blender(origin_type: DType, work: DType, out_type: DType, lanes: int, count
     return blend_lanes
 
 
+def _chain(weights: Sequence[Value], terms: Sequence[Value]) -> Value:
+    total = weights[0] * terms[0]
+    for weight, term in zip(weights[1:], terms[1:], strict=True):
+        total = fma(weight, term, total)
+    return total
+
+
+def _few_taps(
+    origin_type: DType, work: DType, out_type: DType, lanes: int, count: int, streams: bool
+) -> Callable[..., Any]:
+    """The code for a whole run of `count` taps, which stay in registers. The run is at least `lanes` long."""
+
+    @traced
+    def find(origin: Rows, slice_pitch: Value, taps: Any, down: Chains, deep: Chains) -> tuple[Any, Any]:
+        first, last, front, _ = taps
+        k, runs, weights = first, [], []
+        for _ in range(count):
+            at = origin.at + (deep.positions[front] * slice_pitch + down.positions[k] * origin.pitch)
+            runs.append(at.view(origin_type))
+            weights.append(deep.weights[front] * down.weights[k])
+            front, k = where(k + 1 == last, front + 1, front), where(k + 1 == last, first, k + 1)
+        return runs, weights
+
+    @traced
+    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value) -> None:
+        write(
+            out.view(out_type) + i,
+            rounded(_chain(weights, [convert((run + i).load(lanes), work) for run in runs]), out_type),
+            streams,
+        )
+
+    @inline
+    def blend_run(
+        out: Pointer, origin: Rows, slice_pitch: int, taps: Any, down: Chains, deep: Chains, run: int
+    ) -> None:
+        runs, weights = find(origin, slice_pitch, taps, down, deep)
+        done, last = 0, run - lanes
+        while done < run:  # the last vector overlaps the one before
+            blend_lanes(out, runs, weights, min(done, last))
+            done += lanes
+
+    return blend_run
+
+
 @routine
-def blend(origin_type: DType, work: DType, out_type: DType) -> Source:
-    """Makes each of `rows` runs as a chain over the first output of `deep` and its own output of `down`."""
+def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
+    """Makes each of `rows` runs as a chain over the first output of `deep` and its own output of `down`.
+
+    With `streams`, every run starts and ends on a multiple of 16 bytes, and is written past the caches.
+    """
     wide, narrow = 256 // work.itemsize, 64 // work.itemsize
     blend_wide, blend_narrow = (_blender(origin_type, work, out_type, lanes, False) for lanes in (wide, narrow))
+    middle = 128 // work.itemsize
+    one, two, four = (_few_taps(origin_type, work, out_type, middle, count, streams) for count in (1, 2, 4))
     blend_short = _blender(origin_type, work, out_type, narrow, True)
 
     def run_rows(out: Rows, origin: Rows, slice_pitch: int, rows: int, run: int, down: Chains, deep: Chains) -> None:
         front, back = deep.starts[0], deep.starts[1]
         for row in range(rows):
             at, taps = out.at + row * out.pitch, (down.starts[row], down.starts[row + 1], front, back)
-            if run < narrow:
+            count = (taps[1] - taps[0]) * (back - front) if run >= middle else 0
+            if count == 2:
+                two(at, origin, slice_pitch, taps, down, deep, run)
+            elif count == 4:
+                four(at, origin, slice_pitch, taps, down, deep, run)
+            elif count == 1:
+                one(at, origin, slice_pitch, taps, down, deep, run)
+            elif run < narrow:
                 blend_short(at, origin, slice_pitch, taps, down, deep, 0, run)
-                continue
+            else:
+                done = 0
+                while done + wide <= run:
+                    blend_wide(at, origin, slice_pitch, taps, down, deep, done, 0)
+                    done += wide
+                while done < run:
+                    blend_narrow(at, origin, slice_pitch, taps, down, deep, min(done, run - narrow), 0)
+                    done += narrow
+        if streams:
+            _fence(out.at)
+
+    return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
+
+
+def _pixel_blender(origin_type: DType, work: DType, out_type: DType, streams: bool, tall: int) -> Callable[..., Any]:
+    """The code for a row of pixels that reads `tall` rows."""
+    lanes = BILINEAR_BYTES // work.itemsize
+
+    def blend_lanes(
+        out: Pointer, origin: Rows, down: Chains, across: Chains, channels: Value, i: Value, broad: int
+    ) -> None:
+        rows = [(origin.at + down.positions[j] * origin.pitch).view(origin_type) + i for j in range(tall)]
+        offsets, weights = (
+            [across.positions[k] * channels for k in range(broad)],
+            [across.weights[k] for k in range(broad)],
+        )
+        resized = [_chain(weights, [convert((row + each).load(lanes), work) for each in offsets]) for row in rows]
+        write(
+            out.view(out_type) + i, rounded(_chain([down.weights[j] for j in range(tall)], resized), out_type), streams
+        )
+
+    single, double = traced(blend_lanes, broad=1), traced(blend_lanes, broad=2)
+    out_size = out_type.itemsize
+
+    @inline
+    def blend_row(out: Pointer, origin: Rows, pixels: int, channels: int, down: Chains, across: Chains) -> None:
+        for pixel in range(pixels):
+            first = across.starts[pixel]
+            taps, is_single = _at_tap(across, first), across.starts[pixel + 1] == first + 1
             done = 0
-            while done + wide <= run:
-                blend_wide(at, origin, slice_pitch, taps, down, deep, done, 0)
-                done += wide
-            while done < run:  # the last vector overlaps the one before
-                blend_narrow(at, origin, slice_pitch, taps, down, deep, min(done, run - narrow), 0)
-                done += narrow
+            while done < channels:  # the last vector overlaps the one before
+                if is_single:
+                    single(out, origin, down, taps, channels, min(done, channels - lanes))
+                else:
+                    double(out, origin, down, taps, channels, min(done, channels - lanes))
+                done += lanes
+            out += channels * out_size
+
+    return blend_row
+
+
+@traced
+def _at_tap(chains: Chains, tap: Value) -> Chains:
+    return Chains(chains.starts, chains.positions + tap, chains.weights + tap)
+
+
+@routine
+def bilinear(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
+    """Both stages at once, for pixels of many channels with one or two taps along each of H and W.
+
+    It computes twice as much as the stages apart, but does so while waiting for memory.
+    """
+    from_one, from_two = (_pixel_blender(origin_type, work, out_type, streams, tall) for tall in (1, 2))
+
+    def run_rows(out: Rows, origin: Rows, rows: int, pixels: int, channels: int, down: Chains, across: Chains) -> None:
+        for row in range(rows):
+            at, first = out.at + row * out.pitch, down.starts[row]
+            if down.starts[row + 1] == first + 1:
+                from_one(at, origin, pixels, channels, _at_tap(down, first), across)
+            else:
+                from_two(at, origin, pixels, channels, _at_tap(down, first), across)
+        if streams:
+            _fence(out.at)
 
     return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
 
 
 @routine
-def pick() -> Source:
+def pick(streams: bool) -> Source:
     """`blend` for tables of one tap each, which copies `run` bytes."""
     width = 32
 
     @traced
-    def move(out: Pointer, origin: Pointer, count: Value | None) -> None:
+    def move_short(out: Pointer, origin: Pointer, count: Value) -> None:
         out.store(origin.load(width, count), count)
+
+    @traced
+    def move(out: Pointer, origin: Pointer) -> None:
+        write(out, origin.load(width), streams)
 
     def run_rows(out: Rows, origin: Rows, slice_pitch: int, rows: int, run: int, down: Chains, deep: Chains) -> None:
         plane, positions = origin.at + deep.positions[deep.starts[0]] * slice_pitch, down.positions + down.starts[0]
         for row in range(rows):
             at, picked = out.at + row * out.pitch, plane + positions[row] * origin.pitch
             if run < width:
-                move(at, picked, run)
+                move_short(at, picked, run)
                 continue
             for i in range(0, run - width, width):
-                move(at + i, picked + i, None)
-            move(at + (run - width), picked + (run - width), None)
+                move(at + i, picked + i)
+            move(at + (run - width), picked + (run - width))
+        if streams:
+            _fence(out.at)
 
     return source(run_rows, at=uint8, starts=int64, positions=int64, weights=uint8)

@@ -8,6 +8,7 @@ from xkern.cpu.jit import Source, routine, source, traced
 from xkern.cpu.resample_blend import Rows
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.packing import rounded
 from xkern.formulas.convert import convert
 from xkern.formulas.post import FORMULAS
 from xkern.formulas.value import Value
@@ -119,7 +120,7 @@ def store(work: DType, out_type: DType) -> Source:
 
     @traced
     def move(out: Pointer, values: Pointer, i: Value, count: Value) -> None:
-        (out.view(out_type) + i).store(convert((values.view(work) + i).load(width), out_type), count)
+        (out.view(out_type) + i).store(rounded((values.view(work) + i).load(width), out_type), count)
 
     def run_rows(out: Rows, values: Rows, rows: int, run: int) -> None:
         for row in range(rows):

@@ -1,8 +1,8 @@
 """Resizes rows of few channels along W with byte shuffles, several rows at a time.
 
-A vector of outputs is made in steps. A step loads a 16-byte window for each half of the vector, and a shuffle hands
-each lane its next tap if that is in the window. Any other lane gets +0 with weight -0, which changes no sum. So one
-program format serves every table, type and channel count, and only the number of steps varies.
+A vector of outputs is made in steps. A step loads a 16-byte window for each half of the vector. Then, once or twice, a
+shuffle hands each lane its next tap if that is in the window. Any other lane gets +0 with weight -0, which changes no
+sum. So one kind of program serves every table, type and channel count, and only the number of steps varies.
 """
 
 import ctypes
@@ -22,13 +22,15 @@ from xkern.formulas.value import Value, fma, minimum
 WINDOW = 16
 VECTOR = 2 * WINDOW
 _ZERO_BYTE = 128
-_TOGETHER = (6, 2)  # rows that share the loads of a step
+_NOWHERE = 2**62
+_STEP_COSTS = {1: 2, 2: 3}  # by the shuffles for each window
+_TOGETHER = (4, 1)  # rows that share the loads of a step
 
 
 class Program(NamedTuple):
     firsts: Pointer  # for each vector, and one more: its first step
     windows: Pointer  # for each step: two offsets in bytes from the start of the column's span
-    selectors: Pointer
+    selectors: Pointer  # a vector for each shuffle
     weights: Pointer
 
 
@@ -69,7 +71,7 @@ def _widen(slots: Value, dtype: DType, work: DType) -> Value:
     return convert(lanes.reinterpret(slots, uint32).astype(unsigned(dtype.itemsize)).view(dtype), work)
 
 
-def _resizer(dtype: DType | None, work: DType, together: int) -> Callable[..., Any]:
+def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Callable[..., Any]:
     width = VECTOR // slot_size(dtype)
     out_type = uint8 if dtype is None else work
 
@@ -84,15 +86,22 @@ def _resizer(dtype: DType | None, work: DType, together: int) -> Callable[..., A
         return [lanes.splat(beside.target.constant(-0.0, out_type), width)] * together
 
     @traced
-    def advance(totals: list[Value], origins: list[Pointer], program: Program, step: Value) -> list[Value]:
+    def advance(
+        totals: list[Value], origins: list[Pointer], program: Program, step: Value, ahead: Value
+    ) -> list[Value]:
         offsets = program.windows[2 * step], program.windows[2 * step + 1]
-        selector = (program.selectors + step * VECTOR).load(VECTOR)
-        windows = [lanes.concat([(origin + offset).load(WINDOW) for offset in offsets]) for origin in origins]
-        pairs = zip(totals, [lanes.permute_bytes(window, selector) for window in windows], strict=True)
-        if dtype is None:
-            return [total | slots for total, slots in pairs]
-        weights = (program.weights + step * width).load(width)
-        return [fma(weights, _widen(slots, dtype, work), total) for total, slots in pairs]
+        results = []
+        for total, origin in zip(totals, origins, strict=True):
+            (origin + (offsets[0] + ahead)).prefetch()
+            window = lanes.concat([(origin + offset).load(WINDOW) for offset in offsets])
+            for number in (step * depth + i for i in range(depth)):
+                slots = lanes.permute_bytes(window, (program.selectors + number * VECTOR).load(VECTOR))
+                if dtype is None:
+                    total |= slots
+                else:
+                    total = fma((program.weights + number * width).load(width), _widen(slots, dtype, work), total)
+            results.append(total)
+        return results
 
     @traced
     def store(outs: list[Pointer], offset: Value, totals: list[Value]) -> None:
@@ -100,14 +109,14 @@ def _resizer(dtype: DType | None, work: DType, together: int) -> Callable[..., A
             (out + offset).store(total)
 
     @inline
-    def resize_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
+    def resize_rows(pairs: Pointer, rows: int, run: int, program: Program, ahead: int) -> None:
         outs, origins = listed(pairs, rows - 1)
         firsts, step, done = program.firsts, program.firsts[0], 0
         while done < run:
             firsts += 1
             totals, end = begin(run), firsts[0]
             while True:
-                totals = advance(totals, origins, program, step)
+                totals = advance(totals, origins, program, step, ahead)
                 step += 1
                 if step == end:
                     break
@@ -118,17 +127,19 @@ def _resizer(dtype: DType | None, work: DType, together: int) -> Callable[..., A
 
 
 @routine
-def shuffle(dtype: DType | None, work: DType) -> Source:
+def shuffle(dtype: DType | None, work: DType, depth: int) -> Source:
     """Makes `run` elements of each row. `pairs` lists each row's address and that of its source."""
     many, few = _TOGETHER
-    resize_many, resize_few = _resizer(dtype, work, many), _resizer(dtype, work, few)
+    resize_many, resize_few = _resizer(dtype, work, depth, many), _resizer(dtype, work, depth, few)
 
     def run_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-        while rows > many - 2 * few:
-            resize_many(pairs, rows, run, program)
+        ahead = 0  # from these rows to the next ones, which are prefetched
+        while rows >= many - few:
+            ahead = pairs[2 * many + 1] - pairs[1] if rows > many else ahead
+            resize_many(pairs, rows, run, program, ahead)
             pairs, rows = pairs + 2 * many, rows - many
         while rows > 0:
-            resize_few(pairs, rows, run, program)
+            resize_few(pairs, rows, run, program, ahead)
             pairs, rows = pairs + 2 * few, rows - few
 
     return source(run_rows, pairs=int64, firsts=int64, windows=int64, selectors=uint8, weights=work)
@@ -143,34 +154,39 @@ class _Row(NamedTuple):
     channels: int
     itemsize: int
     slot: int
+    depth: int  # shuffles for each window
     last_window: int  # the offset of the last window that may be read
 
 
 @inline
-def _schedule_half(row: _Row, state: Pointer, origin: int, program: Program, half: int, writes: int) -> bool:
-    """One step of half a vector. For each lane, `state` has its next tap, its end, its channel and its count."""
-    count, window, pending = WINDOW // row.slot, -1, False
-    for lane in range(count):
-        tap, end, channel = state[4 * lane], state[4 * lane + 1], state[4 * lane + 2]
-        if tap < end:
-            offset = (row.indices[tap] * row.channels + channel) * row.itemsize
-            window = offset if window < 0 else min(window, offset)
-    window = min(origin if window < 0 else window, row.last_window)
-    for lane in range(count):
-        tap, end, channel = state[4 * lane], state[4 * lane + 1], state[4 * lane + 2]
-        offset = (row.indices[tap] * row.channels + channel) * row.itemsize - window if tap < end else WINDOW
-        taken = offset < WINDOW
-        state[4 * lane] = tap + taken
-        pending |= tap + taken < end
-        if writes:
-            for byte in range(row.slot):
-                selector = offset + byte if taken and byte < row.itemsize else _ZERO_BYTE
-                program.selectors[half * WINDOW + lane * row.slot + byte] = selector
-            if row.slot > 1:
-                idle = -0.0 if state[4 * lane + 3] else 0.0  # a chain of no taps ends as +0
-                program.weights[half * count + lane] = row.tap_weights[tap] if taken else idle
+def _next_offset(row: _Row, lane: Pointer) -> int:
+    """Where a lane's next tap is. A lane's state is that tap, its end, its channel and its number of taps."""
+    return (row.indices[lane[0]] * row.channels + lane[2]) * row.itemsize if lane[0] < lane[1] else _NOWHERE
+
+
+@inline
+def _schedule_half(row: _Row, state: Pointer, origin: int, program: Program, step: int, half: int, writes: int) -> bool:
+    """One step of half a vector, whose window starts at the earliest tap still wanted. Says whether taps remain."""
+    count, window, pending = WINDOW // row.slot, _NOWHERE, False
+    for i in range(count):
+        window = min(window, _next_offset(row, state + 4 * i))
+    window = min(origin if window == _NOWHERE else window, row.last_window)
     if writes:
-        program.windows[half] = window - origin
+        program.windows[2 * step + half] = window - origin
+    for i in range(count):
+        lane = state + 4 * i
+        for number in range(step * row.depth, (step + 1) * row.depth):
+            offset, at = _next_offset(row, lane) - window, (2 * number + half) * count + i
+            taken = 0 <= offset < WINDOW
+            if writes:
+                for byte in range(row.slot):
+                    selector = offset + byte if taken and byte < row.itemsize else _ZERO_BYTE
+                    program.selectors[at * row.slot + byte] = selector
+                if row.slot > 1:
+                    idle = -0.0 if lane[3] else 0.0  # a chain of no taps ends as +0
+                    program.weights[at] = row.tap_weights[lane[0]] if taken else idle
+            lane[0] += taken
+        pending |= lane[0] < lane[1]
     return pending
 
 
@@ -192,7 +208,7 @@ def _scheduler(work: DType) -> Source:
                     pending = False
                     for half in range(2):
                         lanes_state = state + half * 2 * width
-                        pending |= _schedule_half(row, lanes_state, origin, program, 2 * step + half, writes)
+                        pending |= _schedule_half(row, lanes_state, origin, program, step, half, writes)
                     step += 1
                 vector += 1
                 program.firsts[vector] = step
@@ -212,18 +228,24 @@ def build_program(
     channels: int,
     dtype: DType | None,
     last_window: int,
-) -> tuple[np.ndarray, ...]:
-    """The `Program` for the (starts, indices, weights) of W. Each column must fill at least one vector."""
+) -> tuple[int, tuple[np.ndarray, ...]]:
+    """The best depth for the (starts, indices, weights) of W, and its `Program`. Each column must fill a vector."""
     work, slot = table[2].dtype, slot_size(dtype)
     width, last = VECTOR // slot, Column(*columns[-1].tolist())
     firsts = np.zeros(last.first_vector + -(-last.pixels * channels // width) + 1, int64)
     state = np.empty(4 * width, int64)
-    row = (*map(address_of, table), channels, 1 if dtype is None else dtype.itemsize, slot, last_window)
-    fixed = (*row, address_of(columns), len(columns), address_of(state), address_of(firsts))
-    schedule = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (len(fixed) + 4))(_scheduler(work).address)
-    schedule(*fixed, 0, 0, 0, 0)  # only counts the steps
-    steps = int(firsts[-1])
-    weights = _aligned(0 if dtype is None else steps * width, work)
-    filled = np.empty(2 * steps, int64), _aligned(steps * VECTOR, uint8), weights
-    schedule(*fixed, *map(address_of, filled), 1)
-    return firsts, *filled
+
+    def schedule(depth: int, *filled: np.ndarray) -> int:
+        """Returns the number of steps. With nothing to fill, it only counts them."""
+        row = (*table, channels, 1 if dtype is None else dtype.itemsize, slot, depth, last_window)
+        arguments = (*row, columns, len(columns), state, firsts, *(filled or (0, 0, 0)), len(filled))
+        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(_scheduler(work).address)
+        function(*(each if isinstance(each, int) else address_of(each) for each in arguments))
+        return int(firsts[-1])
+
+    steps = {depth: schedule(depth) for depth in ((1,) if dtype is None else _STEP_COSTS)}
+    depth = min(steps, key=lambda depth: steps[depth] * _STEP_COSTS[depth])
+    weights = _aligned(0 if dtype is None else steps[depth] * depth * width, work)
+    filled = np.empty(2 * steps[depth], int64), _aligned(steps[depth] * depth * VECTOR, uint8), weights
+    schedule(depth, *filled)
+    return depth, (firsts, *filled)

@@ -59,6 +59,7 @@ class Channels(NamedTuple):
 class Stages(NamedTuple):
     """The addresses of the routines. A stage that is not needed has 0."""
 
+    bilinear: int  # stands for both `down` and `across`
     rows_first: int
     down: int
     across: int
@@ -201,6 +202,17 @@ def _down(job: Job, tile: _Tile, out: _Block, origin: _Block, pixels: int) -> No
 
 
 @inline
+def _bilinear(job: Job, tile: _Tile, out: _Block, origin: _Block) -> None:
+    down, across = _from(job.down.chains, tile.down_band * job.down.band), _from(job.across, tile.column.first)
+    for plane in range(tile.planes):
+        for i in range(tile.slices):
+            taps = _rows(origin, plane, job.deep.listed[tile.deep_band * job.deep.band + i])
+            _call(
+                job.stages.bilinear, _rows(out, plane, i), taps, tile.rows, tile.column.pixels, job.units, down, across
+            )
+
+
+@inline
 def _post_ops(job: Job, tile: _Tile, values: Rows, plane: int, index: int, memory: Any, scratch: Pointer) -> None:
     post, lanes, pixels = job.post, job.target_channels.lanes, tile.column.pixels
     used = 0
@@ -263,6 +275,8 @@ def tiles(slots: int) -> Source:
             origin = _Block(x + column.span_first * of.pixel, of.plane, of.slice, of.row)
             result = _Block(y + column.first * to.pixel, to.plane, to.slice, to.row)
             middle, values = _locate(job.middle, scratch, result), _locate(job.values, scratch, result)
+            if stages.bilinear:
+                _bilinear(job, tile, values, _Block(x, of.plane, of.slice, of.row))
             if stages.rows_first:
                 _down(job, tile, middle, origin, column.span)
             if stages.across:

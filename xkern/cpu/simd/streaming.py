@@ -1,0 +1,27 @@
+"""Stores that go past the caches, and so spare memory the read of each line that is about to be overwritten."""
+
+from llvmlite import ir
+
+from xkern.cpu import machine
+from xkern.cpu.simd.lanes import split
+from xkern.cpu.simd.lowering import I32
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value
+
+
+def write(at: Pointer, x: Value, streams: bool) -> None:
+    """With `streams`, `at` is a multiple of 16 bytes, and a `fence` must follow before the data is handed on."""
+    lanes = 16 // x.dtype.itemsize
+    if not streams or not machine.IS_X86 or x.lanes % lanes:
+        at.store(x)
+        return
+    at._check(x.lanes)
+    builder = at.target.builder
+    for i, part in enumerate(split(x, lanes)):
+        store = builder.store(part.ref, (at + i * lanes)._as(lanes), align=16)
+        store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+
+def fence(beside: Pointer) -> None:
+    if machine.IS_X86:
+        beside.target.call("llvm.x86.sse.sfence", ir.VoidType())
