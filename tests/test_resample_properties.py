@@ -221,4 +221,4 @@ def test_streamed_results_have_the_same_bits(rng, dtype, rule, monkeypatch):
             patch.setattr("xkern.ops.resample_plan._geometries", {})
             for offset in (0, 1):
                 out = np.empty(expected.size + 1, dtype)[offset:][: expected.size].reshape(expected.shape)
-                assert_same_bits(xk.resample(x.copy(), size, layout=layout, out=out, **rule), expected)
+                assert_same_bits(xk.resample.__wrapped__(x, size, layout=layout, out=out, **rule), expected)

@@ -64,7 +64,7 @@ class _Route(NamedTuple):
 
 
 def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
-    schedule = geometry.derived(_schedule, plan, out.address % 16 == 0)
+    schedule = geometry.derived(_schedule, plan)
     slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
     memory = (*operands, *[None] * (slots - len(operands)))
     tiles(slots).run(schedule.tasks, schedule.nanoseconds, out, src, memory, schedule.job, scratch=schedule.scratch)
@@ -92,11 +92,12 @@ def _route(geometry: Geometry, plan: Plan) -> _Route:
         return _Route(True, False, False, False, False, regroups, stores, held, units, None)
     route = _Route(False, rows_first, down, across, False, regroups, stores, held, units, shuffled)
 
-    has_window = rows_first or w.source * source.shape.lane * source.dtype.itemsize >= shuffles.WINDOW
     program_bytes = 10 * len(w.indices) * source.shape.lane
     too_large = units > 3 and program_bytes > max(_LARGE_PROGRAM_BYTES, (_bytes(source) + _bytes(target)) // 10)
-    fits = units < _WIDE_LANES and has_window and w.size * units >= route.shuffle_width and not too_large
-    return route._replace(by_shuffles=across and fits)
+    if not across or units >= _WIDE_LANES or too_large:
+        return route
+    overruns_result = w.size * units < route.shuffle_width and (rows_first or not down)
+    return route._replace(by_shuffles=True, stores=stores or overruns_result)
 
 
 def _bytes(array: Array) -> int:
@@ -146,7 +147,7 @@ def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, nanoseconds: floa
 def _columns(w: Axis, pixels: int, route: _Route) -> np.ndarray:
     """A table of `Column`s."""
     edges = np.append(np.arange(0, w.size, pixels), w.size)
-    if route.by_shuffles and (edges[-1] - edges[-2]) * route.units < route.shuffle_width:
+    if route.by_shuffles and len(edges) > 2 and (edges[-1] - edges[-2]) * route.units < route.shuffle_width:
         edges = np.delete(edges, -2)
     table = np.zeros((len(edges) - 1, len(shuffles.Column._fields)), int64)
     table[:, 0], table[:, 1] = edges[:-1], np.diff(edges)
@@ -163,7 +164,9 @@ def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> t
     columns = _columns(w, pixels, route)
     if not route.by_shuffles:
         return columns, 0, (None,) * len(shuffles.Program._fields)
-    last_window = 2**61 if route.rows_first else row_bytes - shuffles.WINDOW  # scratch may be read past a row's end
+    last_window = (
+        2**61 if route.rows_first else max(row_bytes - shuffles.WINDOW, 0)
+    )  # scratch may be read past a row's end
     return columns, *shuffles.build_program(_chains(w), columns, route.units, route.shuffled, last_window)
 
 
@@ -190,7 +193,13 @@ def _pitches(array: Array) -> Pitches:
     return Pitches(*(step * array.dtype.itemsize for step in (*array.strides[:4], array.shape.lane)))
 
 
+def _end(array: Array) -> int:
+    last = sum((size - 1) * max(stride, 0) for size, stride in zip(array.shape, array.strides, strict=True))
+    return (last + 1) * array.dtype.itemsize
+
+
 def _may_stream(plan: Plan, route: _Route, shape: _Shape) -> bool:
+    """Only if all stores can: a cache line that gets both kinds is slow."""
     *outer, pixel = _pitches(plan.target)
     runs = (pixel,) if route.bilinear else (shape.pixels * pixel, plan.target.shape.w * pixel)
     is_large = _bytes(plan.target) >= STREAMED_BYTES
@@ -246,13 +255,15 @@ class _Scratch:
         return buffer
 
 
-def _schedule(geometry: Geometry, plan: Plan, is_aligned: bool) -> _Schedule:
+def _schedule(geometry: Geometry, plan: Plan) -> _Schedule:
     plan = plan.with_batch_in_blocks()
     source, target, route = plan.source.shape, plan.target.shape, _route(geometry, plan)
     nanoseconds = _nanoseconds(geometry, plan, route)
     shape = _tile_shape(geometry, plan, route, nanoseconds)
     read, written = (Channels(each.block, -(-shape.channels // each.lane), each.lane) for each in (source, target))
-    columns, depth, program = geometry.derived(_across, shape.pixels, route, source.w * _pitches(plan.source).pixel)
+    row_bytes = source.w * _pitches(plan.source).pixel
+    is_short = route.by_shuffles and not route.rows_first and row_bytes < shuffles.WINDOW
+    columns, depth, program = geometry.derived(_across, shape.pixels, route, row_bytes)
     (deep, most_slices), (down, most_rows) = (
         _sweep(geometry.d, shape.slices, route),
         _sweep(geometry.h, shape.rows, route),
@@ -260,7 +271,7 @@ def _schedule(geometry: Geometry, plan: Plan, is_aligned: bool) -> _Schedule:
 
     pixel_bytes = source.lane * route.held.itemsize
     pixels, span = int(columns[:, 1].max()), int(columns[:, 3].max())
-    scratch = _Scratch(16 * read.step * most_slices * most_rows)  # first come the addresses of the rows to resize
+    scratch = _Scratch(32 * read.step * most_slices * most_rows)  # for `_across`, which lists rows there
     values = regrouped = Buffer(IN_RESULT, 0, 0, 0)
     if route.regroups:  # whole pieces are moved
         padded = -(-pixels // finish.PIECE_PIXELS) * finish.PIECE_PIXELS * route.held.itemsize
@@ -276,9 +287,10 @@ def _schedule(geometry: Geometry, plan: Plan, is_aligned: bool) -> _Schedule:
 
     job = (
         *(_pitches(plan.source), _pitches(plan.target), read, written, plan.channels, route.units, pixel_bytes),
+        *(row_bytes if is_short else 0, _end(plan.source)),
         *(deep, down, len(columns), columns, _chains(geometry.w), _chains(unit_axis(geometry.work)), program),
         *(
-            _stages(plan, route, geometry.work, depth, is_aligned and _may_stream(plan, route, shape)),
+            _stages(plan, route, geometry.work, depth, _may_stream(plan, route, shape)),
             middle,
             values,
             regrouped,

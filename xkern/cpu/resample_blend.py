@@ -114,7 +114,7 @@ def _few_taps(
 def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
     """Makes each of `rows` runs as a chain over the first output of `deep` and its own output of `down`.
 
-    With `streams`, every run starts and ends on a multiple of 16 bytes, and is written past the caches.
+    With `streams`, short chains are written past the caches.
     """
     wide, narrow = 256 // work.itemsize, 64 // work.itemsize
     blend_wide, blend_narrow = (_blender(origin_type, work, out_type, lanes, False) for lanes in (wide, narrow))

@@ -111,7 +111,7 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
     @inline
     def resize_rows(pairs: Pointer, rows: int, run: int, program: Program, ahead: int) -> None:
         outs, origins = listed(pairs, rows - 1)
-        firsts, step, done = program.firsts, program.firsts[0], 0
+        firsts, step, done, last = program.firsts, program.firsts[0], 0, max(run - width, 0)
         while done < run:
             firsts += 1
             totals, end = begin(run), firsts[0]
@@ -120,7 +120,7 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
                 step += 1
                 if step == end:
                     break
-            store(outs, min(done, run - width), totals)  # the last vector overlaps the one before
+            store(outs, min(done, last), totals)  # the last vector overlaps the one before
             done += width
 
     return resize_rows
@@ -128,7 +128,7 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
 
 @routine
 def shuffle(dtype: DType | None, work: DType, depth: int) -> Source:
-    """Makes `run` elements of each row. `pairs` lists each row's address and that of its source."""
+    """Makes `run` elements of each row, and at least a vector. `pairs` has the addresses of the rows and sources."""
     many, few = _TOGETHER
     resize_many, resize_few = _resizer(dtype, work, depth, many), _resizer(dtype, work, depth, few)
 
@@ -198,9 +198,10 @@ def _scheduler(work: DType) -> Source:
             column = read_column(columns, index)
             run, origin = column.pixels * row.channels, column.span_first * row.channels * row.itemsize
             for done in range(0, run, width):
-                pixel, channel = divmod(column.first * row.channels + min(done, run - width), row.channels)
+                pixel, channel = divmod(column.first * row.channels + min(done, max(run - width, 0)), row.channels)
                 for lane in range(width):
-                    tap, end, at = row.starts[pixel], row.starts[pixel + 1], state + 4 * lane
+                    at = state + 4 * lane
+                    tap, end = (row.starts[pixel], row.starts[pixel + 1]) if lane < run else (0, 0)
                     at[0], at[1], at[2], at[3] = tap, end, channel, end - tap
                     pixel, channel = (pixel, channel + 1) if channel + 1 < row.channels else (pixel + 1, 0)
                 pending = True
@@ -229,7 +230,7 @@ def build_program(
     dtype: DType | None,
     last_window: int,
 ) -> tuple[int, tuple[np.ndarray, ...]]:
-    """The best depth for the (starts, indices, weights) of W, and its `Program`. Each column must fill a vector."""
+    """The best depth for the (starts, indices, weights) of W, and its `Program`."""
     work, slot = table[2].dtype, slot_size(dtype)
     width, last = VECTOR // slot, Column(*columns[-1].tolist())
     firsts = np.zeros(last.first_vector + -(-last.pixels * channels // width) + 1, int64)

@@ -11,7 +11,7 @@ from xkern.core.dtypes import int64, uint8
 from xkern.cpu import launch
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample_blend import Chains, Rows
-from xkern.cpu.resample_shuffle import Column, Program, read_column, record
+from xkern.cpu.resample_shuffle import WINDOW, Column, Program, read_column, record
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value
@@ -102,6 +102,8 @@ class Job(NamedTuple):
     channels: int
     units: int  # in a pixel: elements, or bytes when bits are copied
     buffer_pixel: int  # bytes
+    short_row: int  # the bytes of a source row, if it is shuffled but shorter than a window
+    source_end: int  # bytes from the source's first element
     deep: Sweep
     down: Sweep
     column_count: int
@@ -155,6 +157,7 @@ def _from(chains: Chains, output: Value) -> Chains:
 
 
 _address = traced(Pointer.address)
+_bytes_at = traced(pointer_at, dtype=uint8)
 _int64s_at = traced(pointer_at, dtype=int64)
 _read_step, _read_operand = record(PostStep), record(Operand)
 
@@ -169,17 +172,30 @@ def _locate(buffer: Buffer, scratch: Pointer, result: _Block) -> _Block:
 
 
 @inline
-def _across(job: Job, tile: _Tile, out: _Block, origin: _Block, pairs: Pointer) -> None:
+def _pad_last_rows(job: Job, pairs: Pointer, count: int, span_offset: int, src: Pointer, room: Pointer) -> None:
+    """The window of a short row takes in whatever follows it. Where the array ends too soon, a copy stands in."""
+    for i in range(count):
+        row = _bytes_at(pairs[2 * i + 1] - span_offset)
+        if _address(row + WINDOW) > _address(src + job.source_end):
+            for byte in range(job.short_row):
+                room[i * WINDOW + byte] = row[byte]
+            pairs[2 * i + 1] = _address(room + i * WINDOW) + span_offset
+
+
+@inline
+def _across(job: Job, tile: _Tile, out: _Block, origin: _Block, src: Pointer, scratch: Pointer) -> None:
     """Resizes the tile's listed rows. `origin` is at the start of the column's span."""
     front, back = job.deep.lists[tile.deep_band], job.deep.lists[tile.deep_band + 1]
     top, bottom = job.down.lists[tile.down_band], job.down.lists[tile.down_band + 1]
-    column, count = tile.column, 0
+    column, count, pairs = tile.column, 0, _int64s_at(_address(scratch))
     for plane in range(tile.planes):
         for i in range(front, back):
             y, x = _address(_rows(out, plane, i - front).at), _address(_rows(origin, plane, job.deep.listed[i]).at)
             for j in range(top, bottom):
                 pairs[2 * count], pairs[2 * count + 1] = y + (j - top) * out.row, x + job.down.listed[j] * origin.row
                 count += 1
+    if job.short_row:
+        _pad_last_rows(job, pairs, count, column.span_first * job.source.pixel, src, scratch + 16 * count)
     if job.stages.by_shuffles:
         firsts, windows, selectors, weights = job.program
         program = Program(firsts + column.first_vector, windows, selectors, weights)
@@ -281,7 +297,7 @@ def tiles(slots: int) -> Source:
                 _down(job, tile, middle, origin, column.span)
             if stages.across:
                 resized, read = (values, middle) if stages.rows_first else (middle, origin)
-                _across(job, tile, resized, read, _int64s_at(_address(scratch)))
+                _across(job, tile, resized, read, src, scratch)
             if stages.down and not stages.rows_first:
                 _down(job, tile, values, middle, column.pixels)
             if stages.store:

@@ -10,16 +10,20 @@ from xkern.formulas.value import Value
 
 
 def write(at: Pointer, x: Value, streams: bool) -> None:
-    """With `streams`, `at` is a multiple of 16 bytes, and a `fence` must follow before the data is handed on."""
+    """With `streams`, a `fence` must follow before the data is handed on. Only multiples of 16 bytes are streamed."""
     lanes = 16 // x.dtype.itemsize
     if not streams or not machine.IS_X86 or x.lanes % lanes:
         at.store(x)
         return
     at._check(x.lanes)
     builder = at.target.builder
-    for i, part in enumerate(split(x, lanes)):
-        store = builder.store(part.ref, (at + i * lanes)._as(lanes), align=16)
-        store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+    with builder.if_else(((at.address() & 15) == 0).ref, likely=True) as (aligned, unaligned):
+        with aligned:
+            for i, part in enumerate(split(x, lanes)):
+                store = builder.store(part.ref, (at + i * lanes)._as(lanes), align=16)
+                store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        with unaligned:
+            at._write(x)
 
 
 def fence(beside: Pointer) -> None:
