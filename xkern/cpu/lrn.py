@@ -121,12 +121,11 @@ def _schedule(plan: Plan) -> Schedule:
     return schedule(plan.geometry, plan.dtype, plan.backward, plan.three_quarters, threads)
 
 
-def fuses(plan: Plan) -> bool:
-    return True
-
-
-def can_overwrite(plan: Plan) -> bool:
-    return not _schedule(plan).has_halos
+def can_fuse(plan: Plan, x: View, g: View, out: View) -> bool:
+    """Whether `fused` takes this call. It writes over an input only if no task reads what another writes."""
+    if plan.geometry.block and plan.geometry.axes[0].stride < 32:  # rows shorter than a vector
+        return False
+    return out.address not in (x.address, g.address) or not _schedule(plan).has_halos
 
 
 def fused(plan: Plan, x: View, g: View, out: View) -> None:
@@ -214,8 +213,9 @@ def _chunks() -> Source:
     return source(loop, scratch=uint8, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
 
 
-def apply(step: Step, plan: Plan, sums: View, x: View, g: View, own: View, target: View) -> None:
-    """One step on flat arrays. The temporaries among them are whole vectors long, and `x` need not be."""
+def apply(step: Step, plan: Plan, sums: View, x: View, g: View, own: View, out: View) -> None:
+    """One step on flat arrays. The last writes `out`, and the others replace `sums` with the next terms."""
+    target = out if step.is_last else sums
     routine, itemsizes = step_routine(step, plan.dtype, plan.three_quarters).address, (sums, x, target)
     arguments = (
         routine,

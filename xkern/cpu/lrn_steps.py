@@ -16,11 +16,9 @@ from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, maximum, rarely, where
 from xkern.ops.lrn_plan import Step
 
-_WITH_POWER = (Step.NORMALISE, Step.GRADIENT_TERMS)
-
 
 def step_routine(step: Step, dtype: DType, three_quarters: bool) -> Routine:
-    return _step(int(step), dtype, three_quarters and step in _WITH_POWER)
+    return _step(step, dtype, three_quarters and step.has_power)
 
 
 @traced
@@ -29,10 +27,10 @@ def _read_numbers(table: Pointer) -> formulas.Numbers:
 
 
 @routine
-def _step(step: int, dtype: DType, three_quarters: bool) -> Source:
-    real, has_power = dtypes.arithmetic(dtype), step in _WITH_POWER
+def _step(step: Step, dtype: DType, three_quarters: bool) -> Source:
+    real, has_power = dtypes.arithmetic(dtype), step.has_power
     register = 32 // real.itemsize
-    width, is_last = 4 * register, step in (Step.NORMALISE, Step.GRADIENT)
+    width, is_last = 4 * register, step.is_last
 
     @traced
     def is_ordinary(sums: Pointer, numbers: formulas.Numbers) -> Value:

@@ -141,13 +141,13 @@ def _run(call: Call, plan: Plan, x: View, g: View, out: View) -> None:
     """All three are dense in the same order. The forward pass has `x` for `g`."""
     backend = call.backend("lrn")
     x, g, out = (view.restride((view.size,), (1,)) for view in (x, g, out))
-    if not plan.geometry.is_wide and backend.fuses(plan):
-        if out.address in (x.address, g.address) and not backend.can_overwrite(plan):
-            result = call.empty(out.shape, out.dtype)
-            backend.fused(plan, x, g, result)
-            call.copy(result, out)
-        else:
-            backend.fused(plan, x, g, out)
+    unshared = View(0, out.shape, out.strides, out.dtype, out.place, None)  # stands for new memory
+    if not plan.geometry.is_wide and backend.can_fuse(plan, x, g, out):
+        backend.fused(plan, x, g, out)
+    elif not plan.geometry.is_wide and backend.can_fuse(plan, x, g, unshared):
+        result = call.empty(out.shape, out.dtype)
+        backend.fused(plan, x, g, result)
+        call.copy(result, out)
     elif plan.geometry.block:
         _run_interleaved(call, plan, x, g, out)
     else:

@@ -61,9 +61,9 @@ def run(call: Call, plan: Plan, x: View, g: View, out: View) -> None:
         sums = _Sums(call, temporaries, stop - start)
         terms = sums.free.pop()
         own = sums.free.pop() if plan.backward else terms
-        backend.apply(Step.SQUARE, plan, terms, x_part, g_part, own, terms)
+        backend.apply(Step.SQUARE, plan, terms, x_part, g_part, own, out_part)
         terms = sums.over(axes, terms)
         if plan.backward:
-            backend.apply(Step.GRADIENT_TERMS, plan, terms, x_part, g_part, own, terms)
+            backend.apply(Step.GRADIENT_TERMS, plan, terms, x_part, g_part, own, out_part)
             terms = sums.over([axis.mirrored() for axis in axes], terms)
         backend.apply(Step.GRADIENT if plan.backward else Step.NORMALISE, plan, terms, x_part, g_part, own, out_part)

@@ -24,6 +24,14 @@ class Step(enum.IntEnum):
     GRADIENT_TERMS = 2
     GRADIENT = 3
 
+    @property
+    def has_power(self) -> bool:
+        return self in (Step.NORMALISE, Step.GRADIENT_TERMS)
+
+    @property
+    def is_last(self) -> bool:
+        return self in (Step.NORMALISE, Step.GRADIENT)
+
 
 class Axis(NamedTuple):
     """An axis of a dense array, along which the window of p is p - before … p + after. Neither reaches `length`."""
