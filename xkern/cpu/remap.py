@@ -25,6 +25,7 @@ __all__ = ["backward_data", "backward_map", "forward"]
 SHORT_RUN, LONG_RUN = 512, 2048
 _TASKS_PER_THREAD = 4
 _WIDEST_MOVE = 32
+_RESULT_LEAD = 1024
 
 
 class Sampler(NamedTuple):
@@ -157,7 +158,7 @@ def _differentiate() -> Source:
                 n, block = image + plane // sampler.blocks, plane % sampler.blocks
                 origin = src + n * sampler.source.image + block * sampler.source.block
                 factors = upstream + n * sampler.result.image + block * sampler.result.block + offset
-                rest = Block(whole.lanes, block * whole.lanes, whole.channels - block * whole.lanes, whole.strides)
+                rest = Block(whole.lanes, block * whole.lanes, whole.channels - block * whole.lanes, *whole[3:])
                 call(sampler.routine, table, origin, fill + block * sampler.fill_stride, factors, count, rest, sums)
             targets = moved_to(out, totals.strides, image, pixel * totals.entry_bytes)
             call(totals.routine, table, sums, targets, count, totals.partials, (x.length, y.length, z.length))
@@ -182,8 +183,12 @@ def _prepare(plan: Plan, src: View, given: Map, result: View, sloped: bool) -> t
         else:
             stage = (remap_sample.slope_many if sloped else remap_sample.sample_many)(form, dtype, count < 8)
     fill, fill_stride = fill_table(plan.fill, dtype.itemsize, sizes.block, sizes.lane)
-    planes, block = sizes.n // given.images * sizes.block, Block(count, 0, plan.channels, (strides[1], strides[2]))
-    walks = strides_of(src), strides_of(result)
+    planes, walks = sizes.n // given.images * sizes.block, (strides_of(src), strides_of(result))
+    if planes > 1:
+        leads = [walk.block if sizes.block > 1 else walk.image for walk in walks]
+    else:
+        leads = [(form.side + 1) * strides[1], _RESULT_LEAD]
+    block = Block(count, 0, plan.channels, (strides[1], strides[2]), *leads)
     return form, fill, locator, Sampler(stage.address, planes, sizes.block, block, *walks, fill_stride * dtype.itemsize)
 
 

@@ -13,6 +13,7 @@ from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import deinterleave, gather_fields, interleave, padded_size
+from xkern.cpu.staging import moved
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away
 from xkern.formulas.value import Value, fma, minimum, rarely, where
@@ -32,6 +33,9 @@ class Block(NamedTuple):
     first_channel: int
     channels: int  # from the first on; the map gradient ignores lanes beyond them
     strides: tuple[int, int]  # bytes along y and z
+    # Bytes from what is being read, and written, to what will soon be. Prefetching that saves up to half the time.
+    source_lead: int
+    result_lead: int
 
 
 def slack_for(form_side: int, dtype: DType, count: int) -> int | None:
@@ -75,10 +79,6 @@ def _row_taps(form: Table, outer: tuple[Any, ...]) -> list[tuple[Any, Any]]:
     return [(first + tap, bits + tap_bit(0, tap)) for tap in range(form.side)]
 
 
-def _moved(pointer: Pointer, offset: Value) -> Pointer:
-    return (pointer.view(uint8) + offset).view(pointer.dtype)
-
-
 def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
     """Traced functions that `_blend` a group of pixels with `count` lanes: away from the edge, and at it."""
 
@@ -86,12 +86,13 @@ def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
         return [form.fractions(group, axis).load(GROUP) for axis in range(form.rank)]
 
     @traced
-    def interior(group: Pointer, image: Pointer, strides: tuple[Value, ...]) -> list[Value]:
+    def interior(group: Pointer, image: Pointer, block: Any) -> list[Value]:
         offsets = [form.offsets(group, 0)[i] for i in range(GROUP)]
+        moved(moved(image, block.source_lead), offsets[0]).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
-            row = _moved(image, sum(stride * tap for stride, tap in zip(strides, outer, strict=False)))
-            found = gather_fields([_moved(row, offset) for offset in offsets], form.side * count, padded=True)
+            row = moved(image, sum(stride * tap for stride, tap in zip(block.strides, outer, strict=False)))
+            found = gather_fields([moved(row, offset) for offset in offsets], form.side * count, padded=True)
             return [convert(field, form.real) for field in found]
 
         return _blend(form, read_row, fractions(group), count, sloped)
@@ -103,7 +104,7 @@ def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = []
             for tap, bits in _row_taps(form, outer):
-                pixels = [_moved(image, form.offsets(group, tap)[i]) for i in range(GROUP)]
+                pixels = [moved(image, form.offsets(group, tap)[i]) for i in range(GROUP)]
                 found = zip(fills, gather_fields(pixels, count, padded=False), strict=True)
                 row += [where((flags & bits) == 0, convert(field, form.real), value) for value, field in found]
             return row
@@ -120,12 +121,14 @@ def sample_few(form: Table, dtype: DType, count: int) -> Source:
     group_bytes = form.group_bytes
 
     @traced
-    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value) -> None:
+    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value, lead: Value) -> None:
+        moved(out, lead).prefetch(for_writing=True)
         out.store(interleave([convert_ties_away(sample, dtype) for sample in samples]), pixels * count)
 
     def sample(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
         while pixels > 0:
-            put(out, edge(group, image, fill) if is_at_edge(group) else interior(group, image, block.strides), pixels)
+            samples = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block)
+            put(out, samples, pixels, block.result_lead)
             group, out, pixels = group + group_bytes, out + GROUP * count, pixels - GROUP
 
     return source(sample, group=uint8, image=dtype, fill=dtype, out=dtype)
@@ -138,7 +141,8 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced
-    def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, block: Block) -> None:
+    def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, block: Any) -> None:
+        moved(upstream, block.result_lead).prefetch()
         factors = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
         for lane, factor in enumerate(factors):
             for axis in range(form.rank):
@@ -150,7 +154,7 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
         group: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
     ) -> None:
         while pixels > 0:
-            slopes = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block.strides)
+            slopes = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block)
             add(sums, slopes, upstream, pixels, block)
             group, upstream, sums, pixels = (
                 group + group_bytes,
@@ -195,7 +199,7 @@ class _Channels(NamedTuple):
 
     def _row(self, outer: Any, flags: Value, offsets: Pointer, image: Pointer, fill: Pointer) -> list[Pointer]:
         addresses = (
-            where((flags & bits) == 0, _moved(image, offsets[tap * GROUP]).address(), fill.address())
+            where((flags & bits) == 0, moved(image, offsets[tap * GROUP]).address(), fill.address())
             for tap, bits in _row_taps(self.form, outer)
         )
         return [pointer_at(address, image.dtype) for address in addresses]
@@ -298,8 +302,10 @@ def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
         (target + start).store((origin + start).load(piece))
 
     @traced
-    def move_group(out: Pointer, group: Pointer, image: Pointer, size: Value) -> None:
-        pixels = [image + form.offsets(group, 0)[i] for i in range(GROUP)]
+    def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any) -> None:
+        size, pixels = block.lanes, [image + form.offsets(group, 0)[i] for i in range(GROUP)]
+        (pixels[0] + block.source_lead).prefetch()
+        (out + block.result_lead).prefetch(for_writing=True)
         for i, pixel in enumerate(pixels):
             for start in (0,) if pieces == 1 else (0, size - piece):
                 move(out + (piece if pieces == 1 else size) * i, pixel, start)
@@ -313,7 +319,7 @@ def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
         size = block.lanes
         while pixels > 0:
             if unrolls and pixels >= GROUP and not is_at_edge(group):
-                move_group(out, group, image, size)
+                move_group(out, group, image, block)
             else:
                 for i in range(min(pixels, GROUP)):
                     pixel, start = find(group, i, image, fill), 0

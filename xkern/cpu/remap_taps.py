@@ -14,6 +14,7 @@ from xkern.formulas.value import Value, isnan, quotient, rarely, where
 from xkern.ops.remap_plan import Map, Plan, coordinate_type
 
 GROUP = 8  # pixels in a vector
+_MAP_LEAD = 256  # how many pixels ahead the map is prefetched
 
 # A pixel's flags. Below these, bit 4·axis + tap says that this tap along this axis reads the fill.
 BLANK = 1 << 12  # all its taps read the fill
@@ -116,6 +117,8 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
 
     def read(entries: tuple[Pointer, ...], start: Value, count: Value) -> list[Value]:
         wide = coordinate_type(map_type, form.real)
+        for part in entries[: 1 if interleaved else rank]:
+            (part + (start + _MAP_LEAD) * (rank if interleaved else 1)).prefetch()
         if interleaved:
             return deinterleave(convert((entries[0] + start * rank).load(GROUP * rank, count * rank), wide), rank)
         return [convert((part + start).load(GROUP, count), wide) for part in entries[:rank]]
