@@ -182,7 +182,7 @@ def _prepare(plan: Plan, src: View, given: Map, result: View, sloped: bool) -> t
             stage = (remap_sample.slope_few if sloped else remap_sample.sample_few)(form, dtype, count)
         else:
             stage = (remap_sample.slope_many if sloped else remap_sample.sample_many)(form, dtype, count < 8)
-    fill, fill_stride = fill_table(plan.fill, dtype.itemsize, sizes.block, sizes.lane)
+    fill, fill_stride = fill_table(plan.fill, dtype, sizes.block, sizes.lane)
     planes, walks = sizes.n // given.images * sizes.block, (strides_of(src), strides_of(result))
     if planes > 1:
         leads = [walk.block if sizes.block > 1 else walk.image for walk in walks]

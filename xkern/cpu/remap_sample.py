@@ -3,6 +3,7 @@
 A pixel of up to FEW_LANES channels is one lane of a vector of pixels. Pixels with more are vectors of channels.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -273,7 +274,7 @@ def slope_many(form: Table, dtype: DType, short: bool) -> Source:
             return where(ramp < (end - wanted).astype(int32), lanes.permute(term, places), 0)
 
         terms = [factor * slope for slope in channels.blend(pixel, start, count, True)]
-        terms = [rarely(end - wanted < 8, lambda term=term: aligned(term), term) for term in terms]
+        terms = [rarely(end - wanted < 8, functools.partial(aligned, term), term) for term in terms]
         return [total + term for total, term in zip(totals, terms, strict=True)]
 
     def slope(

@@ -1,5 +1,6 @@
 """Remap's first stage: turns a run of a map's entries into a table of taps, which every channel then shares."""
 
+import functools
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int32, int64, uint8, unsigned
@@ -123,12 +124,12 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
             return deinterleave(convert((entries[0] + start * rank).load(GROUP * rank, count * rank), wide), rank)
         return [convert((part + start).load(GROUP, count), wide) for part in entries[:rank]]
 
-    def positions(corner: tuple[Value, ...], axes: tuple[Axis, ...]) -> list[Value]:
+    def positions(corner: tuple[Value, ...], axes: Any) -> list[Value]:
         """Of a group's pixels, which may span rows."""
         carry, found = lanes.vector(corner[0], range(GROUP), form.offset), []
         for start, axis in zip(corner[:rank], axes, strict=False):
             along, length = carry + start.astype(form.offset), axis.output_length.astype(form.offset)
-            carry = rarely(along >= length, lambda a=along, b=length: quotient(a, b), along.like(0))
+            carry = rarely(along >= length, functools.partial(quotient, along, length), along.like(0))
             found.append(along - carry * length)
         return found
 
@@ -152,7 +153,7 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
 
     @traced
     def put_interior(group: Pointer, firsts: Any, axes: Any) -> Value:
-        offsets = sum(first * axis.stride.astype(form.offset) for first, axis in zip(firsts, axes, strict=False))
+        offsets: Any = sum(first * axis.stride.astype(form.offset) for first, axis in zip(firsts, axes, strict=False))
         form.flags(group).store(lanes.vector(offsets, [0] * GROUP, int32))
         form.offsets(group, 0).store(offsets)
         return offsets
@@ -160,7 +161,7 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
     @traced
     def put_neighbours(group: Pointer, offsets: Value, axes: Any) -> None:
         for number, tap in list(enumerate(form.taps))[1:]:
-            distance = sum(axis.stride * steps for steps, axis in zip(tap, axes, strict=False))
+            distance: Any = sum(axis.stride * steps for steps, axis in zip(tap, axes, strict=False))
             form.offsets(group, number).store(offsets + distance.astype(form.offset))
 
     @traced
@@ -175,8 +176,9 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
             every = sum(tap_bit(number, tap) for tap in range(form.side))
             flags |= where((flags & every) == every, flags.like(BLANK), 0)
         form.flags(group).store(flags)
-        for number, tap in enumerate(form.taps):
-            form.offsets(group, number).store(sum(along[i] for along, i in zip(folded, tap, strict=True)))
+        for number, steps in enumerate(form.taps):
+            offsets: Any = sum(along[step] for along, step in zip(folded, steps, strict=True))
+            form.offsets(group, number).store(offsets)
 
     def fill_table(
         group: Pointer,
@@ -205,12 +207,13 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
     return source(fill_table, group=uint8, entries=map_type)
 
 
-def three(items: tuple[Any, ...]) -> tuple[Any, ...]:
+def three(items: tuple[Any, ...]) -> tuple[Any, Any, Any]:
     """Kernels take three axes, and ignore those that a call lacks."""
-    return (*items, items[0], items[0])[:3]
+    x, y, z = (*items, items[0], items[0])[:3]
+    return x, y, z
 
 
-def map_strides(given: Map) -> tuple[int, ...]:
+def map_strides(given: Map) -> tuple[int, int, int]:
     return three(tuple([part.strides[0] * part.dtype.itemsize for part in given.parts]))
 
 

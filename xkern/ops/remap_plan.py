@@ -92,9 +92,9 @@ def lines_of(image: View) -> Lines | None:
 
 
 @functools.lru_cache(maxsize=64)
-def fill_table(fill: bytes, itemsize: int, blocks: int, lanes: int) -> tuple[np.ndarray, int]:
-    """The fill's bits for each lane of each block, and the stride from block to block."""
-    values = np.frombuffer(fill, dtypes.unsigned(itemsize))
+def fill_table(fill: bytes, dtype: DType, blocks: int, lanes: int) -> tuple[np.ndarray, int]:
+    """The fill for each lane of each block, and the stride from block to block."""
+    values = np.frombuffer(fill, dtype)
     if values.size == 1:
         return np.repeat(values, lanes), 0
-    return np.pad(values, (0, blocks * lanes - values.size)), lanes
+    return np.concatenate([values, np.zeros(blocks * lanes - values.size, dtype)]), lanes

@@ -1,0 +1,36 @@
+import numpy as np
+
+import xkern as xk
+from tests.support.covering import Covering
+from tests.support.data import bfloat16
+
+
+def _call(name, dtype, layout, channels, map_type="float32", as_tuple=False, side=16, **options):
+    rank = 3 if "D" in layout else 2
+    x = np.moveaxis(np.ones((2, channels, *(side,) * rank), dtype), 1, layout.index("C")).copy()
+    given = np.zeros((2, *(side,) * rank, rank), map_type)
+    given = tuple(np.moveaxis(given, -1, 0).copy()) if as_tuple else given
+    arguments = {"remap": (x, given), "remap_backward_data": (given, x, x.shape), "remap_backward_map": (x, given, x)}
+    return lambda: getattr(xk, name)(*arguments[name], layout=layout, device="cuda", **options)
+
+
+CALLS = {
+    "planar": Covering(_call("remap", "float32", "NCHW", 8, side=512, coordinates="normalized")),
+    "packs": Covering(_call("remap", "float16", "NHWC", 32, "float16", coordinates="offset"), wide=True),
+    "rgb": Covering(_call("remap", "uint8", "NHWC", 3, as_tuple=True, border="constant"), wide_indices=True),
+    "nearest": Covering(_call("remap", "int64", "NHWC", 2, "int32", interpolation="nearest"), wide=True, doubles=True),
+    "bytes-volume": Covering(_call("remap", "int8", "NDHWC", 16, border="constant"), wide=True),
+    "cubic-volume": Covering(_call("remap", "float32", "NDHWC", 4, interpolation="cubic"), wide=True),
+    "data-planar": Covering(_call("remap_backward_data", "float32", "NCHW", 32)),
+    "data-cubic": Covering(
+        _call("remap_backward_data", bfloat16, "NDHWC", 8, interpolation="cubic"), wide=True, wide_indices=True
+    ),
+    "map-planar": Covering(_call("remap_backward_map", "float32", "NCHW", 8)),
+    "map-packs": Covering(_call("remap_backward_map", bfloat16, "NDHWC", 16, as_tuple=True), wide_loads=True),
+    "map-cubic": Covering(
+        _call("remap_backward_map", "float64", "NDHWC", 6, "float64", interpolation="cubic"),
+        wide_loads=True,
+        doubles=True,
+        wide_indices=True,
+    ),
+}
