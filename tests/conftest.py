@@ -6,6 +6,7 @@ import pytest
 
 import xkern as xk
 from tests.emulator import emulated_cuda
+from tests.emulator.build import NoCompiler
 from xkern.core import replay
 from xkern.cuda import launch
 
@@ -36,6 +37,14 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("hardware") and not has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs a real GPU"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except NoCompiler as missing:
+        pytest.skip(str(missing))
 
 
 @pytest.fixture(autouse=True)

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -23,6 +24,10 @@ _KERNEL = (
 )
 
 
+class NoCompiler(RuntimeError):
+    pass
+
+
 def _run(*command):
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
@@ -31,6 +36,8 @@ def _run(*command):
 
 @functools.cache
 def _compiler_version():
+    if not shutil.which("g++"):
+        raise NoCompiler("the CUDA emulator needs g++")
     return subprocess.run(["g++", "-v"], capture_output=True, text=True, check=True).stderr
 
 
@@ -59,8 +66,8 @@ def _layout_checks(slots):
     """Has the compiler confirm where Python puts each field of a struct."""
     for slot in slots:
         for member in slot.members if slot.struct else ():
-            offset = slot.layout.fields[member.name][1]
-            yield f'static_assert(__builtin_offsetof({slot.struct}, {member.name}) == {offset}, "mismatched arguments");'
+            claim = f"__builtin_offsetof({slot.struct}, {member.name}) == {slot.layout.fields[member.name][1]}"
+            yield f'static_assert({claim}, "mismatched arguments");'
         yield from _layout_checks(slot.members)
 
 

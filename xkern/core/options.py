@@ -16,8 +16,11 @@ def describe(given: Any) -> str:
     """An argument for an error message, kept short."""
     if isinstance(given, int) and given.bit_length() > 128:
         return f"{'a negative' if given < 0 else 'an'} integer of {given.bit_length()} bits"
-    text = repr(given)
-    return text if len(text) <= 60 else f"a {type(given).__name__}"
+    try:
+        text = repr(given)
+    except ValueError:  # it holds an integer of thousands of digits
+        return f"a {type(given).__name__} of huge numbers"
+    return text if len(text) <= 80 else f"{text[:60]}..."
 
 
 def choice(name: str, given: Any, valid: Collection[str]) -> str:

@@ -114,7 +114,12 @@ def parameters(source: str, kernel: str, definitions: Mapping[str, Any]) -> tupl
         body = re.search(rf"struct {type_name} \{{([^{{}}]*)\}};", text)
         assert body, f"{kernel}: {type_name} is not a plain struct"
         members = tuple(slot(each) for line in body[1].split(";")[:-1] for each in _separate(line))
-        return Slot(name, np.dtype([(each.name, each.layout) for each in members], align=True), members=members, struct=type_name)
+        return Slot(
+            name,
+            np.dtype([(each.name, each.layout) for each in members], align=True),
+            members=members,
+            struct=type_name,
+        )
 
     def number(word: str) -> int:
         fixed = re.search(rf"constexpr int {word} = (\d+);", text)

@@ -1,0 +1,30 @@
+"""One ordinary float32 call of each operator, for the tests that every operator must pass."""
+
+import xkern as xk
+from tests.support.data import random
+
+_IMAGE, _WARPED, _WEIGHT, _FILTERED = (2, 4, 9, 10), (2, 4, 7, 11), (2, 7, 8, 2, 3, 3, 3), (2, 6, 7, 8)
+
+
+def _sample(operator, shapes, *arguments, **options):
+    def make(rng):
+        arrays = [random(rng, shape) * (5 if shape[-1] == 2 else 1) for shape in shapes]  # maps spread out
+        return lambda *given, **more: operator(*given, *arguments, **options, **more), arrays
+
+    return make
+
+
+SAMPLES = {
+    "elemwise": _sample(xk.binary.sub, [_IMAGE, (4, 1, 10)]),
+    "reorder": _sample(xk.reorder, [_IMAGE], "NCHW", "NHWC"),
+    "remap": _sample(xk.remap, [_IMAGE, (2, 7, 11, 2)]),
+    "remap_backward_data": _sample(xk.remap_backward_data, [(2, 7, 11, 2), _WARPED], _IMAGE),
+    "remap_backward_map": _sample(xk.remap_backward_map, [_IMAGE, (2, 7, 11, 2), _WARPED]),
+    "resample": _sample(xk.resample, [_IMAGE], (7, 11)),
+    "resample_backward": _sample(xk.resample_backward, [_WARPED], (9, 10)),
+    "lrn": _sample(xk.lrn, [_IMAGE], alpha=1),
+    "lrn_backward": _sample(xk.lrn_backward, [_IMAGE, _IMAGE], alpha=1),
+    "group_local": _sample(xk.group_local, [_IMAGE, _WEIGHT]),
+    "group_local_backward_data": _sample(xk.group_local_backward_data, [_WEIGHT, _FILTERED], _IMAGE),
+    "group_local_backward_weight": _sample(xk.group_local_backward_weight, [_IMAGE, _FILTERED], _WEIGHT),
+}

@@ -1,0 +1,113 @@
+"""What only a real GPU can show: streams, graphs, torch's tensors and very large arrays."""
+
+import threading
+
+import numpy as np
+import pytest
+
+import xkern as xk
+from tests.support.compare import assert_same_bits
+from tests.support.samples import SAMPLES
+
+pytestmark = pytest.mark.hardware
+
+_SPIN = 'extern "C" __global__ void spin(long long n) { for (long long start = clock64(); clock64() - start < n;); }'
+
+
+@pytest.fixture
+def cupy():
+    cupy = pytest.importorskip("cupy")
+    yield cupy
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    return torch
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_work_is_queued_on_the_callers_stream_without_waiting(name, cupy, rng):
+    call, arrays = SAMPLES[name](rng)
+    staged, inputs = [cupy.asarray(x) for x in arrays], [cupy.zeros(x.shape, x.dtype) for x in arrays]
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        call(*inputs)
+        cupy.RawKernel(_SPIN, "spin")((1,), (1,), (1_000_000_000,))
+        for x, real in zip(inputs, staged, strict=True):
+            x.data.copy_from_device_async(real.data, x.nbytes, stream)
+        for _ in range(2):  # recorded, then replayed
+            result = None
+            result = call(*inputs)
+        assert not stream.done
+        assert_same_bits(result.get(), call(*arrays))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_cupy_graphs(name, cupy, rng):
+    (call, first), (_, second) = SAMPLES[name](rng), SAMPLES[name](rng)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        inputs = [cupy.asarray(x) for x in first]
+        call(*inputs)
+        stream.begin_capture()
+        result = call(*inputs)
+        graph = stream.end_capture()
+        for x, new in zip(inputs, second, strict=True):
+            x.set(new)
+        graph.launch(stream)
+        assert_same_bits(result.get(), call(*second))
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_torch_streams_and_graphs(name, torch, rng):
+    (call, first), (_, second) = SAMPLES[name](rng), SAMPLES[name](rng)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        inputs = [torch.from_numpy(x).cuda() for x in first]
+        assert_same_bits(call(*inputs).cpu().numpy(), call(*first))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = call(*inputs)
+    for x, new in zip(inputs, second, strict=True):
+        x.copy_(torch.from_numpy(new))
+    graph.replay()
+    assert_same_bits(result.cpu().numpy(), call(*second))
+
+
+def test_torch_bfloat16_channels_last(torch):
+    x = torch.randn(2, 24, 9, 9).bfloat16().contiguous(memory_format=torch.channels_last)
+    result = xk.lrn(x.cuda(), alpha=1)
+    assert result.is_contiguous(memory_format=torch.channels_last) and result.cpu().equal(xk.lrn(x, alpha=1))
+
+
+def test_a_thread_that_has_never_used_cuda(cupy):
+    x, results = cupy.arange(1000, dtype="float32"), []
+    thread = threading.Thread(target=lambda: results.append(xk.binary.add(x, x)))
+    thread.start()
+    thread.join()
+    assert_same_bits(results[0].get(), 2 * x.get())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, to: xk.binary.mul(x, to(np.arange(8, dtype="float16").reshape(8, 1, 1))),
+        lambda x, to: xk.reorder(x, "NCHW", "NHWC"),
+        lambda x, to: xk.lrn(x, alpha=1),
+        lambda x, to: xk.lrn_backward(x, x, alpha=1),
+        lambda x, to: xk.resample(x, (65, 64)),
+        lambda x, to: xk.resample_backward(x, (63, 64)),
+        lambda x, to: xk.remap(x, to(np.full((64, 64, 2), 0.25, "float32")), coordinates="offset"),
+        lambda x, to: xk.group_local(x, to(np.ones((4, 64, 64, 2, 1, 1, 2), "float16"))),
+    ],
+)
+def test_more_than_2_to_the_31_elements(call, cupy, rng):
+    if cupy.cuda.Device().mem_info[0] < 14 << 30:
+        pytest.skip("needs 14 GB of free GPU memory")
+    x = cupy.zeros((2**16 + 2, 8, 64, 64), "float16")
+    ends = rng.standard_normal((4, *x.shape[1:])).astype("float16")
+    x[:2], x[-2:] = cupy.asarray(ends[:2]), cupy.asarray(ends[2:])
+    result = call(x, cupy.asarray)
+    assert_same_bits(np.concatenate([result[:2].get(), result[-2:].get()]), call(ends, np.asarray))

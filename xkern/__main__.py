@@ -1,0 +1,114 @@
+"""`python -m xkern` describes this installation, and `python -m xkern check` compares its devices."""
+
+import argparse
+import functools
+import importlib.metadata
+import platform
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import xkern as xk
+from xkern.core import cache
+from xkern.core.dtypes import bfloat16, float16, float32, int8, int32, uint8
+from xkern.formulas.binary import MODES
+from xkern.formulas.remap import BORDERS
+
+_PACKAGES = ("numpy", "numba", "ml_dtypes", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "dask")
+
+
+def _describe() -> None:
+    from xkern.cpu import machine
+    from xkern.cuda import compile, session
+
+    print(f"xkern {xk.__version__} on Python {platform.python_version()}")
+    for package in _PACKAGES:
+        try:
+            print(f"{package} {importlib.metadata.version(package)}")
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    print(f"cpu: {machine.NAME}, {xk.get_num_threads()} threads")
+    try:
+        driver = session.platform().driver
+        for device in range(driver.device_count):
+            print(f"cuda:{device}: {driver.describe(device)}")
+        print("NVRTC {}.{}".format(*compile.nvrtc().getVersion()))
+    except xk.DeviceError as error:
+        print(f"cuda: not usable: {error}")
+    print(f"kernel cache: {cache.directory() or 'off'}")
+
+
+def _samples() -> Iterator[tuple[str, Callable[..., Any]]]:
+    """A named call of every operator, each waiting for its device."""
+    rng, call = np.random.default_rng(0), functools.partial
+
+    def random(*shape: int, dtype: Any = float32) -> np.ndarray:
+        values = rng.integers(-100, 100, shape) if dtype.kind in "iu" else rng.standard_normal(shape)
+        return values.astype(dtype)
+
+    for name, mode in MODES.items():
+        for dtype in [float32] * bool(mode.on_floats) + [int32] * bool(mode.on_integers):
+            yield f"{name}, {dtype}", call(xk.elemwise, name, random(300, 1000, dtype=dtype), random(1000, dtype=dtype))
+    for dtype in (float16, bfloat16, int8):
+        yield f"mul, {dtype}", call(xk.binary.mul, random(99, 77, dtype=dtype), random(77, 99, dtype=dtype).T)
+
+    x, photo = random(2, 12, 60, 70), random(2, 60, 70, 3, dtype=uint8)
+    where, upstream = rng.uniform(-5, 75, (2, 50, 90, 2)).astype(float32), random(2, 12, 50, 90)
+    yield "reorder", call(xk.reorder, x, "NCHW", "nChw8c")
+    for border in BORDERS:
+        yield f"remap, {border}, uint8", call(xk.remap, photo, where, border=border, layout="NHWC")
+    for interpolation in ("nearest", "linear", "cubic"):
+        chosen: dict[str, Any] = {"interpolation": interpolation}
+        yield f"remap, {interpolation}", call(xk.remap, x, where, **chosen)
+        yield f"remap_backward_data, {interpolation}", call(xk.remap_backward_data, where, upstream, x.shape, **chosen)
+        yield f"remap_backward_map, {interpolation}", call(xk.remap_backward_map, x, where, upstream, **chosen)
+        yield f"resample, {interpolation}", call(xk.resample, x, (50, 90), **chosen)
+        yield f"resample_backward, {interpolation}", call(xk.resample_backward, upstream, (60, 70), **chosen)
+    fused: dict[str, Any] = {"out_dtype": float16, "post_ops": [xk.post.eltwise("log"), xk.post.prelu(0.5)]}
+    yield "resample, antialiased", call(xk.resample, photo, 17, layout="NHWC", antialias=True, **fused)
+    for along in ("across", "within"):
+        yield f"lrn, {along}", call(xk.lrn, x, alpha=1, mode=along)
+        yield f"lrn_backward, {along}", call(xk.lrn_backward, x, x[::-1], 4, alpha=1, beta=0.6, mode=along)
+    x, weight, upstream = random(9, 12, 14, 15), random(2, 14, 15, 6, 3, 3, 8), random(9, 16, 14, 15)
+    yield "group_local", call(xk.group_local, x, weight, padding=1)
+    yield "group_local_backward_data", call(xk.group_local_backward_data, weight, upstream, x.shape, padding=1)
+    yield "group_local_backward_weight", call(xk.group_local_backward_weight, x, upstream, weight.shape, padding=1)
+
+
+def _differing(first: np.ndarray, second: np.ndarray) -> int:
+    bits = f"u{first.itemsize}"
+    return int(np.sum((first.view(bits) != second.view(bits)) & ~((first != first) & (second != second))))
+
+
+def _check() -> int:
+    threads, devices = xk.get_num_threads(), xk.devices()
+    print(f"Comparing one CPU thread with {max(2, threads)}", *devices[1:], sep=", and with ")
+    if len(devices) == 1:
+        print("No GPU is usable, so none is compared; `python -m xkern` says why.")
+    failures = 0
+    for name, sample in _samples():
+        xk.set_num_threads(1)
+        expected = sample(device="cpu")
+        xk.set_num_threads(max(2, threads))
+        wrong = {device: count for device in devices if (count := _differing(sample(device=device), expected))}
+        verdict = ", ".join(f"{count} of {expected.size} DIFFER on {device}" for device, count in wrong.items())
+        print(f"  {name:40}{verdict or 'same bits'}", flush=True)
+        failures += bool(wrong)
+    xk.set_num_threads(threads)
+    print(f"{failures} operators differ" if failures else "All results are equal.")
+    return int(failures > 0)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("python -m xkern", description="Prints versions, devices and threads.")
+    parser.add_argument("command", nargs="?", choices=["check"], help="compare every operator across the devices")
+    if parser.parse_args(arguments).command == "check":
+        return _check()
+    _describe()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
