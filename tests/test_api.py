@@ -59,7 +59,7 @@ def test_a_refused_out_is_untouched(sample, device):
     for out, error, complaint in [
         (good[1:], ValueError, "shape"),
         (good[None], ValueError, "shape"),
-        (good.astype("float64"), TypeError, "dtype"),
+        (good.astype("uint64"), TypeError, "dtype"),
         (good.astype(">f4"), TypeError, "byte order"),
         (read_only, ValueError, "writable"),
         (repeating, ValueError, "overlap itself"),

@@ -37,7 +37,7 @@ def inspect(program, capability):
     usage = re.findall(r"(\d+) bytes (stack frame|spill stores|spill loads)", log)
     assert usage, log
     faults = [f"{size} bytes {what}" for size, what in usage if size != "0"]
-    return ptx, faults + sorted(set(re.findall(r"\S+\.(?:ftz|approx|full)\S*|(?:atom|red)\.\S*\.b?f\d\d", ptx)))
+    return ptx, faults + sorted(set(re.findall(r"\S+\.(?:ftz|approx|full)\S*|\b(?:atom|red)\.\S*\.b?f\d\d", ptx)))
 
 
 def has_wide(instruction, ptx):

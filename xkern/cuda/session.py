@@ -97,7 +97,8 @@ class Session:
 
     def on(self, place: int) -> contextlib.AbstractContextManager[Session]:
         """The same call's session on another GPU."""
-        return contextlib.nullcontext(self) if place == self.place else contextlib.closing(Session(place, self._kind))
+        is_current = place == self.place and current() is self
+        return contextlib.nullcontext(self) if is_current else contextlib.closing(Session(place, self._kind))
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         """An array for the user."""
