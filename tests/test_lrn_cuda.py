@@ -82,7 +82,6 @@ def test_in_place_and_unaligned(rng, cuda, shape, start):
     assert_same_bits(xk.to_device(x, "cpu"), xk.lrn(memory[start:].reshape(shape), **OPTIONS))
 
 
-@pytest.mark.host_only
 @pytest.mark.parametrize(
     ("layout", "backward", "options"),
     [

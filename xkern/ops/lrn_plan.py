@@ -106,6 +106,5 @@ def numbers(alpha: float, beta: float, k: float, divisor: int, dtype: DType) -> 
     scale, limit = Fraction(alpha) / divisor, np.finfo(dtype).maxexp - 4
     high = 2.0 ** (limit / max(abs(beta), 1))
     bounds = (1 / high, high) if abs(beta) < 2**20 else (np.nan, np.nan)  # which leave no number within
-    return Numbers(
-        *[_nearest(each, dtype) for each in (k + 0.0, scale, 0.0 - beta, -2 * scale * Fraction(beta), *bounds)]
-    )
+    exact: list[Fraction | float] = [k + 0.0, scale, 0.0 - beta, -2 * scale * Fraction(beta), *bounds]  # no -0.0
+    return Numbers(*[_nearest(each, dtype) for each in exact])

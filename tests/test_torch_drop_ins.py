@@ -1,0 +1,219 @@
+"""The drop-ins against torch's own functions, the modules, and the training example."""
+
+import inspect
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import xkern as xk
+import xkern.torch as xt
+from tests.support.data import threads
+
+NAMES = ("grid_sample", "interpolate", "local_response_norm")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def compare(name, inputs, tolerance=1e-11, **options):
+    """Values and all gradients."""
+    inputs = [each.requires_grad_() for each in inputs]
+    ours, theirs = (getattr(module, name)(*inputs, **options) for module in (xt, functional))
+    upstream = torch.randn_like(theirs)
+    results = [(y, *torch.autograd.grad(y, inputs, upstream)) for y in (ours, theirs)]
+    shapes = [tuple(each.shape) for each in inputs]
+    torch.testing.assert_close(*results, rtol=tolerance, atol=tolerance, msg=lambda text: f"{shapes} {options}: {text}")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_signatures(name):
+    ours, theirs = (inspect.signature(getattr(module, name)).parameters.values() for module in (xt, functional))
+    assert [(each.name, each.default) for each in ours] == [(each.name, each.default) for each in theirs]
+
+
+@pytest.mark.parametrize("size", [1, 2, 4, 5, 12])
+def test_local_response_norm(size):
+    for shape in ((2, 7, 5), (2, 7, 3, 4), (1, 7, 2, 3, 2, 2)):
+        compare("local_response_norm", [torch.randn(shape).double()], size=size, alpha=0.7, beta=0.6, k=2)
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize(("mode", "rank"), [("bilinear", 2), ("nearest", 2), ("bicubic", 2), ("bilinear", 3)])
+def test_grid_sample(rng, mode, rank, padding_mode, align_corners):
+    options = {"mode": mode, "padding_mode": padding_mode, "align_corners": align_corners}
+    for _ in range(4):
+        size, wanted = rng.integers(1, 8, (2, rank))
+        compare("grid_sample", [torch.randn(2, 3, *size), 1.5 * torch.randn(2, *wanted, rank)], 1e-4, **options)
+    # Quarter pixels, exactly: ties, edges and whole numbers, where the slope has a kink.
+    image = torch.randn(2, 3, *[4 + align_corners] * rank)
+    compare("grid_sample", [image, torch.randint(-40, 41, (2, *[9] * rank, rank)) / 8], 1e-4, **options)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 5e-5), (torch.float64, 1e-11)])
+@pytest.mark.parametrize(
+    ("mode", "rank", "antialias"),
+    [
+        *[(mode, rank, False) for mode in ("nearest", "nearest-exact", "area") for rank in (1, 2, 3)],
+        *[(mode, 2, antialias) for mode in ("bilinear", "bicubic") for antialias in (False, True)],
+        *[("linear", 1, False), ("trilinear", 3, False), ("lanczos", 2, True)],
+    ],
+)
+def test_interpolate(rng, mode, rank, antialias, dtype, tolerance):
+    """Without the sizes at which torch's gradient is not that of its own result; see the next test."""
+    if mode == "lanczos" and not hasattr(torch._C._nn, "_upsample_lanczos2d_aa"):
+        pytest.skip("this torch has no lanczos")
+    dtype, tolerance = (torch.float32, 1e-5) if "nearest" in mode else (dtype, tolerance)
+    for _ in range(12):
+        options = {"mode": mode, "antialias": antialias}
+        if "linear" in mode or "cubic" in mode:
+            options["align_corners"] = bool(rng.integers(2))
+        if rng.integers(2):
+            options["size"] = rng.integers(2, 120 // rank**2, rank).tolist()
+        else:
+            options["scale_factor"] = rng.choice([0.4, 0.5, 0.7, 1, 1.3, 1.5, 2, 2.7], rank).tolist()
+            options["recompute_scale_factor"] = bool(rng.integers(2))
+        x = torch.randn(2, 3, *rng.integers(5, 120 // rank**2, rank), dtype=dtype)
+        compare("interpolate", [x], tolerance, **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((3,), {"scale_factor": 2.3}),
+        ((3, 4), {"scale_factor": (2.3, 1.2)}),
+        ((3, 59), {"scale_factor": (2.3, 2.3)}),
+        ((2, 4), {"scale_factor": 1.2, "mode": "bicubic"}),
+        ((4, 5), {"scale_factor": (1.2, 2), "mode": "bilinear", "antialias": True}),
+    ],
+)
+def test_where_torch_contradicts_itself_the_result_is_torchs_and_the_gradient_exact(shape, options):
+    x = torch.randn(1, 2, *shape, dtype=torch.float64, requires_grad=True)
+    torch.testing.assert_close(xt.interpolate(x, **options), functional.interpolate(x, **options))
+    assert torch.autograd.gradcheck(lambda x: xt.interpolate(x, **options), [x], fast_mode=True)
+
+
+def test_interpolate_keeps_integers_and_channels_last():
+    x = torch.randint(256, (2, 3, 5, 7), dtype=torch.uint8).to(memory_format=torch.channels_last)
+    torch.testing.assert_close(xt.interpolate(x, (9, 4)), functional.interpolate(x, (9, 4)), check_stride=True)
+
+
+def test_opcheck_of_interpolate():
+    x = torch.randn(2, 3, 5, 7, requires_grad=True)
+    torch.library.opcheck(
+        torch.ops.xkern.interpolate.default, (x, [7, 10], [1.5, 1.5], "bilinear", False, False, False)
+    )
+
+
+def _all_three(module, x, grid):
+    return (
+        module.grid_sample(x, grid, padding_mode="reflection", align_corners=False),
+        module.grid_sample(x, grid, padding_mode="border", align_corners=False),
+        module.interpolate(x, scale_factor=1.5, mode="bilinear"),
+        module.local_response_norm(x, 3),
+    )
+
+
+def test_compiled_for_any_size():
+    compiled = torch.compile(_all_three, fullgraph=True, dynamic=True, backend="aot_eager")
+    for side, stance in ((6, "default"), (9, "fail_on_recompile")):
+        x, grid = torch.randn(2, 3, side, 7), torch.randn(2, 4, 5, 2, requires_grad=True)
+        with torch.compiler.set_stance(stance):
+            torch.testing.assert_close(compiled(xt, x, grid), _all_three(functional, x, grid))
+
+
+def test_autocast_gives_torchs_types():
+    x, grid = torch.randn(2, 3, 6, 7).bfloat16(), torch.randn(2, 4, 5, 2)
+    with torch.autocast("cpu", torch.bfloat16):
+        torch.testing.assert_close(_all_three(xt, x, grid), _all_three(functional, x, grid), rtol=2e-2, atol=2e-2)
+
+
+X, GRID = torch.ones(2, 3, 4, 4), torch.ones(2, 4, 4, 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: xt.interpolate(X.byte(), 2, mode="bilinear"), NotImplementedError, "fixed-point"),
+        (lambda: xt.interpolate(X, 2, mode="linear"), NotImplementedError, "needs 3 axes"),
+        (lambda: xt.interpolate(X, 2, mode="cubic"), ValueError, "mode must be one of"),
+        (lambda: xt.interpolate(X, 2, align_corners=False), ValueError, "align_corners must be None"),
+        (lambda: xt.interpolate(X, 2, antialias=True), ValueError, "antialias needs"),
+        (lambda: xt.interpolate(X, 2, mode="lanczos"), ValueError, "needs antialias=True"),
+        (lambda: xt.interpolate(X, 2, 2), ValueError, "exactly one of"),
+        (lambda: xt.interpolate(X, 2, recompute_scale_factor=True), ValueError, "needs scale_factor"),
+        (lambda: xt.interpolate(X, (2, 2, 2)), ValueError, "size must be one positive number or 2"),
+        (lambda: xt.interpolate(X, 2.5), TypeError, "size must be an integer"),
+        (lambda: xt.interpolate(X, scale_factor=math.nan), ValueError, "scale_factor must be one positive"),
+        (lambda: xt.interpolate(X, scale_factor=1e30), ValueError, "size must fit in 64 bits"),
+        (lambda: xt.interpolate(X, 10**7), MemoryError, "too big"),
+        (lambda: xt.grid_sample(X, GRID, padding_mode="wrap"), ValueError, "padding_mode must be one of"),
+        (lambda: xt.grid_sample(X, GRID[:1]), ValueError, "input and grid must be"),
+        (lambda: xt.grid_sample(X.byte(), GRID), TypeError, "input must hold floats"),
+        (lambda: xt.local_response_norm(X[0, 0], 3), ValueError, "3 or more axes"),
+        (lambda: xt.LocallyConnected2d(3, 2, 5, 3)(X), ValueError, r"input must have shape \(3, 5, 5\)"),
+        (lambda: xt.LocallyConnected2d(3, 2, (5, 5, 5), 3), ValueError, "LocallyConnected2d: input_size must be"),
+        (lambda: xt.LocallyConnected2d(3, 2, 5, 3, groups=2), ValueError, "groups must divide"),
+    ],
+)
+def test_refusals(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_local_response_norm_module():
+    x = 10 * torch.randn(2, 7, 3, 4)
+    torch.testing.assert_close(xt.LocalResponseNorm(4, 0.5, k=2)(x), torch.nn.LocalResponseNorm(4, 0.5, k=2)(x))
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_locally_connected_layer_with_equal_filters_is_a_convolution(rank):
+    options = {"kernel_size": 2, "stride": 2, "padding": 1, "dilation": 2, "groups": 2}
+    layer = getattr(xt, f"LocallyConnected{rank}d")(4, 6, 5, **options)
+    convolution = getattr(torch.nn, f"Conv{rank}d")(4, 6, **options)
+    with torch.no_grad():
+        filters = convolution.weight.unflatten(0, (2, 3)).movedim(1, -1)
+        layer.weight.copy_(filters[(slice(None), *[None] * rank)])
+        layer.bias.copy_(convolution.bias.view(6, *[1] * rank))
+    for x in (torch.randn(3, 4, *[5] * rank), torch.randn(4, *[5] * rank)):
+        torch.testing.assert_close(layer(x), convolution(x))
+
+
+def test_initialisation_follows_the_true_fan_in():
+    layer = xt.LocallyConnected2d(8, 6, 20, (3, 2), groups=2, bias=False, dtype=torch.float64)
+    assert list(layer.state_dict()) == ["weight"] and layer.weight.dtype == torch.float64
+    assert layer.weight.abs().max().item() == pytest.approx(1 / math.sqrt(4 * 3 * 2), rel=1e-3)
+
+
+class Thumbnails(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        image = np.random.default_rng(index).random((1, 3, 300, 300), np.float32)
+        return xt.lrn(xk.resample(torch.from_numpy(image), (200, 200)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_forked_data_loader_workers():
+    with threads(2):
+        expected = [Thumbnails()[i] for i in range(4)]  # so that the parent's threads are running at the fork
+        loader = torch.utils.data.DataLoader(
+            Thumbnails(), batch_size=None, num_workers=2, multiprocessing_context="fork", timeout=120
+        )
+        torch.testing.assert_close(list(loader), expected, rtol=0, atol=0)
+
+
+def test_the_digits_example_learns_and_repeats():
+    pytest.importorskip("sklearn")
+    from examples.train_digits import train
+
+    assert train()[1] > 0.95
+    first = train(epochs=1)[0].state_dict()
+    with threads(3):
+        torch.testing.assert_close(train(epochs=1)[0].state_dict(), first, rtol=0, atol=0)

@@ -1,0 +1,24 @@
+"""xkern's operators for torch's autograd and compiler, with drop-ins for torch's own functions and some modules."""
+
+from xkern.torch.drop_ins import grid_sample, interpolate, local_response_norm
+from xkern.torch.elemwise_op import elemwise
+from xkern.torch.group_local_op import group_local
+from xkern.torch.lrn_op import lrn
+from xkern.torch.modules import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d, LocalResponseNorm
+from xkern.torch.remap_op import remap
+from xkern.torch.resample_op import resample
+
+__all__ = [
+    "LocalResponseNorm",
+    "LocallyConnected1d",
+    "LocallyConnected2d",
+    "LocallyConnected3d",
+    "elemwise",
+    "grid_sample",
+    "group_local",
+    "interpolate",
+    "local_response_norm",
+    "lrn",
+    "remap",
+    "resample",
+]

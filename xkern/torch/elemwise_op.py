@@ -1,0 +1,75 @@
+"""Differentiable binary operators."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import xkern as xk
+from xkern.core import dtypes, options
+from xkern.formulas.binary import MODES
+from xkern.formulas.convert import stored
+from xkern.ops.elemwise import broadcast_shapes, result_type
+from xkern.torch.derivatives import DERIVATIVES
+from xkern.torch.registry import Result, call, define, order_of
+from xkern.torch.sums import unbroadcast
+
+_TYPES = {getattr(torch, each.name): stored(each) for each in dtypes.ALL}
+_TORCH_TYPES = {each: getattr(torch, each.name) for each in dtypes.ALL}
+
+
+def _combined(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Result:
+    number_type = float if isinstance(number, float | torch.SymFloat) else int
+    types = [number_type if each is None else _TYPES[each.dtype] for each in (a, b)]
+    tensors = [each for each in (a, b) if each is not None]
+    shape = broadcast_shapes(tuple(tensors[0].shape), tuple(tensors[-1].shape))
+    orders = {order_of(each) for each in tensors if each.shape == shape}
+    dtype = _TORCH_TYPES[result_type(options.choice("mode", mode, MODES), *types)]
+    return Result(shape, dtype, orders.pop() if len(orders) == 1 else None)
+
+
+# The number stands in for the operand that is None.
+@define("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor", _combined)
+def _elemwise(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Tensor:
+    return xk.elemwise(mode, number if a is None else a, number if b is None else b)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    mode, a, b, ctx.number = inputs
+    ctx.mode, ctx.shapes = mode.lower(), [None if each is None else each.shape for each in (a, b)]
+    saves = DERIVATIVES[ctx.mode].saves if ctx.mode in DERIVATIVES else ""
+    ctx.save_for_backward(*[each if name in saves else None for name, each in zip("aby", (a, b, output), strict=True)])
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    if ctx.mode not in DERIVATIVES:
+        raise NotImplementedError(f"elemwise: mode {ctx.mode!r} is a step function and has no derivative; detach() it")
+    derivative = DERIVATIVES[ctx.mode]
+    saved = [None if each is None else each.to(grad.dtype) for each in ctx.saved_tensors]
+    if ctx.number is not None and "a" in derivative.saves:
+        saved[ctx.shapes.index(None)] = grad.new_full((), ctx.number, dtype=torch.float64).to(grad.dtype)
+    rules = [rule if needed else None for rule, needed in zip(derivative[1:], ctx.needs_input_grad[1:3], strict=True)]
+    spread = {rule: rule(grad, *saved) for rule in dict.fromkeys(rules) if rule}  # a sum's operands share theirs
+    return (
+        None,
+        *[rule and unbroadcast(spread[rule], shape) for rule, shape in zip(rules, ctx.shapes, strict=True)],
+        None,
+    )
+
+
+_elemwise.register_autograd(_gradients, setup_context=_save)
+
+
+def elemwise(mode: str, a: Tensor | float, b: Tensor | float) -> Tensor:
+    """`xkern.elemwise`, differentiable in both operands, of which one may be a number.
+
+    Comparisons and "floor_div" have no derivative, and raise in the backward pass.
+    """
+    if isinstance(a, Tensor) and isinstance(b, (int, float)):
+        return call("elemwise", _elemwise, mode, a, None, b)
+    if isinstance(b, Tensor) and isinstance(a, (int, float)):
+        return call("elemwise", _elemwise, mode, None, b, a)
+    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
+        kinds = f"{type(a).__name__} and {type(b).__name__}"
+        raise TypeError(f"elemwise: a and b must be torch tensors, or one of them a Python number, got {kinds}")
+    return call("elemwise", _elemwise, mode, a, b, None)

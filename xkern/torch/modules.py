@@ -1,0 +1,96 @@
+"""Layers over the differentiable operators."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from xkern.core import options
+from xkern.core.call import Call
+from xkern.ops.group_local import group_local_weight_shape
+from xkern.torch.drop_ins import local_response_norm
+from xkern.torch.group_local_op import group_local
+
+
+class LocalResponseNorm(nn.LocalResponseNorm):
+    """As `torch.nn.LocalResponseNorm`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+class _LocallyConnected(nn.Module):
+    rank: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        input_size: Any,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        with Call(type(self).__name__, None):
+            self.in_channels = options.integer("in_channels", in_channels, least=1)
+            self.out_channels = options.integer("out_channels", out_channels, least=1)
+            self.input_size = options.integers("input_size", input_size, self.rank, least=1)
+            self.kernel_size = options.integers("kernel_size", kernel_size, self.rank, least=1)
+            self.stride = options.integers("stride", stride, self.rank, least=1)
+            self.padding = options.integers("padding", padding, self.rank, least=0)
+            self.dilation = options.integers("dilation", dilation, self.rank, least=1)
+            self.groups = options.integer("groups", groups, least=1)
+        steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        src_shape = (1, self.in_channels, *self.input_size)
+        shape = group_local_weight_shape(src_shape, out_channels, self.kernel_size, groups=groups, **steps)
+        self.output_size = shape[1 : 1 + self.rank]
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        bias_shape = (self.out_channels, *self.output_size)
+        self.register_parameter("bias", nn.Parameter(self.weight.new_empty(bias_shape)) if bias else None)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """As torch's convolutions do. `nn.init` would misread the fan-in from this weight's shape."""
+        bound = 1 / math.sqrt(self.in_channels // self.groups * math.prod(self.kernel_size))
+        for parameter in self.parameters(recurse=False):
+            nn.init.uniform_(parameter, -bound, bound)
+
+    def forward(self, input: Tensor) -> Tensor:
+        image = (self.in_channels, *self.input_size)
+        if tuple(input.shape) == image:
+            return self.forward(input.unsqueeze(0)).squeeze(0)
+        if tuple(input.shape[1:]) != image:
+            name = type(self).__name__
+            raise ValueError(f"{name}: input must have shape {image}, or a batch of those, got {tuple(input.shape)}")
+        steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        return group_local(input, self.weight, bias=self.bias, **steps)
+
+    def extra_repr(self) -> str:
+        names = ("input_size", "kernel_size", "stride", "padding", "dilation", "groups")
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in names)
+        return f"{self.in_channels}, {self.out_channels}, {settings}, bias={self.bias is not None}"
+
+
+class LocallyConnected1d(_LocallyConnected):
+    """A `Conv1d` with its own filter and bias at each output position. `weight` is (G, OW, C, FW, K)."""
+
+    rank = 1
+
+
+class LocallyConnected2d(_LocallyConnected):
+    """A `Conv2d` with its own filter and bias at each output position. `weight` is (G, OH, OW, C, FH, FW, K)."""
+
+    rank = 2
+
+
+class LocallyConnected3d(_LocallyConnected):
+    """A `Conv3d` with its own filter and bias at each output position. `weight` is (G, *output, C, *filter, K)."""
+
+    rank = 3

@@ -1,0 +1,108 @@
+"""Differentiable resample. It is linear, so one operator and its transpose are all of its derivatives."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+import xkern as xk
+from xkern.core import dtypes, layouts
+from xkern.core.call import Call
+from xkern.core.layouts import Layout
+from xkern.torch.registry import Result, as_list, call, define, is_sequence, order_of
+
+
+class _Settings(NamedTuple):
+    size: Any
+    scale: Any
+    per_axis: bool  # if not, `size` or `scale` holds the one number for all axes
+    interpolation: str
+    coordinates: str
+    antialias: bool
+    layout: str | None
+    out_layout: str | None
+    channels: int | None
+    out_dtype: torch.dtype | None
+    transposed: bool
+
+    def source(self, src: Tensor) -> Layout:
+        if self.per_axis or self.layout is None:
+            return layouts.resolve(self.layout, "src", tuple(src.shape), len(self.size or self.scale))
+        return layouts.parse("layout", self.layout)
+
+
+def _resized(src: Tensor, *arguments: Any) -> Result:
+    settings = _Settings(*arguments)
+    source, shape = settings.source(src), tuple(src.shape)
+    size = (settings.size or settings.scale) * (1 if settings.per_axis else len(source.spatial))
+    if settings.size is None:
+        size = [torch.sym_max(1, math.floor(n * f)) for n, f in zip(source.spatial_size(shape), size, strict=True)]
+    wanted = source if settings.out_layout is None else layouts.parse("out_layout", settings.out_layout)
+    channels = source.channel_count(shape) if settings.channels is None else settings.channels
+    order = order_of(src) if settings.out_layout is None else None
+    return Result(wanted.shape(source.sizes(shape).n, channels, tuple(size)), settings.out_dtype or src.dtype, order)
+
+
+@define(
+    "resample(Tensor src, SymInt[]? size, float[]? scale, bool per_axis, str interpolation, str coordinates, "
+    "bool antialias, str? layout, str? out_layout, int? channels, ScalarType? out_dtype, bool transposed) -> Tensor",
+    _resized,
+)
+def _resample(src: Tensor, *arguments: Any) -> Tensor:
+    keywords = _Settings(*arguments)._asdict()
+    size, scale, per_axis, transposed = (keywords.pop(name) for name in ("size", "scale", "per_axis", "transposed"))
+    size, scale = (each if per_axis or each is None else each[0] for each in (size, scale))
+    keywords["out_dtype"] = keywords["out_dtype"] and str(keywords["out_dtype"])
+    return (
+        xk.resample_backward(src, size, **keywords) if transposed else xk.resample(src, size, scale=scale, **keywords)
+    )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    src, settings = inputs[0], _Settings(*inputs[1:])
+    source, shape = settings.source(src), tuple(src.shape)
+    back = settings._replace(size=source.spatial_size(shape), scale=None, per_axis=True, out_dtype=src.dtype)
+    if settings.out_layout is not None:
+        blocked = layouts.parse("out_layout", settings.out_layout).block_size
+        channels = int(source.channel_count(shape, settings.channels)) if blocked else None
+        back = back._replace(layout=settings.out_layout, out_layout=source.name, channels=channels)
+    ctx.back = back._replace(transposed=not settings.transposed)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    return _resample(grad, *ctx.back), *[None] * len(ctx.back)
+
+
+_resample.register_autograd(_gradients, setup_context=_save)
+
+
+@torch.compiler.assume_constant_result
+def _torch_type(given: Any) -> torch.dtype:
+    with Call("resample", None):
+        return getattr(torch, dtypes.parse("out_dtype", given).name)
+
+
+def resample(
+    src: Tensor,
+    size: int | Sequence[int] | None = None,
+    *,
+    scale: float | Sequence[float] | None = None,
+    interpolation: str = "linear",
+    coordinates: str = "half_pixel",
+    antialias: bool = False,
+    layout: str | None = None,
+    out_layout: str | None = None,
+    channels: int | None = None,
+    out_dtype: Any = None,
+    post_ops: Sequence[Any] = (),
+) -> Tensor:
+    """`xkern.resample`, differentiable in `src` to any order. `post_ops` have no derivative, and are refused."""
+    if post_ops:
+        raise ValueError("resample: post_ops have no derivative; apply them with torch, or use xkern.resample")
+    sizes = [None if each is None else as_list(each) for each in (size, scale)]
+    per_axis = is_sequence(scale if size is None else size)
+    out_dtype = out_dtype if out_dtype is None or isinstance(out_dtype, torch.dtype) else _torch_type(out_dtype)
+    settings = (interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype)
+    return call("resample", _resample, src, *sizes, per_axis, *settings, False)
