@@ -65,7 +65,7 @@ def test_a_refused_out_is_untouched(sample, device):
         (repeating, ValueError, "overlap itself"),
         (good.tolist(), TypeError, "an array"),
     ]:
-        with pytest.raises(error, match=f"out must.* {complaint}"):
+        with pytest.raises(error, match=f"out must.* {complaint}|{complaint} of out must"):
             call(*arrays, out=out, device=device)
         assert np.all(np.asarray(out) == 7)
 

@@ -37,10 +37,13 @@ def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
     ) -> None:
         for row in range(rows):
             z, x, y = moved(out, row * pitches[0]), moved(a, row * pitches[1]), moved(b, row * pitches[2])
-            left = run
-            while left > 0:
-                step(z, x, y, left)
-                z, x, y, left = z + lanes, x + lanes * advances[0], y + lanes * advances[1], left - lanes
+            # Unless it works in place, a row ends with a whole vector that overlaps the one before.
+            overlaps = run > lanes and _address(z) != _address(x) and _address(z) != _address(y)
+            last, next_start = run - lanes if overlaps else run, 0
+            while next_start < run:
+                i = min(next_start, last)
+                step(z + i, x + i * advances[0], y + i * advances[1], run - i)
+                next_start += lanes
 
     return source(apply, out=dtype, a=a_type, b=b_type)
 
@@ -96,7 +99,10 @@ def _tiles() -> Source:
             z_at, z_pitch = _locate(to_out, z, scratch)
             x_at, x_pitch = _locate(to_a, x, scratch)
             y_at, y_pitch = _locate(to_b, y, scratch)
-            _call(formula, z_at, x_at, y_at, z_pitch, x_pitch, y_pitch, to_a.advances, to_b.advances, rows, run)
+            if grid.joins_rows:
+                _call(formula, z_at, x_at, y_at, 0, 0, 0, to_a.advances, to_b.advances, 1, rows * run)
+            else:
+                _call(formula, z_at, x_at, y_at, z_pitch, x_pitch, y_pitch, to_a.advances, to_b.advances, rows, run)
             if to_out.stage:
                 _stage(to_out, z, scratch, rows, run, whole)
 

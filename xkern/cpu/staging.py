@@ -14,7 +14,7 @@ from xkern.formulas.value import Value
 SPLAT_BYTES = 128  # no formula loads more at once
 TRANSPOSE_SIDE = 8
 _WINDOW = 16
-_MOST_WINDOWS = 4
+_MOST_WINDOWS = 8
 
 _int64s_at = traced(pointer_at, dtype=int64)
 

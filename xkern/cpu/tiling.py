@@ -40,6 +40,7 @@ class Grid(NamedTuple):
     tile_rows: int
     run: int
     tile_run: int
+    joins_rows: int  # each row of a tile follows the last without a gap, in the arrays or their buffers
 
 
 class Tiling(NamedTuple):
@@ -79,6 +80,7 @@ def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
 
     if crossing is not None:
         tile_rows, steps = (max(size // widest, 64) for size in _TRANSPOSED_TILE_BYTES)
+        tile_rows = max(tile_rows, _STAGED_TILE_BYTES // widest // shape[split] // 64 * 64)
     else:
         unstaged = all(is_direct or is_repeated for is_direct, is_repeated in zip(direct, repeated, strict=True))
         steps = (_DIRECT_TILE_BYTES if unstaged else _STAGED_RUN_BYTES) // widest // group
@@ -86,9 +88,19 @@ def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
         tile_rows = (
             (_DIRECT_TILE_BYTES if unstaged else _STAGED_TILE_BYTES) // widest // (min(steps, shape[split]) * group)
         )
-    steps, tile_rows = min(steps, shape[split]), max(1, min(tile_rows, rows, 256))
+    steps, tile_rows = min(steps, shape[split]), max(1, min(tile_rows, rows, 1024))
     outer_axes = [axis for axis in reversed(range(split)) if axis != row_axis]
     tasks = math.prod(shape[axis] for axis in outer_axes) * -(-rows // tile_rows) * -(-shape[split] // steps)
+
+    joins_rows = (
+        crossing is not None
+        and steps == shape[split]
+        and steps * widest < _LONG_RUN_BYTES
+        and all(
+            strides[crossing] == steps if is_direct else bool(strides[crossing]) != is_repeated
+            for strides, is_direct, is_repeated in zip(walk.strides, direct, repeated, strict=True)
+        )
+    )
 
     accesses, tables, scratch = [], [], 0
     for index, (strides, itemsize) in enumerate(zip(walk.strides, itemsizes, strict=True)):
@@ -96,6 +108,7 @@ def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
         if not direct[index]:
             # An odd number of cache lines keeps the rows of a buffer from evicting one another.
             pitch = staging.SPLAT_BYTES if repeated[index] else (-(-steps * group * itemsize // 64) | 1) * 64
+            pitch = steps * itemsize if joins_rows and not repeated[index] else pitch
             if repeated[index]:
                 whole = short = staging.splat(itemsize).address, 0
             elif crossing is not None and strides[crossing] == 1:
@@ -108,12 +121,12 @@ def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
                     whole = staging.by_shuffles(found[0]).address, address_of(found[1])
             same_rows = access.row_stride == 0
             access = Access(*access[:2], *whole, *short, scratch, 0 if same_rows else pitch, int(not repeated[index]))
-            scratch += pitch * (1 if same_rows else tile_rows)
+            scratch += (pitch * (1 if same_rows else tile_rows) + 79) // 64 * 64  # shuffles write whole windows
         accesses.append(access)
 
     outer = [
         [shape[axis], *(strides[axis] * itemsize for strides, itemsize in zip(walk.strides, itemsizes, strict=True))]
         for axis in outer_axes
     ]
-    grid = Grid(len(outer_axes), rows, tile_rows, shape[split] * group, steps * group)
+    grid = Grid(len(outer_axes), rows, tile_rows, shape[split] * group, steps * group, int(joins_rows))
     return Tiling(tasks, scratch, np.array(outer, np.int64), grid, tuple(accesses), tuple(tables))

@@ -84,9 +84,8 @@ def _log_sum_exp(a: Value, b: Value) -> Value:
 
 
 def _add_h_swish(a: Value, b: Value) -> Value:
-    z = a + b
-    low = maximum(-3, z)
-    return where(z >= 3, z, low * (low + 3) * (1 / 6))
+    z = maximum(-3, a + b)
+    return z * minimum(1, (z + 3) * (1 / 6))
 
 
 def _fast_tanh_grad(a: Value, b: Value) -> Value:
