@@ -4,13 +4,17 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test lint bench sweeps gpu-test gpu-bench
+.PHONY: demo test bounds lint bench sweeps gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.test
 	$(RUN) -m pytest -q -n auto --dist loadfile $(ARGS)
+
+# Compiles every CPU kernel anew, with each access checked against the call's arrays.
+bounds: $(VENV)/.test
+	NUMBA_BOUNDSCHECK=1 $(RUN) -m pytest -q -n auto --dist loadfile tests/test_fuzz.py tests/test_*_properties.py $(ARGS)
 
 lint: $(VENV)/.lint
 	$(RUN) -m ruff check .

@@ -51,8 +51,18 @@ def base_call(name, rng):
         "lrn": {"src": floats(*image), **window},
         "lrn_backward": {"src": floats(*image), "grad_out": floats(*image), **window},
         "group_local": {"src": floats(*image), "weight": floats(*weight), "bias": floats(*filtered[1:]), **steps},
-        "group_local_backward_data": {"weight": floats(*weight), "grad_out": floats(*filtered), "src_shape": image, **steps},
-        "group_local_backward_weight": {"src": floats(*image), "grad_out": floats(*filtered), "weight_shape": weight, **steps},
+        "group_local_backward_data": {
+            "weight": floats(*weight),
+            "grad_out": floats(*filtered),
+            "src_shape": image,
+            **steps,
+        },
+        "group_local_backward_weight": {
+            "src": floats(*image),
+            "grad_out": floats(*filtered),
+            "weight_shape": weight,
+            **steps,
+        },
         "group_local_weight_shape": {"src_shape": image, "out_channels": 6, "kernel_size": 3, "groups": 2, **steps},
     }[name]
 
@@ -69,7 +79,10 @@ def spoil_array(x, rng):
         [
             *(x[0], x[None], x.ravel(), x.T, x.tolist(), np.flip(x, axis), np.ma.masked_array(x), wild),
             *(np.take(x, np.arange(length) % x.shape[axis], axis) for length in (0, 1, 3, 8, 17)),
-            *(np.abs(x).astype(dtype) for dtype in ("uint8", "int64", "bool", "float64", ">f4", "complex64", "U3", "O")),
+            *(
+                np.abs(x).astype(dtype)
+                for dtype in ("uint8", "int64", "bool", "float64", ">f4", "complex64", "U3", "O")
+            ),
         ],
     )
 
@@ -96,7 +109,9 @@ def attempt(name, arguments, **more):
 def check_result(got, exact):
     if got.dtype.kind in "iub":
         limits = (0, 1) if got.dtype == bool else (np.iinfo(got.dtype).min, np.iinfo(got.dtype).max)
-        assert_close(got, np.clip(np.nan_to_num(as_float64(exact)), *map(float, limits)), 1e-6, 1 if got.dtype != bool else 0)
+        assert_close(
+            got, np.clip(np.nan_to_num(as_float64(exact)), *map(float, limits)), 1e-6, 1 if got.dtype != bool else 0
+        )
         return
     with np.errstate(over="ignore"):
         exact = as_float64(np.asarray(exact).astype(got.dtype))
@@ -138,7 +153,7 @@ def fuzz(name, rounds, seed):
     ordinary = getattr(xk, name)(**base_call(name, rng))
     for _ in range(rounds):
         arguments = base_call(name, rng)
-        changed = {key: spoil(arguments[key], rng) for key in rng.choice(list(arguments), rng.integers(1, 3))}
+        changed = {key: spoil(arguments[key], rng) for key in rng.choice(list(arguments), rng.integers(1, 3)).tolist()}
         for key, x in (arguments | changed).items():
             plain = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype != object
             arguments[key] = guarded(x, rng.random() < 0.5) if plain else x
@@ -146,7 +161,11 @@ def fuzz(name, rounds, seed):
         try:
             taken += check_call(name, arguments, ordinary, rng)
         except Exception as error:
-            error.add_note(f"with { {key: (x.shape, x.dtype) if isinstance(x, np.ndarray) else x for key, x in changed.items()} }"[:600])
+            error.add_note(
+                f"with { {key: (x.shape, x.dtype) if isinstance(x, np.ndarray) else x for key, x in changed.items()} }"[
+                    :600
+                ]
+            )
             raise
     assert 0 < taken < rounds
     print(f"{name}: {taken} taken, {rounds - taken} refused")

@@ -43,6 +43,12 @@ def test_the_small_functions_refuse_clearly(call):
         try:
             call(given)
         except (TypeError, ValueError) as error:
-            assert str(error).partition(":")[0].removeprefix("post.") in (*xk.__all__, "sum", "eltwise", "binary", "prelu")
+            assert str(error).partition(":")[0].removeprefix("post.") in (
+                *xk.__all__,
+                "sum",
+                "eltwise",
+                "binary",
+                "prelu",
+            )
             refused += 1
     assert refused

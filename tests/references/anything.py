@@ -8,6 +8,14 @@ import numpy as np
 from tests.references import elemwise, group_local, lrn, remap, resample
 
 
+_BLOCKED = {name.upper(): name for name in ("NHWCD4", "nChw8c", "nChw16c")}
+
+
+def _bounded(number):
+    """An integer beyond float64 acts as any other that is merely enormous."""
+    return max(-(10**60), min(number, 10**60)) if isinstance(number, int) else number
+
+
 def _array(x):
     assert not isinstance(x, np.ma.MaskedArray)
     x = np.asarray(x)
@@ -40,6 +48,8 @@ def _standard(x, letters):
 
 
 def _as(x, letters):
+    if letters in _BLOCKED:
+        return resample.pack(x, _BLOCKED[letters])
     present = [letter for letter in "NCDHW" if letter in "NC" + letters]
     dropped = [letter for letter in "NC" if letter not in letters]
     x = x.transpose([present.index(letter) for letter in (*letters, *dropped)])
@@ -47,16 +57,14 @@ def _as(x, letters):
 
 
 def elemwise_(mode, a, b):
-    dtype = np.result_type(*(x if type(x) in (int, float, bool) else _array(x) for x in (a, b)), np.uint8(0).dtype if _all_bool(a, b) else False)
+    a, b = (x if type(x) in (int, float, bool) else _array(x) for x in (a, b))
+    a, b = (x.view(np.uint8) if getattr(x, "dtype", None) == np.bool_ else x for x in (a, b))
+    dtype = np.result_type(a, b) if np.result_type(a, b) != np.bool_ else np.dtype(np.uint8)
     if dtype.kind == "f" or mode.lower() not in elemwise.INTEGERS:
         dtype = dtype if dtype.kind == "f" else np.float64
         return elemwise.on_floats(mode.lower(), np.asarray(a, dtype), np.asarray(b, dtype))
     a, b = np.broadcast_arrays(np.asarray(a, dtype), np.asarray(b, dtype))
     return elemwise.on_integers(mode.lower(), a.ravel(), b.ravel()).reshape(a.shape)
-
-
-def _all_bool(*operands):
-    return any(np.asarray(x).dtype == bool and type(x) is not bool for x in operands) or all(type(x) is bool for x in operands)
 
 
 def reorder(x, layout, out_layout, channels=None):
@@ -72,7 +80,7 @@ class _Warp:
         self.map = given[None] if given.ndim == given.shape[-1] + 1 else given
         self.shape = _standard(np.empty(shape), self.letters).shape
         assert channels in (None, self.shape[1])
-        fill = np.asarray(border_value, np.float64)
+        fill = np.asarray(_bounded(border_value), np.float64)
         if dtype.kind in "iu":
             fill = np.clip(np.nan_to_num(fill), np.iinfo(dtype).min, np.iinfo(dtype).max)
         fill = fill.astype(dtype) if dtype.kind in "fb" else fill
@@ -105,7 +113,9 @@ def _resize(function, x, size, scale, layout=None, out_layout=None, channels=Non
     x = _standard(x, letters)
     assert channels in (None, x.shape[1]) and (size is None) != (scale is None) and not post_ops
     if size is None:
-        size = [max(1, math.floor(n * float(s))) for n, s in zip(x.shape[2:], np.broadcast_to(scale, spatial), strict=True)]
+        size = [
+            max(1, math.floor(n * float(s))) for n, s in zip(x.shape[2:], np.broadcast_to(scale, spatial), strict=True)
+        ]
     rule = {name: _word(value) if isinstance(value, str) else value for name, value in rule.items()}
     size = _whole(size, spatial)
     result = function(x, size, **rule) if x.size and all(size) else np.zeros((*x.shape[:2], *size))
@@ -124,7 +134,7 @@ def _normalise(function, arrays, size=5, layout=None, channels=None, **options):
     arrays = [_array(x) if layout is None else _standard(_array(x), _letters(layout, np.ndim(x), None)) for x in arrays]
     assert channels in (None, arrays[0].shape[1])
     options = {name: _word(x) if isinstance(x, str) else float(np.float32(x)) for name, x in options.items()}
-    result = function(*arrays, operator.index(size), **options) if arrays[0].size else arrays[0]
+    result = function(*arrays, _bounded(operator.index(size)), **options) if arrays[0].size else arrays[0]
     return result if layout is None else _as(result, layout.upper())
 
 
@@ -145,11 +155,15 @@ def group_local_(src, weight, bias=None, **options):
 
 
 def group_local_backward_data(weight, grad_out, src_shape, **options):
-    return group_local.backward_data(_array(weight), _array(grad_out), tuple(src_shape), **_steps(len(src_shape), options))
+    return group_local.backward_data(
+        _array(weight), _array(grad_out), tuple(src_shape), **_steps(len(src_shape), options)
+    )
 
 
 def group_local_backward_weight(src, grad_out, weight_shape, **options):
-    return group_local.backward_weight(_array(src), _array(grad_out), tuple(weight_shape), **_steps(np.ndim(src), options))
+    return group_local.backward_weight(
+        _array(src), _array(grad_out), tuple(weight_shape), **_steps(np.ndim(src), options)
+    )
 
 
 def group_local_weight_shape(src_shape, out_channels, kernel_size, groups=1, stride=1, padding=0, dilation=1):

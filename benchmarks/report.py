@@ -1,0 +1,142 @@
+"""`python -m benchmarks.report` rewrites the figures in the README and docs from benchmarks/results/."""
+
+import itertools
+import json
+import re
+import statistics
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[1]
+
+
+def _load(name: str) -> Any:
+    path = ROOT / "benchmarks" / "results" / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def _table(head: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
+    head = list(head)
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def _ratios(cases: dict[str, Any]) -> list[float]:
+    return [case["ratio"] for case in cases.values() if case["ratio"]]
+
+
+def headline(results: Any) -> str:
+    families = {name: _ratios(cases) for name, cases in results["families"].items() if name != "training"}
+    rows = [
+        ["Geometric mean", *(f"{statistics.geometric_mean(ratios):.1f}x" for ratios in families.values())],
+        ["Worst case", *(f"{min(ratios):.1f}x" for ratios in families.values())],
+    ]
+    return _table([f"{results['hardware']}, {results['threads']} threads", *families], rows)
+
+
+def cases(results: Any) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    parts = [f"Measured on {results['date']}: {results['hardware']}, {results['threads']} threads; {versions}."]
+    head = "Case", "xkern, ms", "Fastest peer, ms", "Ratio", "Floor, ms", "Gain from threads", "Extra memory"
+    for family, rows in results["families"].items():
+        lines = []
+        for name, row in rows.items():
+            theirs, ours = row["peers"][row["fastest"]]
+            share = f" ({row['sgemm_share']:.0%} of sgemm)" if row["sgemm_share"] else ""
+            threaded = f"{row['one_thread'] / row['xkern']:.1f}x" if row["one_thread"] else ""
+            memory = f"{row['extra_memory'] / 1e6:.2f} MB ({row['extra_memory'] / row['traffic']:.0%})"
+            times = f"{ours * 1e3:.2f}{share}", f"{theirs * 1e3:.2f} ({row['fastest']})"
+            lines.append([name, *times, f"**{row['ratio']:.2f}**", f"{row['floor'] * 1e3:.2f}", threaded, memory])
+        mean = statistics.geometric_mean(_ratios(rows))
+        parts += [f"### {family}: geometric mean {mean:.2f}x", _table(head, lines)]
+    return "\n\n".join(parts)
+
+
+def runtime(results: Any) -> str:
+    small, rows = results["small_calls"], []
+    for family, busy in results["beside_busy_cores"].items():
+        empty, filled = (
+            [seconds for name, seconds in results["first_calls"][state].items() if name.startswith(family)]
+            for state in ("empty", "filled")
+        )
+        call = f"{small[family] * 1e6:.1f} µs ({small[family] / small['torch.add']:.1f}x)"
+        firsts = f"{statistics.median(empty):.1f}, {max(empty):.1f} s"
+        loads = f"{statistics.median(filled) * 1e3:.0f}, {max(filled) * 1e3:.0f} ms"
+        rows.append([family, call, firsts, loads, f"{busy:.2f}x"])
+    head = (
+        "Family",
+        "16-element call (against `torch.add`)",
+        "First call, compiling (median, most)",
+        "First call, cached (median, most)",
+        "Time beside a busy core, against one thread",
+    )
+    empty, filled = (results["first_calls"][state]["the process's first call"] for state in ("empty", "filled"))
+    start = f"A process's very first call takes {empty:.1f} s with an empty cache and {filled:.2f} s with a filled one."
+    return f"{_table(head, rows)}\n\n{start}"
+
+
+def sweeps(results: Any) -> str:
+    rows, count = [], 0
+    for family, each in results["families"].items():
+        for name, costs in each.items():
+            count += 1
+            a, b = max(
+                itertools.pairwise(costs), key=lambda pair: max(map(costs.get, pair)) / min(map(costs.get, pair))
+            )
+            if (step := max(costs[a], costs[b]) / min(costs[a], costs[b])) > 2:
+                rows.append([family, name, f"{a}: {costs[a]:.3g}", f"{b}: {costs[b]:.3g}", f"{step:.1f}x"])
+    summary = (
+        f"In {count - len(rows)} of {count} sweeps, neighbours stay within 2x. The largest step of each of the others:"
+    )
+    return f"{summary}\n\n{_table(('Family', 'Sweep', 'From, ns', 'To, ns', 'Step'), rows)}"
+
+
+def chart(results: Any, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    families = results["families"]
+    figure = Figure((9, 1 + 0.19 * sum(map(len, families.values()))), layout="constrained")
+    axes, labels = figure.subplots(), []
+    for family, rows in families.items():
+        ratios = [row["ratio"] for row in rows.values()]
+        bars = axes.barh(range(len(labels), len(labels) + len(rows)), [r - 1 for r in ratios], left=1, label=family)
+        axes.bar_label(
+            bars,
+            [f"{r:.1f}x {row['fastest']}" for r, row in zip(ratios, rows.values(), strict=True)],
+            padding=3,
+            size=7,
+        )
+        labels += rows
+    axes.set(xscale="log", xlabel="The fastest peer's time over xkern's", ylim=(len(labels), -1))
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+    axes.set_xlim(0.7, 2.5 * max(max(_ratios(rows)) for rows in families.values()))
+    axes.set_yticks(range(len(labels)), labels, size=7)
+    axes.set_title(f"{results['hardware']}, {results['threads']} threads", size=10)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.legend(loc="upper right", fontsize=8)
+    figure.savefig(path, dpi=110)
+
+
+def updated_pages() -> dict[Path, str]:
+    """Each page, with what stands between its `<!-- name -->` and `<!-- end -->` made anew."""
+    gpu = _load("cuda")
+    sections = {
+        "headline": headline(_load("cpu")),
+        "cpu": cases(_load("cpu")),
+        "runtime": runtime(_load("runtime")),
+        "sweeps": sweeps(_load("sweeps")),
+        "cuda": cases(gpu) if gpu else "Nothing has been measured on a GPU.",
+    }
+    marked = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
+    return {
+        path: marked.sub(lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->", path.read_text())
+        for path in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
+    }
+
+
+if __name__ == "__main__":
+    for page, text in updated_pages().items():
+        page.write_text(text)
+    for device in ("cpu", "cuda"):
+        if measured := _load(device):
+            chart(measured, ROOT / "docs" / "images" / f"benchmark-{device}.png")

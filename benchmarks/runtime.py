@@ -1,0 +1,95 @@
+"""`python -m benchmarks.runtime`: the costs around the kernels. Small calls, compiling, loading, and a busy core."""
+
+import argparse
+import importlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import xkern as xk
+from benchmarks import peers
+from benchmarks.__main__ import FAMILIES, setting
+from benchmarks.clocks import elapsed
+
+
+def small_calls(device: str) -> dict[str, float]:
+    """Host seconds for a call on 16 elements."""
+    x = xk.to_device(np.ones((1, 1, 4, 4), np.float32), device)
+    where = xk.to_device(np.ones((1, 4, 4, 2), np.float32), device)
+    weight = xk.to_device(np.ones((1, 4, 4, 1, 1, 1, 1), np.float32), device)
+    y, add = x.copy(), peers.torch().add
+    tx, ty = peers.tensor(x), peers.tensor(y)
+    calls = {
+        "torch.add": lambda: add(tx, ty),
+        "elemwise": lambda: xk.elemwise("add", x, y),
+        "remap": lambda: xk.remap(x, where),
+        "resample": lambda: xk.resample(x, (4, 4)),
+        "lrn": lambda: xk.lrn(x),
+        "group_local": lambda: xk.group_local(x, weight),
+    }
+    rounds = [{name: timeit.timeit(call, number=500) / 500 for name, call in calls.items()} for _ in range(30)]
+    return {name: statistics.median(each[name] for each in rounds) for name in calls}
+
+
+def _first_calls() -> None:
+    """Prints, for this fresh process, what the first call of each benchmark case takes beyond a later one."""
+    costs = {"the process's first call": elapsed(lambda: xk.binary.max(np.ones(1 << 20), 0))}
+    for family in FAMILIES[:5]:
+        for name, build in importlib.import_module(f"benchmarks.cases.{family}").cpu_cases():
+            call = build().ours
+            costs[f"{family}: {name}"] = elapsed(call) - elapsed(call)
+    print(json.dumps(costs))
+
+
+def first_calls() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-c", "from benchmarks.runtime import _first_calls; _first_calls()"]
+        environment = {**os.environ, "XKERN_CACHE_DIR": cache}
+        return {state: json.loads(subprocess.check_output(command, env=environment)) for state in ("empty", "filled")}
+
+
+def beside_busy_cores() -> dict[str, float]:
+    """With all cores but one taken by other processes: the mean time on all threads, over that on one thread."""
+    threads, ratios = xk.get_num_threads(), {}
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(threads - 1)]
+    try:
+        for family in FAMILIES[:5]:
+            _, build = list(importlib.import_module(f"benchmarks.cases.{family}").cpu_cases())[3]
+            call, totals = build().ours, {1: 0.0, threads: 0.0}
+            call()
+            for count in (1, threads) * 8:
+                xk.set_num_threads(count)
+                time.sleep(0.01)
+                totals[count] += timeit.timeit(call, number=25)
+            ratios[family] = totals[threads] / totals[1]
+    finally:
+        xk.set_num_threads(threads)
+        for hog in hogs:
+            hog.kill()
+    return ratios
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks.runtime", description=__doc__)
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="a GPU has only the small calls")
+    parser.add_argument("--save", type=Path)
+    arguments = parser.parse_args()
+    results: dict[str, Any] = {"small_calls": small_calls(arguments.device)}
+    if arguments.device == "cpu":
+        results |= {"first_calls": first_calls(), "beside_busy_cores": beside_busy_cores()}
+    print(json.dumps(results, indent=1))
+    if arguments.save:
+        arguments.save.write_text(json.dumps({**setting(arguments.device), **results}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The README's and the manual's snippets run, their links lead somewhere, and their figures are the committed ones."""
+
+import re
+
+import numpy as np
+import pytest
+
+from benchmarks import report
+from tests.support.process import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", filter(snippets, PAGES), ids=lambda page: page.name)
+def test_snippets_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "snippet"}
+    for snippet in snippets(page):
+        exec(compile(snippet, page.name, "exec"), names)
+
+
+def test_links_lead_somewhere_and_every_page_is_linked():
+    reached = {
+        (page.parent / target).resolve()
+        for page in PAGES
+        for target in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text())
+    }
+    assert not [path for path in reached if not path.exists()]
+    assert set(PAGES[1:]) <= reached
+
+
+def test_figures_are_those_of_the_committed_results():
+    for page, text in report.updated_pages().items():
+        assert page.read_text() == text, "run python -m benchmarks.report"
+
+
+@pytest.mark.parametrize("given", [None, ("L", (31, 700)), ("RGBA", (1, 1))])
+def test_the_demo_draws_its_sheet(given, tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    if given:
+        image.new(*given, "grey").save(tmp_path / "mine.png")
+    printed = python("-m", "examples.demo", *[tmp_path / "mine.png"] * bool(given), "--output", tmp_path / "sheet.png")
+    assert all(
+        re.search(rf"^{family}.* ms", printed, re.M)
+        for family in ("remap", "resample", "lrn", "group_local", "elemwise")
+    )
+    sheet = np.asarray(image.open(tmp_path / "sheet.png")).astype(int)
+    if not given:  # undistorting gives the photograph back
+        photograph, bent, straight = (sheet[62:446, left : left + 384] for left in (12, 408, 804))
+        assert np.abs(straight - photograph).mean() < 3 < 30 < np.abs(bent - photograph).mean()
