@@ -1,5 +1,7 @@
 """Each kind of fault that the emulator claims to catch is planted, and must be caught in both orders of threads."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from tests.emulator import KernelFault, count_traffic, emulated_cuda
 from xkern.core.call import Call
 from xkern.core.dtypes import float32
 from xkern.cuda import session, signature
+from xkern.cuda.driver import ForeignStream
 from xkern.cuda.launch import Kernel
 from xkern.cuda.program import Program
 
@@ -116,8 +119,6 @@ def test_the_launcher_refuses_what_cupy_would_let_through(grid, block, arguments
 
 
 def test_the_emulator_has_the_drivers_methods():
-    import inspect
-
     with emulated_cuda() as driver:
         for name, method in inspect.getmembers(session.Driver, inspect.isfunction):
             if name != "__init__":
@@ -137,8 +138,9 @@ def test_cupy_takes_the_arguments_as_they_are_packed():
     given = None, ([1, 2],), 3, 0.5, True, 7
     packed = tuple(slot.argument(x, None) for slot, x in zip(Program("k", text, {}).parameters, given, strict=True))
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
-    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-        function((1, 1, 1), (1, 1, 1), packed, 0, cupy.cuda.Stream.null)
+    for stream in (cupy.cuda.Stream.null, ForeignStream(0)):
+        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+            function((1, 1, 1), (1, 1, 1), packed, 0, stream)
     with pytest.raises(TypeError):
         function((1, 1, 1), (1, 1, 1), (*packed, "text"), 0, cupy.cuda.Stream.null)
 

@@ -176,7 +176,7 @@ class Call:
             recording.finish([target for _, target, _ in self._outputs], self.place)
             if self._session is not None:
                 recording.open_session = self._session.reopener()
-                if self._home != self.place or self._device is not None:  # "cuda" may mean another GPU next time
+                if self._home != self.place:
                     recording.abandon()
         return self._outputs[0][0] if len(self._outputs) == 1 else tuple(array for array, _, _ in self._outputs)
 

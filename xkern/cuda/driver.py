@@ -10,11 +10,10 @@ from xkern.cuda.program import Program
 Dimensions = tuple[int, int, int]
 
 
-class _ForeignStream(NamedTuple):
-    pointer: int
+class ForeignStream(NamedTuple):
+    """Another library's stream. A launch reads nothing of a stream but this."""
 
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.pointer
+    ptr: int
 
 
 class Driver:
@@ -49,16 +48,14 @@ class Driver:
 
     def stream(self, pointer: int | None) -> Any:
         """CuPy's current stream, or another library's."""
-        if pointer is None:
-            return self.cuda.get_current_stream()
-        return self.cuda.Stream.from_external(_ForeignStream(pointer)) if pointer else self.cuda.Stream.null
+        return self.cuda.get_current_stream() if pointer is None else ForeignStream(pointer)
 
     def side_stream(self) -> Any:
         """A stream that waits for no other."""
         return self.cuda.Stream(non_blocking=True)
 
     def is_capturing(self, stream: Any) -> bool:
-        return stream.ptr > 1 and bool(stream.is_capturing())  # 0 and 1 are the legacy stream, which cannot be
+        return stream.ptr > 1 and bool(self.runtime.streamIsCapturing(stream.ptr))  # 0 and 1 are the legacy stream
 
     def allocate(self, size: int, pooled: bool) -> tuple[int, Any]:
         """An address and its owner. Pooled memory belongs to CuPy's current stream; freeing the other waits for all."""
@@ -69,7 +66,7 @@ class Driver:
         """Copies between host and device, and waits for it."""
         direction = self.runtime.memcpyHostToDevice if to_device else self.runtime.memcpyDeviceToHost
         self.runtime.memcpyAsync(target, origin, size, direction, stream.ptr)
-        stream.synchronize()
+        self.runtime.streamSynchronize(stream.ptr)
 
     def load(self, program: Program) -> Any:
         """The function that a `RawKernel` wraps. `RawKernel` itself takes compiled code only from a file."""

@@ -17,6 +17,7 @@ from xkern.core.dtypes import DType, int64, is_float
 from xkern.core.view import View
 
 _NUMBERS = {**dtypes.BY_NAME, "int": dtypes.int32, "float": dtypes.float32, "double": dtypes.float64}
+_RANGES = {dtypes.bool_: (0, 1), **{each: (np.iinfo(each).min, np.iinfo(each).max) for each in dtypes.INTEGERS}}
 _DECLARATOR = re.compile(r"(const )?(\w+)( ?\* ?| )(\w+)(?:\[(\w+)\])?")
 
 # Gives the address of a View or of a constant table, and is told whether the kernel may write there.
@@ -66,7 +67,7 @@ class Slot:
         return self.layout.type(self._integer(given, self.layout))
 
     def _integer(self, given: Any, dtype: DType, least: int | None = None) -> int:
-        low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = _RANGES[dtype]
         if not isinstance(given, int | np.integer) or not (least or low) <= given <= high:
             raise self._mismatch(f"an integer from {least or low} to {high}", given)
         return int(given)
