@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -84,7 +85,6 @@ def remap(
     channels: int | None = None,
 ) -> Tensor:
     """`xkern.remap`, differentiable in `src` and `map_xy`. Neither gradient uses atomics."""
+    fill = [each.item() if isinstance(each, np.generic) else each for each in as_list(border_value)]
     parts = list(map_xy) if isinstance(map_xy, tuple) and len(map_xy) > 1 else [map_xy]
-    return call(
-        "remap", _forward, src, parts, interpolation, border, as_list(border_value), coordinates, layout, channels
-    )
+    return call("remap", _forward, src, parts, interpolation, border, fill, coordinates, layout, channels)

@@ -1,40 +1,38 @@
 """Sums a gradient back over broadcast axes, in an order that depends on neither device nor threads."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import xkern as xk
-from xkern.torch.registry import Result, define
+from xkern.torch.registry import Result, define, order_of
+
+_RUN = 64  # terms that are added one after another, before their sum is a term of the next round
 
 
-def _fold(terms: Tensor, axis: int, owned: bool) -> Tensor:
-    """Adds the last half of an axis to the first, until one element is left. A middle element waits for its turn."""
-    length = terms.shape[axis]
-    while length > 1:
-        half, length = length // 2, (length + 1) // 2
-        kept = terms.narrow(axis, 0, length)
-        total = kept if owned else torch.empty_like(kept)
-        first, last = kept.narrow(axis, 0, half), terms.narrow(axis, length, half)
-        xk.elemwise("add", first, last, out=first if owned else total.narrow(axis, 0, half))
-        if length > half and not owned:
-            total.narrow(axis, half, 1).copy_(kept.narrow(axis, half, 1))
-        terms, owned = total, True
-    return terms
+def _sum_along(terms: Tensor, axis: int) -> Tensor:
+    """The gradient of nearest resampling adds up runs of neighbours, in one pass. `terms` is contiguous."""
+    before, after = terms.shape[:axis], terms.shape[axis + 1 :]
+    sums, dtype = terms.view(math.prod(before), -1, math.prod(after)), "float64" if terms.itemsize == 8 else "float32"
+    while sums.shape[1] > 1:
+        runs = -(-sums.shape[1] // _RUN)
+        sums = xk.resample_backward(sums, runs, interpolation="nearest", layout="NWC", out_dtype=dtype)
+    return sums.view(*before, 1, *after)
 
 
 @define("sum_to(Tensor terms, SymInt[] shape) -> Tensor", lambda terms, shape: Result(shape, terms.dtype))
 def _sum_to(terms: Tensor, shape: list[int]) -> Tensor:
-    result = terms.new_empty(shape)
     if not terms.numel():
-        return result.zero_()
-    total = terms if terms.element_size() > 2 else terms.float()
+        return terms.new_zeros(shape)
+    order = order_of(terms) or range(terms.ndim)
+    stored = terms.permute(*order).contiguous()
     for axis, wanted in enumerate([1] * (terms.ndim - len(shape)) + shape):
         if wanted == 1:
-            total = _fold(total, axis, owned=total is not terms)
-    return result.copy_(total.reshape(shape))
+            stored = _sum_along(stored, order.index(axis))
+    total = stored.permute([order.index(axis) for axis in range(terms.ndim)])
+    return total.reshape(shape).to(terms.dtype, copy=total.numel() == terms.numel())
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
