@@ -151,9 +151,7 @@ def _columns(w: Axis, pixels: int, route: _Route) -> np.ndarray:
         edges = np.delete(edges, -2)
     table = np.zeros((len(edges) - 1, len(shuffles.Column._fields)), int64)
     table[:, 0], table[:, 1] = edges[:-1], np.diff(edges)
-    reads = np.flatnonzero(np.diff(w.starts[edges]))
-    table[reads, 2] = np.minimum.reduceat(w.indices, w.starts[edges[reads]])
-    table[reads, 3] = np.maximum.reduceat(w.indices, w.starts[edges[reads]]) + 1 - table[reads, 2]
+    table[:, 2], table[:, 3] = w.spans(edges)
     table[1:, 4] = np.cumsum(-(-table[:-1, 1] * route.units // route.shuffle_width))
     return table
 
@@ -181,11 +179,8 @@ def _sweep(axis: Axis, band: int, route: _Route) -> tuple[tuple[Any, ...], int]:
         listed = np.arange(axis.size) % band
     elif not route.down:
         listed = axis.indices
-    else:  # each band resizes the rows that it needs once, and its taps point into that list
-        bands, count = np.repeat(np.arange(axis.size) // band, axis.counts), max(len(axis.used), 1)
-        needed, positions = np.unique(bands * count + np.searchsorted(axis.used, axis.indices), return_inverse=True)
-        lists, listed = np.searchsorted(needed, np.arange(len(lists)) * count), axis.used[needed % count]
-        positions = positions - lists[bands]
+    else:
+        lists, listed, positions, _ = axis.bands(band)
     return (axis.size, band, lists, listed, (axis.starts, positions, axis.weights)), int(np.diff(lists).max())
 
 

@@ -255,10 +255,9 @@ def _run(
     )
     view = call.fetch(view, source.order, source.has_packed_rows)
     steps, operands = chain.bind(target, written, work)
-    arrays = [Array.of(view, source), Array.of(target, written)]
-    if copies:
-        arrays = [each._replace(dtype=dtypes.unsigned(dtype.itemsize)) for each in arrays]
-    call.backend("resample").resize(geometry, Plan(arrays[0], arrays[1], count, copies, steps), view, target, operands)
+    read, write = (each.retype(dtypes.unsigned(dtype.itemsize)) if copies else each for each in (view, target))
+    plan = Plan(Array.of(read, source), Array.of(write, written), count, copies, steps)
+    call.backend("resample").resize(geometry, plan, read, write, operands)
 
     for axis, runs in zip(written.spatial, geometry.outside, strict=True):
         for start, stop in runs:

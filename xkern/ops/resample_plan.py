@@ -27,6 +27,15 @@ _MOST_ROWS_KEPT = 64  # resized rows that one output row may need at once
 Derived = TypeVar("Derived")
 
 
+class Bands(NamedTuple):
+    """An axis cut into bands of outputs. Band b reads the samples `listed[lists[b]:lists[b + 1]]`, each listed once."""
+
+    lists: np.ndarray
+    listed: np.ndarray
+    positions: np.ndarray  # for each tap, its sample's place in its band's list
+    longest: int  # of the lists, but at least 1
+
+
 class Axis:
     """The taps of one axis, without padding: output o has those from `starts[o]` up to `starts[o + 1]`."""
 
@@ -66,15 +75,33 @@ class Axis:
         """The source samples that any output reads, in order."""
         return np.unique(self.indices)
 
+    def bands(self, length: int) -> Bands:
+        owners, count = np.repeat(np.arange(self.size) // length, self.counts), max(len(self.used), 1)
+        needed, positions = np.unique(owners * count + np.searchsorted(self.used, self.indices), return_inverse=True)
+        lists = np.searchsorted(needed, np.arange(-(-self.size // length) + 1) * count)
+        return Bands(lists, self.used[needed % count], positions - lists[owners], max(int(np.diff(lists).max()), 1))
+
+    def spans(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For the outputs between each two `edges`: the first sample that they read, and how many up to the last."""
+        first, count = np.zeros((2, len(edges) - 1), int64)
+        reads = np.flatnonzero(np.diff(self.starts[edges]))
+        first[reads] = np.minimum.reduceat(self.indices, self.starts[edges[reads]])
+        count[reads] = np.maximum.reduceat(self.indices, self.starts[edges[reads]]) + 1 - first[reads]
+        return first, count
+
 
 def _starts(counts: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(counts)]).astype(int64)
 
 
+def identity(size: int, work: DType) -> Axis:
+    return Axis(size, np.arange(size + 1, dtype=int64), np.arange(size, dtype=int64), np.ones(size, work))
+
+
 @functools.cache
 def unit_axis(work: DType) -> Axis:
     """Stands for an axis that the arrays lack."""
-    return Axis(1, np.array([0, 1], int64), np.zeros(1, int64), np.ones(1, work))
+    return identity(1, work)
 
 
 def _runs(mask: np.ndarray) -> list[list[int]]:
@@ -84,26 +111,26 @@ def _runs(mask: np.ndarray) -> list[list[int]]:
 class Geometry:
     """The tables of D, H and W, and the order in which they are applied. It depends on nothing but the tables."""
 
-    def __init__(
-        self, tables: Sequence[Taps], src_size: Sequence[int], size: Sequence[int], work: DType, backward: bool
-    ) -> None:
-        axes = [Axis.of(*each, work, backward) for each in zip(tables, src_size, size, strict=True)]
-        self.d, self.h, self.w = [unit_axis(work)] * (3 - len(axes)) + axes
-        self.work = work
-        self.taps = sum(len(axis.starts) + len(axis.indices) for axis in axes)
-        # For each spatial axis of a forward result, the ranges that hold the fill value.
-        self.outside = [[] if backward or taps.outside is None else _runs(taps.outside) for taps in tables]
+    def __init__(self, d: Axis, h: Axis, w: Axis, outside: Sequence[list[list[int]]] = ()) -> None:
+        self.d, self.h, self.w, self.work = d, h, w, w.weights.dtype
+        self.outside = outside  # for each spatial axis of the result, the ranges that hold the fill value
+        self.taps = sum(len(axis.starts) + len(axis.indices) for axis in (d, h, w))
         rows, row_taps = self.d.size * self.h.size, len(self.d.indices) * len(self.h.indices)
         # Resizing a row costs more than blending it, so rows are blended first where that leaves far fewer.
         shrinks = row_taps > 2 * rows and 4 * len(self.d.indices) * len(self.h.used) > 7 * rows
         self.rows_first = shrinks or self.d.most * self.h.most > _MOST_ROWS_KEPT
         self._derived: dict[Hashable, Any] = {}
 
+    def stages(self) -> tuple[Geometry, Geometry]:
+        """D and H alone, and then W alone. Together they give the bits of `rows_first`."""
+        d, h, w = (identity(size, self.work) for size in (self.d.size, self.h.size, self.w.source))
+        return Geometry(self.d, self.h, w), Geometry(d, h, self.w)
+
     def derived(self, build: Callable[..., Derived], *arguments: Hashable) -> Derived:
         """`build(self, *arguments)`, which a back end keeps here so that it is dropped with the tables."""
         key = (build, *arguments)
-        found = self._derived.get(key)
-        if found is None:
+        found = self._derived.get(key, self)
+        if found is self:
             if len(self._derived) >= _MOST_DERIVED:
                 self._derived.clear()
             found = self._derived[key] = build(self, *arguments)
@@ -125,7 +152,10 @@ def cached_geometry(
     key = (key, src_size, size, work, backward)
     found = _geometries.get(key)
     if found is None:
-        found = Geometry(tables(), src_size, size, work, backward)
+        given = tables()
+        axes = [Axis.of(*each, work, backward) for each in zip(given, src_size, size, strict=True)]
+        d, h, w = [unit_axis(work)] * (3 - len(axes)) + axes
+        found = Geometry(d, h, w, [[] if backward or taps.outside is None else _runs(taps.outside) for taps in given])
         room = _MOST_CACHED_TAPS
         for age, (older, kept) in enumerate(reversed(_geometries.copy().items()), 1):
             room -= kept.taps

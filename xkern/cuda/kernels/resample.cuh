@@ -1,0 +1,134 @@
+// What the resampling kernels share: the chains over taps, and the way from a finished chain to the result.
+// With COPIES every chain has one tap, and In, Work and Out are one unsigned type.
+
+struct Taps {  // output o has those from starts[o] up to starts[o + 1]
+    const Index* starts;
+    const Index* indices;
+    const Work* weights;
+};
+
+struct Strides { Index n, block, d, h, w, lane; };
+
+struct Operand {
+    const char* at;
+    Strides strides;
+};
+
+struct Post {
+    Operand operands[OPERAND_ROOM];
+    Work scalars[SCALAR_ROOM];
+};
+
+struct Line { Index n, block, d, h; };  // one row of an array
+
+INLINE Index offset_of(const Line& line, const Strides& strides) {
+    return line.n * strides.n + line.block * strides.block + line.d * strides.d + line.h * strides.h;
+}
+
+template <int N>
+INLINE List<Work, N> widened(const Pack<In, N>& pack) {
+    List<Work, N> values;
+#pragma unroll
+    for (int i = 0; i < N; ++i) values[i] = widen(pack[i]);
+    return values;
+}
+
+// -0 + x is x for every x, so the first FMA of a chain is a plain product.
+template <int N>
+INLINE List<Work, N> start_chain(bool is_empty) {
+    List<Work, N> total;
+#pragma unroll
+    for (int i = 0; i < N; ++i) total[i] = is_empty ? Work(0) : -Work(0);
+    return total;
+}
+
+// Adds scale · weight · term(index) for some taps. CHUNK terms are fetched together, the last tap standing in for
+// those that are missing, so that no branch keeps their loads apart.
+template <int N, class Term>
+INLINE void extend_chain(List<Work, N>& total, const Taps& taps, Index first, Index last, Work scale, const Term& term) {
+    if constexpr (COPIES) {
+        total = term(taps.indices[first]);
+    } else {
+#pragma unroll 1
+        for (; first < last; first += CHUNK) {
+#pragma unroll
+            for (int k = 0; k < CHUNK; ++k) {
+                const Index tap = min(first + k, last - 1);
+                const Work weight = scale * taps.weights[tap];
+                const List<Work, N> terms = term(taps.indices[tap]);
+#pragma unroll
+                for (int i = 0; i < N; ++i) total[i] = tap == first + k ? multiply_add(weight, terms[i], total[i]) : total[i];
+            }
+        }
+    }
+}
+
+// The chain of term(column) for the output column `w`.
+template <int N, class Term>
+INLINE List<Work, N> chain_across(const Taps& across, Index w, const Term& term) {
+    const Index first = across.starts[w], last = across.starts[w + 1];
+    List<Work, N> total = start_chain<N>(first == last);
+    extend_chain(total, across, first, last, Work(1), term);
+    return total;
+}
+
+// The chain of term(slice, row) for one line of the result.
+template <int N, class Term>
+INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& line, const Term& term) {
+    const Index front = deep.starts[line.d], back = deep.starts[line.d + 1];
+    const Index first = down.starts[line.h], last = down.starts[line.h + 1];
+    List<Work, N> total = start_chain<N>(front == back || first == last);
+#pragma unroll 1
+    for (Index tap = front; tap < back; ++tap) {
+        const Index slice = deep.indices[tap];
+        extend_chain(total, down, first, last, COPIES ? Work(1) : deep.weights[tap], [&](Index row) { return term(slice, row); });
+    }
+    return total;
+}
+
+template <class Word, int N>
+INLINE List<uint64, N> read_words(const Operand& operand, bool is_packed, const Line& line, Index element, const Divider& lanes) {
+    const Word* row = reinterpret_cast<const Word*>(operand.at) + offset_of(line, operand.strides);
+    List<uint64, N> words;
+    if (is_packed) {
+        const Pack<Word, N> pack = load<N>(row + element);
+#pragma unroll
+        for (int i = 0; i < N; ++i) words[i] = pack[i];
+        return words;
+    }
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+        Index w = element + i;
+        const Index lane = lanes.take(w);
+        words[i] = row[w * operand.strides.w + lane * operand.strides.lane];
+    }
+    return words;
+}
+
+// Applies the post-ops to N consecutive elements of a row of the result, and writes them.
+template <int N>
+INLINE void finish(const List<Work, N>& values, Out* out, const Strides& strides, const Line& line, Index element,
+                   const Divider& lanes, const Post& post) {
+    List<List<uint64, OPERAND_ROOM>, N> operands = {};
+    if constexpr (OPERANDS > 0) {
+        const List<int32, OPERAND_ROOM> sizes = operand_sizes(0);
+#pragma unroll
+        for (int j = 0; j < OPERANDS; ++j) {
+            const Operand& operand = post.operands[j];
+            const bool is_packed = N > 1 && (PACKED_OPERANDS >> j % 32 & 1);
+            const List<uint64, N> words = sizes[j] == 1   ? read_words<uint8, N>(operand, is_packed, line, element, lanes)
+                                          : sizes[j] == 2 ? read_words<uint16, N>(operand, is_packed, line, element, lanes)
+                                          : sizes[j] == 4 ? read_words<uint32, N>(operand, is_packed, line, element, lanes)
+                                                          : read_words<uint64, N>(operand, is_packed, line, element, lanes);
+#pragma unroll
+            for (int i = 0; i < N; ++i) operands[i][j] = words[i];
+        }
+    }
+    List<Work, SCALAR_ROOM> scalars;
+#pragma unroll
+    for (int j = 0; j < SCALAR_ROOM; ++j) scalars[j] = post.scalars[j];
+    Pack<Out, N> results;
+#pragma unroll
+    for (int i = 0; i < N; ++i) results[i] = post_ops(values[i], scalars, operands[i]);
+    store(out + offset_of(line, strides) + element, results);
+}

@@ -1,0 +1,46 @@
+// Each thread makes WIDTH consecutive channels of one pixel straight from the source, in a few consecutive rows.
+// This serves every table and pair of layouts, and is the best way when a pixel holds whole packs.
+#include "resample.cuh"
+
+struct Grid {  // of the result
+    Divider packs, bands, slices, blocks;  // packs in a row, bands of rows in a slice, and so on
+    Divider lanes, source_lanes;
+    Index band, height, channels, threads;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS) resample_direct(
+    Out* out, const In* __restrict__ src, const Strides to, const Strides from, const Taps deep, const Taps down,
+    const Taps across, const Grid grid, const __grid_constant__ Post post) {
+    Index rest = Index(blockIdx.x) * THREADS + Index(threadIdx.x);
+    if (rest >= grid.threads) return;
+    Line line;
+    const Index element = grid.packs.take(rest) * WIDTH;
+    line.h = grid.bands.take(rest) * grid.band;
+    line.d = grid.slices.take(rest);
+    line.block = grid.blocks.take(rest);
+    line.n = rest;
+
+    Index w = element;
+    Index channel = line.block * grid.lanes.divisor + grid.lanes.take(w);
+    if (channel >= grid.channels) return;  // a padding lane
+    const Index source_lane = grid.source_lanes.take(channel);
+    const In* plane = src + line.n * from.n + channel * from.block + source_lane;
+    const auto read = [&](Index slice, Index row, Index column) {
+        return widened(load<WIDTH>(plane + (slice * from.d + row * from.h + column * from.w)));
+    };
+
+#pragma unroll 1
+    for (const Index end = min(line.h + grid.band, grid.height); line.h < end; ++line.h) {
+        List<Work, WIDTH> values;
+        if constexpr (ROWS_FIRST) {
+            values = chain_across<WIDTH>(across, w, [&](Index column) {
+                return chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) { return read(slice, row, column); });
+            });
+        } else {
+            values = chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) {
+                return chain_across<WIDTH>(across, w, [&](Index column) { return read(slice, row, column); });
+            });
+        }
+        finish(values, out, to, line, element, grid.lanes, post);
+    }
+}

@@ -1,0 +1,208 @@
+"""Resampling on CUDA: chooses one of three kernels and its tiles. They all sum in the geometry's order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xkern.core.dtypes import DType
+from xkern.core.layouts import Axes
+from xkern.core.view import View, dense_strides
+from xkern.cuda import launch
+from xkern.cuda import resample_variants as variants
+from xkern.cuda.resample_variants import THREADS, Variant
+from xkern.ops.resample_plan import Array, Axis, Geometry, Plan
+
+# A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
+SMALL_CALL = 8192
+_MOST_PACKED_OPERANDS = 4
+_DIRECT_ROWS = 4  # for each thread, so that the rows it reads twice are still in the cache
+_BUSY_THREADS = 2**18
+_LONG_CHAIN = 1024  # taps for one output; beyond this the two stages are launched apart, to have more threads
+_TILE_BYTES = 24 << 10  # of resized rows in `across_first`, so that eight blocks share a multiprocessor
+_MOST_SLOTS = 512
+_LINES, _BLENDED_BYTES, _RESIZED_BYTES = 32, 1024, 256  # the lines of a `rows_first` tile, and the most that each has
+
+
+class _Launch(NamedTuple):
+    kernel: launch.Kernel
+    blocks: int
+    threads: int
+    shared: int
+    arguments: tuple[Any, ...]  # between the strides and the post-ops
+
+
+class _Setting(NamedTuple):
+    """What the choice depends on, besides the plan."""
+
+    index: DType
+    misalignments: tuple[int, ...]  # of the source, the result and the operands, modulo 16 bytes
+    is_small: bool
+
+
+def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
+    views = [src, out, *(each for each in operands if isinstance(each, View))]
+    counts = (geometry.taps, *(each.size for each in operands))
+    misalignments = tuple(each.address % 16 if isinstance(each, View) else 0 for each in (src, out, *operands))
+    setting = _Setting(launch.index_type(*views, *counts), misalignments, src.size + out.size < SMALL_CALL)
+    chosen = geometry.derived(_choose, plan, setting)
+    if chosen is None:
+        return _in_two_passes(geometry, plan, src, out, operands)
+    scalars = [each for step in plan.steps if variants.takes_scalars(step.name) for each in (step.alpha, step.beta)]
+    post = [(memory, tuple(each.strides)) for memory, each in zip(operands, plan.operands, strict=True)], scalars
+    strides = tuple(plan.target.strides), tuple(plan.source.strides)
+    chosen.kernel.run(chosen.blocks, chosen.threads, out, src, *strides, *chosen.arguments, post, shared=chosen.shared)
+
+
+def _in_two_passes(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
+    """The blended rows go through memory, padding lanes and all."""
+    shape = plan.source.shape._replace(d=geometry.d.size, h=geometry.h.size)
+    blended, middle = launch.empty(shape, geometry.work), Array(geometry.work, shape, Axes(*dense_strides(shape)))
+    down, across = geometry.derived(Geometry.stages)
+    resize(down, plan._replace(target=middle, channels=shape.block * shape.lane, steps=()), src, blended, ())
+    resize(across, plan._replace(source=middle), blended, out, operands)
+
+
+def _suits_two_passes(geometry: Geometry, plan: Plan) -> bool:
+    d, h, w = geometry.d, geometry.h, geometry.w
+    is_slim = 10 * d.size * h.size * geometry.work.itemsize <= d.source * h.source * plan.source.dtype.itemsize
+    return geometry.rows_first and w.most > 1 and d.most * h.most * w.most > _LONG_CHAIN and is_slim
+
+
+def _choose(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | None:
+    """None stands for two passes."""
+    source, target = plan.source, plan.target
+    if setting.is_small:
+        return _direct(geometry, plan, setting, 1)
+    width = 16 // max(source.dtype.itemsize, target.dtype.itemsize)
+    pixels_are_packs = len(plan.operands) <= _MOST_PACKED_OPERANDS and all(
+        array.shape.lane % width == 0 and _has_packs(array, misalignment, width)
+        for array, misalignment in zip((source, target), setting.misalignments, strict=False)
+    )
+    tiled = (
+        None if pixels_are_packs else (_rows_first if geometry.rows_first else _across_first)(geometry, plan, setting)
+    )
+    return tiled or (
+        None
+        if _suits_two_passes(geometry, plan)
+        else _direct(geometry, plan, setting, width if pixels_are_packs else 1)
+    )
+
+
+def _has_packs(array: Array, misalignment: int, width: int) -> bool:
+    """Whether every row is a whole number of aligned packs."""
+    shape, strides = array.shape, array.strides
+    is_packed = (shape.lane == 1 or strides.lane == 1) and (shape.w == 1 or strides.w == shape.lane)
+    is_aligned = misalignment % min(16, width * array.dtype.itemsize) == 0
+    return is_packed and is_aligned and not any(step % width for step in (*strides[:4], shape.w * shape.lane))
+
+
+def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writes_packs: bool = True) -> Variant:
+    most = max(geometry.h.most, geometry.w.most)
+    operands = zip(plan.operands, setting.misalignments[2:], strict=True)
+    packed = sum(_has_packs(*pair, width) << j for j, pair in enumerate(operands)) if width > 1 and writes_packs else 0
+    return Variant(
+        plan.source.dtype,
+        plan.source.dtype if plan.copies else geometry.work,
+        plan.target.dtype,
+        setting.index,
+        plan.copies,
+        1 if setting.is_small or most <= 1 else 2 if most == 2 else 4,
+        width,
+        tuple(step.name for step in plan.steps),
+        tuple(each.dtype for each in plan.operands),
+        packed,
+    )
+
+
+def _tables(geometry: Geometry, index: DType, copies: bool) -> list[tuple[Any, ...]]:
+    """The `Taps` of D, H and W. A table is uploaded once for as long as it is the same object."""
+    axes = geometry.d, geometry.h, geometry.w
+    return [(axis.starts.astype(index), axis.indices.astype(index), None if copies else axis.weights) for axis in axes]
+
+
+def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _Launch:
+    shape = plan.target.shape
+    band = _DIRECT_ROWS if math.prod(shape) >= _BUSY_THREADS * _DIRECT_ROWS * width else 1
+    counts = shape.w * shape.lane // width, -(-shape.h // band), shape.d, shape.block
+    threads = shape.n * math.prod(counts)
+    grid = (*counts, shape.lane, plan.source.shape.lane, band, shape.h, plan.channels, threads)
+    kernel = variants.direct(_variant(geometry, plan, setting, width), geometry.rows_first)
+    taps = geometry.derived(_tables, setting.index, plan.copies)
+    return _Launch(kernel, -(-threads // THREADS), THREADS, 0, (*taps, grid))
+
+
+def _longest_band(axis: Axis, rows: int) -> int:
+    """About the most outputs, in even bands, that read no more than `rows`. One output may read more."""
+    band = min(axis.size, max(1, int((rows - axis.most) * axis.size / max(len(axis.used), 1)) + 1), 8 * rows)
+    while band > 1 and axis.bands(band).longest > rows:
+        band = band * 3 // 4
+    even = -(-axis.size // -(-axis.size // band))
+    return even if axis.bands(even).longest <= rows else band
+
+
+def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | None:
+    shape, d, h = plan.target.shape, geometry.d, geometry.h
+    if plan.source.shape.lane != shape.lane:
+        return None
+    width = 16 // plan.target.dtype.itemsize
+    if len(plan.operands) > _MOST_PACKED_OPERANDS or not _has_packs(plan.target, setting.misalignments[1], width):
+        width = 1
+    variant, row_length = _variant(geometry, plan, setting, width), shape.w * shape.lane
+    itemsize, whole_warps = variant.work.itemsize, max(32, 8 * width)
+    columns = -(-row_length // THREADS)
+    run = row_length if columns == 1 else -(-row_length // (columns * whole_warps)) * whole_warps
+    # Segments start at evenly spaced banks, as a warp writes an equal share of its 32 elements to each.
+    pieces = max(1, width * itemsize // 16)
+    segment = run // pieces if pieces == 1 else -(-run // pieces // 32) * 32 + 32 // pieces
+    pitch = -(-pieces * segment * itemsize // 16) * 16 // itemsize
+    slots = min(_MOST_SLOTS, _TILE_BYTES // (pitch * itemsize))
+
+    slices = _longest_band(d, max(d.most, math.isqrt(slots // 2)))
+    deep = d.bands(slices)
+    rows = _longest_band(h, max(1, slots // deep.longest))
+    down = h.bands(rows)
+    if deep.longest * down.longest > slots:
+        return None
+    all_planes = shape.n * shape.block
+    planes = max(1, min(all_planes, slots // (deep.longest * down.longest), 4 * slots // (slices * rows)))
+
+    *taps, across = geometry.derived(_tables, setting.index, plan.copies)
+    sweeps = []
+    for axis, band, bands, (starts, _, weights) in zip((d, h), (slices, rows), (deep, down), taps, strict=True):
+        lists, listed, positions = (table.astype(setting.index) for table in bands[:3])
+        sweeps.append((band, len(lists) - 1, bands.longest, axis.size, lists, listed, (starts, positions, weights)))
+    columns = -(-row_length // run)
+    tiles = (columns, run, run // width, shape.lane, shape.block, row_length, planes, all_planes, segment, pitch)
+    blocks = columns * (len(deep.lists) - 1) * (len(down.lists) - 1) * -(-all_planes // planes)
+    shared = planes * deep.longest * down.longest * (pitch * itemsize + setting.index.itemsize)
+    threads = -(-(THREADS // run * run) // 32) * 32
+    return _Launch(variants.across_first(variant), blocks, threads, shared, (*sweeps, across, tiles))
+
+
+def _spans(w: Axis, pixels: int, lanes: int, width: int, sector: int) -> np.ndarray:
+    """For each column, the first element that it blends and their number: whole packs, from the start of a sector."""
+    first, count = w.spans(np.append(np.arange(0, w.size, pixels), w.size))
+    start = first * lanes // sector * sector
+    return np.stack([start, -(-((first + count) * lanes - start) // width) * width], axis=1)
+
+
+def _rows_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | None:
+    source, target, w, itemsize = plan.source.shape, plan.target.shape, geometry.w, geometry.work.itemsize
+    width = 16 // plan.source.dtype.itemsize
+    width = width if _has_packs(plan.source, setting.misalignments[0], width) else 1
+    room, sector = _BLENDED_BYTES // itemsize, 1 if width == 1 else 2 * width
+    pixels = min(w.size, _RESIZED_BYTES // itemsize // source.lane)
+    while pixels and (spans := _spans(w, pixels, source.lane, width, sector))[:, 1].max() > room:
+        pixels = (pixels - 1) // 8 * 8 if pixels > 8 else pixels // 2
+    if not pixels:
+        return None
+    span = int(spans[:, 1].max())
+    pitches = -(-span // 32) * 36 | 1, pixels * source.lane | 1
+    lines = source.n * source.block * target.d * target.h
+    counts = len(spans), target.h, target.d, source.block, target.lane, source.lane, pixels
+    tiles = (*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index))
+    kernel = variants.rows_first(_variant(geometry, plan, setting, width, writes_packs=False))
+    arguments = (*geometry.derived(_tables, setting.index, False), tiles)
+    return _Launch(kernel, len(spans) * -(-lines // _LINES), THREADS, _LINES * sum(pitches) * itemsize, arguments)
