@@ -25,10 +25,10 @@ EVERY_ELTWISE = [xk.post.eltwise(name, 1, 2) for name in ELTWISE]
 EVERY_BINARY = [xk.post.binary(name, 2, 1 if name == "select" else None) for name in BINARY]
 
 CALLS = {
-    "across-first-float32": Covering(_call(PLANES, (64, 128))),
-    "across-first-bfloat16-cubic": Covering(_call(PLANES, (64, 128), bfloat16, interpolation="cubic")),
-    "across-first-uint8": Covering(_call(PHOTO, (120, 224), "uint8", layout="NHWC")),
-    "across-first-copy": Covering(_call(PLANES, (64, 128), "uint8", interpolation="nearest")),
+    "across-first-float32": Covering(_call(PLANES, (64, 128)), wide=True),
+    "across-first-bfloat16-cubic": Covering(_call(PLANES, (64, 128), bfloat16, interpolation="cubic"), wide=True),
+    "across-first-uint8": Covering(_call(PHOTO, (120, 224), "uint8", layout="NHWC"), wide=True),
+    "across-first-copy": Covering(_call(PLANES, (64, 128), "uint8", interpolation="nearest"), wide=True),
     "across-first-odd-float64": Covering(_call((1, 1, 9, 30, 40), (15, 41, 57), "float64"), doubles=True),
     "across-first-sum": Covering(_summing, wide=True),
     "across-first-wide-indices": Covering(_call(PLANES, (64, 128), "int16"), wide_indices=True),

@@ -20,9 +20,9 @@ _MOST_PACKED_OPERANDS = 4
 _DIRECT_ROWS = 4  # for each thread, so that the rows it reads twice are still in the cache
 _BUSY_THREADS = 2**18
 _LONG_CHAIN = 1024  # taps for one output; beyond this the two stages are launched apart, to have more threads
-_TILE_BYTES = 24 << 10  # of resized rows in `across_first`, so that eight blocks share a multiprocessor
+_TILE_BYTES = 32 << 10  # for `across_first`, so that an H100's multiprocessor holds six blocks
 _MOST_SLOTS = 512
-_LINES, _BLENDED_BYTES, _RESIZED_BYTES = 32, 1024, 256  # the lines of a `rows_first` tile, and the most that each has
+_LINES, _RESIZED_BYTES = 32, 256  # the lines of a `rows_first` tile, and the most that each makes
 
 
 class _Launch(NamedTuple):
@@ -133,6 +133,26 @@ def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _L
     return _Launch(kernel, -(-threads // THREADS), THREADS, 0, (*taps, grid))
 
 
+def _spans(w: Axis, run: int, lanes: int, width: int) -> np.ndarray:
+    """For each `run` elements of a row, the first that they read and how many: whole packs, from the start of a sector."""
+    first, count = w.spans(np.append(np.arange(0, w.size * lanes, run), w.size * lanes), lanes)
+    start = first if width == 1 else first - first % (2 * width)
+    return np.stack([start, -(-(first + count - start) // width) * width], axis=1)
+
+
+def _staging(geometry: Geometry, plan: Plan, setting: _Setting, run: int) -> tuple[int, np.ndarray | None]:
+    """How many packs of each source row a column stages, and from where. None if a warp's taps would share banks."""
+    w, lanes, itemsize = geometry.w, plan.source.shape.lane, plan.source.dtype.itemsize
+    width = 16 // itemsize
+    if not _has_packs(plan.source, setting.misalignments[0], width) or 32 * itemsize * w.source > 128 * w.size:
+        return 0, None
+    spans = _spans(w, run, lanes, width)
+    longest = max(int(spans[:, 1].max()), width)
+    if longest * itemsize > 8 * THREADS:
+        return 0, None
+    return longest // width, np.minimum(spans[:, 0], w.source * lanes - longest).astype(setting.index)
+
+
 def _longest_band(axis: Axis, rows: int) -> int:
     """About the most outputs, in even bands, that read no more than `rows`. One output may read more."""
     band = min(axis.size, max(1, int((rows - axis.most) * axis.size / max(len(axis.used), 1)) + 1), 8 * rows)
@@ -157,7 +177,9 @@ def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch 
     pieces = max(1, width * itemsize // 16)
     segment = run // pieces if pieces == 1 else -(-run // pieces // 32) * 32 + 32 // pieces
     pitch = -(-pieces * segment * itemsize // 16) * 16 // itemsize
-    slots = min(_MOST_SLOTS, _TILE_BYTES // (pitch * itemsize))
+    staged_packs, staged_from = _staging(geometry, plan, setting, run)
+    slot_bytes = pitch * itemsize + (16 * staged_packs or setting.index.itemsize)
+    slots = min(_MOST_SLOTS, _TILE_BYTES // slot_bytes)
 
     slices = _longest_band(d, max(d.most, math.isqrt(slots // 2)))
     deep = d.bands(slices)
@@ -174,32 +196,27 @@ def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch 
         lists, listed, positions = (table.astype(setting.index) for table in bands[:3])
         sweeps.append((band, len(lists) - 1, bands.longest, axis.size, lists, listed, (starts, positions, weights)))
     columns = -(-row_length // run)
-    tiles = (columns, run, run // width, shape.lane, shape.block, row_length, planes, all_planes, segment, pitch)
+    dividers = columns, run, run // width, staged_packs or 1, shape.lane, shape.block
+    tiles = (*dividers, row_length, planes, all_planes, segment, pitch, staged_from)
     blocks = columns * (len(deep.lists) - 1) * (len(down.lists) - 1) * -(-all_planes // planes)
-    shared = planes * deep.longest * down.longest * (pitch * itemsize + setting.index.itemsize)
+    shared = planes * deep.longest * down.longest * slot_bytes
     threads = -(-(THREADS // run * run) // 32) * 32
-    return _Launch(variants.across_first(variant), blocks, threads, shared, (*sweeps, across, tiles))
-
-
-def _spans(w: Axis, pixels: int, lanes: int, width: int, sector: int) -> np.ndarray:
-    """For each column, the first element that it blends and their number: whole packs, from the start of a sector."""
-    first, count = w.spans(np.append(np.arange(0, w.size, pixels), w.size))
-    start = first * lanes // sector * sector
-    return np.stack([start, -(-((first + count) * lanes - start) // width) * width], axis=1)
+    return _Launch(variants.across_first(variant, staged_packs > 0), blocks, threads, shared, (*sweeps, across, tiles))
 
 
 def _rows_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | None:
     source, target, w, itemsize = plan.source.shape, plan.target.shape, geometry.w, geometry.work.itemsize
     width = 16 // plan.source.dtype.itemsize
     width = width if _has_packs(plan.source, setting.misalignments[0], width) else 1
-    room, sector = _BLENDED_BYTES // itemsize, 1 if width == 1 else 2 * width
     pixels = min(w.size, _RESIZED_BYTES // itemsize // source.lane)
-    while pixels and (spans := _spans(w, pixels, source.lane, width, sector))[:, 1].max() > room:
+    while pixels:
+        spans = _spans(w, pixels * source.lane, source.lane, width)
+        pitches = -(-int(spans[:, 1].max()) // 32) * 36 | 1, pixels * source.lane | 1
+        if _LINES * sum(pitches) * itemsize <= launch.MAX_SHARED_BYTES:
+            break
         pixels = (pixels - 1) // 8 * 8 if pixels > 8 else pixels // 2
-    if not pixels:
+    else:
         return None
-    span = int(spans[:, 1].max())
-    pitches = -(-span // 32) * 36 | 1, pixels * source.lane | 1
     lines = source.n * source.block * target.d * target.h
     counts = len(spans), target.h, target.d, source.block, target.lane, source.lane, pixels
     tiles = (*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index))

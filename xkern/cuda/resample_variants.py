@@ -61,8 +61,8 @@ def direct(variant: Variant, rows_first: bool) -> Definitions:
 
 
 @launch.kernel("resample_across_first")
-def across_first(variant: Variant) -> Definitions:
-    return variant.definitions()
+def across_first(variant: Variant, stages: bool) -> Definitions:
+    return {**variant.definitions(), "STAGED": 16 // variant.source.itemsize if stages else 0}
 
 
 @launch.kernel("resample_rows_first")

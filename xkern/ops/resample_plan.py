@@ -81,13 +81,20 @@ class Axis:
         lists = np.searchsorted(needed, np.arange(-(-self.size // length) + 1) * count)
         return Bands(lists, self.used[needed % count], positions - lists[owners], max(int(np.diff(lists).max()), 1))
 
-    def spans(self, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For the outputs between each two `edges`: the first sample that they read, and how many up to the last."""
-        first, count = np.zeros((2, len(edges) - 1), int64)
-        reads = np.flatnonzero(np.diff(self.starts[edges]))
-        first[reads] = np.minimum.reduceat(self.indices, self.starts[edges[reads]])
-        count[reads] = np.maximum.reduceat(self.indices, self.starts[edges[reads]]) + 1 - first[reads]
-        return first, count
+    @functools.cached_property
+    def _reach(self) -> np.ndarray:
+        """For each output, the first sample that it reads and the one after its last."""
+        reach, reads = np.repeat([[self.source], [0]], self.size, axis=1), self.counts > 0
+        reach[0, reads] = np.minimum.reduceat(self.indices, self.starts[:-1][reads])
+        reach[1, reads] = np.maximum.reduceat(self.indices, self.starts[:-1][reads]) + 1
+        return reach
+
+    def spans(self, edges: np.ndarray, lanes: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Between each two `edges` of a row of pixels: the first element that is read, and how many up to the last."""
+        (low, high), firsts, lasts = self._reach, edges[:-1] // lanes, (edges[1:] - 1) // lanes
+        end = np.maximum(np.maximum.reduceat(high, firsts), high[lasts])
+        start = np.minimum(np.minimum(np.minimum.reduceat(low, firsts), low[lasts]), end)
+        return start * lanes, (end - start) * lanes
 
 
 def _starts(counts: np.ndarray) -> np.ndarray:

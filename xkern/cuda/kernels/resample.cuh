@@ -1,5 +1,6 @@
 // What the resampling kernels share: the chains over taps, and the way from a finished chain to the result.
 // With COPIES every chain has one tap, and In, Work and Out are one unsigned type.
+// No kernel has __launch_bounds__: given one, ptxas spills to fit more blocks, and 256 threads always fit.
 
 struct Taps {  // output o has those from starts[o] up to starts[o + 1]
     const Index* starts;

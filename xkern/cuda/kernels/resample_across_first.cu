@@ -1,5 +1,6 @@
 // A block resizes the source rows that its tile needs along W, into shared memory, and then blends them into packs of
 // the result. Both arrays have the same lanes. A tile is `run` elements of some planes, slices and rows.
+// If STAGED is not 0, the source rows are first brought to shared memory too, in packs of that many elements.
 #include "resample.cuh"
 
 constexpr int TOGETHER = 4;  // rows that a thread resizes with one reading of the taps
@@ -15,9 +16,10 @@ struct Sweep {  // D or H. Band b reads listed[lists[b]] up to listed[lists[b + 
 };
 
 struct Tiles {
-    Divider columns, run, packs, lanes, blocks;
+    Divider columns, run, packs, staged_packs, lanes, blocks;
     Index row_length, planes, all_planes;
     int segment, pitch;
+    const Index* staged_from;  // for each column, an element of the source's rows
 };
 
 INLINE Index listed(const Sweep& sweep, Index band, Index entry) {
@@ -25,26 +27,37 @@ INLINE Index listed(const Sweep& sweep, Index band, Index entry) {
     return first == last ? 0 : sweep.listed[min(first + entry, last - 1)];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) resample_across_first(
+extern "C" __global__ void resample_across_first(
     Out* out, const In* __restrict__ src, const Strides to, const Strides from, const Sweep deep, const Sweep down,
     const Taps across, const Tiles tiles, const __grid_constant__ Post post) {
     Index rest = blockIdx.x;
-    const Index first_element = tiles.columns.take(rest) * tiles.run.divisor;
+    const Index column = tiles.columns.take(rest), first_element = column * tiles.run.divisor;
     const Index down_band = down.bands.take(rest), deep_band = deep.bands.take(rest), first_plane = rest * tiles.planes;
     const Index planes = min(tiles.planes, tiles.all_planes - first_plane);
     const int thread = threadIdx.x, threads = blockDim.x;
     const int slots = int(planes * deep.longest_list.divisor * down.longest_list.divisor);
     Work* resized = dynamic_shared<Work>();
-    Index* offsets = reinterpret_cast<Index*>(resized + slots * tiles.pitch);
+    In* staged = reinterpret_cast<In*>(resized + slots * tiles.pitch);
+    Index* offsets = reinterpret_cast<Index*>(staged);  // without staging, where each row is in the source
+    const Index staged_from = STAGED ? tiles.staged_from[column] : 0;
 
-    for (int slot = thread; slot < slots; slot += threads) {
+    const auto offset_of_slot = [&](Index slot) {
         Line line;
-        line.n = slot;
-        line.h = listed(down, down_band, down.longest_list.take(line.n));
-        line.d = listed(deep, deep_band, deep.longest_list.take(line.n));
-        line.n += first_plane;
+        line.h = listed(down, down_band, down.longest_list.take(slot));
+        line.d = listed(deep, deep_band, deep.longest_list.take(slot));
+        line.n = first_plane + slot;
         line.block = tiles.blocks.take(line.n);
-        offsets[slot] = offset_of(line, from);
+        return offset_of(line, from);
+    };
+    if constexpr (STAGED > 0) {
+#pragma unroll 2
+        for (int number = thread; number < slots * tiles.staged_packs.divisor; number += threads) {
+            Index slot = number;
+            const Index element = staged_from + tiles.staged_packs.take(slot) * STAGED;
+            store(staged + number * STAGED, load<STAGED ? STAGED : 1>(src + offset_of_slot(slot) + element));
+        }
+    } else {
+        for (int slot = thread; slot < slots; slot += threads) offsets[slot] = offset_of_slot(slot);
     }
     __syncthreads();
 
@@ -52,12 +65,15 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample_across_first(
     const int own = int(tiles.run.take(team)), teams = int(tiles.run.quotient(threads));
     Index w = first_element + own;
     if (team < teams && w < tiles.row_length) {
-        const In* channel = src + tiles.lanes.take(w);
-        Work* column = resized + own % WIDTH / PIECE * tiles.segment + own / WIDTH * PIECE + own % PIECE;
+        const In* channel = (STAGED ? staged : src) + tiles.lanes.take(w);
+        Work* place = resized + own % WIDTH / PIECE * tiles.segment + own / WIDTH * PIECE + own % PIECE;
         for (int slot = int(team) * TOGETHER; slot < slots; slot += teams * TOGETHER) {
             List<Index, TOGETHER> rows;
 #pragma unroll
-            for (int i = 0; i < TOGETHER; ++i) rows[i] = offsets[min(slot + i, slots - 1)];
+            for (int i = 0; i < TOGETHER; ++i) {
+                const int row = min(slot + i, slots - 1);
+                rows[i] = STAGED ? row * tiles.staged_packs.divisor * STAGED - staged_from : offsets[row];
+            }
             const List<Work, TOGETHER> values = chain_across<TOGETHER>(across, w, [&](Index pixel) {
                 List<Work, TOGETHER> terms;
 #pragma unroll
@@ -66,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) resample_across_first(
             });
 #pragma unroll
             for (int i = 0; i < TOGETHER; ++i)
-                if (slot + i < slots) column[(slot + i) * tiles.pitch] = values[i];
+                if (slot + i < slots) place[(slot + i) * tiles.pitch] = values[i];
         }
     }
     __syncthreads();

@@ -8,7 +8,7 @@ struct Grid {  // of the result
     Index band, height, channels, threads;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) resample_direct(
+extern "C" __global__ void resample_direct(
     Out* out, const In* __restrict__ src, const Strides to, const Strides from, const Taps deep, const Taps down,
     const Taps across, const Grid grid, const __grid_constant__ Post post) {
     Index rest = Index(blockIdx.x) * THREADS + Index(threadIdx.x);

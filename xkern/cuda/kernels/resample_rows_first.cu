@@ -25,7 +25,7 @@ INLINE Line line_at(const Tiles& tiles, Index number) {
     return line;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) resample_rows_first(
+extern "C" __global__ void resample_rows_first(
     Out* out, const In* __restrict__ src, const Strides to, const Strides from, const Taps deep, const Taps down,
     const Taps across, const Tiles tiles, const __grid_constant__ Post post) {
     Index group = blockIdx.x;
