@@ -46,14 +46,6 @@ def test_each_case_takes_its_kernel(rng, name):
 @pytest.mark.parametrize("name", CASES)
 def test_traffic(rng, name):
     traffic = count_traffic(lambda: call_of(rng, name)("cuda"))
-    print(
-        name,
-        traffic.sector_ratio,
-        traffic.bank_conflicts,
-        traffic.shared_cycles,
-        traffic.sectors_written / traffic.sectors_written_needed,
-        traffic.wide_share,
-    )
     assert traffic.bank_conflicts == 0
     assert traffic.sectors_written <= 1.25 * traffic.sectors_written_needed
     assert name in SKIPS_PIXELS or traffic.sector_ratio <= 1.25

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, float32, int64
+from xkern.core.dtypes import DType, int64
 from xkern.core.view import View
 from xkern.cpu import resample_finish as finish
 from xkern.cpu import resample_shuffle as shuffles
@@ -216,7 +216,7 @@ def _stages(plan: Plan, route: _Route, work: DType, depth: int, streams: bool) -
     elif route.down:
         down = blender(held, written, streams)
     if route.by_shuffles:
-        across = shuffles.shuffle(route.shuffled, float32 if plan.copies else work, depth).address
+        across = shuffles.shuffle(route.shuffled, work, depth).address
     elif route.across:
         across = blender(held if route.rows_first else source.dtype, held)
     if route.regroups:

@@ -12,7 +12,7 @@ from xkern.core.view import View, dense_strides
 from xkern.cuda import launch
 from xkern.cuda import resample_variants as variants
 from xkern.cuda.resample_variants import THREADS, Variant
-from xkern.ops.resample_plan import Array, Axis, Geometry, Plan
+from xkern.ops.resample_plan import Array, Axis, Bands, Geometry, Plan
 
 # A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
 SMALL_CALL = 8192
@@ -100,6 +100,7 @@ def _has_packs(array: Array, misalignment: int, width: int) -> bool:
 
 def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writes_packs: bool = True) -> Variant:
     most = max(geometry.h.most, geometry.w.most)
+    chunk = 1 if setting.is_small or most <= 1 else 2 if most == 2 else 4
     operands = zip(plan.operands, setting.misalignments[2:], strict=True)
     packed = sum(_has_packs(*pair, width) << j for j, pair in enumerate(operands)) if width > 1 and writes_packs else 0
     return Variant(
@@ -108,7 +109,8 @@ def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writ
         plan.target.dtype,
         setting.index,
         plan.copies,
-        1 if setting.is_small or most <= 1 else 2 if most == 2 else 4,
+        chunk,
+        setting.is_small or geometry.w.most > chunk,
         width,
         tuple(step.name for step in plan.steps),
         tuple(each.dtype for each in plan.operands),
@@ -116,10 +118,16 @@ def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writ
     )
 
 
-def _tables(geometry: Geometry, index: DType, copies: bool) -> list[tuple[Any, ...]]:
-    """The `Taps` of D, H and W. A table is uploaded once for as long as it is the same object."""
-    axes = geometry.d, geometry.h, geometry.w
-    return [(axis.starts.astype(index), axis.indices.astype(index), None if copies else axis.weights) for axis in axes]
+def _taps(axis: Axis, indices: np.ndarray, index: DType) -> tuple[np.ndarray, np.ndarray]:
+    """The fields of a `Taps`."""
+    entries = np.zeros(len(indices), np.dtype([("index", index), ("weight", axis.weights.dtype)], align=True))
+    entries["index"], entries["weight"] = indices, axis.weights
+    return axis.starts.astype(index), entries.view(np.uint8)
+
+
+def _tables(geometry: Geometry, index: DType) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For D, H and W. A table is uploaded once for as long as it is the same object."""
+    return [_taps(axis, axis.indices, index) for axis in (geometry.d, geometry.h, geometry.w)]
 
 
 def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _Launch:
@@ -129,12 +137,12 @@ def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _L
     threads = shape.n * math.prod(counts)
     grid = (*counts, shape.lane, plan.source.shape.lane, band, shape.h, plan.channels, threads)
     kernel = variants.direct(_variant(geometry, plan, setting, width), geometry.rows_first)
-    taps = geometry.derived(_tables, setting.index, plan.copies)
+    taps = geometry.derived(_tables, setting.index)
     return _Launch(kernel, -(-threads // THREADS), THREADS, 0, (*taps, grid))
 
 
 def _spans(w: Axis, run: int, lanes: int, width: int) -> np.ndarray:
-    """For each `run` elements of a row, the first that they read and how many: whole packs, from the start of a sector."""
+    """For each `run` elements of a row, the first that they read and how many: whole packs, from a sector's start."""
     first, count = w.spans(np.append(np.arange(0, w.size * lanes, run), w.size * lanes), lanes)
     start = first if width == 1 else first - first % (2 * width)
     return np.stack([start, -(-(first + count - start) // width) * width], axis=1)
@@ -160,6 +168,11 @@ def _longest_band(axis: Axis, rows: int) -> int:
         band = band * 3 // 4
     even = -(-axis.size // -(-axis.size // band))
     return even if axis.bands(even).longest <= rows else band
+
+
+def _sweep(axis: Axis, band: int, bands: Bands, index: DType) -> tuple[Any, ...]:
+    lists, listed = bands.lists.astype(index), bands.listed.astype(index)
+    return band, len(lists) - 1, bands.longest, axis.size, lists, listed, _taps(axis, bands.positions, index)
 
 
 def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | None:
@@ -190,11 +203,8 @@ def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch 
     all_planes = shape.n * shape.block
     planes = max(1, min(all_planes, slots // (deep.longest * down.longest), 4 * slots // (slices * rows)))
 
-    *taps, across = geometry.derived(_tables, setting.index, plan.copies)
-    sweeps = []
-    for axis, band, bands, (starts, _, weights) in zip((d, h), (slices, rows), (deep, down), taps, strict=True):
-        lists, listed, positions = (table.astype(setting.index) for table in bands[:3])
-        sweeps.append((band, len(lists) - 1, bands.longest, axis.size, lists, listed, (starts, positions, weights)))
+    across = geometry.derived(_tables, setting.index)[2]
+    sweeps = _sweep(d, slices, deep, setting.index), _sweep(h, rows, down, setting.index)
     columns = -(-row_length // run)
     dividers = columns, run, run // width, staged_packs or 1, shape.lane, shape.block
     tiles = (*dividers, row_length, planes, all_planes, segment, pitch, staged_from)
@@ -221,5 +231,5 @@ def _rows_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | 
     counts = len(spans), target.h, target.d, source.block, target.lane, source.lane, pixels
     tiles = (*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index))
     kernel = variants.rows_first(_variant(geometry, plan, setting, width, writes_packs=False))
-    arguments = (*geometry.derived(_tables, setting.index, False), tiles)
+    arguments = (*geometry.derived(_tables, setting.index), tiles)
     return _Launch(kernel, len(spans) * -(-lines // _LINES), THREADS, _LINES * sum(pitches) * itemsize, arguments)

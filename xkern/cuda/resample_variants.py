@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xkern.core.dtypes import DType, int32, uint64, unsigned
+from xkern.core.dtypes import DType, float32, int32, uint64, unsigned
 from xkern.cuda import launch
 from xkern.cuda.emit import Formula
 from xkern.cuda.program import Definitions
@@ -26,6 +26,7 @@ class Variant(NamedTuple):
     index: DType
     copies: bool
     chunk: int  # taps that are fetched together
+    long_across: bool  # whether a chain along W may need more than one chunk
     width: int  # elements in a pack
     post_ops: tuple[str, ...]
     operands: tuple[DType, ...]
@@ -42,14 +43,15 @@ class Variant(NamedTuple):
 
     def definitions(self) -> Definitions:
         work, sizes = self.work, [dtype.itemsize for dtype in self.operands] or [0]
+        weight = float32 if self.copies else work
         scalars = max(1, 2 * sum(map(takes_scalars, self.post_ops)))
         return {
-            **{"In": self.source, "Work": work, "Out": self.target, "Index": self.index},
-            **{"COPIES": self.copies, "CHUNK": self.chunk, "WIDTH": self.width, "THREADS": THREADS},
+            **{"In": self.source, "Work": work, "Weight": weight, "Out": self.target, "Index": self.index},
+            **{"LONG_ACROSS": self.long_across, "CHUNK": self.chunk, "WIDTH": self.width, "THREADS": THREADS},
             **{"OPERANDS": len(self.operands), "OPERAND_ROOM": len(sizes), "SCALAR_ROOM": scalars},
             "PACKED_OPERANDS": self.packed_operands,
             "widen": Formula(lambda x: convert(x, work), self.source),
-            "multiply_add": Formula((lambda a, b, c: b) if self.copies else fma, work, work, work),
+            "multiply_add": Formula((lambda a, b, c: b) if self.copies else fma, weight, work, work),
             "operand_sizes": Formula(lambda unused: [unused.like(size) for size in sizes], int32),
             "post_ops": Formula(self._apply_post_ops, work, (work, scalars), (uint64, len(sizes))),
         }

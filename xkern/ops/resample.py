@@ -249,7 +249,7 @@ def _run(
         call.zero(target)
         return call.finish()
 
-    written, work = wanted.as_stored(target), dtypes.arithmetic(view.dtype, dtype)
+    written, work = wanted.as_stored(target), dtypes.float32 if copies else dtypes.arithmetic(view.dtype, dtype)
     geometry = cached_geometry(
         lambda: rule.tables(src_size, dst_size, work), rule.key, src_size, dst_size, work, backward
     )

@@ -1,11 +1,15 @@
 // What the resampling kernels share: the chains over taps, and the way from a finished chain to the result.
-// With COPIES every chain has one tap, and In, Work and Out are one unsigned type.
+// When bits are copied, In, Work and Out are one unsigned type, and `multiply_add` returns the chain's only term.
 // No kernel has __launch_bounds__: given one, ptxas spills to fit more blocks, and 256 threads always fit.
 
-struct Taps {  // output o has those from starts[o] up to starts[o + 1]
+struct alignas(sizeof(Index) + sizeof(Weight) > 8 ? 16 : 8) Tap {
+    Index index;
+    Weight weight;
+};
+
+struct Taps {  // output o has the entries from starts[o] up to starts[o + 1]
     const Index* starts;
-    const Index* indices;
-    const Work* weights;
+    const Tap* entries;
 };
 
 struct Strides { Index n, block, d, h, w, lane; };
@@ -43,35 +47,51 @@ INLINE List<Work, N> start_chain(bool is_empty) {
     return total;
 }
 
-// Adds scale · weight · term(index) for some taps. CHUNK terms are fetched together, the last tap standing in for
-// those that are missing, so that no branch keeps their loads apart.
+// Taps are taken CHUNK at a time. The last stands in for any that are missing, so that no branch keeps loads apart.
+INLINE List<Tap, CHUNK> read_chunk(const Taps& taps, Index first, Index last) {
+    List<Tap, CHUNK> chunk;
+#pragma unroll
+    for (int k = 0; k < CHUNK; ++k) chunk[k] = load<1>(taps.entries + min(first + k, last - 1))[0];
+    return chunk;
+}
+
+// Adds scale · weight · term(index) for the first `count` taps of a chunk.
 template <int N, class Term>
-INLINE void extend_chain(List<Work, N>& total, const Taps& taps, Index first, Index last, Work scale, const Term& term) {
-    if constexpr (COPIES) {
-        total = term(taps.indices[first]);
-    } else {
-#pragma unroll 1
-        for (; first < last; first += CHUNK) {
+INLINE void add_chunk(List<Work, N>& total, const List<Tap, CHUNK>& chunk, Index count, Weight scale, const Term& term) {
 #pragma unroll
-            for (int k = 0; k < CHUNK; ++k) {
-                const Index tap = min(first + k, last - 1);
-                const Work weight = scale * taps.weights[tap];
-                const List<Work, N> terms = term(taps.indices[tap]);
+    for (int k = 0; k < CHUNK; ++k) {
+        const List<Work, N> terms = term(chunk[k].index);
 #pragma unroll
-                for (int i = 0; i < N; ++i) total[i] = tap == first + k ? multiply_add(weight, terms[i], total[i]) : total[i];
-            }
-        }
+        for (int i = 0; i < N; ++i)
+            total[i] = k == 0 || k < count ? multiply_add(scale * chunk[k].weight, terms[i], total[i]) : total[i];
     }
 }
 
-// The chain of term(column) for the output column `w`.
 template <int N, class Term>
-INLINE List<Work, N> chain_across(const Taps& across, Index w, const Term& term) {
-    const Index first = across.starts[w], last = across.starts[w + 1];
-    List<Work, N> total = start_chain<N>(first == last);
-    extend_chain(total, across, first, last, Work(1), term);
-    return total;
+INLINE void extend_chain(List<Work, N>& total, const Taps& taps, Index first, Index last, Weight scale, const Term& term) {
+#pragma unroll 1
+    for (; first < last; first += CHUNK) add_chunk(total, read_chunk(taps, first, last), last - first, scale, term);
 }
+
+// The W taps of one output column. Their first chunk, which usually is all of them, is read once for many rows.
+struct Column {
+    const Taps& taps;
+    Index first, last;
+    List<Tap, CHUNK> head = {};
+
+    INLINE Column(const Taps& across, Index w) : taps(across), first(across.starts[w]), last(across.starts[w + 1]) {
+        if (first < last) head = read_chunk(taps, first, last);
+    }
+
+    // The chain of term(pixel).
+    template <int N, class Term>
+    INLINE List<Work, N> chain(const Term& term) const {
+        List<Work, N> total = start_chain<N>(first == last);
+        if (first < last) add_chunk(total, head, last - first, 1, term);
+        if constexpr (LONG_ACROSS) extend_chain(total, taps, first + CHUNK, last, 1, term);
+        return total;
+    }
+};
 
 // The chain of term(slice, row) for one line of the result.
 template <int N, class Term>
@@ -80,9 +100,9 @@ INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& 
     const Index first = down.starts[line.h], last = down.starts[line.h + 1];
     List<Work, N> total = start_chain<N>(front == back || first == last);
 #pragma unroll 1
-    for (Index tap = front; tap < back; ++tap) {
-        const Index slice = deep.indices[tap];
-        extend_chain(total, down, first, last, COPIES ? Work(1) : deep.weights[tap], [&](Index row) { return term(slice, row); });
+    for (Index k = front; k < back; ++k) {
+        const Tap slice = load<1>(deep.entries + k)[0];
+        extend_chain(total, down, first, last, slice.weight, [&](Index row) { return term(slice.index, row); });
     }
     return total;
 }

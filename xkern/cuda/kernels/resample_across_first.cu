@@ -66,6 +66,7 @@ extern "C" __global__ void resample_across_first(
     Index w = first_element + own;
     if (team < teams && w < tiles.row_length) {
         const In* channel = (STAGED ? staged : src) + tiles.lanes.take(w);
+        const Column taps(across, w);
         Work* place = resized + own % WIDTH / PIECE * tiles.segment + own / WIDTH * PIECE + own % PIECE;
         for (int slot = int(team) * TOGETHER; slot < slots; slot += teams * TOGETHER) {
             List<Index, TOGETHER> rows;
@@ -74,7 +75,7 @@ extern "C" __global__ void resample_across_first(
                 const int row = min(slot + i, slots - 1);
                 rows[i] = STAGED ? row * tiles.staged_packs.divisor * STAGED - staged_from : offsets[row];
             }
-            const List<Work, TOGETHER> values = chain_across<TOGETHER>(across, w, [&](Index pixel) {
+            const List<Work, TOGETHER> values = taps.chain<TOGETHER>([&](Index pixel) {
                 List<Work, TOGETHER> terms;
 #pragma unroll
                 for (int i = 0; i < TOGETHER; ++i) terms[i] = widen(channel[rows[i] + pixel * from.w]);

@@ -25,20 +25,21 @@ extern "C" __global__ void resample_direct(
     if (channel >= grid.channels) return;  // a padding lane
     const Index source_lane = grid.source_lanes.take(channel);
     const In* plane = src + line.n * from.n + channel * from.block + source_lane;
-    const auto read = [&](Index slice, Index row, Index column) {
-        return widened(load<WIDTH>(plane + (slice * from.d + row * from.h + column * from.w)));
+    const auto read = [&](Index slice, Index row, Index pixel) {
+        return widened(load<WIDTH>(plane + (slice * from.d + row * from.h + pixel * from.w)));
     };
+    const Column column(across, w);
 
 #pragma unroll 1
     for (const Index end = min(line.h + grid.band, grid.height); line.h < end; ++line.h) {
         List<Work, WIDTH> values;
         if constexpr (ROWS_FIRST) {
-            values = chain_across<WIDTH>(across, w, [&](Index column) {
-                return chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) { return read(slice, row, column); });
+            values = column.chain<WIDTH>([&](Index pixel) {
+                return chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) { return read(slice, row, pixel); });
             });
         } else {
             values = chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) {
-                return chain_across<WIDTH>(across, w, [&](Index column) { return read(slice, row, column); });
+                return column.chain<WIDTH>([&](Index pixel) { return read(slice, row, pixel); });
             });
         }
         finish(values, out, to, line, element, grid.lanes, post);

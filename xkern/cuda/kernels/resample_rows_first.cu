@@ -54,7 +54,7 @@ extern "C" __global__ void resample_rows_first(
         Index pixel = element;
         const Index lane = tiles.source_lanes.take(pixel);
         if (first_pixel + pixel >= tiles.width) break;
-        const List<Work, 1> value = chain_across<1>(across, first_pixel + pixel, [&](Index tap) {
+        const List<Work, 1> value = Column(across, first_pixel + pixel).chain<1>([&](Index tap) {
             return List<Work, 1>{{blended[in_warp * tiles.blended_pitch + spread_out(int(tap * lanes + lane - first_element))]}};
         });
         resized[in_warp * tiles.resized_pitch + element] = value[0];
