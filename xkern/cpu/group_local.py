@@ -22,7 +22,7 @@ from xkern.ops.group_local_plan import Links, Plan, links
 
 SCRATCH_BYTES = 320 << 10  # what stays in a level 2 cache while the weights stream through it
 _MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
-_STINT_BYTES = 12 << 10
+_STINT_BYTES, _LEG_TERMS = 12 << 10, 150  # a piece of work whose operands fit a level 1 cache
 _TASKS_PER_THREAD = 6
 _MOST_ROWS = {1: 8, 2: 6, 3: 4, 4: 2}  # by the number of vectors: what 16 registers hold
 _CHAINS = 8  # independent multiply-adds that keep a core busy
@@ -247,7 +247,7 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
     band_plane, sums_plane = _odd_lines(strips[0].slots * d.band), _odd_lines(d.tile * d.sums)
     sums_at = _ceil(depth * band_plane, 64) * 64
     taps_at = sums_at + _ceil(planes * sums_plane, 64) * 64
-    per_channel = plan.taps * plan.out_channels * dtype.itemsize
+    per_channel, outer = plan.taps * plan.out_channels * dtype.itemsize, plan.taps if backward else depth
     tiles = Tiles(
         batch=plan.batch,
         tile_images=blocking.images,
@@ -261,7 +261,8 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         channels=channels,
         block_count=block_count,
         by_channel=int(by_channel),
-        stint=w.tile if blocks == 1 else _ceil(_STINT_BYTES, w.weight_position * block.positions) * block.positions,
+        stint=_ceil(_STINT_BYTES, w.weight_position * block.positions) * block.positions,
+        leg=outer if blocks == 1 else _ceil(outer, _ceil(depth * plan.taps, _LEG_TERMS)),
         drain=move(dtype, block.lanes, True, adds_bias).address,
         sums_at=sums_at,
         taps_at=taps_at,
@@ -277,6 +278,7 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         weight_position=w.weight_position,
         sums_position=w.sums * w.period,
         sums_row=sums_plane,
+        ahead=_ceil(channels * dtype.itemsize, block_count),
     )
     table = _block_table(blocking.sizes, lambda count: weighted_sums(dtype, backward, blocking.block_for(count)))
     tasks = plan.groups * image_tiles * tiles.parts * math.prod(_ceil(each.targets, each.tile) for each in courses)

@@ -4,7 +4,7 @@ Pointers are to bytes, and strides count bytes.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, arithmetic, int64, uint8
 from xkern.cpu.jit import Source, routine, source, traced
@@ -14,6 +14,7 @@ from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, minimum
 
 Values = Sequence[Value]
+_prefetch = traced(Pointer.prefetch)
 
 
 class Block(NamedTuple):
@@ -35,6 +36,7 @@ class SumStrides(NamedTuple):
     weight_position: int
     sums_position: int
     sums_row: int
+    ahead: int
 
 
 class OuterStrides(NamedTuple):
@@ -69,9 +71,12 @@ def _first_channels(block: Block, channels: Value) -> Values:
 def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     """The forward pass or the data gradient, for a block of channels at `count` positions that have the same taps.
 
-    `taps` holds each tap's offset in the band and in the weights.
+    `taps` holds each tap's offset in the band and in the weights. One call does the outer loop of the sums from `start`
+    up to `stop`. That loop is over the channels in the forward pass, and over the taps in the data gradient. The
+    forward pass meanwhile fetches weights from `ahead` on, a few bytes a step, so that memory is never idle.
     """
-    wide, lanes, together = arithmetic(dtype), block.lanes, block.positions
+    wide, itemsize, lanes, together = arithmetic(dtype), dtype.itemsize, block.lanes, block.positions
+    streams = block.across == "images" and block.rows > 2
     zeros = traced(_zeros, dtype=dtype, block=block)
 
     @traced
@@ -98,21 +103,26 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     @traced
     def fetch_ahead(weight: Pointer, positions: Values, strides: SumStrides) -> None:
         """The data gradient takes a little from many filters, which is more than the processor can foresee."""
-        last = weight + (strides.depth - 1) * dtype.itemsize + (positions[0] + together) * strides.weight_position
         for row in range(block.rows):
-            (last + row * strides.weight_channel).prefetch()
+            (weight + (positions[0] + together) * strides.weight_position + row * strides.weight_channel).prefetch()
 
-    @traced
-    def store(tile: Pointer, sums: Values, positions: Values, channels: Value, strides: SumStrides) -> None:
+    def places(tile: Pointer, positions: Values, channels: Value, strides: SumStrides) -> list[Pointer]:
         whole = [channels.like(i * lanes) for i in range(block.vectors)]
-        places = [
-            tile + position * strides.sums_position + row * strides.sums_row + first * wide.itemsize
+        return [
+            (tile + position * strides.sums_position + row * strides.sums_row).view(wide) + first
             for position in positions
             for row in range(block.rows)
             for first in (whole if block.across == "images" else _first_channels(block, channels))
         ]
-        for place, total in zip(places, sums, strict=True):
-            place.view(wide).store(total)
+
+    @traced
+    def load(*where: Any) -> Values:
+        return [place.load(lanes) for place in places(*where)]
+
+    @traced
+    def store(sums: Values, *where: Any) -> None:
+        for place, total in zip(places(*where), sums, strict=True):
+            place.store(total)
 
     def loop(
         tile: Pointer,
@@ -122,29 +132,33 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
         tap_count: int,
         count: int,
         channels: int,
+        start: int,
+        stop: int,
+        ahead: Pointer,
         strides: SumStrides,
     ) -> None:
         for first in range(0, count, together):
-            positions, sums = positions_from(first, count), zeros(count)
-            if backward:
-                for tap in range(tap_count):
-                    x, w = band + taps[2 * tap], weight + taps[2 * tap + 1]
-                    fetch_ahead(w, positions, strides)
+            positions = positions_from(first, count)
+            sums = load(tile, positions, channels, strides) if start else zeros(count)
+            for outer in range(start, stop):
+                if backward:
+                    x, w = band + taps[2 * outer], weight + taps[2 * outer + 1]
+                    for line in range(strides.depth * itemsize - 1, -1, -64):  # an earlier tap had any line before
+                        fetch_ahead(w + line, positions, strides)
                     for _ in range(strides.depth):
                         sums = add_products(sums, x, w, positions, channels, strides)
                         x, w = x + strides.band_depth, w + itemsize
-            else:
-                x, w = band, weight
-                for _ in range(strides.depth):
+                else:
+                    x, w = band + outer * strides.band_depth, weight + outer * strides.weight_depth
                     for tap in range(tap_count):
-                        sums = add_products(
-                            sums, x + taps[2 * tap], w + taps[2 * tap + 1], positions, channels, strides
-                        )
-                    x, w = x + strides.band_depth, w + strides.weight_depth
-            store(tile, sums, positions, channels, strides)
+                        at_x, at_w = x + taps[2 * tap], w + taps[2 * tap + 1]
+                        if streams:
+                            _prefetch(ahead)
+                            ahead += strides.ahead
+                        sums = add_products(sums, at_x, at_w, positions, channels, strides)
+            store(sums, tile, positions, channels, strides)
 
-    itemsize = dtype.itemsize
-    return source(loop, tile=uint8, band=uint8, weight=uint8, taps=int64)
+    return source(loop, tile=uint8, band=uint8, weight=uint8, ahead=uint8, taps=int64)
 
 
 @routine

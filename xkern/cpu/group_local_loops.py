@@ -70,6 +70,7 @@ class SumJob(NamedTuple):
     block_count: int
     by_channel: int
     stint: int  # the positions that one block does before the next has its turn, while their weights are in cache
+    leg: int  # likewise, the steps of the sums' outer loop
     drain: int
     sums_at: int
     taps_at: int
@@ -100,6 +101,18 @@ class Run(NamedTuple):
     length: int
     first: int
     last: int
+
+
+class Row(NamedTuple):
+    """Where a run along the last axis finds its operands, and where the next row's weights are."""
+
+    sums: Pointer
+    band: Pointer
+    weight: Pointer
+    next_weight: Pointer
+    taps: Pointer
+    tap_count: int
+    length: int
 
 
 Courses = tuple[Course, Course, Course]
@@ -199,27 +212,18 @@ def _next_run(course: Course, run: Run, corner: int, size: int) -> Run:
 
 
 @inline
-def _offsets(course: Course, corner: int, run: Run, backward: int) -> tuple[int, int, int, int]:
-    """A link's offset in the band is a·link + b·origin + c, and in the weights d + what depends on the link alone."""
-    q, tile_q = run.target // course.period, corner // course.period
-    if course.apart:
-        by_link, by_origin, slot = course.strip, 0, q - tile_q - course.strip
-    else:
-        by_link, by_origin, slot = 0, 1, q * course.step - max(course.lowest + tile_q * course.step, course.floor)
-    return by_link * course.band, by_origin * course.band, slot * course.band, q * course.weight_position
-
-
-@inline
 def _extend(taps: Pointer, count: int, course: Course, corner: int, run: Run, backward: int) -> int:
     """Replaces each of `count` pairs of offsets by one pair for each link of a run, and returns the new count."""
-    by_link, by_origin, in_band, in_weight = _offsets(course, corner, run, backward)
-    links = run.last - run.first
+    q, tile_q, links = run.target // course.period, corner // course.period, run.last - run.first
+    shift = q * course.step - max(course.lowest + tile_q * course.step, course.floor)
     for old in range(count - 1, -1, -1):
-        x, w, new = taps[2 * old] + in_band, taps[2 * old + 1] + in_weight, taps + 2 * (old * links - run.first)
+        x, w, new = taps[2 * old], taps[2 * old + 1], taps + 2 * (old * links - run.first)
         for link in range(run.first, run.last):
             origin = course.origins[link]
-            new[2 * link] = x + link * by_link + origin * by_origin
-            new[2 * link + 1] = w + course.taps[link] * course.weight_tap + backward * origin * course.weight_position
+            slot = (link - 1) * course.strip + q - tile_q if course.apart else origin + shift
+            position = q + origin if backward else q
+            new[2 * link] = x + slot * course.band
+            new[2 * link + 1] = w + position * course.weight_position + course.taps[link] * course.weight_tap
     return count * links
 
 
@@ -227,6 +231,24 @@ def _extend(taps: Pointer, count: int, course: Course, corner: int, run: Run, ba
 def _advance(course: Course) -> int:
     """In the band, from one target of a run to the next."""
     return course.band if course.apart else course.band * course.step
+
+
+@inline
+def _multiply(row: Row, blocks: Pointer, block_count: int, job: SumJob, strides: SumStrides) -> None:
+    """Lets the blocks take turns, in pieces so small that what they share stays in the nearest cache."""
+    outer = row.tap_count if job.backward else strides.depth
+    for x in range(0, row.length, job.stint):
+        count = min(job.stint, row.length - x)
+        band, weight = row.band + x * strides.band_position, row.weight + x * strides.weight_position
+        ahead = (weight + count * strides.weight_position if x + count < row.length else row.next_weight) + row.taps[1]
+        for start in range(0, max(outer, 1), job.leg):
+            stop = min(start + job.leg, outer)
+            for block in range(block_count):
+                routine, k, next_k = blocks[2 * block], blocks[2 * block + 1], blocks[2 * block + 3]
+                sums = row.sums + x * strides.sums_position + (k - blocks[1]) * job.sums_channel
+                operands = band, weight + k * strides.weight_channel, row.taps, row.tap_count
+                _call(routine, sums, operands, count, next_k - k, start, stop, ahead, strides)
+                ahead += count * (stop - start) * row.tap_count * strides.ahead
 
 
 @launch.kernel
@@ -273,23 +295,10 @@ def weighted_tiles() -> Source:
                         start = sums + z * d.sums + (rows.target - corner[1]) * h.sums
                         start += (columns.target - corner[2]) * w.sums
                         for y in range(rows.length):
-                            for x in range(0, columns.length, job.stint):
-                                totals = start + y * h.period * h.sums + x * strides.sums_position
-                                band = scratch + y * _advance(h) + x * strides.band_position
-                                filters = weight + y * h.weight_position + x * w.weight_position
-                                for block in range(low, high):
-                                    k = blocks[2 * block + 1]
-                                    _call(
-                                        blocks[2 * block],
-                                        totals + (k - channel) * job.sums_channel,
-                                        band,
-                                        filters + k * strides.weight_channel,
-                                        taps,
-                                        tap_count,
-                                        min(job.stint, columns.length - x),
-                                        blocks[2 * block + 3] - k,
-                                        strides,
-                                    )
+                            totals, band = start + y * h.period * h.sums, scratch + y * _advance(h)
+                            filters, step = weight + y * h.weight_position, h.weight_position
+                            row = Row(totals, band, filters, filters + step, taps, tap_count, columns.length)
+                            _multiply(row, blocks + 2 * low, high - low, job, strides)
                         columns = _next_run(w, columns, corner[2], size[2])
                     rows = _next_run(h, rows, corner[1], size[1])
 
