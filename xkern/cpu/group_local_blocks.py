@@ -14,7 +14,6 @@ from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, minimum
 
 Values = Sequence[Value]
-_prefetch = traced(Pointer.prefetch)
 
 
 class Block(NamedTuple):
@@ -76,14 +75,14 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     forward pass meanwhile fetches weights from `ahead` on, a few bytes a step, so that memory is never idle.
     """
     wide, itemsize, lanes, together = arithmetic(dtype), dtype.itemsize, block.lanes, block.positions
-    streams = block.across == "images" and block.rows > 2
+    is_large = block.across == "images" and block.rows > 2
+    unrolled = 1 if not is_large else 8 if backward else 4
     zeros = traced(_zeros, dtype=dtype, block=block)
 
     @traced
     def positions_from(first: Value, count: Value) -> Values:
         return [first, *(minimum(first + i, count - 1) for i in range(1, together))]
 
-    @traced
     def add_products(
         sums: Values, band: Pointer, weight: Pointer, positions: Values, channels: Value, strides: SumStrides
     ) -> Values:
@@ -100,11 +99,28 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
             factors += [(row, vector) for row in rows for vector in vectors]
         return [fma(*pair, total) for pair, total in zip(factors, sums, strict=True)]
 
+    def add_terms(
+        sums: Values, start: tuple[Pointer, ...], first: Value, where: tuple[Any, ...], *, terms: int
+    ) -> Values:
+        """Some steps of the inner loop."""
+        (band, weight, taps, ahead), strides = start, where[-1]
+        for i in range(terms):
+            step = first + i
+            if backward:
+                sums = add_products(sums, band + step * strides.band_depth, weight + step * itemsize, *where)
+                continue
+            if is_large and i * block.rows * itemsize % 48 < block.rows * itemsize:  # about once for each cache line
+                (ahead + step * strides.ahead).prefetch()
+            sums = add_products(sums, band + taps[2 * step], weight + taps[2 * step + 1], *where)
+        return sums
+
+    add_several, add_one = traced(add_terms, terms=unrolled), traced(add_terms, terms=1)
+
     @traced
-    def fetch_ahead(weight: Pointer, positions: Values, strides: SumStrides) -> None:
+    def fetch_ahead(weight: Pointer, position: Value, strides: SumStrides) -> None:
         """The data gradient takes a little from many filters, which is more than the processor can foresee."""
         for row in range(block.rows):
-            (weight + (positions[0] + together) * strides.weight_position + row * strides.weight_channel).prefetch()
+            (weight + (position + together) * strides.weight_position + row * strides.weight_channel).prefetch()
 
     def places(tile: Pointer, positions: Values, channels: Value, strides: SumStrides) -> list[Pointer]:
         whole = [channels.like(i * lanes) for i in range(block.vectors)]
@@ -116,12 +132,12 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
         ]
 
     @traced
-    def load(*where: Any) -> Values:
-        return [place.load(lanes) for place in places(*where)]
+    def load(tile: Pointer, where: tuple[Any, ...]) -> Values:
+        return [place.load(lanes) for place in places(tile, *where)]
 
     @traced
-    def store(sums: Values, *where: Any) -> None:
-        for place, total in zip(places(*where), sums, strict=True):
+    def store(tile: Pointer, where: tuple[Any, ...], sums: Values) -> None:
+        for place, total in zip(places(tile, *where), sums, strict=True):
             place.store(total)
 
     def loop(
@@ -137,26 +153,24 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
         ahead: Pointer,
         strides: SumStrides,
     ) -> None:
+        inner = strides.depth if backward else tap_count
+        whole = inner - inner % unrolled
         for first in range(0, count, together):
-            positions = positions_from(first, count)
-            sums = load(tile, positions, channels, strides) if start else zeros(count)
+            where = positions_from(first, count), channels, strides
+            sums = load(tile, where) if start else zeros(count)
             for outer in range(start, stop):
                 if backward:
                     x, w = band + taps[2 * outer], weight + taps[2 * outer + 1]
-                    for line in range(strides.depth * itemsize - 1, -1, -64):  # an earlier tap had any line before
-                        fetch_ahead(w + line, positions, strides)
-                    for _ in range(strides.depth):
-                        sums = add_products(sums, x, w, positions, channels, strides)
-                        x, w = x + strides.band_depth, w + itemsize
+                    for line in range(inner * itemsize - 1, -1, -64):  # the line before came with an earlier tap
+                        fetch_ahead(w + line, first, strides)
                 else:
                     x, w = band + outer * strides.band_depth, weight + outer * strides.weight_depth
-                    for tap in range(tap_count):
-                        at_x, at_w = x + taps[2 * tap], w + taps[2 * tap + 1]
-                        if streams:
-                            _prefetch(ahead)
-                            ahead += strides.ahead
-                        sums = add_products(sums, at_x, at_w, positions, channels, strides)
-            store(sums, tile, positions, channels, strides)
+                for step in range(0, whole, unrolled):
+                    sums = add_several(sums, (x, w, taps, ahead), step, where)
+                for step in range(whole, inner):
+                    sums = add_one(sums, (x, w, taps, ahead), step, where)
+                ahead += inner * strides.ahead
+            store(tile, where, sums)
 
     return source(loop, tile=uint8, band=uint8, weight=uint8, ahead=uint8, taps=int64)
 
