@@ -35,7 +35,6 @@ def test_constants_are_opencvs(opencv):
     assert len(names) > 15 and [getattr(ours, name) for name in names] == [getattr(opencv, name) for name in names]
 
 
-@pytest.mark.host_only
 def test_the_other_libraries_are_not_imported():
     script = (
         "import sys; from xkern.compat import cv2, onnx; sys.exit(bool({'cv2', 'onnx', 'cupy'} & set(sys.modules)))"

@@ -89,7 +89,6 @@ def _traffic(rng, layer, index):
     return count_traffic(lambda: getattr(xk, f"group_local{name}")(*arguments, device="cuda"))
 
 
-@pytest.mark.host_only
 @pytest.mark.parametrize("index", range(3), ids=["forward", "data", "weight"])
 @pytest.mark.parametrize("layer", [Layer(32, 16, 16, (6, 6), 5), Layer(64, 16, 16, (4, 4), 3, groups=2)], ids=str)
 def test_batches_are_coalesced_and_free_of_bank_conflicts(rng, layer, index):
@@ -100,7 +99,6 @@ def test_batches_are_coalesced_and_free_of_bank_conflicts(rng, layer, index):
     assert traffic.sector_ratio <= 1.25 and traffic.bank_conflicts == 0
 
 
-@pytest.mark.host_only
 def test_one_image_streams_each_weight_once(rng):
     layer = Layer(1, 16, 16, (7, 7), 5)
     traffic = _traffic(rng, layer, 0)
@@ -108,7 +106,6 @@ def test_one_image_streams_each_weight_once(rng):
     assert traffic.sector_ratio <= 1.25 and traffic.bank_conflicts == 0
 
 
-@pytest.mark.host_only
 def test_depthwise_reads_its_images_in_rows(rng):
     # Each of a warp's 32 weights has a sector to itself (the next taps find it cached), beside 16 rows of 5 sectors
     # where aligned ones would have 4. Threads that ran across the batch instead would touch 8 times what they need.

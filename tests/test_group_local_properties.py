@@ -56,6 +56,7 @@ def test_any_geometry_with_any_threads(seed, batch, inputs, outputs):
         Layer(16, 11, 16, size=(21, 3, 4), taps=2, dilation=(19, 1, 1), padding=(1, 0, 0)),
         Layer(1, 8, 8, size=(300,), taps=300),
         Layer(16, 11, 16, size=(1, 1), taps=1),
+        Layer(16, 1, 1, size=(30, 1, 1), taps=(3, 1, 1), stride=(1, 3, 1), padding=(0, 1, 0)),
     ],
     ids=str,
 )

@@ -38,8 +38,8 @@ def group_local(
             raise ValueError(f"bias must have the shape of one image of the result, {shape[1:]}, got {b.shape}")
         y = call.output(out, shape, x.dtype, fits=any_strides)
         if y.size and x.size:
-            b = None if b is None else _image(call.fetch(b).broadcast_to(shape))
-            call.backend("group_local").forward(plan, _input(call, x), call.fetch(w), b, _image(y))
+            b = None if b is None else _image(plan, call.fetch(b).broadcast_to(shape))
+            call.backend("group_local").forward(plan, _input(call, plan, x), call.fetch(w), b, _image(plan, y))
         elif y.size and b is not None:
             call.copy(call.fetch(b, fits=any_strides).broadcast_to(shape), y)
         else:
@@ -68,7 +68,7 @@ def group_local_backward_data(
         _check_gradient(dy, shape)
         dx = call.output(out, src_shape, w.dtype, fits=any_strides)
         if dx.size and dy.size:
-            call.backend("group_local").backward_data(plan, call.fetch(w), _input(call, dy), _image(dx))
+            call.backend("group_local").backward_data(plan, call.fetch(w), _input(call, plan, dy), _image(plan, dx))
         else:
             call.zero(dx)
         return call.finish()
@@ -95,7 +95,7 @@ def group_local_backward_weight(
         _check_gradient(dy, shape)
         dw = call.output(out, weight_shape, x.dtype)
         if dw.size and x.size:
-            call.backend("group_local").backward_weight(plan, _input(call, x), _input(call, dy), dw)
+            call.backend("group_local").backward_weight(plan, _input(call, plan, x), _input(call, plan, dy), dw)
         else:
             call.zero(dw)
         return call.finish()
@@ -186,17 +186,17 @@ def _plan(
             f"{weight_name} must have a filter for each of the {describe(wanted)} output positions that {src_name}, "
             f"stride, padding and dilation give, got {describe(output)}; see group_local_weight_shape()"
         )
-    plan = Plan(src[0], groups, channels, weight[-1], (Axis(),) * (3 - rank) + axes)
+    kept = tuple([i for i, axis in enumerate(axes) if axis[:3] != (1, 1, 1) or axis.padding])
+    plan = Plan(src[0], groups, channels, weight[-1], (*[Axis()] * (3 - len(kept)), *(axes[i] for i in kept)), kept)
     return plan, (src[0], groups * weight[-1], *output)
 
 
-def _image(view: View) -> View:
-    """With the five axes N, C, D, H and W."""
-    absent = 5 - view.ndim
-    return view.restride(
-        view.shape[:2] + (1,) * absent + view.shape[2:], view.strides[:2] + (0,) * absent + view.strides[2:]
-    )
+def _image(plan: Plan, view: View) -> View:
+    """With five axes: N, C and those of the plan."""
+    absent, axes = 3 - len(plan.kept), [2 + i for i in plan.kept]
+    shape, strides = ([numbers[axis] for axis in axes] for numbers in (view.shape, view.strides))
+    return view.restride((*view.shape[:2], *[1] * absent, *shape), (*view.strides[:2], *[0] * absent, *strides))
 
 
-def _input(call: Call, view: View) -> View:
-    return _image(call.fetch(view, fits=any_strides))
+def _input(call: Call, plan: Plan, view: View) -> View:
+    return _image(plan, call.fetch(view, fits=any_strides))

@@ -25,13 +25,14 @@ class Axis(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Channels are counted per group. There are always three axes; those that the arrays lack come first."""
+    """Channels are counted per group. There are always three axes, of which any that do nothing come first."""
 
     batch: int
     groups: int
     in_channels: int
     out_channels: int
     axes: tuple[Axis, ...]
+    kept: tuple[int, ...]  # the arrays' spatial axes that the others stand for
 
     @property
     def taps(self) -> int:
