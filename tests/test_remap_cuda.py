@@ -84,7 +84,7 @@ def _traffic(rng, function, shape, dtype, layout):
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_requests_are_coalesced(rng, function, layout):
     traffic = _traffic(rng, function, (1, 32, 32, 64), "float32", layout)
-    # Neighbouring threads read their lists of terms four entries apart, so each sector of those is requested four times.
+    # Neighbouring threads read their lists of terms four entries apart, which asks for each sector four times.
     assert traffic.sector_ratio <= (1.5 if function is xk.remap_backward_data else 1.25)
     assert not traffic.bank_conflicts
     assert layout == "NCHW" or traffic.wide_share > 0.8

@@ -66,6 +66,18 @@ def test_nearest_for_pixels_of_every_size(rng, dtype, device):
             case.check_pass("forward", layout, device)
 
 
+@pytest.mark.parametrize(
+    "interpolation, dtype, channels",
+    [("nearest", "uint8", 3), ("nearest", "uint8", 5), ("linear", "uint8", 1), ("linear", "uint8", 3)]
+    + [("linear", "uint8", 6), ("linear", "float32", 3), ("linear", "float32", 7), ("cubic", "uint8", 3)],
+)
+def test_whole_vectors_at_the_ends_of_the_source(rng, interpolation, dtype, channels):
+    """Away from the edge, loads are wider than their taps. Checking bounds shows that they stay within the array."""
+    case = problem(rng, (1, channels, 5, 9), (5 * 9, 8), dtype, interpolation=interpolation)
+    case.map_xy[:] = np.moveaxis(np.indices((5, 9))[::-1], 0, -1).reshape(-1, 1, 2) + 0.25
+    case.check_pass("forward", "NHWC", "cpu")
+
+
 @pytest.mark.parametrize("name", PASSES)
 @pytest.mark.parametrize(
     "interpolation, size, output_size, channels",

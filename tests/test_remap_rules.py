@@ -261,6 +261,15 @@ def test_forms_of_map_agree(rng, device):
     assert_same_bits(both, gradient[0])
 
 
+@pytest.mark.parametrize("as_tuple", [False, True])
+def test_a_repeated_call_follows_its_new_arrays(rng, as_tuple):
+    for _ in range(4):
+        case = problem(rng, (2, 3, 6, 7), (5, 9), as_tuple=as_tuple)
+        case.options["border_value"] = (1, 2, 3)
+        for name in ("forward", "backward_data", "backward_map"):
+            case.check_pass(name, "NHWC", "cpu")
+
+
 def test_layouts_without_n_or_c(rng):
     x, points = random(rng, (3, 6, 7)), random(rng, (5, 4, 2)) + 3
     expected = xk.remap(x[None], points)[0]
@@ -322,13 +331,13 @@ BAD = [
     ({"map_xy": (PLANE, PLANE[:1])}, ValueError, "one shape"),
     ({"map_xy": (PLANE, PLANE.astype("float64"))}, TypeError, "one dtype"),
     ({"map_xy": (PLANE[0, 0],) * 2}, ValueError, "2 or 3 axes"),
-    ({"grad_out": UPSTREAM[:, :2]}, ValueError, "grad_out must have the shape of remap's result"),
+    ({"grad_out": UPSTREAM[:, :2]}, ValueError, "grad_out must have the result's shape"),
     ({"grad_out": UPSTREAM.astype("uint8")}, TypeError, "grad_out"),
     ({"src_shape": (2, 3, 0, 5)}, ValueError, "at least one pixel"),
     ({"src_shape": (2, 3, -4, 5)}, ValueError, "at least 0"),
     ({"src_shape": 4}, TypeError, "sequence"),
     ({"src_shape": (2, 3, 4.0, 5)}, TypeError, "integer"),
-    ({"src_shape": (2, 10**30, 4, 5)}, ValueError, "grad_out must have the shape"),
+    ({"src_shape": (2, 10**30, 4, 5)}, ValueError, "grad_out must have"),
     ({"device": "tpu"}, ValueError, "device"),
 ]
 

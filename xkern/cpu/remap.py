@@ -25,7 +25,6 @@ __all__ = ["backward_data", "backward_map", "forward"]
 SHORT_RUN, LONG_RUN = 512, 2048
 _TASKS_PER_THREAD = 4
 _WIDEST_MOVE = 32
-_RESULT_LEAD = 1024
 
 
 class Sampler(NamedTuple):
@@ -158,7 +157,9 @@ def _differentiate() -> Source:
                 n, block = image + plane // sampler.blocks, plane % sampler.blocks
                 origin = src + n * sampler.source.image + block * sampler.source.block
                 factors = upstream + n * sampler.result.image + block * sampler.result.block + offset
-                rest = Block(whole.lanes, block * whole.lanes, whole.channels - block * whole.lanes, *whole[3:])
+                rest = Block(
+                    whole.lanes, block * whole.lanes, whole.channels - block * whole.lanes, whole.strides, whole.lead
+                )
                 call(sampler.routine, table, origin, fill + block * sampler.fill_stride, factors, count, rest, sums)
             targets = moved_to(out, totals.strides, image, pixel * totals.entry_bytes)
             call(totals.routine, table, sums, targets, count, totals.partials, (x.length, y.length, z.length))
@@ -170,25 +171,22 @@ def _prepare(plan: Plan, src: View, given: Map, result: View, sloped: bool) -> t
     sizes, dtype, strides = Axes(*src.shape), src.dtype, remap_taps.byte_strides(src)
     count = sizes.lane
     if plan.interpolation == "nearest":
-        # Coordinates are split in float64 for float64 data, whatever the interpolation.
-        form, locator = remap_taps.prepare(plan, given, dtypes.arithmetic(dtype), strides, 0)
         count *= dtype.itemsize
         piece = min(_WIDEST_MOVE, 1 << count.bit_length() - 1)
-        stage = remap_sample.copy_nearest(form.offset, piece, -(-count // piece) if count <= 2 * piece else None)
+        pieces = -(-count // piece) if count <= 2 * piece else None
+        form, locator = remap_taps.prepare(plan, given, dtypes.arithmetic(dtype), strides, slack=int(pieces == 2))
+        stage = remap_sample.copy_nearest(form.offset, piece, pieces)
     else:
         slack = remap_sample.slack_for(TAPS[plan.interpolation], dtype, count)
         form, locator = remap_taps.prepare(plan, given, dtypes.arithmetic(dtype), strides, slack)
         if count <= FEW_LANES:
             stage = (remap_sample.slope_few if sloped else remap_sample.sample_few)(form, dtype, count)
         else:
-            stage = (remap_sample.slope_many if sloped else remap_sample.sample_many)(form, dtype, count < 8)
+            stage = (remap_sample.slope_many if sloped else remap_sample.sample_many)(form, dtype)
     fill, fill_stride = fill_table(plan.fill, dtype, sizes.block, sizes.lane)
     planes, walks = sizes.n // given.images * sizes.block, (strides_of(src), strides_of(result))
-    if planes > 1:
-        leads = [walk.block if sizes.block > 1 else walk.image for walk in walks]
-    else:
-        leads = [(form.side + 1) * strides[1], _RESULT_LEAD]
-    block = Block(count, 0, plan.channels, (strides[1], strides[2]), *leads)
+    lead = (form.side - 1) * sum(strides[1 : plan.rank]) + 2 * strides[1]  # two rows beyond a pixel's last
+    block = Block(count, 0, plan.channels, (strides[1], strides[2]), lead)
     return form, fill, locator, Sampler(stage.address, planes, sizes.block, block, *walks, fill_stride * dtype.itemsize)
 
 

@@ -17,10 +17,12 @@ from xkern.cpu.simd.records import deinterleave, gather_fields, interleave, padd
 from xkern.cpu.staging import moved
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away
-from xkern.formulas.value import Value, fma, minimum, rarely, where
+from xkern.formulas.value import Value, fma, rarely, where
 from xkern.ops.remap_plan import PARTIAL_SUMS
 
-FEW_LANES = 4
+FEW_LANES = 7
+# The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
+_RESULT_LEAD = 1024  # bytes
 assert PARTIAL_SUMS == GROUP  # a vector of channels holds the partial sums, and a group's are transposed as a square
 
 # Given a row's taps along y and z, its vectors: one for each tap along x and each field, fields fastest.
@@ -34,17 +36,15 @@ class Block(NamedTuple):
     first_channel: int
     channels: int  # from the first on; the map gradient ignores lanes beyond them
     strides: tuple[int, int]  # bytes along y and z
-    # Bytes from what is being read, and written, to what will soon be. Prefetching that saves up to half the time.
-    source_lead: int
-    result_lead: int
+    lead: int  # bytes from a pixel's first tap to source pixels that a smooth map will soon reach
 
 
-def slack_for(form_side: int, dtype: DType, count: int) -> int | None:
+def slack_for(side: int, dtype: DType, count: int) -> int | None:
     """The `slack` of `remap_taps.prepare` for pixels of `count` lanes."""
     if count > FEW_LANES:
         return None
     pixel = count * dtype.itemsize
-    return 0 if dtype.itemsize == 8 else -(-padded_size(form_side * pixel) // pixel) - form_side
+    return 0 if dtype.itemsize == 8 else -(-padded_size(side * pixel) // pixel) - side
 
 
 def _blend(form: Table, read_row: ReadRow, fractions: list[Value], fields: int, sloped: bool) -> list[Value]:
@@ -89,7 +89,7 @@ def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
     @traced
     def interior(group: Pointer, image: Pointer, block: Any) -> list[Value]:
         offsets = [form.offsets(group, 0)[i] for i in range(GROUP)]
-        moved(moved(image, block.source_lead), offsets[0]).prefetch()
+        moved(moved(image, block.lead), offsets[0]).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = moved(image, sum(stride * tap for stride, tap in zip(block.strides, outer, strict=False)))
@@ -122,14 +122,14 @@ def sample_few(form: Table, dtype: DType, count: int) -> Source:
     group_bytes = form.group_bytes
 
     @traced
-    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value, lead: Value) -> None:
-        moved(out, lead).prefetch(for_writing=True)
+    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value) -> None:
+        moved(out, _RESULT_LEAD).prefetch(for_writing=True)
         out.store(interleave([convert_ties_away(sample, dtype) for sample in samples]), pixels * count)
 
     def sample(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
         while pixels > 0:
             samples = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block)
-            put(out, samples, pixels, block.result_lead)
+            put(out, samples, pixels)
             group, out, pixels = group + group_bytes, out + GROUP * count, pixels - GROUP
 
     return source(sample, group=uint8, image=dtype, fill=dtype, out=dtype)
@@ -143,7 +143,7 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
 
     @traced
     def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, block: Any) -> None:
-        moved(upstream, block.result_lead).prefetch()
+        moved(upstream, _RESULT_LEAD).prefetch()
         factors = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
         for lane, factor in enumerate(factors):
             for axis in range(form.rank):
@@ -167,92 +167,74 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
     return source(slope, group=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
 
 
-class _Channels(NamedTuple):
-    """Vectors of eight channels of a pixel. The last overlaps the one before; in a `short` pixel its halves overlap."""
+def _across_channels(form: Table, sloped: bool) -> tuple[Any, Any]:
+    """Traced functions that find a pixel's taps, flags first, and that `_blend` eight of its channels."""
 
-    form: Table
-    short: bool
-
-    def start(self, wanted: Value, count: Value) -> Value:
-        return wanted.like(0) if self.short else minimum(wanted, count - 8)
-
-    def load(self, pixel: Pointer, start: Value, count: Value) -> Value:
-        found = lanes.concat([pixel.load(4), (pixel + (count - 4)).load(4)]) if self.short else (pixel + start).load(8)
-        return convert(found, self.form.real)
-
-    def store(self, pixel: Pointer, start: Value, count: Value, x: Value) -> None:
-        if self.short:
-            low, high = lanes.split(x, 4)
-            pixel.store(low)
-            (pixel + (count - 4)).store(high)
-        else:
-            (pixel + start).store(x)
-
-    def find(self, table: Pointer, number: Value, image: Pointer, fill: Pointer) -> tuple[Any, ...]:
-        """What `blend` needs of a pixel. The addresses of linear taps stay in registers; cubic ones are too many."""
-        form, member = self.form, number & GROUP - 1
-        group = table + (number >> 3) * form.group_bytes
-        flags, offsets = form.flags(group)[member], form.offsets(group, 0) + member
-        fractions = [lanes.splat(form.fractions(group, axis)[member], 8) for axis in range(form.rank)]
-        rows = [tap[1:] for tap in form.taps[:: form.side]] if form.side == 2 else []
-        known = [pixel for outer in rows for pixel in self._row(outer, flags, offsets, image, fill)]
-        return flags, fractions, known or (offsets, image, fill)
-
-    def _row(self, outer: Any, flags: Value, offsets: Pointer, image: Pointer, fill: Pointer) -> list[Pointer]:
+    def row_of(outer: Any, flags: Value, offsets: Pointer, image: Pointer, fill: Pointer) -> list[Pointer]:
         addresses = (
             where((flags & bits) == 0, moved(image, offsets[tap * GROUP]).address(), fill.address())
-            for tap, bits in _row_taps(self.form, outer)
+            for tap, bits in _row_taps(form, outer)
         )
         return [pointer_at(address, image.dtype) for address in addresses]
 
-    def blend(self, pixel: tuple[Any, ...], start: Value, count: Value, sloped: bool) -> list[Value]:
+    @traced
+    def find(table: Pointer, number: Value, image: Pointer, fill: Pointer) -> tuple[Any, ...]:
+        """The addresses of linear taps stay in registers. Cubic ones are too many, and are found row by row."""
+        group, member = table + (number >> 3) * form.group_bytes, number & GROUP - 1
+        flags, pointers = form.flags(group)[member], (form.offsets(group, 0) + member, image, fill)
+        fractions = [lanes.splat(form.fractions(group, axis)[member], 8) for axis in range(form.rank)]
+        if form.side == 2:
+            return flags, fractions, [each for tap in form.taps[::2] for each in row_of(tap[1:], flags, *pointers)]
+        return flags, fractions, pointers
+
+    @traced
+    def blend(pixel: tuple[Any, ...], start: Value) -> list[Value]:
         flags, fractions, pointers = pixel
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
-            if self.form.side == 2:
-                row = [pointers[tap] for tap, _ in _row_taps(self.form, outer)]
-            else:
-                row = self._row(outer, flags, *pointers)
-            return [self.load(tap, start, count) for tap in row]
+            known = form.side == 2
+            row = [pointers[tap] for tap, _ in _row_taps(form, outer)] if known else row_of(outer, flags, *pointers)
+            return [convert((tap + start).load(8), form.real) for tap in row]
 
-        return _blend(self.form, read_row, fractions, 1, sloped)
+        return _blend(form, read_row, fractions, 1, sloped)
+
+    return find, blend
 
 
 @routine
-def sample_many(form: Table, dtype: DType, short: bool) -> Source:
-    channels = _Channels(form, short)
-    find = traced(channels.find)
+def sample_many(form: Table, dtype: DType) -> Source:
+    """A pixel's last vector of channels overlaps the one before."""
+    find, blend = _across_channels(form, sloped=False)
 
     @traced
-    def put(out: Pointer, pixel: tuple[Any, ...], wanted: Value, count: Value) -> None:
-        start = channels.start(wanted, count)
-        channels.store(out, start, count, convert_ties_away(channels.blend(pixel, start, count, False)[0], dtype))
+    def put(out: Pointer, pixel: tuple[Any, ...], start: Value) -> None:
+        (out + start).store(convert_ties_away(blend(pixel, start)[0], dtype))
 
     @traced
-    def put_fill(out: Pointer, fill: Pointer, wanted: Value, count: Value) -> None:
-        start = channels.start(wanted, count)
-        channels.store(out, start, count, convert(channels.load(fill, start, count), dtype))
+    def put_fill(out: Pointer, fill: Pointer, start: Value) -> None:
+        (out + start).store((fill + start).load(8))
 
     def sample(table: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
+        last = block.lanes - 8
         for number in range(pixels):
-            pixel, wanted = find(table, number, image, fill), 0
+            pixel, start = find(table, number, image, fill), 0
             if pixel[0] & BLANK:
-                while wanted < block.lanes:
-                    put_fill(out, fill, wanted, block.lanes)
-                    wanted += 8
-            while wanted < block.lanes:
-                put(out, pixel, wanted, block.lanes)
-                wanted += 8
+                while start < block.lanes:
+                    put_fill(out, fill, min(start, last))
+                    start += 8
+            while start < block.lanes:
+                put(out, pixel, min(start, last))
+                start += 8
             out += block.lanes
 
     return source(sample, table=uint8, image=dtype, fill=dtype, out=dtype)
 
 
 @routine
-def slope_many(form: Table, dtype: DType, short: bool) -> Source:
+def slope_many(form: Table, dtype: DType) -> Source:
     """Adds to `sums`, which holds a vector of partial sums for each pixel and axis."""
-    channels = _Channels(form, short)
-    find, pixel_sums = traced(channels.find), form.rank * PARTIAL_SUMS
+    find, blend = _across_channels(form, sloped=True)
+    pixel_sums = form.rank * PARTIAL_SUMS
 
     @traced
     def fetch(sums: Pointer) -> list[Value]:
@@ -263,17 +245,15 @@ def slope_many(form: Table, dtype: DType, short: bool) -> Source:
         sums.store(lanes.concat(totals))
 
     @traced
-    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, count: Value, end: Value) -> Any:
-        start = channels.start(wanted, count)
-        factor, ramp = channels.load(upstream, start, count), lanes.vector(wanted, range(8), int32)
+    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, start: Value, end: Value) -> Any:
+        """Adds the channels from `wanted` up to `end`, of the eight from `start`."""
+        factor, ramp = convert((upstream + start).load(8), form.real), lanes.vector(wanted, range(8), int32)
 
         def aligned(term: Value) -> Value:
-            """With channel `wanted` in lane 0, and zeros from channel `end` on."""
-            shift = (wanted - start).astype(int32)
-            places = where(ramp < 4, ramp, ramp + (8 - count).astype(int32)) if short else ramp + shift
-            return where(ramp < (end - wanted).astype(int32), lanes.permute(term, places), 0)
+            shifted = lanes.permute(term, ramp + (wanted - start).astype(int32))
+            return where(ramp < (end - wanted).astype(int32), shifted, 0)
 
-        terms = [factor * slope for slope in channels.blend(pixel, start, count, True)]
+        terms = [factor * slope for slope in blend(pixel, start)]
         terms = [rarely(end - wanted < 8, functools.partial(aligned, term), term) for term in terms]
         return [total + term for total, term in zip(totals, terms, strict=True)]
 
@@ -284,7 +264,7 @@ def slope_many(form: Table, dtype: DType, short: bool) -> Source:
         for number in range(pixels):
             pixel, totals, wanted = find(table, number, image, fill), fetch(sums), 0
             while wanted < end:
-                totals = add(totals, pixel, upstream, wanted, block.lanes, end)
+                totals = add(totals, pixel, upstream, wanted, min(wanted, block.lanes - 8), end)
                 wanted += 8
             keep(sums, totals)
             upstream, sums = upstream + block.lanes, sums + pixel_sums
@@ -294,7 +274,10 @@ def slope_many(form: Table, dtype: DType, short: bool) -> Source:
 
 @routine
 def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
-    """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap."""
+    """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap.
+
+    With two pieces it needs a slack of one pixel.
+    """
     form = Table("nearest", 2, offset, offset)
     group_bytes, unrolls = form.group_bytes, pieces is not None
 
@@ -305,11 +288,15 @@ def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
     @traced
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any) -> None:
         size, pixels = block.lanes, [image + form.offsets(group, 0)[i] for i in range(GROUP)]
-        (pixels[0] + block.source_lead).prefetch()
-        (out + block.result_lead).prefetch(for_writing=True)
+        (pixels[0] + block.lead).prefetch()
+        (out + _RESULT_LEAD).prefetch(for_writing=True)
         for i, pixel in enumerate(pixels):
-            for start in (0,) if pieces == 1 else (0, size - piece):
-                move(out + (piece if pieces == 1 else size) * i, pixel, start)
+            target = out + (piece if pieces == 1 else size) * i
+            if pieces == 2 and i < GROUP - 1:  # both at once: the next pixel overwrites the excess
+                target.store(pixel.load(2 * piece))
+            else:
+                for start in (0,) if pieces == 1 else (0, size - piece):
+                    move(target, pixel, start)
 
     @traced
     def find(group: Pointer, i: Value, image: Pointer, fill: Pointer) -> Pointer:

@@ -7,7 +7,7 @@ import math
 from typing import Any, NamedTuple
 
 from xkern.core import dtypes
-from xkern.core.dtypes import DType, int32, int64, uint8, uint16, uint64, unsigned
+from xkern.core.dtypes import DType, bool_, int32, int64, uint8, uint16, uint64, unsigned
 from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.cpu import launch, remap_taps
@@ -28,7 +28,7 @@ RUN = 256
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
-_WIDEST = 32
+_WIDEST = 16  # channels in a chunk
 
 
 @routine
@@ -134,7 +134,7 @@ def _scatter(form: Table, width: int) -> Source:
         """Makes a group's offsets count from the band's start, and says whether any is within the band."""
         fractions = [form.fractions(group, axis).load(GROUP) for axis in range(form.rank * (taps > 1))]
         along = [formulas.weights(form.interpolation, fraction) for fraction in fractions]
-        within = first != first
+        within = first.target.constant(False, bool_)
         for number, (tap, targets) in enumerate(zip(form.taps, _targets(form, group), strict=True)):
             factors = [each[i] for each, i in zip(along, tap, strict=False)][::-1]
             one = lanes.splat(group.target.constant(1, form.real), GROUP)

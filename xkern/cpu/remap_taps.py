@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, int32, int64, uint8, unsigned
+from xkern.core.dtypes import DType, bool_, int32, int64, uint8, unsigned
 from xkern.core.view import View
 from xkern.cpu.jit import Source, inline, routine, source, traced
 from xkern.cpu.simd import lanes, system
@@ -137,7 +137,7 @@ def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> 
     def split(group: Pointer, entries: Any, start: Value, count: Value, corner: Any, axes: Any) -> Any:
         given, firsts = read(entries, start, count), []
         places = positions(corner, axes) if relative else given
-        void, inside = isnan(given[0]), start == start
+        void, inside = isnan(given[0]), start.target.constant(True, bool_)
         for number, (entry, place, axis) in enumerate(zip(given, places, axes, strict=False)):
             first, fraction = formulas.split(
                 form.interpolation, coordinates, entry, place, axis.length.astype(form.offset)

@@ -46,7 +46,7 @@ def remap(
         image, given = call.read("src", src), _read_map(call, map_xy)
         stored = layouts.resolve(layout, "src", image.shape, given.rank).as_stored(image)
         settings = _Settings(interpolation, border, border_value, coordinates, channels)
-        plan, shape = _plan(settings, given, stored, "src", image.shape, image.dtype)
+        plan, shape = _plan(settings, given, stored, "src", image.shape, image.dtype, None)
         if plan.interpolation != "nearest":
             dtypes.require(f"the dtype of src, for {plan.interpolation} interpolation,", image.dtype, _BLENDED)
         target = call.output(out, shape, image.dtype, order=stored.order, fits=functools.partial(_has_lines, stored))
@@ -79,8 +79,7 @@ def remap_backward_data(
         shape = options.integers("src_shape", src_shape, least=0)
         named = layouts.resolve(layout, "src_shape", shape, given.rank)
         settings = _Settings(interpolation, border, border_value, coordinates, channels)
-        plan, result_shape = _plan(settings, given, named, "src_shape", shape, upstream.dtype)
-        _check_upstream(upstream, result_shape)
+        plan, _ = _plan(settings, given, named, "src_shape", shape, upstream.dtype, upstream)
         stored = named.as_stored(upstream)
         target = call.output(out, shape, upstream.dtype, order=stored.order, fits=functools.partial(_has_lines, stored))
         if target.size and upstream.size:
@@ -118,8 +117,7 @@ def remap_backward_map(
             raise TypeError(f"grad_out must have the dtype of src, {image.dtype}, got {upstream.dtype}")
         stored = layouts.resolve(layout, "src", image.shape, given.rank).as_stored(image)
         settings = _Settings(interpolation, border, border_value, coordinates, channels)
-        plan, result_shape = _plan(settings, given, stored, "src", image.shape, image.dtype)
-        _check_upstream(upstream, result_shape)
+        plan, _ = _plan(settings, given, stored, "src", image.shape, image.dtype, upstream)
         targets = _map_outputs(call, given, out)
         if upstream.size and plan.interpolation != "nearest":
             arrays = (
@@ -211,7 +209,13 @@ def _read_map(call: Call, map_xy: Any) -> _GivenMap:
 
 
 def _plan(
-    settings: _Settings, given: _GivenMap, layout: Layout, name: str, shape: tuple[int, ...], dtype: DType
+    settings: _Settings,
+    given: _GivenMap,
+    layout: Layout,
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DType,
+    upstream: View | None,
 ) -> tuple[Plan, tuple[int, ...]]:
     """The plan, and the shape of the forward result. `name` is the argument that `shape` comes from."""
     interpolation = options.choice("interpolation", settings.interpolation, TAPS)
@@ -225,6 +229,8 @@ def _plan(
     result_shape, size = layout.shape(batch, channels, given.size), layout.spatial_size(shape)
     if 0 in size and 0 not in result_shape:
         raise ValueError(f"{name} must have at least one pixel to sample, got shape {describe(shape)}")
+    if upstream is not None and upstream.shape != result_shape:
+        raise ValueError(f"grad_out must have the result's shape {describe(result_shape)}, got {upstream.shape}")
     fill = _fill(settings.border_value, channels, dtype, interpolation == "nearest")
     plan = Plan(interpolation, coordinates, BORDERS.index(border), fill, channels, size[::-1], given.size[::-1])
     return plan, result_shape
@@ -259,11 +265,6 @@ def _fill_element(name: str, given: Any, dtype: DType, straight: bool) -> bytes:
         whole = int(truncated) + int(2 * part)  # ties go away from zero
     limits = np.iinfo(dtype)
     return np.array(max(limits.min, min(whole, limits.max)), dtype).tobytes()
-
-
-def _check_upstream(upstream: View, shape: tuple[int, ...]) -> None:
-    if upstream.shape != shape:
-        raise ValueError(f"grad_out must have the shape of remap's result, {describe(shape)}, got {upstream.shape}")
 
 
 def _map_outputs(call: Call, given: _GivenMap, out: Any) -> tuple[View, ...]:

@@ -32,7 +32,8 @@ INLINE Terms<AXIS> blend(const Taps& taps, const Data* __restrict__ image, const
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i) {
 #pragma unroll
-                for (int term = 0; term < INNER_TERMS; ++term) sums[term][i] = fma(weight, inner[term][i], sums[term][i]);
+                for (int term = 0; term < INNER_TERMS; ++term)
+                    sums[term][i] = fma(weight, inner[term][i], sums[term][i]);
                 if constexpr (SLOPED) sums[AXIS + 1][i] = fma(slope, inner[0][i], sums[AXIS + 1][i]);
             }
         }

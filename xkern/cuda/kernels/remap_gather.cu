@@ -1,7 +1,7 @@
 // Remap's data gradient: a thread sums one source pixel's sorted list of terms, for up to STEPS packs of channels.
 //
-// A long list is cut into chains of CHAIN terms. Each full chain holds just one place that is a multiple of CHAIN. The
-// launch with CHAINS has a thread for each such place, in place of each pixel, and leaves the chain's sum in `chain_sums`.
+// A long list is cut into chains of CHAIN terms. Each full chain holds just one place that is a multiple of CHAIN.
+// The launch with CHAINS has a thread for each such place, not each pixel, and leaves the chain's sum in `chain_sums`.
 
 #include "remap_grid.cuh"
 
@@ -62,7 +62,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(
     for (Index at = first; at < last; ++at) {
         const Index term = terms[at];
         const Real weight = inverse.weights[term];
-        const Data* factors = upstream + offset_of(upstream_lines, (term >> inverse.tap_bits) - map_image * inverse.pixels);
+        const Index pixel = (term >> inverse.tap_bits) - map_image * inverse.pixels;
+        const Data* factors = upstream + offset_of(upstream_lines, pixel);
 #pragma unroll
         for (int step = 0; step < STEPS; ++step) {
             // Steps beyond the last repeat it, since a branch would make the loads queue.
@@ -73,7 +74,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(
     }
 
     const Index chain_stride = grid.packs * WIDTH, step_stride = grid.slots.divisor * WIDTH;
-    chain_sums += (inverse.is_shared ? task.outer * inverse.places * chain_stride : 0) + task.first_step * step_stride + task.slot * WIDTH;
+    if (inverse.is_shared) chain_sums += task.outer * inverse.places * chain_stride;
+    chain_sums += task.first_step * step_stride + task.slot * WIDTH;
     if constexpr (!CHAINS) {
         if (first > start) add_chains(sums, chain_sums, chain_stride, step_stride, task.steps, start, first);
         out += start_of(to_out, task) + offset_of(out_lines, task.pixel);
@@ -83,7 +85,8 @@ extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(
         if (step >= task.steps) break;
         if constexpr (CHAINS) {
 #pragma unroll
-            for (int i = 0; i < WIDTH; ++i) chain_sums[task.pixel * chain_stride + step * step_stride + i] = sums[step][i];
+            for (int i = 0; i < WIDTH; ++i)
+                chain_sums[task.pixel * chain_stride + step * step_stride + i] = sums[step][i];
         } else {
             List<Data, WIDTH> pack;
 #pragma unroll

@@ -1,6 +1,6 @@
-// Lists, for each source pixel, the terms that the data gradient adds to it. Term number (pixel·TAPS + tap) has a weight.
+// Lists, for each source pixel, the terms that the data gradient adds to it. A term's number is pixel·TAPS + tap.
 //
-// It runs twice. Without `terms`, it counts each list's length in `ends`. Once those are scanned into the lists' starts,
+// It runs twice. Without `terms`, it counts each list's length in `ends`. Once those are scanned into starts,
 // it fills the lists, in any order, and that moves each start on to its list's end.
 
 #include "remap_taps.cuh"
@@ -13,7 +13,8 @@ INLINE Index claim(Index* ends, Index key) {
     const uint32 leaders = __ballot_sync(~0u, !continues), beyond = leaders >> lane >> 1;
     const int leader = 31 - __clz(leaders << (31 - lane) >> (31 - lane));
     Index start = 0;
-    if (!continues && key >= 0) start = atomicAdd(reinterpret_cast<Counter*>(ends + key), Counter(beyond ? __ffs(beyond) : 32 - lane));
+    const Counter together = beyond ? __ffs(beyond) : 32 - lane;
+    if (!continues && key >= 0) start = atomicAdd(reinterpret_cast<Counter*>(ends + key), together);
     return __shfl_sync(~0u, start, leader) + (lane - leader);
 }
 

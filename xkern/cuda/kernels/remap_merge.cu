@@ -1,7 +1,7 @@
 // A pass of the merge sort that puts each source pixel's list of terms in order, with a thread for each term.
 //
-// A list's sorted runs of `run` terms are merged in groups of `span` terms. A list that is one run already stays where it
-// is, except in the first pass. Lists are usually so short that later passes see from `longest` that they have no work.
+// A list's sorted runs of `run` terms are merged in groups of `span` terms. A list that is one run already stays put,
+// except in the first pass. Lists are usually so short that later passes see from `longest` that they have no work.
 
 extern "C" __global__ void __launch_bounds__(256) remap_merge(
     Index* __restrict__ merged, const Index* __restrict__ terms, const Index* __restrict__ owners,

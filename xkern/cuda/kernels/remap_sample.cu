@@ -1,4 +1,4 @@
-// Remap. A thread finds its pixel's taps once, then steps through packs of channels, or through images that share a map.
+// Remap. A thread finds its pixel's taps once, then steps through packs of channels, or images that share a map.
 
 #include "remap_blend.cuh"
 

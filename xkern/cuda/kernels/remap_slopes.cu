@@ -21,7 +21,7 @@ using Sums = List<List<Real, RANK>, OWN_SUMS>;
 template <bool WHOLE>
 INLINE void add_round(Sums& sums, const Taps& taps, const Data* __restrict__ src, const Data* __restrict__ upstream,
                       const Data* __restrict__ fill, const Channels& channels, Index first) {
-    constexpr int UNROLLED = WHOLE && SIDE == 2 ? OWN_PACKS : 1;
+    constexpr int UNROLLED = !WHOLE || SIDE > 2 ? 1 : RANK == 3 && OWN_PACKS > 2 ? 2 : OWN_PACKS;  // by registers
 #pragma unroll UNROLLED
     for (int pack = 0; pack < OWN_PACKS; ++pack) {
         const Index channel = first + pack * WIDTH, block = channel >> channels.lane_bits;
