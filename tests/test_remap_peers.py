@@ -121,7 +121,7 @@ def test_flow_gradients_agree_with_torch(rng):
 def test_volume_example(device):
     ndimage = pytest.importorskip("scipy.ndimage")
     size, (scan, labels) = (12, 14, 15), volume.phantom((20, 33, 31))
-    small, small_labels = volume.regrid(scan, labels, size, device)
+    small, small_labels = volume.regrid(scan, labels, size)
     warped, mask = volume.deform(small, small_labels, volume.ripple(size), device)
     assert (warped.dtype, mask.dtype, warped.shape, mask.shape) == (np.int16, np.int64, size, size)
     assert warped.min() == volume.AIR and 1000 < warped.max() <= 1200

@@ -28,14 +28,14 @@ RUN = 256
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
-_WIDEST = 16  # channels in a chunk
+_WIDEST = 16  # channels in a chunk: a multiple of every layout's block
 
 
 @routine
-def _transfer(dtype: DType, width: int, planar: bool, to_image: bool) -> Source:
+def _transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
     """Converts `pixels` pixels of `channels` channels between an image and a buffer, where each has `width` lanes.
 
-    `stride` is from channel to channel if `planar`, and else from pixel to pixel. Spare lanes hold anything.
+    In the image, up to `part` channels lie side by side, and then comes the next block. Spare lanes hold anything.
     """
     real, side = dtypes.arithmetic(dtype), min(width, GROUP)
 
@@ -61,24 +61,27 @@ def _transfer(dtype: DType, width: int, planar: bool, to_image: bool) -> Source:
     @traced
     def pixel(buffer: Pointer, image: Pointer, count: Value) -> None:
         if to_image:
-            image.store(convert(buffer.load(width), dtype), count)
+            image.store(convert(buffer.load(part), dtype), count)
         else:
-            buffer.store(convert(image.load(width, count), real))
+            buffer.store(convert(image.load(part, count), real))
 
-    def by_planes(buffer: Pointer, image: Pointer, stride: int, pixels: int, channels: int) -> None:
+    def by_planes(buffer: Pointer, image: Pointer, strides: Strides, pixels: int, channels: int) -> None:
         for channel in range(0, channels, side):
             for start in range(0, pixels, GROUP):
-                planes = moved(image, channel * stride) + start
-                square(buffer + start * width + channel, planes, stride, pixels - start, channels - channel)
+                planes = moved(image, channel * strides.block) + start
+                square(buffer + start * width + channel, planes, strides.block, pixels - start, channels - channel)
 
     itemsize = dtype.itemsize
 
-    def by_pixels(buffer: Pointer, image: Pointer, stride: int, pixels: int, channels: int) -> None:
-        whole = channels * itemsize == stride  # then a vector may run on into the pixels that follow
-        for i in range(pixels):
-            pixel(buffer + i * width, moved(image, i * stride), (pixels - i) * channels if whole else channels)
+    def by_pixels(buffer: Pointer, image: Pointer, strides: Strides, pixels: int, channels: int) -> None:
+        whole = channels * itemsize == strides.pixel  # then a vector may run on into the pixels that follow
+        for channel in range(0, channels, part):
+            for i in range(pixels):
+                count = (pixels - i) * channels if whole else channels
+                pixel(buffer + i * width + channel, moved(image, i * strides.pixel), count)
+            image = moved(image, strides.block)
 
-    return source(by_planes if planar else by_pixels, buffer=real, image=dtype)
+    return source(by_planes if part == 1 else by_pixels, buffer=real, image=dtype)
 
 
 def _targets(form: Table, group: Pointer) -> list[Value]:
@@ -234,20 +237,17 @@ class Side(NamedTuple):
 
     transfer: int
     strides: Strides
-    chunk: int  # bytes from one chunk of channels to the next within a stack
-    stack: int
-    across: int  # the `stride` of `_transfer`
+    chunk: int  # bytes from one chunk of channels to the next
     line_length: int
 
 
 class Work(NamedTuple):
-    """A stack of channels is all the planes of an image, or the lanes of one block. It is cut into chunks."""
+    """A task is one band of one chunk of `width` channels of one image."""
 
     bands: int
     band_size: int
     source_pixels: int
-    stacks: int
-    stack_size: int
+    channels: int
     chunks: int
     width: int
     pixel_bytes: int
@@ -292,21 +292,21 @@ def _bands() -> Source:
         staged, band = table + at.upstream, (table + at.counts, table + at.sums, table + at.totals)
         for task in range(first, last):
             low, rest = task % work.bands * work.band_size, task // work.bands
-            chunk, stack, n = rest % work.chunks, rest // work.chunks % work.stacks, rest // work.chunks // work.stacks
+            n, chunk = divmod(rest, work.chunks)
             high, image = min(low + work.band_size, work.source_pixels), 0 if work.shared else n
-            channels = min(work.width, work.stack_size - chunk * work.width)
+            channels = min(work.width, work.channels - chunk * work.width)
             for start in range(at.counts, at.totals, 64):
                 clear(table + start)
-            origin = upstream + n * read.strides.image + stack * read.stack + chunk * read.chunk
+            origin = upstream + n * read.strides.image + chunk * read.chunk
             for run in range(runs.number):
                 span = 2 * (image * runs.number + run)
                 if work.bands == 1 or (spans[span] < high and spans[span + 1] >= low):
                     pixel, count, offset = place(runs, run, read.strides)
                     locate(locator, table, parts, image, pixel, count)
-                    call(read.transfer, staged, origin + offset, read.across, count, channels)
+                    call(read.transfer, staged, origin + offset, read.strides, count, channels)
                     call(work.scatter, table, count, staged, table + at.weights, low, high - low, band)
             call(work.join, high - low, work.width, band)
-            target, pixel = out + n * written.strides.image + stack * written.stack + chunk * written.chunk, low
+            target, pixel = out + n * written.strides.image + chunk * written.chunk, low
             while pixel < high:
                 line, start = divmod(pixel, written.line_length)
                 count = min(high - pixel, written.line_length - start, RUN)
@@ -314,27 +314,29 @@ def _bands() -> Source:
                     line * written.strides.line + start * written.strides.pixel,
                     (pixel - low) * work.pixel_bytes,
                 )
-                call(written.transfer, band[1] + sums, target + offset, written.across, count, channels)
+                call(written.transfer, band[1] + sums, target + offset, written.strides, count, channels)
                 pixel += count
 
     return source(loop, table=uint8, parts=uint8, upstream=uint8, out=uint8, spans=int64)
 
 
 def _side(image: View, width: int, to_image: bool) -> Side:
-    strides, planar, length = strides_of(image), image.shape[5] == 1, runs_of(image, RUN).line_length
-    transfer = _transfer(image.dtype, width, planar, to_image).address
-    if planar:
-        return Side(transfer, strides, width * strides.block, 0, strides.block, length)
-    return Side(transfer, strides, width * image.dtype.itemsize, strides.block, strides.pixel, length)
+    sizes, strides = Axes(*image.shape), strides_of(image)
+    if sizes.block > 1:
+        part, chunk = sizes.lane, width // sizes.lane * strides.block
+    else:
+        part, chunk = width, width * image.dtype.itemsize
+    transfer = _transfer(image.dtype, width, part, to_image)
+    return Side(transfer.address, strides, chunk, runs_of(image, RUN).line_length)
 
 
 def backward_data(plan: Plan, given: Map, upstream: View, out: View) -> None:
     sizes, real = Axes(*out.shape), dtypes.arithmetic(out.dtype)
     form, locator = remap_taps.prepare(plan, given, real, (1, sizes.w, sizes.w * sizes.h), None)
-    stacks, stack_size = (1, sizes.block) if sizes.lane == 1 else (sizes.block, sizes.lane)
-    width = min(_WIDEST, 1 << (stack_size - 1).bit_length())
-    chunks, pixels, pixel_bytes = -(-stack_size // width), math.prod(plan.source_size), width * real.itemsize
-    whole = sizes.n * stacks * chunks
+    channels = sizes.block * sizes.lane
+    width = min(_WIDEST, 1 << (channels - 1).bit_length())
+    chunks, pixels, pixel_bytes = -(-channels // width), math.prod(plan.source_size), width * real.itemsize
+    whole = sizes.n * chunks
     nanoseconds = whole * (given.pixels * plan.taps * (1 + 0.05 * width) + pixels * 0.2 * width)
     bands = max(-(-launch.threads_for(nanoseconds) // whole), min(_MOST_BANDS, pixels * pixel_bytes // BAND_BYTES))
     band_size = -(-pixels // bands)
@@ -352,7 +354,7 @@ def backward_data(plan: Plan, given: Map, upstream: View, out: View) -> None:
     for size in (table_bytes, runs.length * pixel_bytes, weight_bytes, padded * 2, band_bytes, band_bytes):
         ends.append(ends[-1] + size + -size % 64)
     routines = _scatter(form, width).address, _join(real).address
-    work = Work(bands, band_size, pixels, stacks, stack_size, chunks, width, pixel_bytes, given.images == 1, *routines)
+    work = Work(bands, band_size, pixels, channels, chunks, width, pixel_bytes, given.images == 1, *routines)
     sides = _side(upstream, width, to_image=False), _side(out, width, to_image=True)
     arrays = parts, upstream, out, spans
     _bands().run(whole * bands, nanoseconds, *arrays, locator, runs, *sides, work, Scratch(*ends[1:6]), scratch=ends[6])
