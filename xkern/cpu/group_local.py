@@ -20,7 +20,7 @@ from xkern.cpu.group_local_loops import Course, Image, OuterJob, SumJob, Tiles, 
 from xkern.cpu.group_local_moves import Box, full_lanes, move
 from xkern.ops.group_local_plan import Links, Plan, links
 
-SCRATCH_BYTES = 320 << 10  # what stays in a level 2 cache while the weights stream through it
+SCRATCH_BYTES = 448 << 10  # what stays in a level 2 cache while the weights stream through it
 _MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
 _STINT_BYTES, _LEG_TERMS = 12 << 10, 150  # a piece of work whose operands fit a level 1 cache
 _TASKS_PER_THREAD = 6
@@ -235,7 +235,8 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         slots = [_strips(axis, length, True).slots for axis, length in zip(axes, tile[1:], strict=True)]
         planes, vectors = sums_shape(tile[0])
         targets = math.prod(tile[1:])
-        cycles = targets * products * blocking.cycles / image_tiles * tile[0] / block_count + 300 * tile[1]
+        late = tile[1] * tile[2] * backward  # nothing fetches a row's first weights ahead
+        cycles = (targets + late) * products * blocking.cycles / image_tiles * tile[0] / block_count + 300 * tile[1]
         cycles += _move_cycles(depth, band_vectors, slots) + _move_cycles(planes, vectors, tile[1:])
         return cycles, depth * math.prod(slots) * pitch + planes * vectors * block.lanes * size * targets
 
@@ -256,12 +257,13 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         fill=move(dtype, band_lanes, False, False).address,
         band=Box(band_plane, band_lanes * size, h.band, w.band),
     )
+    stint = _ceil(_STINT_BYTES, w.weight_position * block.positions) * block.positions
     job = SumJob(
         backward=int(backward),
         channels=channels,
         block_count=block_count,
         by_channel=int(by_channel),
-        stint=_ceil(_STINT_BYTES, w.weight_position * block.positions) * block.positions,
+        stint=w.tile if backward else stint,  # the data gradient's blocks share no weights
         leg=outer if blocks == 1 else _ceil(outer, _ceil(depth * plan.taps, _LEG_TERMS)),
         drain=move(dtype, block.lanes, True, adds_bias).address,
         sums_at=sums_at,
