@@ -8,6 +8,7 @@ from tests.references import lrn as reference
 from tests.support.compare import as_float64, assert_close, assert_same_bits
 from tests.support.data import FLOATS, random, threads
 from tests.support.lrn import OPTIONS, both_passes, layouts_for
+from xkern.cpu import lrn_schedule
 from xkern.ops import lrn_passes
 
 # One rounding to the stored type, or some twenty in the arithmetic's: those of a sum, then those of the power.
@@ -65,6 +66,19 @@ def test_within_any_shape(rng, shape):
 @pytest.mark.parametrize(("mode", "shape"), [("across", (2, 19, 16, 17)), ("within", (1, 3, 20, 9000))])
 def test_even_windows(rng, mode, shape, size, even_window):
     check(rng, shape, mode=mode, size=size, even_window=even_window)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((2, 19, 43, 41), "float32", {"size": 8, "even_window": "after", "beta": 0.6}),
+        ((1, 2, 33333), "float16", {}),
+        ((1, 150, 441), "float64", {"size": 2, "even_window": "before"}),
+    ],
+)
+def test_large_arrays_whose_steps_sum_their_own_windows(rng, shape, dtype, options):
+    assert np.prod(shape) >= lrn_schedule.LEAST_FUSED
+    check(rng, shape, dtype, **options)
 
 
 @pytest.mark.parametrize("size", [1, 19, 63, 65, 66, 131, 10**30])

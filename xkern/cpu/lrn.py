@@ -7,11 +7,12 @@ from xkern.core.dtypes import DType, int8, int64, uint8
 from xkern.core.view import View
 from xkern.cpu import launch
 from xkern.cpu.jit import Source, inline, source, traced
-from xkern.cpu.lrn_schedule import STEP, SUM_OF_ROWS, SUM_OF_SHIFTS, Grid, Schedule, Stage, schedule
+from xkern.cpu.lrn_schedule import FEED, LAST_STEP, SUM_OF_ROWS, SUM_OF_SHIFTS, Grid, Schedule, Stage, schedule
 from xkern.cpu.lrn_steps import step_routine
+from xkern.cpu.lrn_sums import Window
 from xkern.cpu.simd import lanes, system
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import Value, quotient
+from xkern.formulas.value import Value, quotient, where
 from xkern.ops.lrn_plan import Plan, Step, Taps
 
 _call = traced(system.call_address)
@@ -39,15 +40,18 @@ def _modulo(count: Value, divisor: Value) -> Value:
 
 
 @inline
-def _sum_rows(
-    stage: Stage, grid: Grid, scratch: Pointer, lines: Pointer, result: Pointer, row: int, count: int
-) -> None:
-    addresses, row = _as_addresses(scratch), row - stage.ring_above
-    slot = _modulo(row + stage.ring_rows, stage.ring_rows)
-    for i in range(stage.ring_rows):
+def _list_lines(addresses: Pointer, stage: Stage, grid: Grid, lines: Pointer, row: int) -> None:
+    """The addresses of the lines that a stage reads."""
+    row -= stage.earlier
+    slot = _modulo(row + stage.lines, stage.lines)
+    for i in range(stage.lines):
         addresses[i] = _address(lines + (stage.origin + slot * grid.pitch if 0 <= row + i < grid.rows else grid.zeros))
-        slot = slot + 1 if slot + 1 < stage.ring_rows else 0
-    _call(stage.routine, result, count, addresses)
+        slot = slot + 1 if slot + 1 < stage.lines else 0
+
+
+@traced
+def _next_line(column: Pointer, row: Value, bottom: Value, pitch: Value, leap: Value) -> Pointer:
+    return column + ((row + 1) * pitch + where(row + 1 >= bottom, leap, 0))
 
 
 @launch.kernel
@@ -62,20 +66,21 @@ def _lines(real: DType) -> Source:
         itemsize: int,
         numbers: Pointer,
         stages: Pointer,
-        rooms: Pointer,
+        tables: Pointer,
         grid: Grid,
     ) -> None:
-        rows, width, margin = grid.rows, grid.width, grid.margin
-        across, down = -(-width // grid.line), -(-rows // grid.segment)
+        rows, width, addresses = grid.rows, grid.width, _as_addresses(scratch)
+        across, down, pitch = -(-width // grid.line), -(-rows // grid.segment), width * itemsize
         for i in range(0, grid.pitch if grid.lead + grid.trail else 0, _LANES):
-            _clear(scratch + grid.zeros - margin + i)
+            _clear(scratch + grid.zeros - grid.margin + i)
         for task in range(first, last):
             start, top = task % across * grid.line, task // across % down * grid.segment
             stop, bottom = min(start + grid.line, width), min(top + grid.segment, rows)
             image = task // across // down * rows * width
-            # From a line of the row after the task's last, to the first line of the next task.
-            leap = (stop if stop < width else rows * width) - start - (bottom - top) * width
+            # From the task's line in the row after its last, to the first line of the next task.
+            leap = ((stop if stop < width else rows * width) - start - (bottom - top) * width) * itemsize
             for turn in range(max(top - grid.trail, 0), bottom + grid.lead):
+                feed = 0, x, scratch
                 for index in range(grid.stages):
                     stage = _read_stage(stages, index)
                     row = turn - grid.lead + stage.below
@@ -83,28 +88,33 @@ def _lines(real: DType) -> Source:
                         continue
                     low = max(start - stage.left, 0)
                     count, lines = min(stop + stage.right, width) - low, scratch + (low - start)
-                    terms, result = lines + stage.origin, lines + stage.target
-                    if stage.target_rows > 1:
-                        result += _modulo(row, stage.target_rows) * grid.pitch
+                    result = lines + stage.target + _modulo(row, stage.target_rows) * grid.pitch
+                    if stage.kind == SUM_OF_SHIFTS:
+                        edges = (stage.start - low) % stage.hop, stage.cover, stage.hop, tables + stage.table
+                        _call(stage.routine, result, count, lines + stage.origin, stage.stride, *edges)
+                        continue
+                    column, live = (image + low) * itemsize, grid.live if row == rows - 1 else 0
+                    here = column + row * pitch
+                    if stage.kind == FEED and not live:
+                        reader = _read_stage(stages, index + 1)
+                        if turn - grid.lead + reader.below >= max(top - reader.above, 0):
+                            feed = count, x + here, result
+                            continue
+                    _list_lines(addresses, stage, grid, lines, row)
                     if stage.kind == SUM_OF_ROWS:
-                        _sum_rows(stage, grid, scratch, lines, result, row, count)
-                    elif stage.kind == SUM_OF_SHIFTS:
-                        cuts = (stage.start - low) % stage.hop, stage.cover, stage.hop
-                        _call(stage.routine, result, count, terms, stage.stride, *cuts, rooms + stage.room)
-                    else:
-                        at, own = image + low, lines + grid.own + _modulo(row, grid.own_rows) * grid.pitch
-                        here, written = (at + row * width) * itemsize, turn - grid.lead
-                        next_x = x + (at + (turn + 1) * width + (leap if turn + 1 >= bottom else 0)) * itemsize
-                        next_g = g + here + (width + (leap if row + 1 >= bottom else 0)) * itemsize
-                        next_out = (
-                            out + (at + (written + 1) * width + (leap if written + 1 >= bottom else 0)) * itemsize
-                        )
-                        target = _address(result) if stage.kind == STEP else _address(out + here)
-                        live = grid.live if row == rows - 1 else 0
-                        arrays = terms, x + here, g + here, own, target
-                        _call(stage.routine, count, *arrays, numbers, live, grid.block, next_x, next_g, next_out)
+                        _call(stage.routine, result, count, addresses)
+                        continue
+                    own = lines + grid.own + _modulo(row, grid.own_rows) * grid.pitch
+                    target = _address(out + here) if stage.kind == LAST_STEP else _address(result)
+                    upcoming = (
+                        _next_line(x + column, turn, bottom, pitch, leap),
+                        _next_line(g + column, row, bottom, pitch, leap),
+                        _next_line(out + column, turn - grid.lead, bottom, pitch, leap),
+                    )
+                    arrays = addresses, x + here, g + here, own, target, numbers
+                    _call(stage.routine, count, *arrays, live, grid.block, *upcoming, *feed)
 
-    return source(loop, scratch=real, x=uint8, g=uint8, out=uint8, numbers=real, stages=int64, rooms=int8)
+    return source(loop, scratch=real, x=uint8, g=uint8, out=uint8, numbers=real, stages=int64, tables=int8)
 
 
 def _numbers(plan: Plan) -> np.ndarray:
@@ -130,8 +140,8 @@ def can_fuse(plan: Plan, x: View, g: View, out: View) -> bool:
 
 def fused(plan: Plan, x: View, g: View, out: View) -> None:
     """The whole operator or its gradient, in one pass over flat arrays."""
-    grid, tasks, stages, rooms, scratch, _ = _schedule(plan)
-    arguments = (x, g, out, plan.dtype.itemsize, _numbers(plan), stages, rooms, grid)
+    grid, tasks, stages, tables, scratch, _ = _schedule(plan)
+    arguments = (x, g, out, plan.dtype.itemsize, _numbers(plan), stages, tables, grid)
     _lines(dtypes.arithmetic(plan.dtype)).run(tasks, _nanoseconds(plan), *arguments, scratch=scratch)
 
 
@@ -207,16 +217,18 @@ def _chunks() -> Source:
     ) -> None:
         start, count = first * _CHUNK, min(last * _CHUNK, size) - first * _CHUNK
         real, stored, written = start * itemsizes[0], start * itemsizes[1], start * itemsizes[2]
-        arrays = sums + real, x + stored, g + stored, own + real, target + written
-        _call(step, count, *arrays, numbers, 0, 0, x + stored, g + stored, target + written)
+        scratch[0] = _address(sums + real)
+        inputs = x + stored, g + stored
+        arrays = scratch, x + stored, g + stored, own + real, target + written, numbers
+        _call(step, count, *arrays, 0, 0, *inputs, target + written, 0, 0, 0)  # no padding and no feed
 
-    return source(loop, scratch=uint8, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
+    return source(loop, scratch=int64, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
 
 
 def apply(step: Step, plan: Plan, sums: View, x: View, g: View, own: View, out: View) -> None:
     """One step on flat arrays. The last writes `out`, and the others replace `sums` with the next terms."""
     target = out if step.is_last else sums
-    routine, itemsizes = step_routine(step, plan.dtype, plan.three_quarters).address, (sums, x, target)
+    routine, itemsizes = step_routine(step, plan.dtype, plan.three_quarters, Window()).address, (sums, x, target)
     arguments = (
         routine,
         _numbers(plan),
@@ -228,4 +240,4 @@ def apply(step: Step, plan: Plan, sums: View, x: View, g: View, own: View, out: 
         target,
         tuple(each.dtype.itemsize for each in itemsizes),
     )
-    _chunks().run(-(-x.size // _CHUNK), x.size * 0.4, *arguments)
+    _chunks().run(-(-x.size // _CHUNK), x.size * 0.4, *arguments, scratch=8)

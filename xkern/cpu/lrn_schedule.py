@@ -15,14 +15,18 @@ from xkern.core.dtypes import DType, int8, int64
 from xkern.cpu import lrn_sums
 from xkern.cpu.jit import Routine
 from xkern.cpu.lrn_steps import step_routine
+from xkern.cpu.lrn_sums import Window
 from xkern.ops.lrn_plan import MOST_TAPS, Axis, Geometry, Step
 
 LINE = 1024
 SHORTEST_ROW = 256  # an axis with a shorter stride is not worth walking
 MOST_ROWS = 128  # of a task, unless the window is so tall that this would repeat too much work
+# A step that sums the ring itself is quicker, but is compiled anew for each window.
+LEAST_FUSED, _MOST_FUSED_TAPS = 1 << 16, 9
 _VECTOR = 32
 
-STEP, LAST_STEP, SUM_OF_ROWS, SUM_OF_SHIFTS = range(4)
+# A feed is the step that squares, which the next stage does for it whenever that has a row to work on.
+STEP, LAST_STEP, FEED, SUM_OF_ROWS, SUM_OF_SHIFTS = range(5)
 
 
 class Grid(NamedTuple):
@@ -56,20 +60,20 @@ class Stage(NamedTuple):
     origin: int
     target: int
     target_rows: int  # more than 1 for a ring
-    ring_above: int = 0  # for a sum of rows
-    ring_rows: int = 0
-    stride: int = 0  # for a sum of shifts, as is the rest: its `Edges`, and where their table starts
+    lines: int  # rows of a ring that it reads, of which `earlier` come before the element's own
+    earlier: int
+    stride: int = 0  # for a sum of shifts, as is the rest: where its table starts, and its `Edges`
+    table: int = 0
     start: int = 0
     cover: int = 0
     hop: int = 0
-    room: int = 0
 
 
 class Schedule(NamedTuple):
     grid: Grid
     tasks: int
     stages: np.ndarray
-    rooms: np.ndarray
+    tables: np.ndarray
     scratch: int
     has_halos: bool
 
@@ -86,20 +90,20 @@ def _even_parts(total: int, most: int, unit: int = 1) -> int:
 class _Pipeline:
     """Collects the stages of a task from the last to the first, since each one's reach follows from those after it."""
 
-    def __init__(self, geometry: Geometry, real: DType, backward: bool, threads: int) -> None:
-        self._real, self._block = real, geometry.block or 1
-        self._walked, self._shifted = None, geometry.axes
-        self.rows, self.width, self.above, below = 1, geometry.size, 0, 0
-        if geometry.block or geometry.axes[-1].stride >= SHORTEST_ROW:
-            self._walked, self._shifted = geometry.axes[-1], geometry.axes[:-1]
-            self.rows, self.width = geometry.rows, self._walked.stride
-            self.above, below = (-(-each // self._block) for each in (self._walked.before, self._walked.after))
-        self._ring_rows = self.above + 1 + below
-        self.segment = _even_parts(self.rows, max(MOST_ROWS, 16 * self._ring_rows))
+    def __init__(self, geometry: Geometry, dtype: DType, backward: bool, threads: int) -> None:
+        self._dtype, self._real = dtype, dtypes.arithmetic(dtype)
+        last = geometry.axes[-1]
+        self.rows, self.width, self.ring, self._shifted = 1, geometry.size, Window(), geometry.axes
+        walks = bool(geometry.block) or last.stride >= SHORTEST_ROW
+        if walks:
+            self.rows, self.width, self._shifted = geometry.rows, last.stride, geometry.axes[:-1]
+            self.ring = Window(last.before, last.after, geometry.block or 1)
+        self._fuses = walks and geometry.size >= LEAST_FUSED and last.taps <= _MOST_FUSED_TAPS
+        self.segment = _even_parts(self.rows, max(MOST_ROWS, 16 * self.ring.lines))
         self.walks = geometry.size // (self.rows * self.width) * -(-self.rows // self.segment)
 
         span = sum((axis.taps - 1) * axis.stride for axis in self._shifted) * (1 + backward)
-        most = LINE
+        most = LINE * (4 if self._fuses and not self._shifted else 1)
         while most > SHORTEST_ROW and self.walks * self.width < 4 * threads * most:
             most //= 2
         most, period = max(most, 8 * span), self._shifted[-1].period if self._shifted else _VECTOR
@@ -111,7 +115,7 @@ class _Pipeline:
         self.used = 2 * _round_up(MOST_TAPS, _VECTOR)  # the addresses of a window's rows come first
         self._spare = self.take(), self.take()
         self.stages: list[Stage] = []
-        self.rooms = np.zeros(1, int8)
+        self.tables = np.zeros(1, int8)
         self.reach = (0, 0, 0, 0)
         self._target = (0, 1)  # where the stage that is added next must write, and in how many rows
 
@@ -119,54 +123,57 @@ class _Pipeline:
         self.used += rows * self.pitch
         return self.used - rows * self.pitch + self.margin
 
-    def _add(self, kind: int, routine: Routine, details: tuple[int, ...] = (), ring_rows: int = 0) -> None:
-        origin = self.take(ring_rows) if ring_rows else self._spare[self._target[0] == self._spare[0]]
-        self.stages.append(Stage(kind, routine.address, *self.reach, origin, *self._target, *details))
-        self._target = origin, ring_rows or 1
+    def _add(self, kind: int, routine: Routine, window: Window, *details: int) -> None:
+        rows = window.lines
+        origin = self.take(rows) if rows > 1 else self._spare[self._target[0] == self._spare[0]]
+        self.stages.append(
+            Stage(kind, routine.address, *self.reach, origin, *self._target, rows, window.above, *details)
+        )
+        self._target = origin, rows
+        self._widen(window.above, rows - 1 - window.above, 0, 0)
 
     def _widen(self, *more: int) -> None:
         above, below, left, right = (sum(pair) for pair in zip(self.reach, more, strict=True))
         self.reach = above, below, left, right
 
-    def add_step(self, routine: Routine) -> None:
-        self._add(STEP if self.stages else LAST_STEP, routine)
-
-    def add_sums(self, mirrored: bool) -> None:
-        if self._walked:
-            axis = self._walked.mirrored() if mirrored else self._walked
-            above = -(-axis.before // self._block)
-            routine = lrn_sums.of_rows(self._real, axis.before, axis.after, self._block)
-            self._add(SUM_OF_ROWS, routine, (above, self._ring_rows), self._ring_rows)
-            self._widen(above, self._ring_rows - 1 - above, 0, 0)
-        for axis in reversed(self._shifted):
-            self._add_shifts(axis.mirrored() if mirrored else axis)
-
     def _add_shifts(self, axis: Axis) -> None:
         edges, room = lrn_sums.edges(axis)
         routine = lrn_sums.of_shifts(self._real, axis.before, axis.after)
-        self._add(SUM_OF_SHIFTS, routine, (0, 0, axis.stride, *edges, len(self.rooms)))
-        self.rooms = np.concatenate([self.rooms, room])
+        self._add(SUM_OF_SHIFTS, routine, Window(), axis.stride, len(self.tables), *edges)
+        self.tables = np.concatenate([self.tables, room])
         if self.cuts_periods:
             self._widen(0, 0, axis.before * axis.stride, axis.after * axis.stride)
+
+    def add_step(self, step: Step, three_quarters: bool) -> None:
+        """Adds a step, and the sums before it."""
+        ring = (
+            self.ring._replace(before=self.ring.after, after=self.ring.before) if step == Step.GRADIENT else self.ring
+        )
+        window = ring if self._fuses else Window()
+        self._add(LAST_STEP if step.is_last else STEP, step_routine(step, self._dtype, three_quarters, window), window)
+        if ring != window:
+            self._add(SUM_OF_ROWS, lrn_sums.of_rows(self._real, ring), ring)
+        for axis in reversed(self._shifted):
+            self._add_shifts(axis.mirrored() if step == Step.GRADIENT else axis)
+
+    def add_squares(self) -> None:
+        kind = FEED if self._fuses and not self._shifted else STEP
+        self._add(kind, step_routine(Step.SQUARE, self._dtype, False, Window()), Window())
 
 
 @functools.lru_cache(maxsize=256)
 def schedule(geometry: Geometry, dtype: DType, backward: bool, three_quarters: bool, threads: int) -> Schedule:
-    real = dtypes.arithmetic(dtype)
-    pipeline = _Pipeline(geometry, real, backward, threads)
-    if backward:
-        pipeline.add_step(step_routine(Step.GRADIENT, dtype, three_quarters))
-        pipeline.add_sums(mirrored=True)
-    pipeline.add_step(step_routine(Step.GRADIENT_TERMS if backward else Step.NORMALISE, dtype, three_quarters))
-    pipeline.add_sums(mirrored=False)
-    pipeline.add_step(step_routine(Step.SQUARE, dtype, three_quarters))
+    pipeline = _Pipeline(geometry, dtype, backward, threads)
+    for step in (Step.GRADIENT, Step.GRADIENT_TERMS) if backward else (Step.NORMALISE,):
+        pipeline.add_step(step, three_quarters)
+    pipeline.add_squares()
 
-    own_rows, (trail, lead, _, _) = pipeline.above + 1 if backward else 1, pipeline.reach
+    own_rows, (trail, lead, _, _) = pipeline.ring.above + 1 if backward else 1, pipeline.reach
     grid = Grid(
         *(pipeline.rows, pipeline.width, pipeline.segment, pipeline.line, lead, trail, len(pipeline.stages)),
         *(pipeline.pitch, pipeline.margin, pipeline.take(), pipeline.take(own_rows), own_rows),
         *(geometry.axes[-1].length % (geometry.block or 1), geometry.block),
     )
     tasks, has_halos = pipeline.walks * -(-grid.width // grid.line), grid.segment < grid.rows or pipeline.cuts_periods
-    stages = np.array(pipeline.stages[::-1], int64)
-    return Schedule(grid, tasks, stages, pipeline.rooms, pipeline.used * real.itemsize, has_halos)
+    stages, scratch = np.array(pipeline.stages[::-1], int64), pipeline.used * dtypes.arithmetic(dtype).itemsize
+    return Schedule(grid, tasks, stages, pipeline.tables, scratch, has_halos)

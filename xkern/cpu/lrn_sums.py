@@ -25,29 +25,46 @@ def _in_order(terms: list[Value]) -> Value:
     return functools.reduce(operator.add, terms)
 
 
-@routine
-def of_rows(real: DType, before: int, after: int, block: int) -> Source:
-    """The terms lie in separate lines, whose addresses are listed. With a `block`, each has that many channels."""
-    above, width = -(-before // block), 128 // real.itemsize if block == 1 else 16
-    count = above + 1 + -(-after // block)
+class Window(NamedTuple):
+    """A window whose terms are read from a list of lines, at the same index in each."""
 
-    @traced
-    def read(addresses: Pointer) -> list[Pointer]:
-        return [pointer_at(addresses[i], real) for i in range(count)]
+    before: int = 0
+    after: int = 0
+    block: int = 1  # channels that a line has for each pixel
 
-    @traced
-    def add(target: Pointer, rows: list[Pointer], i: Value) -> None:
-        loaded, terms = [(row + i).load(width) for row in rows], []
-        for offset in range(-before, after + 1):
-            row, shift = divmod(above * block + offset, block)
+    @property
+    def above(self) -> int:
+        return -(-self.before // self.block)
+
+    @property
+    def lines(self) -> int:
+        return self.above + 1 + -(-self.after // self.block)
+
+    def read(self, addresses: Pointer, real: DType) -> list[Pointer]:
+        return [pointer_at(addresses[i], real) for i in range(self.lines)]
+
+    def sum(self, lines: list[Pointer], i: Value, width: int) -> Value:
+        loaded, terms, block = [(line + i).load(width) for line in lines], [], self.block
+        for offset in range(-self.before, self.after + 1):
+            line, shift = divmod(self.above * block + offset, block)
             picks = [lane + shift + (width - block if lane % block + shift >= block else 0) for lane in range(width)]
-            terms.append(lanes.shuffle(loaded[row], picks, loaded[row + 1]) if shift else loaded[row])
-        (target + i).store(_in_order(terms))
+            terms.append(lanes.shuffle(loaded[line], picks, loaded[line + 1]) if shift else loaded[line])
+        return _in_order(terms)
+
+
+@routine
+def of_rows(real: DType, window: Window) -> Source:
+    width = 128 // real.itemsize if window.block == 1 else 16
+    read = traced(window.read, real=real)
+
+    @traced
+    def add(target: Pointer, lines: list[Pointer], i: Value) -> None:
+        (target + i).store(window.sum(lines, i, width))
 
     def run(target: Pointer, length: int, addresses: Pointer) -> None:
-        rows, i = read(addresses), 0
+        lines, i = read(addresses), 0
         while i < length:
-            add(target, rows, i)
+            add(target, lines, i)
             i += width
 
     return source(run, target=real, addresses=int64)
