@@ -91,11 +91,14 @@ def _opencv(x: np.ndarray, problem: Problem) -> Peer:
     return Peer(run)
 
 
-def _onnx(x: np.ndarray, shape: tuple[int, ...], problem: Problem) -> Peer:
+def _onnx(x: np.ndarray, problem: Problem, ours: Callable[..., Any]) -> Peer:
+    """Its arena hands out the same memory on every call, so xkern is given out= beside it."""
     if problem.dtype == "bfloat16" or problem.interpolation == "cubic":
         raise Unavailable("it has no such kernel")
-    inputs = [x, None, None, np.array(shape, np.int64)]
-    return Peer(peers.onnx_node("Resize", inputs, mode=problem.interpolation, nearest_mode="round_prefer_ceil"))
+    out = ours()
+    inputs = [x, None, None, np.array(out.shape, np.int64)]
+    run = peers.onnx_node("Resize", inputs, mode=problem.interpolation, nearest_mode="round_prefer_ceil")
+    return Peer(run, ours=functools.partial(ours, out=out))
 
 
 def _onednn(prepare: Callable[..., Run], x: np.ndarray, problem: Problem, ours: Callable[..., Any]) -> Peer:
@@ -116,7 +119,7 @@ def _forward(problem: Problem, device: str) -> Case:
     else:
         rivals["OpenCV"] = lambda: _opencv(x, problem)
         rivals["oneDNN"] = lambda: _onednn(onednn.resample, x, problem, ours)
-        rivals["ONNX Runtime"] = functools.partial(_onnx, x, result.shape, problem)
+        rivals["ONNX Runtime"] = lambda: _onnx(x, problem, ours)
     traffic = int(x.nbytes * _rows_read(shape[layout.index("H")], size[-2], interpolation)) + result.nbytes
     return Case(ours, rivals, traffic, tolerance={"uint8": 1, "bfloat16": 2e-2}.get(dtype, 2e-4))
 

@@ -26,7 +26,7 @@ def main() -> None:
     images = {"source": source, **{name: xk.resample(source, (96, 96), **rule) for name, rule in SHRINKS.items()}}
     for name, image in images.items():
         axes[name].imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="auto" if name == "source" else "nearest")
-        axes[name].set_title("source, shrunk 4 times by:" if name == "source" else name, fontsize=10)
+        axes[name].set_title("source, to shrink by 4" if name == "source" else name, fontsize=10)
         axes[name].axis("off")
 
     plot = axes["coordinates"]

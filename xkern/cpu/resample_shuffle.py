@@ -239,7 +239,7 @@ def build_program(
     def schedule(depth: int, *filled: np.ndarray) -> int:
         """Returns the number of steps. With nothing to fill, it only counts them."""
         row = (*table, channels, 1 if dtype is None else dtype.itemsize, slot, depth, last_window)
-        arguments = (*row, columns, len(columns), state, firsts, *(filled or (0, 0, 0)), len(filled))
+        arguments: tuple[Any, ...] = (*row, columns, len(columns), state, firsts, *(filled or (0, 0, 0)), len(filled))
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(_scheduler(work).address)
         function(*(each if isinstance(each, int) else address_of(each) for each in arguments))
         return int(firsts[-1])

@@ -36,7 +36,7 @@ class _Launch(NamedTuple):
 class _Setting(NamedTuple):
     """What the choice depends on, besides the plan."""
 
-    index: DType
+    index_type: DType
     misalignments: tuple[int, ...]  # of the source, the result and the operands, modulo 16 bytes
     is_small: bool
 
@@ -107,7 +107,7 @@ def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writ
         plan.source.dtype,
         plan.source.dtype if plan.copies else geometry.work,
         plan.target.dtype,
-        setting.index,
+        setting.index_type,
         plan.copies,
         chunk,
         setting.is_small or geometry.w.most > chunk,
@@ -137,7 +137,7 @@ def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _L
     threads = shape.n * math.prod(counts)
     grid = (*counts, shape.lane, plan.source.shape.lane, band, shape.h, plan.channels, threads)
     kernel = variants.direct(_variant(geometry, plan, setting, width), geometry.rows_first)
-    taps = geometry.derived(_tables, setting.index)
+    taps = geometry.derived(_tables, setting.index_type)
     return _Launch(kernel, -(-threads // THREADS), THREADS, 0, (*taps, grid))
 
 
@@ -158,7 +158,7 @@ def _staging(geometry: Geometry, plan: Plan, setting: _Setting, run: int) -> tup
     longest = max(int(spans[:, 1].max()), width)
     if longest * itemsize > 8 * THREADS:
         return 0, None
-    return longest // width, np.minimum(spans[:, 0], w.source * lanes - longest).astype(setting.index)
+    return longest // width, np.minimum(spans[:, 0], w.source * lanes - longest).astype(setting.index_type)
 
 
 def _longest_band(axis: Axis, rows: int) -> int:
@@ -191,7 +191,7 @@ def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch 
     segment = run // pieces if pieces == 1 else -(-run // pieces // 32) * 32 + 32 // pieces
     pitch = -(-pieces * segment * itemsize // 16) * 16 // itemsize
     staged_packs, staged_from = _staging(geometry, plan, setting, run)
-    slot_bytes = pitch * itemsize + (16 * staged_packs or setting.index.itemsize)
+    slot_bytes = pitch * itemsize + (16 * staged_packs or setting.index_type.itemsize)
     slots = min(_MOST_SLOTS, _TILE_BYTES // slot_bytes)
 
     slices = _longest_band(d, max(d.most, math.isqrt(slots // 2)))
@@ -203,8 +203,8 @@ def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch 
     all_planes = shape.n * shape.block
     planes = max(1, min(all_planes, slots // (deep.longest * down.longest), 4 * slots // (slices * rows)))
 
-    across = geometry.derived(_tables, setting.index)[2]
-    sweeps = _sweep(d, slices, deep, setting.index), _sweep(h, rows, down, setting.index)
+    across = geometry.derived(_tables, setting.index_type)[2]
+    sweeps = _sweep(d, slices, deep, setting.index_type), _sweep(h, rows, down, setting.index_type)
     columns = -(-row_length // run)
     dividers = columns, run, run // width, staged_packs or 1, shape.lane, shape.block
     tiles = (*dividers, row_length, planes, all_planes, segment, pitch, staged_from)
@@ -229,7 +229,7 @@ def _rows_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Launch | 
         return None
     lines = source.n * source.block * target.d * target.h
     counts = len(spans), target.h, target.d, source.block, target.lane, source.lane, pixels
-    tiles = (*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index))
+    tiles = (*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index_type))
     kernel = variants.rows_first(_variant(geometry, plan, setting, width, writes_packs=False))
-    arguments = (*geometry.derived(_tables, setting.index), tiles)
+    arguments = (*geometry.derived(_tables, setting.index_type), tiles)
     return _Launch(kernel, len(spans) * -(-lines // _LINES), THREADS, _LINES * sum(pitches) * itemsize, arguments)

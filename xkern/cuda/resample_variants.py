@@ -23,7 +23,7 @@ class Variant(NamedTuple):
     source: DType
     work: DType
     target: DType
-    index: DType
+    index_type: DType
     copies: bool
     chunk: int  # taps that are fetched together
     long_across: bool  # whether a chain along W may need more than one chunk
@@ -46,7 +46,7 @@ class Variant(NamedTuple):
         weight = float32 if self.copies else work
         scalars = max(1, 2 * sum(map(takes_scalars, self.post_ops)))
         return {
-            **{"In": self.source, "Work": work, "Weight": weight, "Out": self.target, "Index": self.index},
+            **{"In": self.source, "Work": work, "Weight": weight, "Out": self.target, "Index": self.index_type},
             **{"LONG_ACROSS": self.long_across, "CHUNK": self.chunk, "WIDTH": self.width, "THREADS": THREADS},
             **{"OPERANDS": len(self.operands), "OPERAND_ROOM": len(sizes), "SCALAR_ROOM": scalars},
             "PACKED_OPERANDS": self.packed_operands,

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xkern.core.arrays import check_fits
 from xkern.core.dtypes import DType, int64
 from xkern.core.layouts import Axes, Layout
-from xkern.core.view import CPU, View
-from xkern.ops.resample_taps import Taps
+from xkern.core.view import View
+from xkern.ops.resample_taps import Taps, check_table_fits
 
 _MOST_CACHED_GEOMETRIES = 128
 _MOST_CACHED_TAPS = 2**21
@@ -66,7 +65,7 @@ class Axis:
             raise ValueError(f"a tap table must have indices from 0 to {source - 1}")
         if not backward:
             return Axis(source, _starts(real.sum(axis=1)), indices, weights)
-        check_fits((4, source), int64, CPU)
+        check_table_fits(source)
         order = np.argsort(indices, kind="stable")
         return Axis(size, _starts(np.bincount(indices, minlength=source)), np.nonzero(real)[0][order], weights[order])
 

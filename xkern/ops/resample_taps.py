@@ -27,9 +27,16 @@ class Taps(NamedTuple):
     outside: np.ndarray | None = None
 
 
+def check_table_fits(entries: int) -> None:
+    try:
+        check_fits((_TEMPORARIES, entries), int64, CPU)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"an axis is too long: its table of {entries} taps is too big for memory") from None
+
+
 def _outputs(source: int, size: int, taps: int) -> np.ndarray:
     """0 to size - 1, in a type that holds their products with the source's size."""
-    check_fits((_TEMPORARIES, size, taps), int64, CPU)
+    check_table_fits(size * taps)
     return np.arange(size).astype(int64 if 8 * (source + 4) * (size + 4) < 2**63 else object)
 
 
