@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xkern.core.dtypes import DType, int64
+from xkern.core.threads import get_num_threads
 from xkern.core.view import View
 from xkern.cpu import resample_finish as finish
 from xkern.cpu import resample_shuffle as shuffles
@@ -21,9 +22,11 @@ SHUFFLED_ROW_BYTES = 8 * 1024  # shorter, so that the program stays in the first
 TILE_BYTES = 256 * 1024
 ROWS_FIRST_TILE_BYTES = 96 * 1024
 STREAMED_BYTES = 24 * 2**20  # a larger result would not stay in the caches anyway
+_SHORT_ROW_BYTES = 1024
+_BAND = 8  # the fewest rows of a tile: with fewer, too many are resized again for the next
 _WIDE_LANES = 32  # from here on a pixel is blended like a row
 _LARGE_PROGRAM_BYTES = 2**20
-_ENOUGH_TASKS = 256
+_TASKS_PER_THREAD = 8
 _SHORT_TASK_NANOSECONDS = 16_000
 _OPERAND_SLOTS = (4, 64)
 
@@ -64,7 +67,7 @@ class _Route(NamedTuple):
 
 
 def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> None:
-    schedule = geometry.derived(_schedule, plan)
+    schedule = geometry.derived(_schedule, plan, get_num_threads())
     slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
     memory = (*operands, *[None] * (slots - len(operands)))
     tiles(slots).run(schedule.tasks, schedule.nanoseconds, out, src, memory, schedule.job, scratch=schedule.scratch)
@@ -109,8 +112,9 @@ def _nanoseconds(geometry: Geometry, plan: Plan, route: _Route) -> float:
     rows, row_taps = d.size * h.size, len(d.indices) * len(h.indices)
     resized = rows if route.rows_first or not route.down else len(d.used) * len(h.used)
     products = row_taps * (w.source if route.rows_first else w.size) + 2 * resized * len(w.indices)
+    read = len(d.used) * len(h.used) * min(w.source * plan.source.dtype.itemsize, 64 * len(w.indices))
     after = rows * w.size * (2 + 2 * sum(FORMULAS[step.name].cost for step in plan.steps))
-    return shape.n * shape.block * (0.025 * shape.lane * (products + after) + 5 * rows)
+    return shape.n * shape.block * (0.04 * shape.lane * (products + after + read) + 5 * rows)
 
 
 def _even(total: int, most: float, multiple: int = 1) -> int:
@@ -119,7 +123,8 @@ def _even(total: int, most: float, multiple: int = 1) -> int:
     return min(total, -(-total // (parts * multiple)) * multiple)
 
 
-def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, nanoseconds: float) -> _Shape:
+def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, tasks: float) -> _Shape:
+    """Tiles as large as suits the caches, and then small enough to make about `tasks` of them."""
     d, h, w, source, target = geometry.d, geometry.h, geometry.w, plan.source.shape, plan.target.shape
     # A tile holds whole planes of both arrays.
     least = plan.channels if 1 in (source.block, target.block) else max(source.lane, target.lane)
@@ -128,17 +133,19 @@ def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, nanoseconds: floa
     pixel_bytes = source.lane * route.held.itemsize * stretch
     multiple = -(-route.shuffle_width // math.gcd(route.shuffle_width, route.units)) if route.by_shuffles else 1
     longest = SHUFFLED_ROW_BYTES if route.by_shuffles and not route.rows_first else ROW_BYTES
-    pixels = _even(w.size, longest / pixel_bytes, multiple)
+    all_rows = source.n * source.block * d.size * h.size
+    least_rows = min(h.size, _BAND) * least // source.lane
+    shared_out = max(w.size * all_rows / (least_rows * tasks), _SHORT_ROW_BYTES / pixel_bytes)
+    cached = max(TILE_BYTES / (least_rows * pixel_bytes), 2 * finish.PIECE_PIXELS)  # binds when layouts differ
+    pixels = _even(w.size, min(longest / pixel_bytes, shared_out, cached), multiple)
 
     row_bytes = max(pixels * pixel_bytes, 64)
     rows = (ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES) / row_bytes
-    all_rows = source.n * source.block * d.size * h.size * w.size / pixels
-    rows = min(rows, all_rows * max(1 / _ENOUGH_TASKS, _SHORT_TASK_NANOSECONDS / nanoseconds))
-    rows /= least // source.lane
+    rows = min(rows, all_rows * w.size / (pixels * tasks)) / (least // source.lane)
     if route.down and not route.rows_first:  # the budget is for the rows that are read, if those are more
         rows *= min(h.size / max(len(h.used), 1), 1) * min(d.size / max(len(d.used), 1), 1)
     slices = _even(d.size, math.sqrt(rows) / 2)
-    band = _even(h.size, max(rows / slices, 8), 8)
+    band = _even(h.size, max(rows / slices, _BAND), _BAND)
     slices = _even(d.size, max(slices, rows / band))
     repeats = max(1, int(rows / (band * slices)))
     return _Shape(least * min(repeats, -(-plan.channels // least)), slices, band, pixels)
@@ -250,11 +257,11 @@ class _Scratch:
         return buffer
 
 
-def _schedule(geometry: Geometry, plan: Plan) -> _Schedule:
+def _schedule(geometry: Geometry, plan: Plan, threads: int) -> _Schedule:
     plan = plan.with_batch_in_blocks()
     source, target, route = plan.source.shape, plan.target.shape, _route(geometry, plan)
     nanoseconds = _nanoseconds(geometry, plan, route)
-    shape = _tile_shape(geometry, plan, route, nanoseconds)
+    shape = _tile_shape(geometry, plan, route, min(_TASKS_PER_THREAD * threads, nanoseconds / _SHORT_TASK_NANOSECONDS))
     read, written = (Channels(each.block, -(-shape.channels // each.lane), each.lane) for each in (source, target))
     row_bytes = source.w * _pitches(plan.source).pixel
     is_short = route.by_shuffles and not route.rows_first and row_bytes < shuffles.WINDOW

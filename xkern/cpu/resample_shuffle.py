@@ -11,19 +11,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, int32, int64, uint8, uint32, unsigned
+from xkern.core.dtypes import DType, arithmetic, bfloat16, float16, int8, int16, int32, int64, is_float, uint8, uint16
 from xkern.core.view import address_of
 from xkern.cpu.jit import Source, inline, routine, source, traced
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.convert import convert
-from xkern.formulas.value import Value, fma, minimum
+from xkern.formulas.value import Value, fma, minimum, narrow
 
 WINDOW = 16
 VECTOR = 2 * WINDOW
 _ZERO_BYTE = 128
 _NOWHERE = 2**62
-_STEP_COSTS = {1: 2, 2: 3}  # by the shuffles for each window
 _TOGETHER = (4, 1)  # rows that share the loads of a step
 
 
@@ -62,13 +61,17 @@ def slot_size(dtype: DType | None) -> int:
     return 1 if dtype is None else max(dtype.itemsize, 4)
 
 
+def _padding(dtype: DType | None) -> int:
+    """The zero bytes that come before an element in its slot. They make a bfloat16 a float32, and put a sign on top."""
+    return slot_size(dtype) - dtype.itemsize if dtype is not None and dtype in (bfloat16, int8, int16) else 0
+
+
 def _widen(slots: Value, dtype: DType, work: DType) -> Value:
-    """The numbers whose bytes are at the low end of each slot."""
-    if dtype.itemsize >= 4:
-        return convert(lanes.reinterpret(slots, dtype), work)
-    if dtype.kind == "u":
-        return lanes.reinterpret(slots, int32).astype(work)
-    return convert(lanes.reinterpret(slots, uint32).astype(unsigned(dtype.itemsize)).view(dtype), work)
+    if dtype == float16:
+        return convert(narrow(lanes.reinterpret(slots, int32), uint16).view(float16), work)
+    if is_float(dtype):
+        return lanes.reinterpret(slots, arithmetic(dtype)).astype(work)
+    return (lanes.reinterpret(slots, int32) >> 8 * _padding(dtype)).astype(work)
 
 
 def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Callable[..., Any]:
@@ -86,13 +89,10 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
         return [lanes.splat(beside.target.constant(-0.0, out_type), width)] * together
 
     @traced
-    def advance(
-        totals: list[Value], origins: list[Pointer], program: Program, step: Value, ahead: Value
-    ) -> list[Value]:
+    def advance(totals: list[Value], origins: list[Pointer], program: Program, step: Value) -> list[Value]:
         offsets = program.windows[2 * step], program.windows[2 * step + 1]
         results = []
         for total, origin in zip(totals, origins, strict=True):
-            (origin + (offsets[0] + ahead)).prefetch()
             window = lanes.concat([(origin + offset).load(WINDOW) for offset in offsets])
             for number in (step * depth + i for i in range(depth)):
                 slots = lanes.permute_bytes(window, (program.selectors + number * VECTOR).load(VECTOR))
@@ -109,14 +109,14 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
             (out + offset).store(total)
 
     @inline
-    def resize_rows(pairs: Pointer, rows: int, run: int, program: Program, ahead: int) -> None:
+    def resize_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
         outs, origins = listed(pairs, rows - 1)
         firsts, step, done, last = program.firsts, program.firsts[0], 0, max(run - width, 0)
         while done < run:
             firsts += 1
             totals, end = begin(run), firsts[0]
             while True:
-                totals = advance(totals, origins, program, step, ahead)
+                totals = advance(totals, origins, program, step)
                 step += 1
                 if step == end:
                     break
@@ -133,13 +133,11 @@ def shuffle(dtype: DType | None, work: DType, depth: int) -> Source:
     resize_many, resize_few = _resizer(dtype, work, depth, many), _resizer(dtype, work, depth, few)
 
     def run_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-        ahead = 0  # from these rows to the next ones, which are prefetched
         while rows >= many - few:
-            ahead = pairs[2 * many + 1] - pairs[1] if rows > many else ahead
-            resize_many(pairs, rows, run, program, ahead)
+            resize_many(pairs, rows, run, program)
             pairs, rows = pairs + 2 * many, rows - many
         while rows > 0:
-            resize_few(pairs, rows, run, program, ahead)
+            resize_few(pairs, rows, run, program)
             pairs, rows = pairs + 2 * few, rows - few
 
     return source(run_rows, pairs=int64, firsts=int64, windows=int64, selectors=uint8, weights=work)
@@ -154,6 +152,7 @@ class _Row(NamedTuple):
     channels: int
     itemsize: int
     slot: int
+    padding: int
     depth: int  # shuffles for each window
     last_window: int  # the offset of the last window that may be read
 
@@ -180,7 +179,8 @@ def _schedule_half(row: _Row, state: Pointer, origin: int, program: Program, ste
             taken = 0 <= offset < WINDOW
             if writes:
                 for byte in range(row.slot):
-                    selector = offset + byte if taken and byte < row.itemsize else _ZERO_BYTE
+                    part = byte - row.padding
+                    selector = offset + part if taken and 0 <= part < row.itemsize else _ZERO_BYTE
                     program.selectors[at * row.slot + byte] = selector
                 if row.slot > 1:
                     idle = -0.0 if lane[3] else 0.0  # a chain of no taps ends as +0
@@ -238,15 +238,18 @@ def build_program(
 
     def schedule(depth: int, *filled: np.ndarray) -> int:
         """Returns the number of steps. With nothing to fill, it only counts them."""
-        row = (*table, channels, 1 if dtype is None else dtype.itemsize, slot, depth, last_window)
+        row = (*table, channels, 1 if dtype is None else dtype.itemsize, slot, _padding(dtype), depth, last_window)
         arguments: tuple[Any, ...] = (*row, columns, len(columns), state, firsts, *(filled or (0, 0, 0)), len(filled))
         function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(_scheduler(work).address)
         function(*(each if isinstance(each, int) else address_of(each) for each in arguments))
         return int(firsts[-1])
 
-    steps = {depth: schedule(depth) for depth in ((1,) if dtype is None else _STEP_COSTS)}
-    depth = min(steps, key=lambda depth: steps[depth] * _STEP_COSTS[depth])
-    weights = _aligned(0 if dtype is None else steps[depth] * depth * width, work)
-    filled = np.empty(2 * steps[depth], int64), _aligned(steps[depth] * depth * VECTOR, uint8), weights
+    # A step of two shuffles costs about 1.5 steps of one, and there is at least one shuffle for each tap of a lane.
+    depth = 1 if dtype is None else 2
+    steps = schedule(depth)
+    if depth == 2 and 3 * steps * width > 2 * len(table[1]) * channels and 2 * (shallow := schedule(1)) < 3 * steps:
+        depth, steps = 1, shallow
+    weights = _aligned(0 if dtype is None else steps * depth * width, work)
+    filled = np.empty(2 * steps, int64), _aligned(steps * depth * VECTOR, uint8), weights
     schedule(depth, *filled)
     return depth, (firsts, *filled)

@@ -147,9 +147,11 @@ def resample_by_tables_backward(
 def _layout_for(name: str, per_axis: Any, layout: Any, array_name: str, view: View) -> Layout:
     """The array's layout, given the argument `name` that has one entry for each spatial axis or one for all."""
     if options.is_sequence(per_axis):
-        rank = len(per_axis)
+        rank = len(per_axis[:4])  # a huge range has no len()
         if not 1 <= rank <= 3:
-            raise ValueError(f"{name} must have 1, 2 or 3 entries, one for each spatial axis, got {rank}")
+            raise ValueError(
+                f"{name} must have 1, 2 or 3 entries, one for each spatial axis, got {options.describe(per_axis)}"
+            )
     elif layout is not None:
         rank = len(layouts.parse("layout", layout).spatial)
         if not rank:

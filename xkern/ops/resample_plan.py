@@ -41,7 +41,7 @@ class Axis:
     def __init__(self, source: int, starts: np.ndarray, indices: np.ndarray, weights: np.ndarray) -> None:
         self.source, self.size = source, len(starts) - 1
         self.starts, self.indices, self.weights = starts, indices, weights
-        self.counts = np.diff(starts)
+        self.counts = starts[1:] - starts[:-1]
         self.most = int(self.counts.max())
         self.picks = self.most == 1 and len(indices) == self.size and bool((weights == 1).all())
         self.is_identity = self.picks and source == self.size and bool((indices == starts[:-1]).all())
@@ -75,6 +75,9 @@ class Axis:
         return np.unique(self.indices)
 
     def bands(self, length: int) -> Bands:
+        if self.is_identity:
+            lists = np.append(self.starts[:-1:length], self.size)
+            return Bands(lists, self.indices, self.indices % length, min(length, self.size))
         owners, count = np.repeat(np.arange(self.size) // length, self.counts), max(len(self.used), 1)
         needed, positions = np.unique(owners * count + np.searchsorted(self.used, self.indices), return_inverse=True)
         lists = np.searchsorted(needed, np.arange(-(-self.size // length) + 1) * count)

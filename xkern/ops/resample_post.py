@@ -35,7 +35,7 @@ class PostOp(NamedTuple):
 
 
 def as_operand(name: str, given: Any) -> Any:
-    if isinstance(given, list | tuple | range):
+    if isinstance(given, list | tuple):
         values = NUMPY.view(name, given).owner.astype(float64)
     elif isinstance(given, int | float | complex | str | np.generic | None):
         values = np.array(options.real(name, given, finite=False))
