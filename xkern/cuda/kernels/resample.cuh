@@ -57,7 +57,7 @@ INLINE List<Tap, CHUNK> read_chunk(const Taps& taps, Index first, Index last) {
 
 // Adds scale · weight · term(index) for the first `count` taps of a chunk.
 template <int N, class Term>
-INLINE void add_chunk(List<Work, N>& total, const List<Tap, CHUNK>& chunk, Index count, Weight scale, const Term& term) {
+INLINE void add_chunk(List<Work, N>& total, const List<Tap, CHUNK>& chunk, Index count, Weight scale, Term term) {
 #pragma unroll
     for (int k = 0; k < CHUNK; ++k) {
         const List<Work, N> terms = term(chunk[k].index);
@@ -68,7 +68,7 @@ INLINE void add_chunk(List<Work, N>& total, const List<Tap, CHUNK>& chunk, Index
 }
 
 template <int N, class Term>
-INLINE void extend_chain(List<Work, N>& total, const Taps& taps, Index first, Index last, Weight scale, const Term& term) {
+INLINE void extend_chain(List<Work, N>& total, const Taps& taps, Index first, Index last, Weight scale, Term term) {
 #pragma unroll 1
     for (; first < last; first += CHUNK) add_chunk(total, read_chunk(taps, first, last), last - first, scale, term);
 }
@@ -85,7 +85,7 @@ struct Column {
 
     // The chain of term(pixel).
     template <int N, class Term>
-    INLINE List<Work, N> chain(const Term& term) const {
+    INLINE List<Work, N> chain(Term term) const {
         List<Work, N> total = start_chain<N>(first == last);
         if (first < last) add_chunk(total, head, last - first, 1, term);
         if constexpr (LONG_ACROSS) extend_chain(total, taps, first + CHUNK, last, 1, term);
@@ -95,7 +95,7 @@ struct Column {
 
 // The chain of term(slice, row) for one line of the result.
 template <int N, class Term>
-INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& line, const Term& term) {
+INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& line, Term term) {
     const Index front = deep.starts[line.d], back = deep.starts[line.d + 1];
     const Index first = down.starts[line.h], last = down.starts[line.h + 1];
     List<Work, N> total = start_chain<N>(front == back || first == last);
@@ -107,21 +107,20 @@ INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& 
     return total;
 }
 
-template <class Word, int N>
-INLINE List<uint64, N> read_words(const Operand& operand, bool is_packed, const Line& line, Index element, const Divider& lanes) {
-    const Word* row = reinterpret_cast<const Word*>(operand.at) + offset_of(line, operand.strides);
+template <int N, class Word>
+INLINE List<uint64, N> read_words(const Word* row, const Strides& strides, bool is_packed, Index first, Divider lanes) {
     List<uint64, N> words;
     if (is_packed) {
-        const Pack<Word, N> pack = load<N>(row + element);
+        const Pack<Word, N> pack = load<N>(row + first);
 #pragma unroll
         for (int i = 0; i < N; ++i) words[i] = pack[i];
         return words;
     }
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-        Index w = element + i;
+        Index w = first + i;
         const Index lane = lanes.take(w);
-        words[i] = row[w * operand.strides.w + lane * operand.strides.lane];
+        words[i] = row[w * strides.w + lane * strides.lane];
     }
     return words;
 }
@@ -137,10 +136,14 @@ INLINE void finish(const List<Work, N>& values, Out* out, const Strides& strides
         for (int j = 0; j < OPERANDS; ++j) {
             const Operand& operand = post.operands[j];
             const bool is_packed = N > 1 && (PACKED_OPERANDS >> j % 32 & 1);
-            const List<uint64, N> words = sizes[j] == 1   ? read_words<uint8, N>(operand, is_packed, line, element, lanes)
-                                          : sizes[j] == 2 ? read_words<uint16, N>(operand, is_packed, line, element, lanes)
-                                          : sizes[j] == 4 ? read_words<uint32, N>(operand, is_packed, line, element, lanes)
-                                                          : read_words<uint64, N>(operand, is_packed, line, element, lanes);
+            const auto read = [&](auto word) {
+                const auto* at = reinterpret_cast<const decltype(word)*>(operand.at);
+                return read_words<N>(at + offset_of(line, operand.strides), operand.strides, is_packed, element, lanes);
+            };
+            const List<uint64, N> words = sizes[j] == 1   ? read(uint8())
+                                          : sizes[j] == 2 ? read(uint16())
+                                          : sizes[j] == 4 ? read(uint32())
+                                                          : read(uint64());
 #pragma unroll
             for (int i = 0; i < N; ++i) operands[i][j] = words[i];
         }

@@ -105,7 +105,7 @@ extern "C" __global__ void resample_across_first(
             List<Work, WIDTH> terms;
 #pragma unroll
             for (int j = 0; j < WIDTH / PIECE; ++j) {
-                const Pack<Work, PIECE> piece = load<PIECE>(resized + slot * tiles.pitch + j * tiles.segment + pack * PIECE);
+                const auto piece = load<PIECE>(resized + slot * tiles.pitch + j * tiles.segment + pack * PIECE);
 #pragma unroll
                 for (int i = 0; i < PIECE; ++i) terms[j * PIECE + i] = piece[i];
             }

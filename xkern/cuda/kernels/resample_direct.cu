@@ -35,7 +35,8 @@ extern "C" __global__ void resample_direct(
         List<Work, WIDTH> values;
         if constexpr (ROWS_FIRST) {
             values = column.chain<WIDTH>([&](Index pixel) {
-                return chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) { return read(slice, row, pixel); });
+                const auto term = [&](Index slice, Index row) { return read(slice, row, pixel); };
+                return chain_down<WIDTH>(deep, down, line, term);
             });
         } else {
             values = chain_down<WIDTH>(deep, down, line, [&](Index slice, Index row) {

@@ -29,7 +29,8 @@ extern "C" __global__ void resample_rows_first(
     Out* out, const In* __restrict__ src, const Strides to, const Strides from, const Taps deep, const Taps down,
     const Taps across, const Tiles tiles, const __grid_constant__ Post post) {
     Index group = blockIdx.x;
-    const Index column = tiles.columns.take(group), first_line = group * LINES, first_pixel = column * tiles.pixels.divisor;
+    const Index column = tiles.columns.take(group), first_pixel = column * tiles.pixels.divisor;
+    const Index first_line = group * LINES;
     const Index first_element = tiles.spans[2 * column], lanes = tiles.source_lanes.divisor;
     const int span = int(tiles.spans[2 * column + 1]), run = int(tiles.pixels.divisor * lanes);
     const int lines = int(min(Index(LINES), tiles.lines - first_line));
@@ -55,7 +56,8 @@ extern "C" __global__ void resample_rows_first(
         const Index lane = tiles.source_lanes.take(pixel);
         if (first_pixel + pixel >= tiles.width) break;
         const List<Work, 1> value = Column(across, first_pixel + pixel).chain<1>([&](Index tap) {
-            return List<Work, 1>{{blended[in_warp * tiles.blended_pitch + spread_out(int(tap * lanes + lane - first_element))]}};
+            const int place = spread_out(int(tap * lanes + lane - first_element));
+            return List<Work, 1>{{blended[in_warp * tiles.blended_pitch + place]}};
         });
         resized[in_warp * tiles.resized_pitch + element] = value[0];
     }
