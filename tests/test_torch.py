@@ -136,6 +136,8 @@ def test_deterministic_mode_and_threads(name):
 @pytest.mark.hardware
 @every_sample
 def test_a_gpu_gives_the_same_bits(name):
+    if not torch.cuda.is_available():
+        pytest.skip("this torch was built without CUDA")
     function, inputs = sample(name)
     on_gpu = [each.detach().cuda().requires_grad_() for each in inputs]
     expected = step(function, inputs)
