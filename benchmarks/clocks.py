@@ -13,6 +13,7 @@ import numpy as np
 import xkern as xk
 from benchmarks import peers
 from benchmarks.case import Run
+from xkern.cpu import launch
 
 
 def elapsed(run: Run) -> float:
@@ -55,8 +56,10 @@ class CpuClock:
 
     def extra_memory(self, run: Run) -> int:
         """The peak of what NumPy holds during a call, beyond what the call returns. All scratch comes from NumPy."""
+        launch.caller.scratch = None
         tracemalloc.start()
         result = run()
+        launch.caller.scratch = None
         kept, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         del result

@@ -19,6 +19,7 @@ from xkern.cpu.pool import JOB_WORDS, SCRATCH, Pool
 NANOSECONDS_PER_THREAD = 20_000
 # Work that a thread takes at a time: long enough to stream, and short enough to even out the finish.
 NANOSECONDS_PER_CHUNK = 40_000
+_MOST_KEPT_SCRATCH_BYTES = 16 << 20
 
 _pools: list[Pool] = []
 _checking = threading.Lock()
@@ -30,6 +31,25 @@ def _pool() -> Pool:
             if not _pools:
                 _pools.append(Pool())
     return _pools[0]
+
+
+class _Caller(threading.local):
+    # Kept from call to call: freeing it lets malloc return the pages, and faulting them in again can outlast a kernel.
+    scratch: tuple[int, np.ndarray] | None = None
+
+
+caller = _Caller()
+
+
+def _scratch(size: int) -> tuple[int, np.ndarray]:
+    """An address aligned to 128 bytes, and its owner."""
+    found = caller.scratch
+    if found is None or found[1].size < size + 128:
+        memory = np.empty(size + 128, np.uint8)
+        found = address_of(memory) + 127 & -128, memory
+        if size <= _MOST_KEPT_SCRATCH_BYTES:
+            caller.scratch = found
+    return found
 
 
 def _flatten(arguments: Iterable[Any], words: list[Any], arrays: dict[int, Any]) -> None:
@@ -75,14 +95,13 @@ class Kernel(jit.Routine):
         threads = self._pool.hire(min(tasks, threads_for(nanoseconds)))
         chunk = max(1, min(tasks // (4 * threads), int(tasks * NANOSECONDS_PER_CHUNK / (nanoseconds + 1))))
         step = -(-scratch // 128) * 128
-        memory = np.empty(threads * step + 128, np.uint8)
-        start = address_of(memory) + 127 & -128
+        start, _memory = _scratch(threads * step)
         words = [self.address, tasks, chunk, threads, start, step, self._pool.address]
         arrays: dict[int, Any] = {}
         _flatten(arguments, words, arrays)
         job = self._pack(*words)
         if recording := replay.this_thread.recording:
-            self._record(recording, job, arrays, also, memory.size if scratch else 0)
+            self._record(recording, job, arrays, also, threads * step)
         if machine.CHECKS_BOUNDS:
             ranges = [(start + i * step, start + i * step + scratch) for i in range(threads)]
             self._run_checked(job, [*arrays.values(), *also], ranges)
@@ -115,8 +134,7 @@ class Kernel(jit.Routine):
             for part, memory, offset in moving:
                 parts[part] = addresses[memory] + offset
             if scratch:
-                borrowed = np.empty(scratch, np.uint8)
-                parts[1] = address_of(borrowed) + 127 & -128
+                parts[1], _memory = _scratch(scratch)
             run(pack(*parts))
 
         recording.steps.append(step)
