@@ -24,7 +24,8 @@ NUMBERS = [0, 1, 2, 3, -1, 7, 2**31, 2**63, -(2**63) - 1, 10**30, 10**400, 0.5, 
 ODDITIES = [None, True, "", "2", b"linear", 1j, (), [], {}, object(), ..., [[1], [2, 3]], np.int8(2), np.array(3), int]
 SEQUENCES = [(2,), (3, 4), [0, 5], (1, 1, 1), (-1, 2), (2.0, 2), (None, 2), (10**12, 10**12), (2**62, 0), range(10**9)]
 WORDS = """add POW shl nearest Bilinear bicubic area lanczos constant WRAP reflect reflect_101 offset normalized
-align_corners asymmetric within before after nhwc NDHW CDHW HWC NC NCDHW nChw8c NHWCD4 NNHW float16 int8 complex64""".split()
+align_corners asymmetric within before after nhwc NDHW CDHW HWC NC NCDHW nChw8c NHWCD4
+NNHW float16 int8 complex64""".split()
 
 
 def base_call(name, rng):

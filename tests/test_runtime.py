@@ -160,10 +160,9 @@ print(*(hashlib.sha256(np.where(x != x, 0, x).tobytes()).hexdigest() for x in re
 def test_bounds_checking_catches_a_stray_load():
     script = """
 import numpy as np, xkern as xk
-from xkern.core.view import view_of_numpy
-from xkern.cpu import launch, elemwise
+from xkern.cpu import launch
 run = launch.Kernel.run
-launch.Kernel.run = lambda self, tasks, time, out, a, *rest, **more: run(self, tasks, time, out, a.slice(0, 0, 98), *rest, **more)
+launch.Kernel.run = lambda *given, **more: run(*given[:4], given[4].slice(0, 0, 98), *given[5:], **more)
 xk.binary.add(np.ones(99), np.ones(99))
 """
     with pytest.raises(AssertionError, match="IndexError: a kernel reached"):

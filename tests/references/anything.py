@@ -7,7 +7,6 @@ import numpy as np
 
 from tests.references import elemwise, group_local, lrn, remap, resample
 
-
 _BLOCKED = {name.upper(): name for name in ("NHWCD4", "nChw8c", "nChw16c")}
 
 
@@ -118,7 +117,10 @@ def _resize(function, x, size, scale, layout=None, out_layout=None, channels=Non
         ]
     rule = {name: _word(value) if isinstance(value, str) else value for name, value in rule.items()}
     size = _whole(size, spatial)
-    result = function(x, size, **rule) if x.size and all(size) else np.zeros((*x.shape[:2], *size))
+    result = np.zeros((*x.shape[:2], *size))
+    if x.size and all(size):  # the reference multiplies by whole matrices, whose zeros would spread a NaN
+        finite = np.isfinite(x)
+        result = np.where(function(~finite, size, **rule), np.nan, function(np.where(finite, x, 0), size, **rule))
     return _as(result, (out_layout or letters).upper())
 
 

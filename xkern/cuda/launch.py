@@ -107,8 +107,8 @@ def _step(
     spans = [(*view.extent(), view.address, writable) for view, writable in reached]
     for table in tables:
         recording.keep(table, table.size)
-    plain: list[tuple[int, int, int]] = []
-    in_structs: list[tuple[int, int, int, int]] = []
+    plain: list[tuple[int, ...]] = []
+    in_structs: list[tuple[int, ...]] = []
     for position, (real, tags) in enumerate(zip(packed, tagged, strict=True)):
         if type(real) is int:
             if real != tags and (place := places[tags - _FIRST_TAG]):

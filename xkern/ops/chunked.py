@@ -52,7 +52,7 @@ class _Split:
             f"pass {name}.rechunk({axes})"
         )
 
-    def add(self, name: str, array: Any, labels: dict[int | None, Hashable], unit: int = 1) -> _Block:
+    def add(self, name: str, array: Any, labels: dict[Any, Any], unit: int = 1) -> _Block:
         """An axis of length 1 is broadcast. Along the label "c", a unit is `unit` elements of this array."""
         shape = np.shape(array)
         labelled = {axis: label for axis, label in labels.items() if axis is not None and shape[axis] > 1}
