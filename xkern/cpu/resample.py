@@ -163,12 +163,12 @@ def _columns(w: Axis, pixels: int, route: _Route) -> np.ndarray:
     return table
 
 
-def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, int, tuple[Any, ...]]:
-    """The columns, and the depth and program of the shuffles."""
+def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, Any, tuple[Any, ...]]:
+    """The columns, and the form and program of the shuffles."""
     w = geometry.w
     columns = _columns(w, pixels, route)
     if not route.by_shuffles:
-        return columns, 0, (None,) * len(shuffles.Program._fields)
+        return columns, (), (None,) * len(shuffles.Program._fields)
     last_window = (
         2**61 if route.rows_first else max(row_bytes - shuffles.WINDOW, 0)
     )  # scratch may be read past a row's end
@@ -208,7 +208,7 @@ def _may_stream(plan: Plan, route: _Route, shape: _Shape) -> bool:
     return is_large and not route.stores and not any(offset % 16 for offset in (*outer, *runs))
 
 
-def _stages(plan: Plan, route: _Route, work: DType, depth: int, streams: bool) -> Stages:
+def _stages(plan: Plan, route: _Route, work: DType, form: tuple[int, int], streams: bool) -> Stages:
     source, target, held = plan.source, plan.target, route.held
     written = held if route.stores else target.dtype
 
@@ -223,7 +223,7 @@ def _stages(plan: Plan, route: _Route, work: DType, depth: int, streams: bool) -
     elif route.down:
         down = blender(held, written, streams)
     if route.by_shuffles:
-        across = shuffles.shuffle(route.shuffled, work, depth).address
+        across = shuffles.shuffle(route.shuffled, work, *form).address
     elif route.across:
         across = blender(held if route.rows_first else source.dtype, held)
     if route.regroups:
@@ -265,7 +265,7 @@ def _schedule(geometry: Geometry, plan: Plan, threads: int) -> _Schedule:
     read, written = (Channels(each.block, -(-shape.channels // each.lane), each.lane) for each in (source, target))
     row_bytes = source.w * _pitches(plan.source).pixel
     is_short = route.by_shuffles and not route.rows_first and row_bytes < shuffles.WINDOW
-    columns, depth, program = geometry.derived(_across, shape.pixels, route, row_bytes)
+    columns, form, program = geometry.derived(_across, shape.pixels, route, row_bytes)
     (deep, most_slices), (down, most_rows) = (
         _sweep(geometry.d, shape.slices, route),
         _sweep(geometry.h, shape.rows, route),
@@ -292,7 +292,7 @@ def _schedule(geometry: Geometry, plan: Plan, threads: int) -> _Schedule:
         *(row_bytes if is_short else 0, _end(plan.source)),
         *(deep, down, len(columns), columns, _chains(geometry.w), _chains(unit_axis(geometry.work)), program),
         *(
-            _stages(plan, route, geometry.work, depth, _may_stream(plan, route, shape)),
+            _stages(plan, route, geometry.work, form, _may_stream(plan, route, shape)),
             middle,
             values,
             regrouped,

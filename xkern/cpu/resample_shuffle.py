@@ -23,6 +23,7 @@ WINDOW = 16
 VECTOR = 2 * WINDOW
 _ZERO_BYTE = 128
 _NOWHERE = 2**62
+_MOST_UNROLLED_STEPS = 2
 _TOGETHER = (4, 1)  # rows that share the loads of a step
 
 
@@ -74,7 +75,8 @@ def _widen(slots: Value, dtype: DType, work: DType) -> Value:
     return (lanes.reinterpret(slots, int32) >> 8 * _padding(dtype)).astype(work)
 
 
-def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Callable[..., Any]:
+def _resizer(dtype: DType | None, work: DType, depth: int, steps: int, together: int) -> Callable[..., Any]:
+    """`steps` is the number that every vector takes, or 0 if the program says."""
     width = VECTOR // slot_size(dtype)
     out_type = uint8 if dtype is None else work
 
@@ -123,14 +125,29 @@ def _resizer(dtype: DType | None, work: DType, depth: int, together: int) -> Cal
             store(outs, min(done, last), totals)  # the last vector overlaps the one before
             done += width
 
-    return resize_rows
+    @traced
+    def make_vector(outs: list[Pointer], offset: Value, origins: list[Pointer], program: Program, first: Value) -> None:
+        totals = begin(first)
+        for step in range(steps):
+            totals = advance(totals, origins, program, first + step)
+        store(outs, offset, totals)
+
+    @inline
+    def resize_rows_evenly(pairs: Pointer, rows: int, run: int, program: Program) -> None:
+        outs, origins = listed(pairs, rows - 1)
+        step, done, last = program.firsts[0], 0, max(run - width, 0)
+        while done < run:
+            make_vector(outs, min(done, last), origins, program, step)
+            step, done = step + steps, done + width
+
+    return resize_rows_evenly if steps else resize_rows
 
 
 @routine
-def shuffle(dtype: DType | None, work: DType, depth: int) -> Source:
+def shuffle(dtype: DType | None, work: DType, depth: int, steps: int) -> Source:
     """Makes `run` elements of each row, and at least a vector. `pairs` has the addresses of the rows and sources."""
     many, few = _TOGETHER
-    resize_many, resize_few = _resizer(dtype, work, depth, many), _resizer(dtype, work, depth, few)
+    resize_many, resize_few = _resizer(dtype, work, depth, steps, many), _resizer(dtype, work, depth, steps, few)
 
     def run_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
         while rows >= many - few:
@@ -229,8 +246,8 @@ def build_program(
     channels: int,
     dtype: DType | None,
     last_window: int,
-) -> tuple[int, tuple[np.ndarray, ...]]:
-    """The best depth for the (starts, indices, weights) of W, and its `Program`."""
+) -> tuple[tuple[int, int], tuple[np.ndarray, ...]]:
+    """For the (starts, indices, weights) of W: the `depth` and `steps` of the routine, and its `Program`."""
     work, slot = table[2].dtype, slot_size(dtype)
     width, last = VECTOR // slot, Column(*columns[-1].tolist())
     firsts = np.zeros(last.first_vector + -(-last.pixels * channels // width) + 1, int64)
@@ -252,4 +269,6 @@ def build_program(
     weights = _aligned(0 if dtype is None else steps * depth * width, work)
     filled = np.empty(2 * steps, int64), _aligned(steps * depth * VECTOR, uint8), weights
     schedule(depth, *filled)
-    return depth, (firsts, *filled)
+    each = int(firsts[1])
+    is_even = each <= _MOST_UNROLLED_STEPS and (firsts[1:] - firsts[:-1] == each).all()
+    return (depth, each if is_even else 0), (firsts, *filled)
