@@ -223,7 +223,7 @@ def _stages(plan: Plan, route: _Route, work: DType, form: tuple[int, int], strea
     elif route.down:
         down = blender(held, written, streams)
     if route.by_shuffles:
-        across = shuffles.shuffle(route.shuffled, work, *form).address
+        across = shuffles.shuffle(route.shuffled, work, *form, route.rows_first).address
     elif route.across:
         across = blender(held if route.rows_first else source.dtype, held)
     if route.regroups:

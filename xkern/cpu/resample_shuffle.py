@@ -24,7 +24,6 @@ VECTOR = 2 * WINDOW
 _ZERO_BYTE = 128
 _NOWHERE = 2**62
 _MOST_UNROLLED_STEPS = 2
-_TOGETHER = (4, 1)  # rows that share the loads of a step
 
 
 class Program(NamedTuple):
@@ -144,9 +143,10 @@ def _resizer(dtype: DType | None, work: DType, depth: int, steps: int, together:
 
 
 @routine
-def shuffle(dtype: DType | None, work: DType, depth: int, steps: int) -> Source:
+def shuffle(dtype: DType | None, work: DType, depth: int, steps: int, from_scratch: bool) -> Source:
     """Makes `run` elements of each row, and at least a vector. `pairs` has the addresses of the rows and sources."""
-    many, few = _TOGETHER
+    # The rows that share the loads of a step. Uneven programs skip through memory, and gain from more streams.
+    many, few = (4, 1) if steps or from_scratch else (8, 2)
     resize_many, resize_few = _resizer(dtype, work, depth, steps, many), _resizer(dtype, work, depth, steps, few)
 
     def run_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
