@@ -213,7 +213,7 @@ def test_nan_reaches_only_the_outputs_that_weigh_it(rng, rule, device):
 @pytest.mark.parametrize("rule", [RULES[0], RULES[3], RULES[6]], ids=str)
 def test_streamed_results_have_the_same_bits(rng, dtype, rule, monkeypatch):
     """Streaming stores fault unless they are aligned, which only some of these results are."""
-    cases = [("NCHW", (2, 3, 9, 50), (20, 112)), ("NCHW", (1, 2, 9, 50), (20, 101)), ("NHWC", (1, 5, 7, 48), (11, 13))]
+    cases = [("NCHW", (2, 3, 9, 50), (20, 112)), ("NCHW", (1, 2, 9, 50), (20, 101)), ("NHWC", (1, 5, 7, 16), (11, 13))]
     for layout, shape, size in cases:
         x = random(rng, shape, dtype)
         expected = xk.resample(x, size, layout=layout, **rule)

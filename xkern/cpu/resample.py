@@ -140,7 +140,8 @@ def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, tasks: float) -> 
     pixels = _even(w.size, min(longest / pixel_bytes, shared_out, cached), multiple)
 
     row_bytes = max(pixels * pixel_bytes, 64)
-    rows = (ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES) / row_bytes
+    budget = ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES
+    rows = (4 * TILE_BYTES if route.bilinear and not route.stores else budget) / row_bytes
     rows = min(rows, all_rows * w.size / (pixels * tasks)) / (least // source.lane)
     if route.down and not route.rows_first:  # the budget is for the rows that are read, if those are more
         rows *= min(h.size / max(len(h.used), 1), 1) * min(d.size / max(len(d.used), 1), 1)
@@ -203,7 +204,7 @@ def _end(array: Array) -> int:
 def _may_stream(plan: Plan, route: _Route, shape: _Shape) -> bool:
     """Only if all stores can: a cache line that gets both kinds is slow."""
     *outer, pixel = _pitches(plan.target)
-    runs = (pixel,) if route.bilinear else (shape.pixels * pixel, plan.target.shape.w * pixel)
+    runs = shape.pixels * pixel, plan.target.shape.w * pixel
     is_large = _bytes(plan.target) >= STREAMED_BYTES
     return is_large and not route.stores and not any(offset % 16 for offset in (*outer, *runs))
 
@@ -217,7 +218,7 @@ def _stages(plan: Plan, route: _Route, work: DType, form: tuple[int, int], strea
 
     both = down = across = regroup = 0
     if route.bilinear:
-        both = bilinear(source.dtype, work, written, streams).address
+        both = bilinear(source.dtype, work, written).address
     elif route.rows_first:
         down = blender(source.dtype, held)
     elif route.down:

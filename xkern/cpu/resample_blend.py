@@ -149,41 +149,42 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> So
     return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
 
 
-def _pixel_blender(origin_type: DType, work: DType, out_type: DType, streams: bool, tall: int) -> Callable[..., Any]:
-    """The code for a row of pixels that reads `tall` rows."""
+def _pixel_blender(types: tuple[DType, DType, DType], tall: int, made: int) -> Callable[..., Any]:
+    """The code for `made` rows of pixels that all read the same `tall` rows."""
+    origin_type, work, out_type = types
     lanes = BILINEAR_BYTES // work.itemsize
 
-    def blend_lanes(
-        out: Pointer, origin: Rows, down: Chains, across: Chains, channels: Value, i: Value, broad: int
-    ) -> None:
-        rows = [(origin.at + down.positions[j] * origin.pitch).view(origin_type) + i for j in range(tall)]
-        offsets, weights = (
-            [across.positions[k] * channels for k in range(broad)],
-            [across.weights[k] for k in range(broad)],
-        )
+    @traced
+    def read_taps(origin: Rows, down: Chains) -> tuple[list[Pointer], list[Value]]:
+        rows = [(origin.at + down.positions[j] * origin.pitch).view(origin_type) for j in range(tall)]
+        return rows, [down.weights[j] for j in range(made * tall)]
+
+    def blend_lanes(out: Rows, taps: Any, across: Chains, pixel: Value, channels: Value, i: Value, broad: int) -> None:
+        rows, row_weights = taps
+        offsets = [across.positions[k] * channels + i for k in range(broad)]
+        weights = [across.weights[k] for k in range(broad)]
         resized = [_chain(weights, [convert((row + each).load(lanes), work) for each in offsets]) for row in rows]
-        write(
-            out.view(out_type) + i, rounded(_chain([down.weights[j] for j in range(tall)], resized), out_type), streams
-        )
+        for j in range(made):
+            at = (out.at + out.pitch * j).view(out_type) + (pixel * channels + i)
+            at.store(rounded(_chain(row_weights[j * tall : (j + 1) * tall], resized), out_type))
 
     single, double = traced(blend_lanes, broad=1), traced(blend_lanes, broad=2)
-    out_size = out_type.itemsize
 
     @inline
-    def blend_row(out: Pointer, origin: Rows, pixels: int, channels: int, down: Chains, across: Chains) -> None:
+    def blend_rows(out: Rows, origin: Rows, pixels: int, channels: int, down: Chains, across: Chains) -> None:
+        taps = read_taps(origin, down)
         for pixel in range(pixels):
             first = across.starts[pixel]
-            taps, is_single = _at_tap(across, first), across.starts[pixel + 1] == first + 1
+            own, is_single = _at_tap(across, first), across.starts[pixel + 1] == first + 1
             done = 0
             while done < channels:  # the last vector overlaps the one before
                 if is_single:
-                    single(out, origin, down, taps, channels, min(done, channels - lanes))
+                    single(out, taps, own, pixel, channels, min(done, channels - lanes))
                 else:
-                    double(out, origin, down, taps, channels, min(done, channels - lanes))
+                    double(out, taps, own, pixel, channels, min(done, channels - lanes))
                 done += lanes
-            out += channels * out_size
 
-    return blend_row
+    return blend_rows
 
 
 @traced
@@ -192,22 +193,28 @@ def _at_tap(chains: Chains, tap: Value) -> Chains:
 
 
 @routine
-def bilinear(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
+def bilinear(origin_type: DType, work: DType, out_type: DType) -> Source:
     """Both stages at once, for pixels of many channels with one or two taps along each of H and W.
 
-    It computes twice as much as the stages apart, but does so while waiting for memory.
+    It computes more than the stages apart, but does so while waiting for memory. Streaming stores only slow it down.
     """
-    from_one, from_two = (_pixel_blender(origin_type, work, out_type, streams, tall) for tall in (1, 2))
+    types = origin_type, work, out_type
+    from_one, from_two, twins = (_pixel_blender(types, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
 
     def run_rows(out: Rows, origin: Rows, rows: int, pixels: int, channels: int, down: Chains, across: Chains) -> None:
-        for row in range(rows):
-            at, first = out.at + row * out.pitch, down.starts[row]
+        row = 0
+        while row < rows:
+            made, first = Rows(out.at + row * out.pitch, out.pitch), down.starts[row]
+            taps = _at_tap(down, first)
+            read = taps.positions
             if down.starts[row + 1] == first + 1:
-                from_one(at, origin, pixels, channels, _at_tap(down, first), across)
+                from_one(made, origin, pixels, channels, taps, across)
+            elif row + 1 < rows and down.starts[row + 2] == first + 4 and read[0] == read[2] and read[1] == read[3]:
+                twins(made, origin, pixels, channels, taps, across)
+                row += 1
             else:
-                from_two(at, origin, pixels, channels, _at_tap(down, first), across)
-        if streams:
-            _fence(out.at)
+                from_two(made, origin, pixels, channels, taps, across)
+            row += 1
 
     return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
 
