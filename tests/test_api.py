@@ -101,6 +101,12 @@ def test_torch_tensors_are_shared_and_never_silently_detached(sample):
         assert call(*tensors).equal(result)
 
 
+def test_a_forward_mode_tangent_is_not_dropped():
+    torch = pytest.importorskip("torch")
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(ValueError, match="tangent"):
+        xk.binary.mul(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)), 2)
+
+
 def test_torch_types_and_memory_formats(rng):
     torch = pytest.importorskip("torch")
     x = torch.from_numpy(random(rng, (2, 5, 4, 3))).bfloat16().contiguous(memory_format=torch.channels_last)

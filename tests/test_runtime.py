@@ -63,6 +63,21 @@ def test_editing_a_formula_invalidates_the_kernels_that_use_it(tmp_path):
     assert python(script, cwd=tmp_path) == "11"
 
 
+def test_kernels_load_between_huge_mappings():
+    """Single free pages, 3 GB apart, are all that the system has to offer first."""
+    script = """
+import mmap, numpy as np, xkern as xk
+xk.binary.add(np.float32([1]), 2)
+reserve = lambda size: mmap.mmap(-1, size, prot=0)
+fillers = [reserve(4096) for _ in range(3000)]
+walls = [(reserve(3 << 30), reserve(4096), [reserve(4096) for _ in range(600)]) for _ in range(12)]
+for _, hole, _ in walls:
+    hole.close()
+print(*(xk.elemwise(mode, np.float32([1]), 1)[0].round(2) for mode in ("atan2", "log_sum_exp", "fuse_add_tanh")))
+"""
+    assert python(script) == "0.79 1.69 0.96"
+
+
 def test_no_writable_cache(tmp_path):
     (blocker := tmp_path / "file").touch()  # not even root can make a folder below a file
     python(ADD_ONE, HOME=blocker, XDG_CACHE_HOME=blocker, XKERN_CACHE_DIR=None, NUMBA_CACHE_DIR=None)

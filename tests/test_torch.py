@@ -251,3 +251,8 @@ def test_forward_mode_is_refused():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=f"^{message}"):
         call()
+
+
+def test_a_parameter_that_requires_grad_is_refused():
+    with pytest.raises(TypeError, match="alpha has no derivative"):
+        xt.lrn(torch.ones(1, 3, 2), alpha=torch.ones((), requires_grad=True))

@@ -113,12 +113,19 @@ class _CuPy(Kind):
         return int(array.data.ptr)
 
 
+def _carries_gradient(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 class _Torch(Kind):
     def view(self, name: str, array: Any) -> View:
         torch = sys.modules["torch"]
-        if array.requires_grad and torch.is_grad_enabled():
+        if _carries_gradient(array):
             raise ValueError(
-                f"{name} requires grad, which this function would lose; "
+                f"{name} requires grad or has a tangent, which this function would lose; "
                 f"use the differentiable operators of xkern.torch, or pass {name}.detach()"
             )
         dtype = dtypes.parse(name, array.dtype) if str(array.dtype)[6:] in dtypes.BY_NAME else None
@@ -139,7 +146,7 @@ class _Torch(Kind):
         return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=place_name(place))
 
     def identify(self, array: Any) -> tuple[Any, int] | None:
-        if (array.requires_grad and sys.modules["torch"].is_grad_enabled()) or array.is_neg():
+        if _carries_gradient(array) or array.is_neg():
             return None
         try:
             address, strides = array.data_ptr(), array.stride()

@@ -125,7 +125,7 @@ def _immortal(holder: Any) -> Any:
 
 @functools.cache
 def _linker() -> Any:
-    return _immortal(llvm.create_lljit_compiler(machine.target_machine()))
+    return _immortal(llvm.create_lljit_compiler(machine.target_machine(), use_jit_link=machine.LINKS_IN_ONE_PIECE))
 
 
 _library_numbers = itertools.count()

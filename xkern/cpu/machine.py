@@ -23,6 +23,9 @@ def _features() -> str:
 FEATURES = _features()
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+# The small code model addresses constants without a register, but needs them within 2 GB of the code. LLVM's JITLink
+# sees to that; its older linker maps each section by itself, and aborts if a large array lies between two.
+LINKS_IN_ONE_PIECE = IS_X86 and "linux" in TRIPLE
 
 
 def has(feature: str) -> bool:
@@ -33,6 +36,5 @@ def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(TRIPLE)
-    # On x86 the small code model addresses constants without a register; elsewhere calls may need the large one.
-    model = {"reloc": "pic", "codemodel": "small"} if IS_X86 and "linux" in TRIPLE else {"codemodel": "jitdefault"}
+    model = {"reloc": "pic", "codemodel": "small"} if LINKS_IN_ONE_PIECE else {"codemodel": "jitdefault"}
     return target.create_target_machine(cpu=NAME, features=FEATURES, opt=2, jit=True, **model)

@@ -81,6 +81,10 @@ def call(name: str, operator: Any, *arguments: Any) -> Tensor:
     if torch.compiler.is_compiling():
         result = operator(*arguments)
     else:
+        # torch would take the number out of a tensor that is given for a plain parameter, and lose its gradient.
+        for parameter, argument in zip(operator._opoverload._schema.arguments, arguments, strict=True):
+            if any(each.requires_grad for each in _tensors([argument])) and "Tensor" not in str(parameter.type):
+                raise TypeError(f"{name}: {parameter.name} has no derivative; give a number, or detach() it")
         if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
             raise NotImplementedError(f"{name}: xkern has no forward-mode derivatives; use backward() or grad()")
         try:
