@@ -1,5 +1,7 @@
 """Every path of the CPU kernels against the reference, on whole numbers, so that results must be equal."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -27,6 +29,66 @@ def test_rows_around_every_vector(rng, width):
     for batch, inputs, outputs in (1, 1, 1), (2, 1, 1), (4, 1, 1), (1, 8, 8), (16, 11, 16):
         layer = Layer(batch, inputs, outputs, size=(2, width), padding=1)
         layer.check(layer.whole_numbers(rng))
+
+
+def lanes_hold(layer, arrays):
+    """What lies across the lanes in the forward pass and in the data gradient, which must both be right."""
+    found, choose = {}, backend.choose_blocking
+
+    def spy(plan, dtype, backward):
+        blocking = choose(plan, dtype, backward)
+        found[backward] = blocking.block_for(blocking.sizes[0]).across
+        return blocking
+
+    backend._sum_schedule.cache_clear()
+    backend._scatter_schedule.cache_clear()
+    with mock.patch.object(backend, "choose_blocking", spy):
+        layer.check(arrays)
+    return found[False], found[True]
+
+
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs", "expected"),
+    [
+        (1, 3, 3, ("positions", "positions")),
+        (1, 3, 4, ("channels", "positions")),
+        (1, 4, 3, ("positions", "images")),
+        (1, 4, 4, ("channels", "channels")),
+        (1, 2, 9, ("channels", "positions")),
+        (3, 9, 2, ("positions", "images")),
+        (3, 1, 1, ("positions", "positions")),
+        (4, 8, 8, ("channels", "channels")),
+        (5, 8, 8, ("channels", "images")),
+        (8, 1, 1, ("images", "images")),
+    ],
+)
+def test_small_batches_on_both_sides_of_each_choice_of_lanes(rng, batch, inputs, outputs, expected):
+    layer = Layer(batch, inputs, outputs, size=(4, 131), padding=1, groups=2)
+    assert lanes_hold(layer, layer.whole_numbers(rng)) == expected
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("batch", "inputs", "outputs"), [(1, 1, 1), (1, 2, 9), (1, 3, 3), (3, 9, 2), (2, 9, 7)])
+def test_long_rows_of_a_small_batch_have_the_bits_of_a_large_one(seed, batch, inputs, outputs):
+    rng = np.random.default_rng([seed, batch, inputs])
+    for width in range(120 + seed, 144, 6):  # every remainder of a vector of positions
+        taps, stride, padding, dilation = (
+            tuple(rng.integers(*bounds, 2).tolist()) for bounds in ((1, 6), (1, 4), (0, 3), (1, 3))
+        )
+        shape = {"size": (9, width), "taps": taps, "stride": stride, "padding": padding, "dilation": dilation}
+        large, small = Layer(16, inputs, outputs, **shape), Layer(batch, inputs, outputs, **shape)
+        x, w, bias, dy = large.random(rng)
+        whole = large.passes(x, w, bias, dy)[:2]
+        with threads(1 + seed % 3 * 2):
+            part = small.passes(x[:batch], w, bias, dy[:batch])[:2]
+        assert_all_same_bits(part, [result[:batch] for result in whole])
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+def test_transposed_weights_of_other_types(rng, dtype):
+    for inputs, outputs, expected in (1, 5, "positions"), (9, 1, "images"), (9, 5, "channels"):
+        layer = Layer(1, inputs, outputs, size=(4, 131), padding=1, dtype=dtype)
+        assert lanes_hold(layer, layer.whole_numbers(rng)) == ("positions" if outputs == 1 else "channels", expected)
 
 
 @pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)

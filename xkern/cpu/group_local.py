@@ -1,8 +1,8 @@
-"""Group-local convolution on the CPU: the choice of register blocks and tiles, and the layout of scratch.
+"""Group-local convolution on the CPU: the choice of tiles, and the layout of scratch.
 
 Each position is a small matrix product. The forward pass and the data gradient put the batch across the lanes and
-repeat each weight, which suits any number of channels; a small batch puts the output channels there instead. The weight
-gradient sums over the batch, so its lanes hold output channels or, where those are few, positions.
+repeat each weight, which suits any number of channels; a small batch puts the result's channels there instead or, where
+those are few, positions. The weight gradient sums over the batch, so its lanes always hold channels or positions.
 """
 
 import functools
@@ -15,17 +15,25 @@ import numpy as np
 from xkern.core.dtypes import DType, arithmetic
 from xkern.core.view import View, dense_strides
 from xkern.cpu import launch
-from xkern.cpu.group_local_blocks import Block, OuterStrides, SumStrides, outer_products, weighted_sums
+from xkern.cpu.group_local_blocking import (
+    CHAINS,
+    ceil_div,
+    choose_blocking,
+    divide,
+    lanes_for,
+    lanes_within,
+    sum_routine,
+)
+from xkern.cpu.group_local_blocks import Block, OuterStrides, SumStrides, outer_products
 from xkern.cpu.group_local_loops import Course, Image, OuterJob, SumJob, Tiles, outer_tiles, weighted_tiles
 from xkern.cpu.group_local_moves import Box, full_lanes, move
+from xkern.cpu.group_local_scatter import ScatterJob, ScatterStrides, scattered_products, scattered_tiles
 from xkern.ops.group_local_plan import Links, Plan, links
 
 SCRATCH_BYTES = 448 << 10  # what stays in a level 2 cache while the weights stream through it
 _MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
 _STINT_BYTES, _LEG_TERMS = 12 << 10, 150  # a piece of work whose operands fit a level 1 cache
 _TASKS_PER_THREAD = 6
-_MOST_ROWS = {1: 8, 2: 6, 3: 4, 4: 2}  # by the number of vectors: what 16 registers hold
-_CHAINS = 8  # independent multiply-adds that keep a core busy
 _IMAGES_PER_BAND = 64
 _NANOSECONDS_PER_CYCLE = 0.35
 
@@ -44,31 +52,9 @@ class _Strips(NamedTuple):
     slots: int
 
 
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _odd_lines(size: int) -> int:
     """An odd number of cache lines keeps the planes of scratch from evicting one another."""
-    return (_ceil(size, 64) | 1) * 64 if size > 256 else size
-
-
-def _lanes_for(count: int, dtype: DType) -> int:
-    """The narrowest vector that holds `count` elements, or the widest that there is."""
-    return min(1 << (count - 1).bit_length(), full_lanes(dtype))
-
-
-def _lanes_within(count: int, dtype: DType) -> int:
-    return min(1 << count.bit_length() - 1, full_lanes(dtype))
-
-
-def _divide(channels: int, most: int, unit: int = 1) -> list[int]:
-    """The sizes of few and nearly equal blocks. All but the last are multiples of `unit`, and none is less."""
-    units = _ceil(channels, unit)
-    count = _ceil(units, most)
-    sizes = [(units + i) // count * unit for i in range(count)]
-    sizes[-1] -= units * unit - channels
-    return sizes
+    return (ceil_div(size, 64) | 1) * 64 if size > 256 else size
 
 
 def _block_table(sizes: list[int], routine_for: Callable[[int], Any]) -> np.ndarray:
@@ -92,25 +78,29 @@ def _strips(axis: Links, tile: int, clipped: bool, adjacent: bool = False) -> _S
 
 
 def _cut(
-    sizes: Sequence[int], outer_tasks: int, threads: int, measure: Callable[[Sequence[int]], tuple[float, int]]
+    sizes: Sequence[int],
+    outer_tasks: int,
+    threads: int,
+    measure: Callable[[Sequence[int]], tuple[float, int]],
+    tasks_per_thread: int = _TASKS_PER_THREAD,
 ) -> tuple[list[int], float]:
     """A tile of the given axes, and the cycles that all tiles take. `measure` gives one tile's cycles and scratch."""
 
     def assess(tile: list[int]) -> tuple[float, int, int, list[int]]:
         cycles, scratch = measure(tile)
-        tasks = outer_tasks * math.prod(map(_ceil, sizes, tile))
+        tasks = outer_tasks * math.prod(map(ceil_div, sizes, tile))
         return cycles * tasks, scratch, tasks, tile
 
     def smaller(tile: list[int]) -> Iterator[list[int]]:
         for axis, (size, length) in enumerate(zip(sizes, tile, strict=True)):
             if length > 1:
-                pieces = _ceil(size, min(length - 1, length * 3 // 4))
-                yield [*tile[:axis], _ceil(size, pieces), *tile[axis + 1 :]]
+                pieces = ceil_div(size, min(length - 1, length * 3 // 4))
+                yield [*tile[:axis], ceil_div(size, pieces), *tile[axis + 1 :]]
 
     cycles, scratch, tasks, tile = assess(list(sizes))
     least = cycles
     while max(tile) > 1:
-        too_few = threads > 1 and tasks < _TASKS_PER_THREAD * threads
+        too_few = threads > 1 and tasks < tasks_per_thread * threads
         if too_few or scratch > _MOST_SCRATCH_BYTES or (scratch > SCRATCH_BYTES and cycles < 1.5 * least):
             options = list(map(assess, smaller(tile)))
             useful = [each for each in options if too_few or each[1] < scratch]
@@ -160,54 +150,6 @@ def _move_cycles(planes: int, vectors: int, extent: Sequence[int]) -> float:
     return 3 * planes * vectors * extent[0] * extent[1] * (extent[2] + 12) + 100 * extent[0]
 
 
-def _together(rows: int, vectors: int) -> int:
-    return 4 if rows * vectors <= 2 else 2 if rows * vectors <= 4 else 1
-
-
-def _block_cycles(rows: int, vectors: int) -> float:
-    """For one step of the sums at one position: two multiply-adds or two loads go in a cycle."""
-    return max(rows * vectors, rows + vectors + 1, _CHAINS / _together(rows, vectors)) / 2 + 0.3
-
-
-class _Blocking(NamedTuple):
-    cycles: float
-    images: int
-    sizes: list[int]
-    block_for: Callable[[int], Block]
-
-
-def _across_images(batch: int, channels: int, dtype: DType, vectors: int) -> _Blocking:
-    lanes, sizes = _lanes_for(batch, dtype), _divide(channels, _MOST_ROWS[vectors])
-    # A 16-bit weight is converted each time that it is repeated.
-    cycles = sum(_block_cycles(rows, vectors) + rows / 2 * (dtype.itemsize == 2) for rows in sizes)
-    images = lanes * vectors
-    return _Blocking(
-        cycles * _ceil(batch, images),
-        images,
-        sizes,
-        lambda rows: Block("images", lanes, rows, vectors, _together(rows, vectors)),
-    )
-
-
-def _across_channels(batch: int, channels: int, dtype: DType) -> _Blocking:
-    lanes, rows = _lanes_within(channels, dtype), _ceil(batch, _ceil(batch, _MOST_ROWS[2]))
-    sizes = _divide(channels, max(vectors for vectors, most in _MOST_ROWS.items() if most >= rows), lanes)
-
-    def block_for(size: int) -> Block:
-        return Block("channels", lanes, rows, _ceil(size, lanes), _together(rows, _ceil(size, lanes)))
-
-    cycles = sum(_block_cycles(rows, _ceil(size, lanes)) for size in sizes)
-    return _Blocking(cycles * _ceil(batch, rows), rows, sizes, block_for)
-
-
-def _blocking(batch: int, channels: int, dtype: DType, backward: bool) -> _Blocking:
-    options = [_across_images(batch, channels, dtype, vectors) for vectors in (1, 2, 3, 4)]
-    if not backward and channels > 1 and batch < 2 * full_lanes(dtype):
-        options.append(_across_channels(batch, channels, dtype))
-    # Three or four vectors load more from the level 2 cache than two do.
-    return min(options, key=lambda each: each.cycles * (1.1 if each.images > 2 * full_lanes(dtype) else 1))
-
-
 def _threads(plan: Plan) -> int:
     weights = plan.groups * plan.positions * plan.weights_per_position
     pixels = plan.groups * plan.in_channels * math.prod(axis.source for axis in plan.axes)
@@ -218,58 +160,66 @@ def _threads(plan: Plan) -> int:
 def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, threads: int) -> _Schedule:
     depth, channels = (plan.out_channels, plan.in_channels) if backward else (plan.in_channels, plan.out_channels)
     axes, size = [links(axis, backward) for axis in plan.axes], arithmetic(dtype).itemsize
-    blocking = _blocking(plan.batch, channels, dtype, backward)
+    blocking = choose_blocking(plan, dtype, backward)
     block, block_count = blocking.block_for(blocking.sizes[0]), len(blocking.sizes)
-    by_channel, image_tiles = block.across == "channels", _ceil(plan.batch, blocking.images)
-    band_lanes = _lanes_for(blocking.images, dtype)
-    band_vectors = _ceil(blocking.images, band_lanes)
+    by_channel, image_tiles = block.across == "channels", ceil_div(plan.batch, blocking.images)
+    by_position = block.across == "positions"
+    band_lanes, sums_lanes = (1, 1) if by_position else (lanes_for(blocking.images, dtype), block.lanes)
+    band_vectors = ceil_div(blocking.images, band_lanes)
     pitch = band_vectors * band_lanes * size
     products = plan.positions * plan.taps * depth / math.prod(axis.targets for axis in axes)
 
     def sums_shape(blocks: int) -> tuple[int, int]:
         """The planes of the tile of sums, and its vectors at each target."""
         most = blocks * max(blocking.sizes)
-        return (blocking.images, _ceil(most, block.lanes)) if by_channel else (most, block.vectors)
+        return (blocking.images, ceil_div(most, block.lanes)) if by_channel else (most, block.vectors)
+
+    def all_strips(tile: Sequence[int]) -> list[_Strips]:
+        return [_strips(axes[i], tile[i], True, adjacent=i == 2 and by_position) for i in range(3)]
 
     def measure(tile: Sequence[int]) -> tuple[float, int]:
-        slots = [_strips(axis, length, True).slots for axis, length in zip(axes, tile[1:], strict=True)]
+        slots = [each.slots for each in all_strips(tile[1:])]
         planes, vectors = sums_shape(tile[0])
-        targets = math.prod(tile[1:])
+        targets = tile[1] * tile[2] * (ceil_div(tile[3], block.lanes) * block.lanes if by_position else tile[3])
         late = tile[1] * tile[2] * backward  # nothing fetches a row's first weights ahead
         cycles = (targets + late) * products * blocking.cycles / image_tiles * tile[0] / block_count + 300 * tile[1]
         cycles += _move_cycles(depth, band_vectors, slots) + _move_cycles(planes, vectors, tile[1:])
-        return cycles, depth * math.prod(slots) * pitch + planes * vectors * block.lanes * size * targets
+        return cycles, depth * math.prod(slots) * pitch + planes * vectors * sums_lanes * size * targets
 
     sizes = [block_count, *(axis.targets for axis in axes)]
     (blocks, *tile), cycles = _cut(sizes, plan.groups * image_tiles, threads, measure)
-    strips = [_strips(axis, length, True) for axis, length in zip(axes, tile, strict=True)]
-    planes, vectors = sums_shape(blocks)
-    d, h, w = courses = _courses(plan, dtype, axes, tile, strips, (pitch, vectors * block.lanes * size), True)
+    strips, (planes, vectors) = all_strips(tile), sums_shape(blocks)
+    pitches = (size, size) if by_position else (pitch, vectors * sums_lanes * size)
+    d, h, w = courses = _courses(plan, dtype, axes, tile, strips, pitches, True)
     band_plane, sums_plane = _odd_lines(strips[0].slots * d.band), _odd_lines(d.tile * d.sums)
-    sums_at = _ceil(depth * band_plane, 64) * 64
-    taps_at = sums_at + _ceil(planes * sums_plane, 64) * 64
+    band_lane, sums_lane = band_lanes * size, sums_lanes * size
+    if by_position:  # each image has a plane of its own
+        band_lane, sums_lane = band_plane, sums_plane
+        band_plane, sums_plane = blocking.images * band_lane, blocking.images * sums_lane
+    sums_at = ceil_div(depth * band_plane + by_position * block.lanes * size, 64) * 64
+    taps_at = sums_at + ceil_div(planes * sums_plane, 64) * 64
     per_channel, outer = plan.taps * plan.out_channels * dtype.itemsize, plan.taps if backward else depth
     tiles = Tiles(
         batch=plan.batch,
         tile_images=blocking.images,
-        parts=_ceil(block_count, blocks),
+        parts=ceil_div(block_count, blocks),
         weight_group=plan.positions * w.weight_position,
         fill=move(dtype, band_lanes, False, False).address,
-        band=Box(band_plane, band_lanes * size, h.band, w.band),
+        band=Box(band_plane, band_lane, h.band, w.band),
     )
-    stint = _ceil(_STINT_BYTES, w.weight_position * block.positions) * block.positions
+    stint = ceil_div(_STINT_BYTES, w.weight_position * block.positions) * block.positions
     job = SumJob(
         backward=int(backward),
         channels=channels,
         block_count=block_count,
         by_channel=int(by_channel),
-        stint=w.tile if backward else stint,  # the data gradient's blocks share no weights
-        leg=outer if blocks == 1 else _ceil(outer, _ceil(depth * plan.taps, _LEG_TERMS)),
-        drain=move(dtype, block.lanes, True, adds_bias).address,
+        stint=w.tile if backward or by_position else stint,  # where blocks share no weights
+        leg=outer if blocks == 1 else ceil_div(outer, ceil_div(depth * plan.taps, _LEG_TERMS)),
+        drain=move(dtype, sums_lanes, True, adds_bias).address,
         sums_at=sums_at,
         taps_at=taps_at,
         sums_channel=size if by_channel else sums_plane,
-        sums=Box(sums_plane, block.lanes * size, h.sums, w.sums),
+        sums=Box(sums_plane, sums_lane, h.sums, w.sums),
     )
     strides = SumStrides(
         depth=depth,
@@ -280,12 +230,59 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         weight_position=w.weight_position,
         sums_position=w.sums * w.period,
         sums_row=sums_plane,
-        ahead=_ceil(channels * dtype.itemsize, block_count),
+        ahead=ceil_div(channels * dtype.itemsize, block_count),
+        band_image=band_lane,
+        sums_image=sums_lane,
     )
-    table = _block_table(blocking.sizes, lambda count: weighted_sums(dtype, backward, blocking.block_for(count)))
-    tasks = plan.groups * image_tiles * tiles.parts * math.prod(_ceil(each.targets, each.tile) for each in courses)
+    table = _block_table(blocking.sizes, lambda count: sum_routine(dtype, backward, blocking.block_for(count)))
+    tasks = plan.groups * image_tiles * tiles.parts * math.prod(ceil_div(each.targets, each.tile) for each in courses)
     scratch = taps_at + 16 * math.prod(max(1, min(each.links, each.partners)) for each in courses)
     return _Schedule(tasks, cycles * _NANOSECONDS_PER_CYCLE, scratch, by_channel, (table, tiles, job, strides, courses))
+
+
+@functools.lru_cache(maxsize=128)
+def _scatter_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule | None:
+    """None where the data gradient has the batch or positions across its lanes."""
+    blocking = choose_blocking(plan, dtype, True)
+    block, size = blocking.block_for(blocking.sizes[0]), arithmetic(dtype).itemsize
+    if block.across != "channels":
+        return None
+    axes = [links(axis, False)._replace(targets=axis.source, partners=axis.output) for axis in plan.axes]
+    vectors = ceil_div(plan.in_channels, block.lanes)
+    pitch = block.rows * block.lanes * size
+    products = plan.positions * plan.taps * plan.out_channels / math.prod(axis.targets for axis in axes)
+
+    def measure(tile: Sequence[int]) -> tuple[float, int]:
+        d, h, w = (
+            min(axis.output, (length + (axis.taps - 1) * min(axis.dilation, length)) / min(axis.stride, axis.source))
+            for axis, length in zip(plan.axes, tile[1:], strict=True)
+        )
+        cycles = math.prod(tile) * products * blocking.cycles / vectors
+        cycles += d * h * (300 + w * (plan.out_channels * block.rows + 50 * tile[0]))
+        return cycles + _move_cycles(block.rows, tile[0], tile[1:]), math.prod(tile) * pitch
+
+    # Fewer tasks than usual, since each edge of a tile cuts through filters.
+    sizes = [vectors, *(axis.targets for axis in axes)]
+    (part, *tile), cycles = _cut(sizes, plan.groups, threads, measure, tasks_per_thread=4)
+    d, h, w = courses = _courses(plan, dtype, axes, tile, [_Strips(False, 0, 0)] * 3, (0, part * pitch), True)
+    sums_bytes = ceil_div(d.tile * d.sums, 64) * 64
+    job = ScatterJob(
+        batch=plan.batch,
+        channels=plan.in_channels,
+        part_channels=part * block.lanes,
+        weight_group=plan.positions * w.weight_position,
+        block=scattered_products(dtype, block).address,
+        drain=move(dtype, block.lanes, True, False).address,
+        sums_bytes=sums_bytes,
+        taps_at=sums_bytes + ceil_div(plan.out_channels * block.rows * size, 64) * 64,
+        sums=Box(block.lanes * size, pitch, h.sums, w.sums),
+    )
+    per_channel = plan.taps * plan.out_channels * dtype.itemsize
+    strides = ScatterStrides(plan.out_channels, per_channel, w.weight_position, w.sums * w.step)
+    tasks = plan.groups * ceil_div(vectors, part)
+    tasks *= math.prod(ceil_div(each.targets, each.tile) for each in courses)
+    scratch = job.taps_at + 16 * math.prod(min(each.links, each.tile) for each in courses)
+    return _Schedule(tasks, cycles * _NANOSECONDS_PER_CYCLE, scratch, True, (job, strides, courses))
 
 
 def _row_offsets(plan: Plan, courses: Sequence[Course], axes: Sequence[Links], channels: int, plane: int) -> np.ndarray:
@@ -304,13 +301,13 @@ def _outer_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule:
     axes, size = [links(axis, False) for axis in plan.axes], arithmetic(dtype).itemsize
     outputs, full = plan.out_channels, full_lanes(dtype)
     by_channel = outputs >= 4
-    lanes = _lanes_within(outputs, dtype) if by_channel else full
-    sizes = _divide(outputs, 3 if outputs <= 3 * lanes else 2, lanes) if by_channel else [outputs]
-    image_tiles = _ceil(plan.batch, _IMAGES_PER_BAND)
-    band_lanes = _lanes_for(plan.batch, dtype) if by_channel else 1
-    images = _ceil(_ceil(plan.batch, image_tiles), band_lanes) * band_lanes
+    lanes = lanes_within(outputs, dtype) if by_channel else full
+    sizes = divide(outputs, 3 if outputs <= 3 * lanes else 2, lanes) if by_channel else [outputs]
+    image_tiles = ceil_div(plan.batch, _IMAGES_PER_BAND)
+    band_lanes = lanes_for(plan.batch, dtype) if by_channel else 1
+    images = ceil_div(ceil_div(plan.batch, image_tiles), band_lanes) * band_lanes
     stint, grad_lanes = (1, lanes) if by_channel else (full, 1)
-    grad_width = _ceil(outputs, grad_lanes) * grad_lanes
+    grad_width = ceil_div(outputs, grad_lanes) * grad_lanes
     keeps_partial = plan.batch > images or not by_channel
 
     def all_strips(tile: Sequence[int]) -> list[_Strips]:
@@ -318,9 +315,9 @@ def _outer_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule:
 
     def measure(tile: Sequence[int]) -> tuple[float, int]:
         slots = [each.slots for each in all_strips(tile[1:])]
-        weights = tile[0] * plan.taps * grad_width * tile[1] * tile[2] * _ceil(tile[3], stint) * stint
+        weights = tile[0] * plan.taps * grad_width * tile[1] * tile[2] * ceil_div(tile[3], stint) * stint
         cycles = weights / lanes * (images * 0.6 + 3) + 300 * tile[1] * tile[2]
-        cycles += _move_cycles(tile[0], _ceil(images, full), slots)
+        cycles += _move_cycles(tile[0], ceil_div(images, full), slots)
         cycles += _move_cycles(images, grad_width, tile[1:]) / full
         held = tile[0] * math.prod(slots) * images + images * grad_width * tile[2] * tile[3] + weights * keeps_partial
         return cycles * image_tiles, held * size
@@ -330,7 +327,7 @@ def _outer_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule:
     )
     strips, rows = all_strips(tile), channels * plan.taps
     d, h, w = courses = _courses(plan, dtype, axes, tile, strips, (size * (images if by_channel else 1), 0), False)
-    plane, width = _odd_lines(strips[0].slots * d.band), _ceil(w.tile, stint) * stint
+    plane, width = _odd_lines(strips[0].slots * d.band), ceil_div(w.tile, stint) * stint
     if by_channel:
         band, band_bytes = Box(plane, band_lanes * size, h.band, w.band), channels * plane
         position = _odd_lines(images * grad_width * size)
@@ -343,12 +340,12 @@ def _outer_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule:
         grad = Box(_odd_lines(outputs * channel), channel, width * size, size)
         grad_bytes, partial_channel, partial_position = images * grad.plane, width * size, size
     partial_row = rows * outputs * width * size
-    grad_at = _ceil(band_bytes, 64) * 64
-    partial_at = grad_at + _ceil(grad_bytes, 64) * 64
+    grad_at = ceil_div(band_bytes, 64) * 64
+    partial_at = grad_at + ceil_div(grad_bytes, 64) * 64
     tiles = Tiles(
         batch=plan.batch,
         tile_images=images,
-        parts=_ceil(plan.in_channels, channels),
+        parts=ceil_div(plan.in_channels, channels),
         weight_group=plan.positions * w.weight_position,
         fill=move(dtype, band_lanes, False, False).address,
         band=band,
@@ -378,12 +375,12 @@ def _outer_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule:
     )
 
     def routine_for(count: int) -> Any:
-        vectors = _ceil(count, grad_lanes)
+        vectors = ceil_div(count, grad_lanes)
         options = {1: (8, 5), 2: (6, 5), 3: (4,)}[vectors]
-        best = min(options, key=lambda option: _ceil(rows, option) * max(option * vectors, _CHAINS))
+        best = min(options, key=lambda option: ceil_div(rows, option) * max(option * vectors, CHAINS))
         return outer_products(dtype, Block("channels" if by_channel else "positions", lanes, best, vectors))
 
-    tasks = plan.groups * tiles.parts * math.prod(_ceil(each.targets, each.tile) for each in courses)
+    tasks = plan.groups * tiles.parts * math.prod(ceil_div(each.targets, each.tile) for each in courses)
     scratch = partial_at + d.tile * h.tile * partial_row * keeps_partial
     tables = _block_table(sizes, routine_for), _row_offsets(plan, courses, axes, channels, plane)
     arguments = (*tables, tiles, job, strides, courses)
@@ -408,7 +405,11 @@ def forward(plan: Plan, src: View, weight: View, bias: View | None, out: View) -
 
 
 def backward_data(plan: Plan, weight: View, grad_out: View, out: View) -> None:
-    _weighted(plan, True, grad_out, weight, None, out)
+    if schedule := _scatter_schedule(plan, out.dtype, _threads(plan)):
+        arguments = out, grad_out, weight, (_image(out, True), _image(grad_out, True)), *schedule.arguments
+        scattered_tiles().run(schedule.tasks, schedule.nanoseconds, *arguments, scratch=schedule.scratch)
+    else:
+        _weighted(plan, True, grad_out, weight, None, out)
 
 
 def backward_weight(plan: Plan, src: View, grad_out: View, out: View) -> None:

@@ -36,6 +36,8 @@ class SumStrides(NamedTuple):
     sums_position: int
     sums_row: int
     ahead: int
+    band_image: int  # this field and the next are for blocks across positions
+    sums_image: int
 
 
 class OuterStrides(NamedTuple):
@@ -47,20 +49,20 @@ class OuterStrides(NamedTuple):
     out_row: int
 
 
-def _vector(at: Pointer, dtype: DType, lanes: int) -> Value:
+def vector_at(at: Pointer, dtype: DType, lanes: int) -> Value:
     return convert(at.view(dtype).load(lanes), arithmetic(dtype))
 
 
-def _repeated(at: Pointer, dtype: DType, lanes: int) -> Value:
+def repeated_at(at: Pointer, dtype: DType, lanes: int) -> Value:
     return convert(splat(at.view(dtype).load(0), lanes), arithmetic(dtype))
 
 
-def _zeros(beside: Value, *, dtype: DType, block: Block) -> Values:
+def zero_sums(beside: Value, *, dtype: DType, block: Block) -> Values:
     zero = splat(beside.target.constant(0, arithmetic(dtype)), block.lanes)
     return [zero] * (block.positions * block.rows * block.vectors)
 
 
-def _first_channels(block: Block, channels: Value) -> Values:
+def first_channels(block: Block, channels: Value) -> Values:
     """Of each vector across channels. The last one ends with the block, and may overlap its neighbour."""
     whole = [channels.like(vector * block.lanes) for vector in range(block.vectors - 1)]
     return [*whole, channels - block.lanes if whole else channels.like(0)]
@@ -77,7 +79,7 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     wide, itemsize, lanes, together = arithmetic(dtype), dtype.itemsize, block.lanes, block.positions
     is_large = block.across == "images" and block.rows > 2
     unrolled = 1 if not is_large else 8 if backward else 4
-    zeros = traced(_zeros, dtype=dtype, block=block)
+    zeros = traced(zero_sums, dtype=dtype, block=block)
 
     @traced
     def positions_from(first: Value, count: Value) -> Values:
@@ -91,11 +93,11 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
             x, w = band + position * strides.band_position, weight + position * strides.weight_position
             if block.across == "images":
                 apart = strides.weight_channel if backward else dtype.itemsize
-                rows = [_repeated(w + row * apart, dtype, lanes) for row in range(block.rows)]
-                vectors = [_vector(x + i * lanes * wide.itemsize, wide, lanes) for i in range(block.vectors)]
+                rows = [repeated_at(w + row * apart, dtype, lanes) for row in range(block.rows)]
+                vectors = [vector_at(x + i * lanes * wide.itemsize, wide, lanes) for i in range(block.vectors)]
             else:
-                rows = [_repeated(x + row * wide.itemsize, wide, lanes) for row in range(block.rows)]
-                vectors = [_vector(w + k * dtype.itemsize, dtype, lanes) for k in _first_channels(block, channels)]
+                rows = [repeated_at(x + row * wide.itemsize, wide, lanes) for row in range(block.rows)]
+                vectors = [vector_at(w + k * dtype.itemsize, dtype, lanes) for k in first_channels(block, channels)]
             factors += [(row, vector) for row in rows for vector in vectors]
         return [fma(*pair, total) for pair, total in zip(factors, sums, strict=True)]
 
@@ -128,7 +130,7 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
             (tile + position * strides.sums_position + row * strides.sums_row).view(wide) + first
             for position in positions
             for row in range(block.rows)
-            for first in (whole if block.across == "images" else _first_channels(block, channels))
+            for first in (whole if block.across == "images" else first_channels(block, channels))
         ]
 
     @traced
@@ -183,14 +185,14 @@ def outer_products(dtype: DType, block: Block) -> Source:
     they `resume`, and go to `out` if they `finish` or else back to `partial`.
     """
     wide, lanes, rows_at_once = arithmetic(dtype), block.lanes, block.rows
-    zeros = traced(_zeros, dtype=dtype, block=block)
+    zeros = traced(zero_sums, dtype=dtype, block=block)
     by_channel = block.across == "channels"
 
-    def first_channels(channels: Value) -> Values:
-        return _first_channels(block, channels) if by_channel else [channels.like(k) for k in range(block.vectors)]
+    def starts(channels: Value) -> Values:
+        return first_channels(block, channels) if by_channel else [channels.like(k) for k in range(block.vectors)]
 
     def places(start: Pointer, rows: Values, channels: Value, row_stride: int, channel_stride: int) -> list[Pointer]:
-        return [start + row * row_stride + k * channel_stride for row in rows for k in first_channels(channels)]
+        return [start + row * row_stride + k * channel_stride for row in rows for k in starts(channels)]
 
     @traced
     def rows_from(first: Value, count: Value, band: Pointer, offsets: Pointer) -> tuple[Values, list[Pointer]]:
@@ -202,17 +204,17 @@ def outer_products(dtype: DType, block: Block) -> Source:
         sums: Values, sources: list[Pointer], grad: Pointer, image: Value, channels: Value, strides: OuterStrides
     ) -> Values:
         if by_channel:
-            xs = [_repeated(x + image * wide.itemsize, wide, lanes) for x in sources]
+            xs = [repeated_at(x + image * wide.itemsize, wide, lanes) for x in sources]
         else:
-            xs = [_vector(x + image * strides.band_image, wide, lanes) for x in sources]
+            xs = [vector_at(x + image * strides.band_image, wide, lanes) for x in sources]
         apart = wide.itemsize if by_channel else strides.grad_channel
-        dys = [_vector(grad + image * strides.grad_image + k * apart, wide, lanes) for k in first_channels(channels)]
+        dys = [vector_at(grad + image * strides.grad_image + k * apart, wide, lanes) for k in starts(channels)]
         return [fma(*pair, total) for pair, total in zip([(x, dy) for x in xs for dy in dys], sums, strict=True)]
 
     @traced
     def load_partial(partial: Pointer, rows: Values, channels: Value, strides: OuterStrides) -> Values:
         found = places(partial, rows, channels, strides.partial_row, strides.partial_channel)
-        return [_vector(place, wide, lanes) for place in found]
+        return [vector_at(place, wide, lanes) for place in found]
 
     @traced
     def store_partial(partial: Pointer, sums: Values, rows: Values, channels: Value, strides: OuterStrides) -> None:

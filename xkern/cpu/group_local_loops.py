@@ -125,17 +125,17 @@ def _leaves(arguments: tuple[Any, ...]) -> Iterator[Any]:
 
 
 @traced
-def _call(address: Value, *arguments: Any) -> None:
+def call_flat(address: Value, *arguments: Any) -> None:
     system.call_address(address, *_leaves(arguments))
 
 
 @traced
-def _words(at: Pointer) -> Pointer:
+def as_words(at: Pointer) -> Pointer:
     return at.view(int64)
 
 
 @inline
-def _split(task: int, parts: int, courses: Courses) -> tuple[int, int, Corner, Corner]:
+def split_task(task: int, parts: int, courses: Courses) -> tuple[int, int, Corner, Corner]:
     """A task's group and part, and its tile's first target and size."""
     d, h, w = courses
     task, part = divmod(task, parts)
@@ -175,11 +175,11 @@ def _fill(
                 for s in range(slices if rows > 0 and columns > 0 else 0):
                     near = band + z_at + s * d.band + y_at + x_at
                     far = array + (z + s * z_step) * strides.depth + y * box.row + x * box.column
-                    _call(job.fill, near, far, far, size, job.band, box.plane, box.lane, steps, box)
+                    call_flat(job.fill, near, far, far, size, job.band, box.plane, box.lane, steps, box)
 
 
 @inline
-def _first_key(course: Course, least: int) -> int:
+def first_key(course: Course, least: int) -> int:
     low, high = 1, course.links + 1
     while low < high:
         middle = (low + high) >> 1
@@ -195,7 +195,7 @@ def _run(course: Course, target: int, end: int) -> Run:
     """The longest run that starts at `target` and stops before `end`."""
     q, phase = divmod(target, course.period)
     base = phase * course.span - q * course.step
-    first, last = _first_key(course, base), _first_key(course, base + course.partners)
+    first, last = first_key(course, base), first_key(course, base + course.partners)
     until_change = min(base - course.keys[first - 1], base + course.partners - course.keys[last - 1])
     return Run(target, min(-(-until_change // course.step), -((target - end) // course.period)), first, last)
 
@@ -247,7 +247,7 @@ def _multiply(row: Row, blocks: Pointer, block_count: int, job: SumJob, strides:
                 routine, k, next_k = blocks[2 * block], blocks[2 * block + 1], blocks[2 * block + 3]
                 sums = row.sums + x * strides.sums_position + (k - blocks[1]) * job.sums_channel
                 operands = band, weight + k * strides.weight_channel, row.taps, row.tap_count
-                _call(routine, sums, operands, count, next_k - k, start, stop, ahead, strides)
+                call_flat(routine, sums, operands, count, next_k - k, start, stop, ahead, strides)
                 ahead += count * (stop - start) * row.tap_count * strides.ahead
 
 
@@ -272,10 +272,10 @@ def weighted_tiles() -> Source:
     ) -> None:
         in_out, in_array, in_bias = images
         d, h, w = courses
-        sums, taps = scratch + job.sums_at, _words(scratch + job.taps_at)
+        sums, taps = scratch + job.sums_at, as_words(scratch + job.taps_at)
         for task in range(first, last):
             rest, image = divmod(task, -(-tiles.batch // tiles.tile_images))
-            group, part, corner, size = _split(rest, tiles.parts, courses)
+            group, part, corner, size = split_task(rest, tiles.parts, courses)
             image *= tiles.tile_images
             count = min(tiles.tile_images, tiles.batch - image)
             own = array + image * in_array.image + group * strides.depth * in_array.channel
@@ -304,16 +304,16 @@ def weighted_tiles() -> Source:
 
                 place = image, group * job.channels + channel, corner[0] + z, corner[1], corner[2]
                 planes, lanes = (count, channels) if job.by_channel else (channels, count)
-                far, added = _element(out, in_out, place), _element(bias, in_bias, place)
+                far, added = element_at(out, in_out, place), element_at(bias, in_bias, place)
                 box = Box(planes, lanes, size[1], size[2])
-                _call(job.drain, sums + z * d.sums, far, added, box, job.sums, in_out.box, in_bias.box)
+                call_flat(job.drain, sums + z * d.sums, far, added, box, job.sums, in_out.box, in_bias.box)
 
     pointers = dict.fromkeys(("scratch", "out", "array", "weight", "bias"), uint8)
     return source(loop, **pointers, **dict.fromkeys(("blocks", "keys", "taps", "origins"), int64))
 
 
 @traced
-def _element(array: Pointer, strides: Image, place: tuple[Value, ...]) -> Pointer:
+def element_at(array: Pointer, strides: Image, place: tuple[Value, ...]) -> Pointer:
     steps = strides.image, strides.channel, strides.depth, strides.box.row, strides.box.column
     for index, step in zip(place, steps, strict=True):
         array += index * step
@@ -327,7 +327,7 @@ def _inside(course: Course, run: Run) -> tuple[int, int]:
 
 
 @traced
-def _clear(at: Pointer, count: Value) -> None:
+def clear(at: Pointer, count: Value) -> None:
     at.store(splat(at.target.constant(0, uint8), 32), count)
 
 
@@ -353,7 +353,7 @@ def _clear_outside(filters: Pointer, channels: int, corner: Corner, size: Corner
                                 kept = (v_first * w.weight_tap, v_last * w.weight_tap) if inside else (0, 0)
                                 for start, end in ((0, kept[0]), (kept[1], h.weight_tap)):
                                     for at in range(start, end, 32):
-                                        _clear(row + at, end - at)
+                                        clear(row + at, end - at)
                                 row += h.weight_tap
                 columns = _next_run(w, columns, corner[2], size[2])
 
@@ -381,7 +381,7 @@ def outer_tiles() -> Source:
         d, h, w = courses
         grad, partial = scratch + job.grad_at, scratch + job.partial_at
         for task in range(first, last):
-            group, part, corner, size = _split(task, tiles.parts, courses)
+            group, part, corner, size = split_task(task, tiles.parts, courses)
             channel = part * job.in_channels // tiles.parts
             channels = (part + 1) * job.in_channels // tiles.parts - channel
             filters = out + group * tiles.weight_group + channel * job.taps * strides.out_row
@@ -392,8 +392,8 @@ def outer_tiles() -> Source:
                 _fill(scratch, own, in_src, channels, count, corner, tiles, courses)
                 for z in range(size[0]):
                     place = image, group * job.out_channels, corner[0] + z, corner[1], corner[2]
-                    far, box = _element(grad_out, in_grad, place), Box(count, job.out_channels, size[1], size[2])
-                    _call(job.fill_grad, grad, far, far, box, job.grad, in_grad.box, in_grad.box)
+                    far, box = element_at(grad_out, in_grad, place), Box(count, job.out_channels, size[1], size[2])
+                    call_flat(job.fill_grad, grad, far, far, box, job.grad, in_grad.box, in_grad.box)
                     for y in range(size[1]):
                         row = filters + (corner[0] + z) * d.weight_position + (corner[1] + y) * h.weight_position
                         row += corner[2] * w.weight_position
@@ -402,7 +402,7 @@ def outer_tiles() -> Source:
                         for x in range(0, size[2], job.stint):
                             for block in range(job.block_count):
                                 k = blocks[2 * block + 1]
-                                _call(
+                                call_flat(
                                     blocks[2 * block],
                                     row + x * w.weight_position + k * job.itemsize,
                                     totals + x * job.partial[2] + k * strides.partial_channel,
@@ -420,7 +420,7 @@ def outer_tiles() -> Source:
                             box = Box(1, size[2], 1, channels * job.taps * job.out_channels)
                             near = Box(0, job.stint * job.partial[2], 0, strides.partial_channel)
                             in_out = Box(0, w.weight_position, 0, job.itemsize)
-                            _call(job.drain, totals, row, row, box, near, in_out, in_out)
+                            call_flat(job.drain, totals, row, row, box, near, in_out, in_out)
             _clear_outside(filters, channels, corner, size, courses)
 
     pointers = dict.fromkeys(("scratch", "out", "src", "grad_out"), uint8)
