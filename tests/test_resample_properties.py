@@ -223,3 +223,11 @@ def test_streamed_results_have_the_same_bits(rng, dtype, rule, monkeypatch):
             for offset in (0, 1):
                 out = np.empty(expected.size + 1, dtype)[offset:][: expected.size].reshape(expected.shape)
                 assert_same_bits(xk.resample.__wrapped__(x, size, layout=layout, out=out, **rule), expected)
+
+
+@pytest.mark.parametrize("rule", [{"interpolation": "area"}, {"antialias": True}])
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(("shape", "size"), [((300_000,), (1,)), ((500, 600, 2), (1, 1, 3)), ((5000, 9), (2, 4))])
+def test_the_mean_of_very_many_samples_is_accurate(shape, size, dtype, rule, device):
+    result = xk.resample(np.full(shape, 201, dtype), size, device=device, **rule)
+    assert result.dtype == dtype and (result == 201).all()

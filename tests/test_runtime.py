@@ -78,6 +78,21 @@ print(*(xk.elemwise(mode, np.float32([1]), 1)[0].round(2) for mode in ("atan2", 
     assert python(script) == "0.79 1.69 0.96"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="recycling is for Linux")
+def test_a_large_result_is_reused_only_when_every_view_of_it_is_gone():
+    zeros = np.broadcast_to(np.float32(0), (3000, 3000))
+    first = xk.binary.add(zeros, 1)
+    address, corner = first.ctypes.data, memoryview(first.T[:2].view("int32").view("float32")[0])
+    del first
+    for number in (2, 2, 2, 2):
+        assert xk.binary.add(zeros, number).ctypes.data != address
+    assert corner[2999] == 1
+    del corner
+    results = [xk.binary.add(zeros, number) for number in (3, 4, 5)]
+    assert address in [each.ctypes.data for each in results]
+    assert all((each == number).all() and each.flags.writeable for number, each in enumerate(results, 3))
+
+
 def test_no_writable_cache(tmp_path):
     (blocker := tmp_path / "file").touch()  # not even root can make a folder below a file
     python(ADD_ONE, HOME=blocker, XDG_CACHE_HOME=blocker, XKERN_CACHE_DIR=None, NUMBA_CACHE_DIR=None)

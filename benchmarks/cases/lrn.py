@@ -75,7 +75,7 @@ def _case(problem: Problem, device: str) -> Case:
     else:
         rivals["oneDNN"] = with_onednn
         if (layout, mode, backward) == ("NCHW", "across", False):
-            rivals["onnxruntime"] = lambda: peers.onnx_node("LRN", inputs, size=size, alpha=ALPHA, beta=beta, bias=K)
+            rivals["ONNX Runtime"] = lambda: peers.onnx_node("LRN", inputs, size=size, alpha=ALPHA, beta=beta, bias=K)
     return Case(ours, rivals, (2 + backward) * inputs[0].nbytes)
 
 

@@ -91,14 +91,11 @@ def _opencv(x: np.ndarray, problem: Problem) -> Peer:
     return Peer(run)
 
 
-def _onnx(x: np.ndarray, problem: Problem, ours: Callable[..., Any]) -> Peer:
-    """Its arena hands out the same memory on every call, so xkern is given out= beside it."""
+def _onnx(x: np.ndarray, problem: Problem, shape: tuple[int, ...]) -> Run:
     if problem.dtype == "bfloat16" or problem.interpolation == "cubic":
         raise Unavailable("it has no such kernel")
-    out = ours()
-    inputs = [x, None, None, np.array(out.shape, np.int64)]
-    run = peers.onnx_node("Resize", inputs, mode=problem.interpolation, nearest_mode="round_prefer_ceil")
-    return Peer(run, ours=functools.partial(ours, out=out))
+    inputs = [x, None, None, np.array(shape, np.int64)]
+    return peers.onnx_node("Resize", inputs, mode=problem.interpolation, nearest_mode="round_prefer_ceil")
 
 
 def _onednn(prepare: Callable[..., Run], x: np.ndarray, problem: Problem, ours: Callable[..., Any]) -> Peer:
@@ -119,7 +116,7 @@ def _forward(problem: Problem, device: str) -> Case:
     else:
         rivals["OpenCV"] = lambda: _opencv(x, problem)
         rivals["oneDNN"] = lambda: _onednn(onednn.resample, x, problem, ours)
-        rivals["ONNX Runtime"] = lambda: _onnx(x, problem, ours)
+        rivals["ONNX Runtime"] = lambda: _onnx(x, problem, result.shape)
     traffic = int(x.nbytes * _rows_read(shape[layout.index("H")], size[-2], interpolation)) + result.nbytes
     return Case(ours, rivals, traffic, tolerance={"uint8": 1, "bfloat16": 2e-2}.get(dtype, 2e-4))
 

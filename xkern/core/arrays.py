@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import dtypes
+from xkern.core import dtypes, recycling
 from xkern.core.dtypes import DType
 from xkern.core.view import CPU, View, address_of, dense_strides, view_of_numpy
 
@@ -80,7 +80,7 @@ class _NumPy(Kind):
         return array
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        return _allocate_in_order(np.empty, shape, dtype, order)
+        return _allocate_in_order(recycling.empty, shape, dtype, order)
 
     address = staticmethod(address_of)
 

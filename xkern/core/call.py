@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import arrays, dtypes, overlap, replay
+from xkern.core import arrays, dtypes, overlap, recycling, replay
 from xkern.core.arrays import NUMPY, Kind, kind_of, place_name
 from xkern.core.dtypes import DType
 from xkern.core.options import describe
@@ -260,7 +260,7 @@ def _allocation(
     kind: Kind, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int
 ) -> replay.Allocation:
     order = None if order is None or list(order) == sorted(order) else order
-    if kind is NUMPY and order is None:
+    if kind is NUMPY and order is None and not recycling.recycles(shape, dtype):
         return lambda session: (array := np.empty(shape, dtype), address_of(array))
     return lambda session: (array := kind.allocate(shape, dtype, order, place), kind.address(array))
 

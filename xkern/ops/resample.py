@@ -20,6 +20,7 @@ from xkern.ops.resample_taps import COORDINATES, INTERPOLATIONS, Taps, axis_taps
 __all__ = ["Taps", "resample", "resample_backward", "resample_by_tables", "resample_by_tables_backward"]
 
 TYPES = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32)
+_MOST_FLOAT32_SHRINK = 1024  # the rounding errors of a longer chain of like terms add up to over 1e-5
 
 
 class _Rule(NamedTuple):
@@ -28,6 +29,7 @@ class _Rule(NamedTuple):
     tables: Callable[[tuple[int, ...], tuple[int, ...], DType], Sequence[Taps]]
     key: Hashable
     nearest: bool
+    averages: bool = False  # its taps grow in number with the shrink factor
 
 
 @operator
@@ -191,7 +193,8 @@ def _own_rule(interpolation: Any, coordinates: Any, antialias: Any) -> _Rule:
             axis_taps(*pair, interpolation, coordinates, antialias, work) for pair in zip(src_size, size, strict=True)
         ]
 
-    return _Rule(tables, (interpolation, coordinates, antialias), interpolation == "nearest")
+    averages = antialias or interpolation == "area"
+    return _Rule(tables, (interpolation, coordinates, antialias), interpolation == "nearest", averages)
 
 
 def _result_type(view: View, out_dtype: Any, out: Any) -> DType:
@@ -252,6 +255,9 @@ def _run(
         return call.finish()
 
     written, work = wanted.as_stored(target), dtypes.float32 if copies else dtypes.arithmetic(view.dtype, dtype)
+    shrinks = [before / after for before, after in zip(src_size, dst_size, strict=True)]
+    if rule.averages and max(shrinks[-1], math.prod(max(1, each) for each in shrinks[:-1])) > _MOST_FLOAT32_SHRINK:
+        work = dtypes.float64
     geometry = cached_geometry(
         lambda: rule.tables(src_size, dst_size, work), rule.key, src_size, dst_size, work, backward
     )

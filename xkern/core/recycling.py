@@ -1,0 +1,58 @@
+"""Reuses the memory of large NumPy results that the user has dropped.
+
+From 32 MB up, malloc takes fresh pages from the system every time, and clearing them costs more than most kernels do.
+A kept block is marked as free, so the system may take its pages whenever it needs them.
+"""
+
+import collections
+import contextlib
+import math
+import mmap
+import sys
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+
+from xkern.core.dtypes import DType
+
+_LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
+_HUGE_PAGE = 2 << 20
+
+_dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
+
+
+def recycles(shape: Sequence[int], dtype: DType) -> bool:
+    return _LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES and sys.platform == "linux"
+
+
+def _keep(block: mmap.mmap) -> None:
+    with contextlib.suppress(OSError):
+        block.madvise(mmap.MADV_FREE)
+        _dropped.append(block)
+
+
+def _take(size: int) -> mmap.mmap:
+    for block in _dropped.copy():
+        if len(block) == size:
+            with contextlib.suppress(ValueError):  # another thread was quicker
+                _dropped.remove(block)
+                return block
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block
+
+
+def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
+    """As `np.empty`."""
+    if not recycles(shape, dtype):
+        return np.empty(shape, dtype)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        block = _take(size + -size % _HUGE_PAGE)
+    except OSError:  # NumPy has its own words for a lack of memory
+        return np.empty(shape, dtype)
+    whole = np.frombuffer(block, np.uint8, size)  # the base of every view that is ever made of the result
+    weakref.finalize(whole, _keep, block).atexit = False
+    return whole.view(dtype).reshape(shape)
