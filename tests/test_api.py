@@ -131,6 +131,15 @@ def test_lists_images_and_mapped_files(tmp_path, device):
         xk.binary.add([[1], [2, 3]], 1)
 
 
+def test_any_nonzero_byte_is_true(device):
+    """Pillow's one-bit images hold 255."""
+    truths = np.uint8([[0, 1, 2, 255]]).view(bool)
+    assert xk.binary.add(truths, truths[:, ::-1], device=device).tolist() == [[1, 2, 2, 1]]
+    assert xk.binary.mul(np.float32(2), truths, device=device).tolist() == [[0, 2, 2, 2]]
+    masked = xk.resample(np.ones((1, 2)), (1, 4), post_ops=[xk.post.binary("mul", truths)], device=device)
+    assert masked.tolist() == [[0, 1, 1, 1]]
+
+
 def test_empty_and_zero_dimensional(device):
     assert xk.binary.add(np.zeros((0, 3)), np.zeros((4, 1, 1)), device=device).shape == (4, 0, 3)
     assert_same_bits(xk.binary.sub(np.array(5, "int8"), np.array(7, "int8"), device=device), np.array(-2, "int8"))

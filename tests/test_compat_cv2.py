@@ -179,3 +179,10 @@ def test_resize_refuses(changes, error, message):
 def test_remap_refuses(changes, error, message):
     with pytest.raises(error, match=f"^cv2.remap: .*{message}"):
         ours.remap(**{"src": IMAGE, "map1": PLANE, "map2": PLANE, "interpolation": 1, **changes})
+
+
+def test_results_are_in_c_order_whatever_the_source():
+    planar = np.arange(3 * 9 * 11, dtype=np.float32).reshape(3, 9, 11).transpose(1, 2, 0)
+    where = np.full((4, 5, 2), 1.5, np.float32)
+    for call in (lambda x: ours.resize(x, (8, 8)), lambda x: ours.remap(x, where, None, ours.INTER_LINEAR)):
+        assert call(planar).flags.c_contiguous and np.array_equal(call(planar), call(planar.copy()))

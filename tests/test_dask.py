@@ -28,6 +28,16 @@ def _calls(rng):
             pixels,
             (2, -1, -1, 2),
         ),
+        "exact fills": (
+            lambda x: xk.remap(x, maps, interpolation="nearest", border="constant", border_value=[2**62 + 1, 0.5] * 3),
+            images.astype("int64"),
+            (2, 4, -1, -1),
+        ),
+        "lazy operand": (
+            lambda x: xk.resample(images, (3, 3), post_ops=[xk.post.prelu(x)]),
+            per_image,
+            (2, -1, -1, -1),
+        ),
         "lazy map": (lambda x: xk.remap(images, x), maps, (2, -1, -1, -1)),
         "resample": (lambda x: xk.resample(x, (4, 20), interpolation="cubic"), images, (2, 4, -1, -1)),
         "normalise": (

@@ -8,11 +8,13 @@ import numpy as np
 
 from xkern.compat import _taps
 from xkern.core import dtypes, options
+from xkern.core.arrays import kind_of
 from xkern.core.call import Call
 from xkern.core.options import describe
 from xkern.core.view import View
 from xkern.ops.elemwise import elemwise
 from xkern.ops.remap import remap as _remap
+from xkern.ops.reorder import reorder
 from xkern.ops.resample import Taps, resample_by_tables
 
 INTER_NEAREST, INTER_LINEAR, INTER_CUBIC, INTER_AREA = range(4)
@@ -72,7 +74,7 @@ def remap(
         layout="HWC"[: image.ndim],
         out=out,
     )
-    return result if out is None else dst
+    return _interleaved(result) if out is None else dst
 
 
 def resize(
@@ -97,7 +99,12 @@ def resize(
     result = resample_by_tables(
         "cv2.resize", image.owner, size, tables, (method, factors), layout=layout, nearest=nearest, out=out
     )
-    return result if out is None else dst
+    return _interleaved(result) if out is None else dst
+
+
+def _interleaved(image: Any) -> Any:
+    """The result of a planar view is planar, and OpenCV's other functions would refuse to draw on it."""
+    return image if kind_of(image).view("result", image).is_dense() else reorder(image, "HWC", "HWC")
 
 
 def _flag(name: str, given: Any, prefix: str, meanings: Mapping[int, str]) -> str:

@@ -102,4 +102,9 @@ def _record(call: Any, arrays: list[Any], function: Any, arguments: tuple[Any, .
 
 
 def _holds_lazy(arguments: Iterable[Any]) -> bool:
-    return any(is_lazy(each) or (type(each) is tuple and any(map(is_lazy, each))) for each in arguments)
+    """Also among a tuple of maps, or the operands of post-ops. Lists of numbers are not searched."""
+
+    def may_hold_arrays(given: Any) -> bool:
+        return isinstance(given, tuple) or (type(given) is list and bool(given) and hasattr(given[0], "_fields"))
+
+    return any(is_lazy(each) or (may_hold_arrays(each) and _holds_lazy(each[:_LONGEST_SEQUENCE])) for each in arguments)

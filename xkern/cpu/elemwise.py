@@ -10,6 +10,7 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.staging import moved
 from xkern.cpu.tiling import Access, Grid, tile
 from xkern.formulas.binary import COPY, MODES, evaluate
+from xkern.formulas.convert import stored
 from xkern.formulas.value import Value
 
 _call = traced(system.call_address)
@@ -24,7 +25,8 @@ def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
     @traced
     def step(out: Pointer, a: Pointer, b: Pointer, count: Value) -> None:
         x = a.load(lanes, count)
-        out.store(evaluate(mode, x, x if mode == COPY else b.load(lanes, count), dtype), count)
+        y = x if mode == COPY else b.load(lanes, count)
+        out.store(evaluate(mode, x, y, (a_type, b_type), dtype), count)
 
     def apply(
         out: Pointer,
@@ -45,7 +47,7 @@ def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
                 step(z + i, x + i * advances[0], y + i * advances[1], run - i)
                 next_start += lanes
 
-    return source(apply, out=dtype, a=a_type, b=b_type)
+    return source(apply, out=dtype, a=stored(a_type), b=stored(b_type))
 
 
 @inline

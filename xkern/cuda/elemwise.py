@@ -11,6 +11,7 @@ from xkern.cuda import launch
 from xkern.cuda.emit import Formula
 from xkern.cuda.program import Definitions
 from xkern.formulas.binary import evaluate
+from xkern.formulas.convert import stored
 
 NUMBER, FLAT, ROWS, REPEATED, SCATTERED = range(5)  # as in elemwise_packs.cu
 _THREADS = 256
@@ -27,12 +28,13 @@ class _Operation(NamedTuple):
     rank: int
 
     def definitions(self) -> Definitions:
-        formula = Formula(lambda a, b: evaluate(self.mode, a, b, self.out), self.a, self.b)
+        a, b = stored(self.a), stored(self.b)
+        formula = Formula(lambda x, y: evaluate(self.mode, x, y, (self.a, self.b), self.out), a, b)
         return {
             "Index": self.index_type,
             "Out": self.out,
-            "A": self.a,
-            "B": self.b,
+            "A": a,
+            "B": b,
             "RANK": self.rank,
             "formula": formula,
         }
@@ -107,6 +109,7 @@ def binary(mode: str, a: View, b: View, out: View) -> None:
     walk = merge_axes(out.shape, out.strides, a.strides, b.strides)
     rank = next(rank for rank in _RANKS if len(walk.shape) <= rank)
     operation = _Operation(mode, out.dtype, a.dtype, b.dtype, launch.index_type(out, a, b), rank)
+    a, b = a.retype(stored(a.dtype)), b.retype(stored(b.dtype))
     pointers = [None if view.place == CPU else view for view in (a, b)]
     numbers = [view.restride((), ()).to_numpy()[()] if view.place == CPU else 0 for view in (a, b)]
     row_axis = transposed_axis(walk, _TILE_SIDE // 2)

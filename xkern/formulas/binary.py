@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, arithmetic, float64, is_float, signed, unsigned
+from xkern.core.dtypes import DType, arithmetic, bool_, float64, is_float, signed, unsigned
 from xkern.formulas import elementary
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, clamp, floor, fma, isnan, maximum, minimum, platform, quotient, where
@@ -161,10 +161,11 @@ MODES: dict[str, Mode] = {
 COPY = "copy"  # not a public mode: its result is the bits of a, which lets the same loops move data between views
 
 
-def evaluate(mode: str, a: Value, b: Value, dtype: DType) -> Value:
-    """One result of type `dtype`, from operands of their stored types."""
+def evaluate(mode: str, a: Value, b: Value, types: tuple[DType, DType], dtype: DType) -> Value:
+    """One result of type `dtype`, from the stored form of operands of these `types`."""
     if mode == COPY:
         return a
+    a, b = (minimum(x, 1) if given == bool_ else x for x, given in zip((a, b), types, strict=True))  # any byte is true
     formula = MODES[mode].on_floats if is_float(dtype) else MODES[mode].on_integers
     assert formula is not None
     working = arithmetic(dtype) if is_float(dtype) else dtype

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -78,12 +79,16 @@ class _Split:
     def add_image(self, arguments: Arguments, name: str, layout: layouts.Layout, by_channel: bool) -> dict[Any, str]:
         labels = _image_labels(layout, by_channel)
         arguments[name] = self.add(name, arguments[name], labels)
-        if arguments["channels"] is not None and len(self.chunks.get("c", ())) > 1:
-            counts = [size * (layout.block_size or 1) for size in self.chunks["c"][:-1]]
-            counts.append(arguments["channels"] - sum(counts))
-            self.parts += [da.from_array(np.array(counts), chunks=1).map_blocks(np.ndarray.item, dtype=int), ["c"]]
-            arguments["channels"] = _Block(len(self.parts) // 2 - 1)
+        if arguments["channels"] is not None and "c" in self.chunks:
+            arguments["channels"] = self.by_channel(layout, lambda part: len(range(arguments["channels"])[part]))
         return labels
+
+    def by_channel(self, layout: layouts.Layout, pick: Callable[[slice], Any]) -> _Block:
+        """A plain argument that differs from chunk to chunk: `pick` of the chunk's channels."""
+        edges = np.cumsum([0, *self.chunks["c"]]) * (layout.block_size or 1)
+        picked = np.fromiter((pick(slice(*pair)) for pair in itertools.pairwise(edges)), object)
+        self.parts += [da.from_array(picked, chunks=1).map_blocks(np.ndarray.item, dtype=object), ["c"]]
+        return _Block(len(self.parts) // 2 - 1)
 
 
 def _image_labels(layout: layouts.Layout, by_channel: bool) -> dict[Any, str]:
@@ -114,9 +119,7 @@ def _remap(split: _Split, arguments: Arguments, rank: int) -> dict[Any, str]:
     is_tuple = isinstance(given, tuple)
     arguments["map_xy"] = tuple(add_map(each, spatial) for each in given) if is_tuple else add_map(given, spatial + 1)
     if np.size(arguments["border_value"]) > 1 and "c" in split.chunks:
-        arguments["border_value"] = split.add(
-            "border_value", arguments["border_value"], {0: "c"}, layout.block_size or 1
-        )
+        arguments["border_value"] = split.by_channel(layout, arguments["border_value"].__getitem__)
     return labels
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from xkern.core import dtypes, options
 from xkern.core.arrays import NUMPY
 from xkern.core.call import Call, any_strides
-from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int64, is_float, uint8
+from xkern.core.dtypes import DType, bfloat16, float16, float32, float64, int64, is_float, uint8
 from xkern.core.entry import operator
 from xkern.core.view import CPU, View
 from xkern.formulas.binary import MODES
@@ -47,7 +47,6 @@ def _read(call: Call, name: str, operand: Any) -> View | None:
 
 def _fetch(call: Call, view: View) -> View:
     """A single number on the host stays there: a GPU kernel takes it as an argument."""
-    view = view.retype(uint8) if view.dtype == bool_ else view
     return view if view.place == CPU and not any(view.strides) else call.fetch(view, fits=any_strides)
 
 

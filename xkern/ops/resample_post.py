@@ -7,11 +7,10 @@ import numpy as np
 
 from xkern.core import dtypes, options
 from xkern.core.arrays import NUMPY
-from xkern.core.call import Call
+from xkern.core.call import Call, any_strides
 from xkern.core.dtypes import DType, float64
 from xkern.core.layouts import Layout
 from xkern.core.view import View
-from xkern.formulas.convert import stored
 from xkern.ops.resample_plan import Array, Step
 
 MOST_POST_OPS = 32
@@ -83,7 +82,7 @@ class Chain:
             for given in (target,) if op.name == "sum" else op.operands:
                 view = given if given is target else self._fetch(given, target, layout, work)
                 memory.append(view.owner if isinstance(given, Constant) else view)
-                arrays.append(Array.of(view.broadcast_to(target.shape).retype(stored(view.dtype)), layout))
+                arrays.append(Array.of(view.broadcast_to(target.shape), layout))
             alpha, beta = (float(dtypes.rounded(scalar, work)) + 0.0 for scalar in (op.alpha, op.beta))
             steps.append(Step(op.name, alpha, beta, tuple(arrays)))
         return tuple(steps), memory
@@ -95,6 +94,11 @@ class Chain:
             return _table(operand, work, shape, layout.order)
         fastest = layout.lanes if layout.lanes is not None and target.shape[layout.lanes] > 1 else layout.spatial[-1]
         view = operand.broadcast_to(shape).unbroadcast()
+        if view.dtype == dtypes.bool_:  # any byte but 0 is true, and kernels take the byte for the number
+            numbers = self._call.empty(view.shape, dtypes.uint8, layout.order)
+            zero = NUMPY.view("", np.uint8(0)).broadcast_to(view.shape)
+            self._call.backend("elemwise").binary("add", self._call.fetch(view, fits=any_strides), zero, numbers)
+            return numbers
         return self._call.fetch(view, layout.order, lambda each: each.shape[fastest] == 1 or each.strides[fastest] == 1)
 
 
