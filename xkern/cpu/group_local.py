@@ -34,6 +34,7 @@ SCRATCH_BYTES = 448 << 10  # what stays in a level 2 cache while the weights str
 _MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their margins
 _STINT_BYTES, _LEG_TERMS = 12 << 10, 150  # a piece of work whose operands fit a level 1 cache
 _TASKS_PER_THREAD = 6
+_DATA_TASKS_PER_THREAD = 4  # each edge of a tile of the data gradient cuts through filters
 _IMAGES_PER_BAND = 64
 _NANOSECONDS_PER_CYCLE = 0.35
 
@@ -187,16 +188,21 @@ def _sum_schedule(plan: Plan, dtype: DType, backward: bool, adds_bias: bool, thr
         return cycles, depth * math.prod(slots) * pitch + planes * vectors * sums_lanes * size * targets
 
     sizes = [block_count, *(axis.targets for axis in axes)]
-    (blocks, *tile), cycles = _cut(sizes, plan.groups * image_tiles, threads, measure)
+    tasks_per_thread = _DATA_TASKS_PER_THREAD if backward else _TASKS_PER_THREAD
+    (blocks, *tile), cycles = _cut(sizes, plan.groups * image_tiles, threads, measure, tasks_per_thread)
     strips, (planes, vectors) = all_strips(tile), sums_shape(blocks)
-    pitches = (size, size) if by_position else (pitch, vectors * sums_lanes * size)
+    # The data gradient's inner loop is over the band's channels, so they lie together where a `move` allows it.
+    interleaved = backward and band_lanes > 1
+    slot = _odd_lines(depth * pitch) if interleaved else pitch
+    pitches = (size, size) if by_position else (slot, vectors * sums_lanes * size)
     d, h, w = courses = _courses(plan, dtype, axes, tile, strips, pitches, True)
     band_plane, sums_plane = _odd_lines(strips[0].slots * d.band), _odd_lines(d.tile * d.sums)
     band_lane, sums_lane = band_lanes * size, sums_lanes * size
     if by_position:  # each image has a plane of its own
         band_lane, sums_lane = band_plane, sums_plane
         band_plane, sums_plane = blocking.images * band_lane, blocking.images * sums_lane
-    sums_at = ceil_div(depth * band_plane + by_position * block.lanes * size, 64) * 64
+    band_bytes = band_plane if interleaved else depth * band_plane + by_position * block.lanes * size
+    band_plane, sums_at = pitch if interleaved else band_plane, ceil_div(band_bytes, 64) * 64
     taps_at = sums_at + ceil_div(planes * sums_plane, 64) * 64
     per_channel, outer = plan.taps * plan.out_channels * dtype.itemsize, plan.taps if backward else depth
     tiles = Tiles(
@@ -261,9 +267,8 @@ def _scatter_schedule(plan: Plan, dtype: DType, threads: int) -> _Schedule | Non
         cycles += d * h * (300 + w * (plan.out_channels * block.rows + 50 * tile[0]))
         return cycles + _move_cycles(block.rows, tile[0], tile[1:]), math.prod(tile) * pitch
 
-    # Fewer tasks than usual, since each edge of a tile cuts through filters.
     sizes = [vectors, *(axis.targets for axis in axes)]
-    (part, *tile), cycles = _cut(sizes, plan.groups, threads, measure, tasks_per_thread=4)
+    (part, *tile), cycles = _cut(sizes, plan.groups, threads, measure, _DATA_TASKS_PER_THREAD)
     d, h, w = courses = _courses(plan, dtype, axes, tile, [_Strips(False, 0, 0)] * 3, (0, part * pitch), True)
     sums_bytes = ceil_div(d.tile * d.sums, 64) * 64
     job = ScatterJob(

@@ -104,7 +104,8 @@ def _across_positions(plan: Plan, channels: int, dtype: DType, backward: bool) -
 
 def choose_blocking(plan: Plan, dtype: DType, backward: bool) -> Blocking:
     batch, channels = plan.batch, plan.in_channels if backward else plan.out_channels
-    options = [_across_images(batch, channels, dtype, vectors) for vectors in (1, 2, 3, 4)]
+    widths = (1, 2, 3, 4) if batch > full_lanes(dtype) else (1,)
+    options = [_across_images(batch, channels, dtype, vectors) for vectors in widths]
     if not backward and channels > 1 and batch < 2 * full_lanes(dtype):
         options.append(_across_channels(batch, channels, dtype))
     if backward and min(channels, plan.out_channels) >= 4 and batch <= 4:

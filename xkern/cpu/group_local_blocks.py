@@ -78,6 +78,7 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
     """
     wide, itemsize, lanes, together = arithmetic(dtype), dtype.itemsize, block.lanes, block.positions
     is_large = block.across == "images" and block.rows > 2
+    pitch = block.vectors * lanes * wide.itemsize  # of the data gradient's channels in a band of several images
     unrolled = 1 if not is_large else 8 if backward else 4
     zeros = traced(zero_sums, dtype=dtype, block=block)
 
@@ -109,7 +110,8 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
         for i in range(terms):
             step = first + i
             if backward:
-                sums = add_products(sums, band + step * strides.band_depth, weight + step * itemsize, *where)
+                apart = pitch if lanes > 1 else strides.band_depth
+                sums = add_products(sums, band + step * apart, weight + step * itemsize, *where)
                 continue
             if is_large and i * block.rows * itemsize % 48 < block.rows * itemsize:  # about once for each cache line
                 (ahead + step * strides.ahead).prefetch()

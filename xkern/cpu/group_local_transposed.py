@@ -42,7 +42,8 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
     in the band.
     """
     wide, itemsize, lanes, images = arithmetic(dtype), dtype.itemsize, block.lanes, block.vectors
-    side, zeros = square_side(dtype, lanes), traced(zero_sums, dtype=dtype, block=block)
+    side, wide_size = square_side(dtype, lanes), wide.itemsize
+    zeros = traced(zero_sums, dtype=dtype, block=block)
     pitch = itemsize if backward else block.rows * itemsize  # of the weights, in the inner loop
 
     @traced
@@ -75,15 +76,18 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
 
     add_several, add_one = traced(add_terms, terms=side), traced(add_terms, terms=1)
 
-    @traced
-    def store(tile: Pointer, positions: Values, count: Value, sums: Values, strides: SumStrides) -> None:
+    def store(
+        tile: Pointer, positions: Values, count: Value, sums: Values, strides: SumStrides, *, apart: bool
+    ) -> None:
         for i, total in enumerate(sums):
             plane = tile + i // images * strides.sums_row + i % images * strides.sums_image
-            if not backward:
+            if not apart:
                 (plane.view(wide) + positions[0]).store(total, count - positions[0])
                 continue
             for j in reversed(range(lanes)):  # so that the last real lane overwrites those that stand in its place
                 (plane + positions[j] * strides.sums_position).view(wide).store(lane(total, j))
+
+    store_adjacent, store_apart = traced(store, apart=False), traced(store, apart=True)
 
     def loop(
         tile: Pointer,
@@ -99,9 +103,12 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
         strides: SumStrides,
     ) -> None:
         inner, pace = strides.depth if backward else tap_count, min(count, lanes) * block.rows * itemsize
+        # In the data gradient, earlier rows have already met the filters of all but the last taps.
+        unseen = taps[2 * tap_count - 1] - taps[1] if backward and tap_count else 0
         for first in range(0, count, lanes):
             (positions, filters), sums = positions_from(first, count, strides), zeros(count)
             coming = weight + taps[1] + (first + lanes) * strides.weight_position if first + lanes < count else ahead
+            coming += unseen
             for outer in range(stop):
                 x = band + first * strides.band_position + (taps[2 * outer] if backward else outer * strides.band_depth)
                 w, step = weight + (taps[2 * outer + 1] if backward else outer * strides.weight_depth), 0
@@ -113,6 +120,9 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
                     else:
                         sums = add_one(sums, (x, w, taps, coming), step, filters, strides)
                         step, coming = step + 1, coming + pace
-            store(tile, positions, count, sums, strides)
+            if backward and strides.sums_position > wide_size:
+                store_apart(tile, positions, count, sums, strides)
+            else:
+                store_adjacent(tile, positions, count, sums, strides)
 
     return source(loop, tile=uint8, band=uint8, weight=uint8, ahead=uint8, taps=int64)
