@@ -1,5 +1,6 @@
 import itertools
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import xkern as xk
 from examples import keras_locally_connected
 from tests.support import vectors
 from tests.support.compare import assert_close, assert_same_bits
-from tests.support.data import bfloat16, disguises, random, writable_disguises
+from tests.support.data import bfloat16, disguises, random, threads, writable_disguises
 from tests.support.layers import Layer, assert_all_same_bits
 
 HUGE = 10**30
@@ -123,17 +124,20 @@ def test_huge_parameters_give_exact_results(rng, layer, options, device):
 
 
 def test_no_unfolded_copy_is_made(rng):
-    layer = Layer(64, 8, 2, size=(128, 128), taps=3, dilation=(40, 1))
-    arrays = layer.random(rng)
-    layer.passes(*arrays)
-    before = xk.get_num_threads()
-    xk.set_num_threads(1)
-    tracemalloc.start()
-    results = layer.passes(*arrays)
-    kept, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    xk.set_num_threads(before)
-    assert kept >= sum(result.nbytes for result in results) and peak - kept < arrays[0].nbytes / 10
+    layer = Layer(48, 8, 2, size=(128, 128), taps=3, dilation=(40, 1))  # tracemalloc misses results of 30 MB
+    x, w, bias, dy = layer.random(rng)
+    layer.passes(x, w, bias, dy)
+    for operator, arguments in (
+        (xk.group_local, (x, w)),
+        (xk.group_local_backward_data, (w, dy, x.shape)),
+        (xk.group_local_backward_weight, (x, dy, w.shape)),
+    ):
+        tracemalloc.start()
+        with threads(1), ThreadPoolExecutor(1) as caller:  # a new thread has no scratch yet
+            result = caller.submit(operator, *arguments, **layer.options).result()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert 0 < peak - result.nbytes < x.nbytes / 10
 
 
 @pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
