@@ -47,10 +47,9 @@ class CpuClock:
     def _workers(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(xk.get_num_threads())
 
-    @functools.cached_property
     def sgemm_rate(self) -> float:
         square = np.ones((1536, 1536), np.float32)
-        rate = 2 * len(square) ** 3 / min(elapsed(lambda: square @ square) for _ in range(6))
+        rate = 2 * len(square) ** 3 / self.seconds([lambda: square @ square])
         time.sleep(0.3)  # OpenBLAS spins for longer than the others
         return rate
 
@@ -94,10 +93,9 @@ class GpuClock:
         pairs = [[self.cupy.ones(traffic // 2, np.uint8) for _ in range(2)] for _ in range(self.copies(traffic))]
         return [[functools.partial(a.data.copy_from_device_async, b.data, a.nbytes) for a, b in pairs]]
 
-    @functools.cached_property
     def sgemm_rate(self) -> float:
         square = peers.torch().ones((4096, 4096), device="cuda")
-        return 2 * len(square) ** 3 / min(self.seconds([lambda: square @ square]) for _ in range(3))
+        return 2 * len(square) ** 3 / self.seconds([lambda: square @ square])
 
     def extra_memory(self, run: Run) -> int:
         pool = self.cupy.cuda.MemoryPool()

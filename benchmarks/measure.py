@@ -73,15 +73,18 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
     del expected
     copiers = {f"copy {i}": runs for i, runs in enumerate(clock.copiers(case.traffic))}
     samples: dict[str, list[float]] = {name: [] for name in (*contenders, *copiers)}
-    alone = []
+    alone, rates = [], []
     for _ in range(rounds):
         for name, runs in (contenders | copiers).items():
             samples[name].append(clock.seconds(runs))
+        if case.flops:
+            rates.append(clock.sgemm_rate())
         if isinstance(clock, CpuClock):
             alone.append(_on_one_thread(clock, case.ours))
     times = {name: statistics.median(each) for name, each in samples.items()}
     against = {name: [times[name], times.get(f"xkern beside {name}", times["xkern"])] for name in names}
     fastest = min(against, key=lambda name: against[name][0] / against[name][1], default=None)
+    at_sgemm_rate = case.flops / statistics.median(rates) if rates else 0
     return {
         "xkern": times["xkern"],
         "spread": [min(samples["xkern"]), max(samples["xkern"])],
@@ -91,8 +94,8 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
         "skipped": skipped,
         "fastest": fastest,
         "ratio": against[fastest][0] / against[fastest][1] if fastest else None,
-        "floor": max(min(times[name] for name in copiers), case.flops and case.flops / clock.sgemm_rate),
-        "sgemm_share": case.flops / clock.sgemm_rate / times["xkern"] if case.flops else None,
+        "floor": max(min(times[name] for name in copiers), at_sgemm_rate),
+        "sgemm_share": at_sgemm_rate / times["xkern"] if case.flops else None,
         "traffic": case.traffic,
         "extra_memory": clock.extra_memory(case.ours),
     }

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+import xkern as xk
+from xkern.torch.registry import Result, define, order_of
+
 # Takes the result's gradient g, the operands a and b, and the result y. Those that a mode does not save are None.
 Rule = Callable[[Any, Any, Any, Any], Tensor]
 
@@ -19,6 +22,21 @@ class Derivative(NamedTuple):
 
 def _apply(mode: str, a: Tensor, b: Tensor) -> Tensor:
     return torch.ops.xkern.elemwise(mode, a, b, None)
+
+
+@define(
+    "h_swish_of_sum_grad(Tensor a, Tensor b, Tensor g) -> Tensor", lambda a, b, g: Result(g.shape, g.dtype, order_of(g))
+)
+def _h_swish_of_sum_in_place(a: Tensor, b: Tensor, g: Tensor) -> Tensor:
+    total = xk.binary.add(a, b, out=Result(g.shape, g.dtype, order_of(g)).empty(g.device))
+    return xk.binary.h_swish_grad(total, g, out=total)
+
+
+def _h_swish_of_sum(g: Tensor, a: Tensor, b: Tensor, y: None) -> Tensor:
+    """Unless a second derivative needs the sum, the gradient takes its memory."""
+    if torch.is_grad_enabled():
+        return _apply("h_swish_grad", _apply("add", a, b), g)
+    return _h_swish_of_sum_in_place(a, b, g)
 
 
 def _of_sum(saves: str, rule: Rule) -> Derivative:
@@ -79,7 +97,7 @@ DERIVATIVES = {
     "fuse_add_relu": _of_sum("y", lambda g, a, b, y: _apply("switch_gt0", y, g)),
     "fuse_add_sigmoid": _of_sum("y", lambda g, a, b, y: _apply("sigmoid_grad", y, g)),
     "fuse_add_tanh": _of_sum("y", lambda g, a, b, y: _apply("tanh_grad", y, g)),
-    "fuse_add_h_swish": _of_sum("ab", lambda g, a, b, y: _apply("h_swish_grad", _apply("add", a, b), g)),
+    "fuse_add_h_swish": _of_sum("ab", _h_swish_of_sum),
     **{
         mode: _linear_in_b(mode, slope)
         for mode, slope in {
