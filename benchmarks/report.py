@@ -62,13 +62,15 @@ def runtime(results: Any) -> str:
         call = f"{small[family] * 1e6:.1f} µs ({small[family] / small['torch.add']:.1f}x)"
         firsts = f"{statistics.median(empty):.1f}, {max(empty):.1f} s"
         loads = f"{statistics.median(filled) * 1e3:.0f}, {max(filled) * 1e3:.0f} ms"
-        rows.append([family, call, firsts, loads, f"{busy:.2f}x"])
+        growth = "{:.0f}x ({:.0f}x)".format(*results["at_ten_times_the_size"][family])
+        rows.append([family, call, firsts, loads, f"{busy:.2f}x", growth])
     head = (
         "Family",
         "16-element call (against `torch.add`)",
         "First call, compiling (median, most)",
         "First call, cached (median, most)",
         "Time beside a busy core, against one thread",
+        "Time at ten times the size (the floor's)",
     )
     empty, filled = (results["first_calls"][state]["the process's first call"] for state in ("empty", "filled"))
     start = f"A process's very first call takes {empty:.1f} s with an empty cache and {filled:.2f} s with a filled one."

@@ -1,6 +1,7 @@
 """`python -m benchmarks.runtime`: the costs around the kernels. Small calls, compiling, loading, and a busy core."""
 
 import argparse
+import functools
 import importlib
 import json
 import os
@@ -18,7 +19,7 @@ import numpy as np
 import xkern as xk
 from benchmarks import peers
 from benchmarks.__main__ import FAMILIES, setting
-from benchmarks.clocks import elapsed
+from benchmarks.clocks import CpuClock, elapsed
 
 
 def small_calls(device: str) -> dict[str, float]:
@@ -78,6 +79,30 @@ def beside_busy_cores() -> dict[str, float]:
     return ratios
 
 
+def at_ten_times_the_size() -> dict[str, list[float]]:
+    """How the time and the floor grow from a batch of 8 to one of 80, each writing to its own `out`."""
+    rng, clock = np.random.default_rng(0), CpuClock()
+    flow, weight = rng.random((96, 96, 2), np.float32), rng.random((8, 94, 94, 4, 3, 3, 4), np.float32)
+    calls: dict[str, Any] = {
+        "elemwise": lambda x, **out: xk.binary.fuse_add_sigmoid(x, x[0, :, :1, :1], **out),
+        "remap": lambda x, **out: xk.remap(x, flow, coordinates="offset", **out),
+        "resample": lambda x, **out: xk.resample(x, (131, 131), **out),
+        "lrn": xk.lrn,
+        "group_local": lambda x, **out: xk.group_local(x, weight, **out),
+    }
+    growth = {}
+    for family, call in calls.items():
+        times = []
+        for batch in (8, 80):
+            x = rng.random((batch, 32, 96, 96), np.float32)
+            out = call(x)
+            runs = [[functools.partial(call, x, out=out)], *clock.copiers(x.nbytes + out.nbytes)]
+            ours, *copies = np.median([[clock.seconds(each) for each in runs] for _ in range(5)], axis=0)
+            times.append(np.array([ours, min(copies)]))
+        growth[family] = (times[1] / times[0]).tolist()
+    return growth
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.runtime", description=__doc__)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu", help="a GPU has only the small calls")
@@ -86,6 +111,7 @@ def main() -> None:
     results: dict[str, Any] = {"small_calls": small_calls(arguments.device)}
     if arguments.device == "cpu":
         results |= {"first_calls": first_calls(), "beside_busy_cores": beside_busy_cores()}
+        results["at_ten_times_the_size"] = at_ten_times_the_size()
     print(json.dumps(results, indent=1))
     if arguments.save:
         arguments.save.write_text(json.dumps({**setting(arguments.device), **results}, indent=1) + "\n")
