@@ -55,20 +55,17 @@ def cases(results: Any) -> str:
 def runtime(results: Any) -> str:
     small, rows = results["small_calls"], []
     for family, busy in results["beside_busy_cores"].items():
-        empty, filled = (
-            [seconds for name, seconds in results["first_calls"][state].items() if name.startswith(family)]
-            for state in ("empty", "filled")
-        )
+        empty, filled = (results["first_calls"][state][family] for state in ("empty", "filled"))
         call = f"{small[family] * 1e6:.1f} µs ({small[family] / small['torch.add']:.1f}x)"
         firsts = f"{statistics.median(empty):.1f}, {max(empty):.1f} s"
-        loads = f"{statistics.median(filled) * 1e3:.0f}, {max(filled) * 1e3:.0f} ms"
+        loads = f"{statistics.median(filled) * 1e3:.1f}, {max(filled) * 1e3:.1f} ms"
         growth = "{:.0f}x ({:.0f}x)".format(*results["at_ten_times_the_size"][family])
         rows.append([family, call, firsts, loads, f"{busy:.2f}x", growth])
     head = (
         "Family",
         "16-element call (against `torch.add`)",
-        "First call, compiling (median, most)",
-        "First call, cached (median, most)",
+        "Compiling a kernel (median, most)",
+        "Loading it from the cache (median, most)",
         "Time beside a busy core, against one thread",
         "Time at ten times the size (the floor's)",
     )

@@ -42,12 +42,22 @@ def small_calls(device: str) -> dict[str, float]:
 
 
 def _first_calls() -> None:
-    """Prints, for this fresh process, what the first call of each benchmark case takes beyond a later one."""
-    costs = {"the process's first call": elapsed(lambda: xk.binary.max(np.ones(1 << 20), 0))}
+    """Prints, for this fresh process, the seconds that each kernel of the benchmark's cases took to get ready."""
+    from xkern.cpu import jit
+
+    costs: dict[str, Any] = {"the process's first call": elapsed(lambda: xk.binary.max(np.ones(1 << 20), 0))}
+    look_up = jit.Variants.__call__
+
+    def timed(variants: Any, *variant: Any) -> Any:
+        if variant not in variants._loaded:
+            costs[family].append(elapsed(lambda: look_up(variants, *variant)))
+        return look_up(variants, *variant)
+
+    jit.Variants.__call__ = timed
     for family in FAMILIES[:5]:
-        for name, build in importlib.import_module(f"benchmarks.cases.{family}").cpu_cases():
-            call = build().ours
-            costs[f"{family}: {name}"] = elapsed(call) - elapsed(call)
+        costs[family] = []
+        for _, build in importlib.import_module(f"benchmarks.cases.{family}").cpu_cases():
+            build().ours()
     print(json.dumps(costs))
 
 

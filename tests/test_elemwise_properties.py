@@ -70,6 +70,8 @@ def _as_it_lies(view, device):
         ((300, 1), (1, 304), None),
         ((2, 263, 1030), (2, 1030, 263), lambda b: b.transpose(0, 2, 1)),
         ((2100, 9), (9, 2100), np.transpose),
+        ((2100, 3), (3, 2100), np.transpose),
+        ((2101, 4), (4, 2101), np.transpose),
         ((2100, 7), (7, 2100), np.transpose),
         ((2, 3) * 5, (2, 1) * 5, None),
     ],

@@ -26,10 +26,13 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Walk:
     return Walk(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else Walk((1,), ((1,),) * len(strides))
 
 
-def transposed_axis(walk: Walk, least: int) -> int | None:
-    """The axis along which an input is consecutive when the first array is so along the last. Both are `least` long."""
-    if walk.shape[-1] >= least and walk.strides[0][-1] == 1:
+def transposed_axis(walk: Walk, height: int, width: int) -> int | None:
+    """The axis along which an input is consecutive when the first array is so along the last.
+
+    It must be at least `height` long, and the last axis at least `width`.
+    """
+    if walk.shape[-1] >= width and walk.strides[0][-1] == 1:
         for strides in walk.strides[1:]:
-            if abs(strides[-1]) > 1 and 1 in strides and walk.shape[strides.index(1)] >= least:
+            if abs(strides[-1]) > 1 and 1 in strides and walk.shape[strides.index(1)] >= height:
                 return strides.index(1)
     return None

@@ -9,10 +9,11 @@ from xkern.core.dtypes import int64, uint8, unsigned
 from xkern.cpu.jit import Source, routine, source, traced
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, minimum
 
 SPLAT_BYTES = 128  # no formula loads more at once
 TRANSPOSE_SIDE = 8
+NARROWEST_TRANSPOSE = 4  # fewer columns are quicker by shuffles
 _WINDOW = 16
 _MOST_WINDOWS = 8
 
@@ -69,23 +70,24 @@ def transposed(itemsize: int) -> Source:
     side = TRANSPOSE_SIDE
 
     @traced
-    def square(buffer: Pointer, buffer_pitch: Value, array: Pointer, stride: Value) -> None:
-        for i, row in enumerate(lanes.transpose([(array + stride * j).load(side) for j in range(side)])):
+    def square(buffer: Pointer, buffer_pitch: Value, array: Pointer, stride: Value, last: Value) -> None:
+        """A narrow array's last column is repeated. The excess lands on the buffer's next row, written after it."""
+        for i, row in enumerate(lanes.transpose([(array + stride * minimum(last, j)).load(side) for j in range(side)])):
             moved(buffer, buffer_pitch * i).store(row)
 
     def stage(
         buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, stride: int
     ) -> None:
-        if rows < side or count < side:
+        if rows < side:
             for row in range(rows):
                 for i in range(count):
                     _move(moved(buffer, row * buffer_pitch) + i, array + row + i * stride)
             return
         for next_column in range(0, count, side):
-            i = min(next_column, count - side)  # the last squares overlap their neighbours
+            i = max(0, min(next_column, count - side))  # the last squares overlap their neighbours
             for next_row in range(0, rows, side):
                 row = min(next_row, rows - side)
-                square(moved(buffer, row * buffer_pitch) + i, buffer_pitch, array + row + i * stride, stride)
+                square(moved(buffer, row * buffer_pitch) + i, buffer_pitch, array + row + i * stride, stride, count - 1)
 
     return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize))
 

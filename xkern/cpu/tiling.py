@@ -67,7 +67,7 @@ def _is_consecutive(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
     """The first array is written, and the others are read."""
     shape, widest = walk.shape, max(itemsizes)
-    crossing = transposed_axis(walk, staging.TRANSPOSE_SIDE)
+    crossing = transposed_axis(walk, staging.TRANSPOSE_SIDE, staging.NARROWEST_TRANSPOSE)
     split = len(shape) - 1  # the run spans part of this axis, and all of those after it
     if crossing is None and shape[-1] * widest < _LONG_RUN_BYTES:
         while split and math.prod(shape[split:]) * widest <= _STAGED_RUN_BYTES // 2:
@@ -121,7 +121,7 @@ def tile(walk: Walk, itemsizes: tuple[int, ...]) -> Tiling:
                     whole = staging.by_shuffles(found[0]).address, address_of(found[1])
             same_rows = access.row_stride == 0
             access = Access(*access[:2], *whole, *short, scratch, 0 if same_rows else pitch, int(not repeated[index]))
-            scratch += (pitch * (1 if same_rows else tile_rows) + 79) // 64 * 64  # shuffles write whole windows
+            scratch += (pitch * (1 if same_rows else tile_rows) + 127) // 64 * 64  # staging writes whole vectors
         accesses.append(access)
 
     outer = [

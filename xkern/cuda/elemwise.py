@@ -112,7 +112,7 @@ def binary(mode: str, a: View, b: View, out: View) -> None:
     a, b = a.retype(stored(a.dtype)), b.retype(stored(b.dtype))
     pointers = [None if view.place == CPU else view for view in (a, b)]
     numbers = [view.restride((), ()).to_numpy()[()] if view.place == CPU else 0 for view in (a, b)]
-    row_axis = transposed_axis(walk, _TILE_SIDE // 2)
+    row_axis = transposed_axis(walk, _TILE_SIDE // 2, _TILE_SIDE // 2)
     if row_axis is None:
         _run_packs(operation, walk, (out, a, b), (out, *pointers, *numbers))
     else:
