@@ -23,7 +23,7 @@ def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
     lanes = 8 if dtype.itemsize == 8 else 16 if is_float(dtype) or dtype.itemsize == 4 else 32
 
     @traced
-    def step(out: Pointer, a: Pointer, b: Pointer, count: Value) -> None:
+    def step(out: Pointer, a: Pointer, b: Pointer, count: Value | None) -> None:
         x = a.load(lanes, count)
         y = x if mode == COPY else b.load(lanes, count)
         out.store(evaluate(mode, x, y, (a_type, b_type), dtype), count)
@@ -39,13 +39,15 @@ def _formula(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Source:
     ) -> None:
         for row in range(rows):
             z, x, y = moved(out, row * pitches[0]), moved(a, row * pitches[1]), moved(b, row * pitches[2])
-            # Unless it works in place, a row ends with a whole vector that overlaps the one before.
-            overlaps = run > lanes and _address(z) != _address(x) and _address(z) != _address(y)
-            last, next_start = run - lanes if overlaps else run, 0
-            while next_start < run:
-                i = min(next_start, last)
-                step(z + i, x + i * advances[0], y + i * advances[1], run - i)
-                next_start += lanes
+            x_step, y_step, rest = lanes * advances[0], lanes * advances[1], run % lanes
+            in_place = _address(z) == _address(x) or _address(z) == _address(y)
+            for _ in range(run // lanes):
+                step(z, x, y, None)
+                z, x, y = z + lanes, x + x_step, y + y_step
+            if rest:
+                # If it can, a row ends with a whole vector that overlaps the one before.
+                back = 0 if in_place or run < lanes else lanes - rest
+                step(z - back, x - back * advances[0], y - back * advances[1], rest + back)
 
     return source(apply, out=dtype, a=stored(a_type), b=stored(b_type))
 
