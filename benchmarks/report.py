@@ -29,7 +29,7 @@ def headline(results: Any) -> str:
     families = {name: _ratios(cases) for name, cases in results["families"].items() if name != "training"}
     rows = [
         ["Geometric mean", *(f"{statistics.geometric_mean(ratios):.1f}x" for ratios in families.values())],
-        ["Worst case", *(f"{min(ratios):.1f}x" for ratios in families.values())],
+        ["Worst case", *(f"{min(ratios):.2f}x" for ratios in families.values())],
     ]
     return _table([f"{results['hardware']}, {results['threads']} threads", *families], rows)
 
@@ -98,17 +98,14 @@ def chart(results: Any, path: Path) -> None:
     axes, labels = figure.subplots(), []
     for family, rows in families.items():
         ratios = [row["ratio"] for row in rows.values()]
-        bars = axes.barh(range(len(labels), len(labels) + len(rows)), [r - 1 for r in ratios], left=1, label=family)
-        axes.bar_label(
-            bars,
-            [f"{r:.1f}x {row['fastest']}" for r, row in zip(ratios, rows.values(), strict=True)],
-            padding=3,
-            size=7,
-        )
+        places = range(len(labels), len(labels) + len(rows))
+        axes.barh(places, [ratio - 1 for ratio in ratios], left=1, label=family)
+        for place, ratio, row in zip(places, ratios, rows.values(), strict=True):
+            axes.text(1.04 * max(ratio, 1), place, f"{ratio:.2f}x {row['fastest']}", size=7, va="center")
         labels += rows
     axes.set(xscale="log", xlabel="The fastest peer's time over xkern's", ylim=(len(labels), -1))
     axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
-    axes.set_xlim(0.7, 2.5 * max(max(_ratios(rows)) for rows in families.values()))
+    axes.set_xlim(0.7, 6 * max(max(_ratios(rows)) for rows in families.values()))
     axes.set_yticks(range(len(labels)), labels, size=7)
     axes.set_title(f"{results['hardware']}, {results['threads']} threads", size=10)
     axes.axvline(1, color="black", linewidth=0.8)
