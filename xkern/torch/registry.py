@@ -83,7 +83,8 @@ def call(name: str, operator: Any, *arguments: Any) -> Tensor:
     else:
         # torch would take the number out of a tensor that is given for a plain parameter, and lose its gradient.
         for parameter, argument in zip(operator._opoverload._schema.arguments, arguments, strict=True):
-            if any(each.requires_grad for each in _tensors([argument])) and "Tensor" not in str(parameter.type):
+            convertible = any(each.requires_grad and each.numel() == 1 for each in _tensors([argument]))
+            if convertible and "Tensor" not in str(parameter.type):
                 raise TypeError(f"{name}: {parameter.name} has no derivative; give a number, or detach() it")
         if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
             raise NotImplementedError(f"{name}: xkern has no forward-mode derivatives; use backward() or grad()")
