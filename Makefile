@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test bounds lint bench sweeps gpu-test gpu-bench
+.PHONY: demo test bounds lint bench sweeps nvrtc oldest gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -27,9 +27,27 @@ bench: $(VENV)/.bench
 sweeps: $(VENV)/.bench
 	$(RUN) -m benchmarks --sweeps $(FAMILY) $(ARGS)
 
+# NVRTC 13.0 is the one that torch's CUDA 13 builds bring. `test` has the newest, and `oldest` the oldest.
+NVRTC := 13.0.88
+NVRTC_LIB := $(abspath $(VENV))/nvrtc-$(NVRTC)/nvidia/cu13/lib
+nvrtc: $(VENV)/.test
+	test -d $(NVRTC_LIB) || $(RUN) -m pip install -q --no-deps --target $(VENV)/nvrtc-$(NVRTC) nvidia-cuda-nvrtc==$(NVRTC)
+	LD_PRELOAD="$$(echo $(NVRTC_LIB)/libnvrtc-builtins.so.*) $(NVRTC_LIB)/libnvrtc.so.13" NVRTC_VERSION=$(NVRTC) \
+		$(RUN) -m pytest -q -n auto tests/test_cuda_compile.py
+
+# The oldest numba, NumPy and NVRTC that pyproject.toml allows. CI gives it a newer Python than the other targets have.
+oldest:
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist \
+		numba==0.62.0 numpy==2.1.0 nvidia-cuda-nvrtc-cu12==12.1.105
+	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto tests/test_cuda_compile.py tests/test_api.py
+
 # These install nothing. $(PYTHON) must have xkern's dependencies, CuPy, torch and pytest.
+gpu-report:
+	XKERN_CACHE_DIR="$${XKERN_CACHE_DIR-$(CURDIR)/build/kernels}" $(PYTHON) -m benchmarks.gpu_report $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
+
 gpu-test:
-	$(PYTHON) -m tests.hardware $(ARGS)
+	$(PYTHON) -m pytest --gpu $(ARGS)
 
 gpu-bench:
 	$(PYTHON) -m benchmarks --device cuda --rounds 3 $(FAMILY) $(ARGS)

@@ -16,7 +16,7 @@ import xkern as xk
 from benchmarks import onednn
 from benchmarks.case import Unavailable
 from benchmarks.clocks import CpuClock, GpuClock
-from benchmarks.measure import measure, sweep
+from benchmarks.measure import measure, summary, sweep
 
 FAMILIES = ("elemwise", "remap", "resample", "lrn", "group_local", "training")
 PACKAGES = r"numpy|numba|torch|opencv.*|onnxruntime|numexpr|pillow|cupy.*"
@@ -45,9 +45,11 @@ def setting(device: str) -> dict[str, Any]:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     versions = {name: installed[name] for name in sorted(installed) if re.fullmatch(PACKAGES, name)}
     if device == "cuda":
-        runtime = importlib.import_module("cupy").cuda.runtime
-        hardware = runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
-        versions["CUDA driver"] = str(runtime.driverGetVersion())
+        from xkern.cuda import compile, session
+
+        hardware = session.platform().driver.describe(0)
+        versions["CUDA driver"] = str(importlib.import_module("cupy").cuda.runtime.driverGetVersion())
+        versions["NVRTC"] = "{}.{}".format(*compile.nvrtc().getVersion())
     else:
         from xkern.cpu import machine
 
@@ -73,13 +75,9 @@ def _run_cases(cases: Any, clock: CpuClock | GpuClock, arguments: argparse.Names
             continue
         print(f"  {name:56}", end="", flush=True)
         row = rows[name] = measure(build, clock, arguments.rounds, not arguments.no_peers)
-        parts = [f"{row['xkern'] * 1e3:8.3f} ms", f"floor {row['floor'] * 1e3:7.3f}"]
-        parts += [f"1 thread {row['one_thread'] * 1e3:7.3f}"] if row["one_thread"] else []
-        parts += [f"+{row['extra_memory'] / 1e6:.2f} MB"]
-        parts += [f"{row['sgemm_share']:.0%} of sgemm"] if row["sgemm_share"] else []
-        parts += [f"{row['ratio']:5.2f}x {row['fastest']}"] if row["fastest"] else []
-        parts += [f"(no {peer}: {reason})" for peer, reason in row["skipped"].items()]
-        print("  ".join(parts), flush=True)
+        print(summary(row), flush=True)
+        if row["disagreements"]:
+            raise SystemExit("The results disagree, so the times mean nothing.")
     if ratios := [row["ratio"] for row in rows.values() if row["ratio"]]:
         print(f"  geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
     return rows

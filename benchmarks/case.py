@@ -7,6 +7,19 @@ from typing import Any
 Run = Callable[[], Any]
 
 
+is_tiny = False  # set for a rehearsal in the emulator
+
+
+def on_gpu(shape: tuple[int, ...], batches: int) -> tuple[int, ...]:
+    """A CPU case's shape, with `batches` times its first axis so that it fills a large GPU."""
+    return tiny((batches * shape[0], *shape[1:]))
+
+
+def tiny(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape itself, unless this is a rehearsal."""
+    return tuple(min(length, 6) for length in shape) if is_tiny else shape
+
+
 class Unavailable(Exception):
     """A peer is not installed, or does not do this case."""
 

@@ -15,7 +15,7 @@ def _on_host(result: Any) -> np.ndarray:
     if hasattr(result, "detach"):
         result = result.detach().cpu()
         return (result.float() if result.is_floating_point() else result).numpy()
-    return result.get() if hasattr(result, "get") else np.asarray(result)
+    return xk.to_device(result, "cpu")
 
 
 def _check(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
@@ -53,19 +53,23 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
     copies = [case, *(build() for _ in range(clock.copies(case.traffic) - 1))]
     first_call, expected = elapsed(case.ours), case.ours()
     contenders: dict[str, list[Run]] = {"xkern": [each.ours for each in copies]}
-    names, skipped = [], {}
+    names, skipped, disagreements = [], {}, []
     for name in case.peers if with_peers else ():
         try:
             rivals = [_peer(each.peers[name]) for each in copies]
+            peer, theirs = rivals[0], [rival.run() for rival in rivals][0]
         except (ImportError, Unavailable) as error:
             skipped[name] = str(error)
             continue
-        peer = rivals[0]
-        theirs = [rival.run() for rival in rivals][0]
+        except Exception as error:
+            skipped[name] = f"it failed with {error!r:.300}"
+            continue
         if peer.comparable:
-            _check(
-                name, expected, peer.comparable(theirs), case.tolerance if peer.tolerance is None else peer.tolerance
-            )
+            tolerance = case.tolerance if peer.tolerance is None else peer.tolerance
+            try:
+                _check(name, expected, peer.comparable(theirs), tolerance)
+            except AssertionError as error:
+                disagreements.append(str(error))
         names.append(name)
         contenders[name] = [rival.run for rival in rivals]
         if peer.ours:
@@ -79,7 +83,7 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
             samples[name].append(clock.seconds(runs))
         if case.flops:
             rates.append(clock.sgemm_rate())
-        if isinstance(clock, CpuClock):
+        if type(clock) is CpuClock:
             alone.append(_on_one_thread(clock, case.ours))
     times = {name: statistics.median(each) for name, each in samples.items()}
     against = {name: [times[name], times.get(f"xkern beside {name}", times["xkern"])] for name in names}
@@ -92,6 +96,7 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
         "first_call": first_call,
         "peers": against,
         "skipped": skipped,
+        "disagreements": disagreements,
         "fastest": fastest,
         "ratio": against[fastest][0] / against[fastest][1] if fastest else None,
         "floor": max(min(times[name] for name in copiers), at_sgemm_rate),
@@ -99,6 +104,16 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
         "traffic": case.traffic,
         "extra_memory": clock.extra_memory(case.ours),
     }
+
+
+def summary(row: dict[str, Any]) -> str:
+    parts = [f"{row['xkern'] * 1e3:8.3f} ms", f"floor {row['floor'] * 1e3:7.3f}"]
+    parts += [f"1 thread {row['one_thread'] * 1e3:7.3f}"] if row["one_thread"] else []
+    parts += [f"+{row['extra_memory'] / 1e6:.2f} MB"]
+    parts += [f"{row['sgemm_share']:.0%} of sgemm"] if row["sgemm_share"] else []
+    parts += [f"{row['ratio']:5.2f}x {row['fastest']}"] if row["fastest"] else []
+    parts += [f"(no {peer}: {reason})" for peer, reason in row["skipped"].items()]
+    return "  ".join([*parts, *row["disagreements"]])
 
 
 def sweep(described: Sweep) -> dict[str, float]:

@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import xkern as xk
+from benchmarks import case
 from benchmarks.case import Run
 
 
@@ -18,15 +19,22 @@ def torch() -> Any:
 
 def tensor(array: Any) -> Any:
     """A torch tensor over the memory of a NumPy or CuPy array."""
+    if case.is_tiny:
+        array = xk.to_device(array, "cpu")
     if array.dtype == ml_dtypes.bfloat16:
         return tensor(array.view(np.int16)).view(torch().bfloat16)
     return torch().from_numpy(array) if isinstance(array, np.ndarray) else torch().from_dlpack(array)
 
 
+def device(name: str) -> str:
+    """Where torch runs. It cannot use the emulator of a rehearsal."""
+    return "cpu" if case.is_tiny else name
+
+
 def compiled(function: Any) -> Any:
     """`torch.compile`, afresh: many lambdas share their code, and would exhaust its limit of recompilations."""
     torch().compiler.reset()
-    return torch().compile(function, dynamic=False)
+    return torch().compile(function, dynamic=False, fullgraph=True, backend="eager" if case.is_tiny else "inductor")
 
 
 def opencv() -> Any:

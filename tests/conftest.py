@@ -18,6 +18,7 @@ def has_gpu():
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run only the tests that use a GPU, and fail without one")
+    parser.addoption("--emulate", action="store_true", help="let --gpu make do with the emulator")
 
 
 def pytest_report_header():
@@ -31,7 +32,7 @@ def _uses_cuda(item):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("gpu"):
-        if not has_gpu():
+        if not has_gpu() and not config.getoption("emulate"):
             raise pytest.UsageError("--gpu needs a GPU; `python -m xkern` says why none is usable")
         items[:] = [item for item in items if _uses_cuda(item) or item.get_closest_marker("hardware")]
     for item in items:

@@ -229,6 +229,8 @@ def test_work_runs_on_the_arrays_own_gpu():
     with emulated_cuda(device_count=2) as driver:
         assert xk.devices() == ["cpu", "cuda:0", "cuda:1"]
         second = xk.to_device(np.arange(8.0), "cuda:1")
+        xk.binary.add(second, second)
+        assert driver.entered == {1}
         for device in (None, None, None, "cuda:0", "cuda:1", "cpu"):
             result = xk.binary.add(second[::2], second[1::2], device=device)
             assert result.device.id == 1 and driver.current_device() == 0

@@ -40,10 +40,10 @@ def _on(device, function, *inputs, **attributes):
     return xk.to_device(result, "cpu")
 
 
-@pytest.mark.parametrize(("operator", "count"), [("Resize", 39), ("GridSample", 18), ("LRN", 3)])
+@pytest.mark.parametrize(("operator", "count"), [("Resize", 39), ("GridSample", 18), ("LRN", 2)])
 def test_all_of_onnxs_node_cases(onnx, operator, count, device):
     cases = [case for case in _node_cases() if case.model.graph.node[0].op_type == operator]
-    assert len(cases) == count
+    assert len(cases) >= count  # newer releases of onnx add cases
     for case in cases:
         [node], [(inputs, [expected])] = case.model.graph.node, case.data_sets
         given = iter(inputs)

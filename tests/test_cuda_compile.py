@@ -1,6 +1,7 @@
 """Real NVRTC compiles a covering set of the kernels' variants, and the code is checked without running it."""
 
 import importlib
+import os
 import re
 from importlib import resources
 from pathlib import Path
@@ -59,6 +60,12 @@ def test_compiles_to_exact_code_without_spills(name, monkeypatch):
         assert not covering.wide or has_wide("st", everything)
 
 
+def test_the_intended_nvrtc_is_loaded():
+    """`make nvrtc` and `make oldest` swap the library, which must not fail unnoticed."""
+    major, minor = compile.nvrtc().getVersion()
+    assert os.environ.get("NVRTC_VERSION", f"{major}.{minor}.").startswith(f"{major}.{minor}.")
+
+
 def test_every_template_is_covered(monkeypatch):
     shipped = {file.name for file in (resources.files("xkern.cuda") / "kernels").iterdir() if file.name.endswith(".cu")}
     assert shipped == {f"{program.name}.cu" for each in CALLS.values() for program in programs_of(each, monkeypatch)}
@@ -93,7 +100,7 @@ def test_images_are_whole_and_cached(tmp_path, monkeypatch):
     tables_end = max(number(32, 8) + number(54, 2) * number(56, 2), number(40, 8) + number(58, 2) * number(60, 2))
     assert cubin[:4] == b"\x7fELF" and len(cubin) >= tables_end
     assert b".entry planted" in compile.image(program, 990)  # a GPU newer than NVRTC gets PTX
-    with pytest.raises(DeviceError, match="too old"):
-        compile.image(program, 20)
+    with pytest.raises(DeviceError, match="6.1, is too old: xkern needs 7.0; use device='cpu'"):
+        compile.image(program, 61)
     monkeypatch.setattr(compile, "compiled", None)
     assert compile.image(program, 90) == cubin

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks import report
+from tests.support.compare import assert_same_bits
 from tests.support.process import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,3 +53,12 @@ def test_the_demo_draws_its_sheet(given, tmp_path):
     if not given:  # undistorting gives the photograph back
         photograph, bent, straight = (sheet[62:446, left : left + 384] for left in (12, 408, 804))
         assert np.abs(straight - photograph).mean() < 3 < 30 < np.abs(bent - photograph).mean()
+
+
+def test_the_demo_gives_the_same_bits_on_cuda(cuda):
+    image = pytest.importorskip("PIL.Image")
+    from examples import demo
+
+    photo = np.asarray(image.open(demo.PHOTOGRAPH))
+    for (*_, got), (*_, expected) in zip(demo.process(photo, cuda, 1), demo.process(photo, "cpu", 1), strict=True):
+        assert_same_bits(got, expected)

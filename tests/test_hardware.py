@@ -7,6 +7,7 @@ import pytest
 
 import xkern as xk
 from tests.support.compare import assert_same_bits
+from tests.support.process import python
 from tests.support.samples import SAMPLES
 
 pytestmark = pytest.mark.hardware
@@ -111,3 +112,10 @@ def test_more_than_2_to_the_31_elements(call, cupy, rng):
     x[:2], x[-2:] = cupy.asarray(ends[:2]), cupy.asarray(ends[2:])
     result = call(x, cupy.asarray)
     assert_same_bits(np.concatenate([result[:2].get(), result[-2:].get()]), call(ends, np.asarray))
+
+
+def test_a_call_on_another_gpu_leaves_the_thread_as_it_was(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    script = "import cupy, xkern; xkern.binary.add([1], [2], device='cuda:1')\n"
+    assert python(script + "print(cupy.cuda.driver.ctxGetCurrent(), cupy.cuda.runtime.getDevice())") == "0 0"

@@ -1,6 +1,5 @@
 """A call that repeats is replayed. It must still see its own arrays, and still refuse what it refused."""
 
-import contextlib
 import weakref
 
 import numpy as np
@@ -98,14 +97,7 @@ def test_a_warm_call_can_be_captured(name, warm_ups, rng):
         assert_same_bits(xk.to_device(result, "cpu"), call(*arrays))
 
 
-def test_tables_are_bounded_but_a_captured_one_stays(monkeypatch):
+@pytest.mark.parametrize("name", SAMPLES)
+def test_one_warm_up_suffices_when_the_tables_overflow(name, monkeypatch, rng):
     monkeypatch.setattr(session, "TABLE_CACHE_BYTES", 1)
-    with emulated_cuda() as driver, contextlib.closing(session.Session(0, session.arrays.CUPY)) as here:
-        kept, dropped = np.arange(5), np.arange(6)
-        first = weakref.ref(here.table(kept).owner[0])
-        driver.capturing = True
-        here.table(kept.copy())
-        driver.capturing = False
-        second = weakref.ref(here.table(dropped).owner[0])
-        here.table(np.arange(7))
-        assert driver.transfers == 3 and first() is not None and second() is None
+    test_a_warm_call_can_be_captured(name, 1, rng)

@@ -215,6 +215,37 @@ for call in (lambda: xk.binary.add([], [], device="cuda"), lambda: xk.to_device(
     assert python(script.format(""), CUDA_VISIBLE_DEVICES="").count("driver") >= 2
 
 
+_FAILING_DRIVER = """
+from cupy.cuda import runtime
+def count(): raise runtime.CUDARuntimeError({})
+runtime.getDeviceCount, runtime.driverGetVersion = count, lambda: 11000
+"""
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("sys.modules['cupy._core'] = None", "cupy._core"),
+        (_FAILING_DRIVER.format(35), "driver version is insufficient"),
+        (_FAILING_DRIVER.format(999), "unknown error"),
+        (
+            "from cupy.cuda import *; runtime.getDeviceCount, nvrtc.getVersion = lambda: 1, lambda: (11, 8)",
+            "11.8",
+        ),
+    ],
+)
+def test_a_broken_cuda_installation_is_not_taken_for_an_absent_one(damage, cause):
+    pytest.importorskip("cupy")
+    script = f"import sys, pytest, xkern, xkern.__main__ as command\n{damage}\n"
+    script += f"pytest.raises(xkern.DeviceError, xkern.devices).match({cause!r}); command.main([])"
+    assert cause in python(script).partition("cuda: not usable: ")[2]
+
+
+def test_a_given_cache_folder_needs_no_platformdirs():
+    script = "import sys; sys.modules['platformdirs'] = None\n" + ADD_ONE
+    python(script, XKERN_CACHE_DIR=cache.directory() or "")
+
+
 def test_the_command_describes_the_installation():
     text = subprocess.run([sys.executable, "-m", "xkern"], capture_output=True, text=True, check=True).stdout
     assert f"xkern {xk.__version__}" in text and "threads" in text and "\ncuda:" in text
@@ -227,7 +258,7 @@ def test_the_check_command_passes_and_notices_a_difference(cuda, capsys, monkeyp
     report = capsys.readouterr().out
     assert "cuda:0" in report and all(name in report for name in xk.__all__ if "backward" in name)
     monkeypatch.setattr(
-        command, "_samples", lambda: [("planted", lambda device: np.float32([0.0 if device == "cpu" else -0.0]))]
+        command, "samples", lambda: [("planted", lambda device: np.float32([0.0 if device == "cpu" else -0.0]))]
     )
     assert command.main(["check"]) == 1
     assert "1 of 1 DIFFER on cuda:0" in capsys.readouterr().out

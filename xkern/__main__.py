@@ -32,15 +32,16 @@ def _describe() -> None:
     print(f"cpu: {machine.NAME}, {xk.get_num_threads()} threads")
     try:
         driver = session.platform().driver
-        for device in range(driver.device_count):
-            print(f"cuda:{device}: {driver.describe(device)}")
         print("NVRTC {}.{}".format(*compile.nvrtc().getVersion()))
-    except xk.DeviceError as error:
-        print(f"cuda: not usable: {error}")
+        for device in range(driver.device_count):
+            print(f"cuda:{device}: {driver.describe(device)}", flush=True)
+            xk.binary.add([1], [2], device=f"cuda:{device}")  # compiles, loads and launches
+    except Exception as error:
+        print(f"cuda: not usable: {error if isinstance(error, xk.DeviceError) else repr(error)}")
     print(f"kernel cache: {cache.directory() or 'off'}")
 
 
-def _samples() -> Iterator[tuple[str, Callable[..., Any]]]:
+def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     """A named call of every operator, each waiting for its device."""
     rng, call = np.random.default_rng(0), functools.partial
 
@@ -50,9 +51,12 @@ def _samples() -> Iterator[tuple[str, Callable[..., Any]]]:
 
     for name, mode in MODES.items():
         for dtype in [float32] * bool(mode.on_floats) + [int32] * bool(mode.on_integers):
-            yield f"{name}, {dtype}", call(xk.elemwise, name, random(300, 1000, dtype=dtype), random(1000, dtype=dtype))
+            yield (
+                f"elemwise {name}, {dtype}",
+                call(xk.elemwise, name, random(300, 1000, dtype=dtype), random(1000, dtype=dtype)),
+            )
     for dtype in (float16, bfloat16, int8):
-        yield f"mul, {dtype}", call(xk.binary.mul, random(99, 77, dtype=dtype), random(77, 99, dtype=dtype).T)
+        yield f"elemwise mul, {dtype}", call(xk.binary.mul, random(99, 77, dtype=dtype), random(77, 99, dtype=dtype).T)
 
     x, photo = random(2, 12, 60, 70), random(2, 60, 70, 3, dtype=uint8)
     where, upstream = rng.uniform(-5, 75, (2, 50, 90, 2)).astype(float32), random(2, 12, 50, 90)
@@ -77,7 +81,7 @@ def _samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     yield "group_local_backward_weight", call(xk.group_local_backward_weight, x, upstream, weight.shape, padding=1)
 
 
-def _differing(first: np.ndarray, second: np.ndarray) -> int:
+def differing(first: np.ndarray, second: np.ndarray) -> int:
     bits = f"u{first.itemsize}"
     return int(np.sum((first.view(bits) != second.view(bits)) & ~((first != first) & (second != second))))
 
@@ -88,11 +92,11 @@ def _check() -> int:
     if len(devices) == 1:
         print("No GPU is usable, so none is compared; `python -m xkern` says why.")
     failures = 0
-    for name, sample in _samples():
+    for name, sample in samples():
         xk.set_num_threads(1)
         expected = sample(device="cpu")
         xk.set_num_threads(max(2, threads))
-        wrong = {device: count for device in devices if (count := _differing(sample(device=device), expected))}
+        wrong = {device: count for device in devices if (count := differing(sample(device=device), expected))}
         verdict = ", ".join(f"{count} of {expected.size} DIFFER on {device}" for device, count in wrong.items())
         print(f"  {name:40}{verdict or 'same bits'}", flush=True)
         failures += bool(wrong)

@@ -7,7 +7,7 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import peers
-from benchmarks.case import Case, Run, Sweep
+from benchmarks.case import Case, Run, Sweep, on_gpu, tiny
 
 FEATURES, BIAS = (16, 64, 56, 56), (1, 64, 1, 1)
 GPU_BATCH = 8  # times the CPU's, which fills a large GPU
@@ -103,8 +103,8 @@ def _random(shape: tuple[int, ...], dtype: str, seed: int = 0) -> np.ndarray:
 def _case(problem: Problem, device: str) -> Case:
     mode, dtype, a_shape, b_shape, transposed = problem
     if device == "cuda":
-        scaled = tuple(2 * n for n in a_shape) if transposed else (GPU_BATCH * a_shape[0], *a_shape[1:])
-        a_shape, b_shape = scaled, scaled if b_shape == a_shape else b_shape
+        scaled = tiny(tuple(2 * n for n in a_shape)) if transposed else on_gpu(a_shape, GPU_BATCH)
+        a_shape, b_shape = scaled, scaled if b_shape == a_shape else tiny(b_shape)
     a, b = _random(a_shape, dtype), _random(b_shape, dtype, 1)
     a = np.abs(a) + np.float32(0.5) if mode == "pow" else a
     a, b = (a, b) if device == "cpu" else (xk.to_device(a, device), xk.to_device(b, device))

@@ -8,7 +8,7 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import peers
-from benchmarks.case import Case, Run, Sweep
+from benchmarks.case import Case, Run, Sweep, tiny
 
 GPU_BATCH = 4  # times the CPU's, but a batch of one stays so and gets a larger image
 PASSES = ("forward", "data gradient", "weight gradient")
@@ -85,6 +85,8 @@ def _case(problem: Problem, name: str, device: str) -> Case:
     if device == "cuda":
         larger = {"side": 3 * problem.side} if problem.batch == 1 else {"batch": GPU_BATCH * problem.batch}
         problem = problem._replace(**larger)
+        batch, side = tiny((problem.batch, problem.side))
+        problem = problem._replace(batch=batch, side=side)
     run, *arrays = _prepare(problem, name, device)
     rivals = {"torch F.unfold + bmm": functools.partial(_with_torch, problem, name, arrays, False)}
     if name != "data gradient":

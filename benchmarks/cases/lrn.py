@@ -8,7 +8,7 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import onednn, peers
-from benchmarks.case import Case, Peer, Run, Sweep
+from benchmarks.case import Case, Peer, Run, Sweep, on_gpu
 
 SHAPE = (16, 96, 55, 55)
 GPU_BATCH = 8  # times the CPU's, which fills a large GPU
@@ -49,7 +49,7 @@ def _with_torch(problem: Problem) -> Callable[[Any], Any]:
 
 def _case(problem: Problem, device: str) -> Case:
     layout, size, beta, mode, backward = problem
-    shape = SHAPE if device == "cpu" else (GPU_BATCH * SHAPE[0], *SHAPE[1:])
+    shape = SHAPE if device == "cpu" else on_gpu(SHAPE, GPU_BATCH)
     planar = [_random(shape, seed=seed) for seed in range(1 + backward)]
     planar = planar if device == "cpu" else [xk.to_device(each, device) for each in planar]
     inputs = [xk.reorder(each, "NCHW", layout) for each in planar]

@@ -8,7 +8,7 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import peers
-from benchmarks.case import Case, Peer, Run, Sweep, Unavailable
+from benchmarks.case import Case, Peer, Run, Sweep, Unavailable, on_gpu, tiny
 
 FRAME, FEATURES, VOLUME = (1080, 1920), (8, 32, 128, 128), (1, 2, 96, 96, 96)
 GPU_BATCH = 16  # times the CPU's, which fills a large GPU
@@ -48,9 +48,10 @@ def _placed(device: str, *arrays: np.ndarray) -> list[Any]:
     return [array if device == "cpu" else xk.to_device(array, device) for array in arrays]
 
 
-def _grid_sample(x: Any, grid: Any, mode: str = "bilinear") -> Run:
+def _grid_sample(mode: str = "bilinear") -> Callable[[Any, Any], Any]:
+    """torch is set up here: inside a compiled function, that would break the graph."""
     sample = peers.torch().nn.functional.grid_sample
-    return functools.partial(sample, x, grid, mode=mode, padding_mode="border", align_corners=False)
+    return lambda x, grid: sample(x, grid, mode=mode, padding_mode="border", align_corners=False)
 
 
 def _onnx(x: np.ndarray, grid: np.ndarray, mode: str = "linear") -> Run:
@@ -67,8 +68,9 @@ def _map_coordinates(planes: Any, points: Any, order: int) -> Peer:
 
 
 def _undistort(dtype: str, channels: int, interpolation: str, device: str) -> Case:
-    batch, lens = 1 if device == "cpu" else GPU_BATCH, _lens(FRAME)
-    frames, points, grid = _placed(device, _random((batch, *FRAME, channels), dtype), lens, _normalized(lens, FRAME))
+    size = tiny(FRAME)
+    (batch,), lens = (1,) if device == "cpu" else on_gpu((1,), GPU_BATCH), _lens(size)
+    frames, points, grid = _placed(device, _random((batch, *size, channels), dtype), lens, _normalized(lens, size))
     # Normalized coordinates lose digits, which moves some nearest pixels, and some steep edges by a level.
     checked = None if interpolation == "nearest" else lambda result: result
 
@@ -81,10 +83,10 @@ def _undistort(dtype: str, channels: int, interpolation: str, device: str) -> Ca
 
     def torch(wrap: Callable[[Any], Any] = lambda function: function) -> Peer:
         """It samples only floats."""
+        sample = _grid_sample("nearest" if interpolation == "nearest" else "bilinear")
 
         def warp(x: Any, at: Any) -> Any:
-            mode = "nearest" if interpolation == "nearest" else "bilinear"
-            sampled = _grid_sample(x.permute(0, 3, 1, 2).float(), at, mode)().permute(0, 2, 3, 1)
+            sampled = sample(x.permute(0, 3, 1, 2).float(), at).permute(0, 2, 3, 1)
             return sampled if dtype == "float32" else sampled.add_(0.5).to(x.dtype)
 
         grids = peers.tensor(grid).expand(batch, -1, -1, -1)
@@ -108,7 +110,7 @@ def _undistort(dtype: str, channels: int, interpolation: str, device: str) -> Ca
 
 def _features(shape: tuple[int, ...], dtype: str, channels_last: bool, device: str) -> list[Any]:
     """A source and an upstream gradient with the axes of NCHW, a flow as a normalized grid, and the flow in pixels."""
-    shape = shape if device == "cpu" else (GPU_BATCH * shape[0], *shape[1:])
+    shape = shape if device == "cpu" else on_gpu(shape, GPU_BATCH)
     stored = (shape[0], *shape[2:], shape[1]) if channels_last else shape
     points = _flow(shape[0], shape[2:])
     *images, grid, points = _placed(
@@ -123,14 +125,12 @@ def _warp(shape: tuple[int, ...], dtype: str, channels_last: bool, device: str) 
     def torch(wrap: Callable[[Any], Any] = lambda function: function) -> Peer:
         """Its grid must have the data's type, in which float16 is too coarse to agree."""
         tensor = peers.tensor(x)
-        run = functools.partial(
-            wrap(lambda *given: _grid_sample(*given)()), tensor, peers.tensor(grid).to(tensor.dtype)
-        )
+        run = functools.partial(wrap(_grid_sample()), tensor, peers.tensor(grid).to(tensor.dtype))
         return Peer(run) if dtype == "float32" else Peer(run, None)
 
     def widened() -> Run:
-        tensor, at = peers.tensor(x), peers.tensor(grid)
-        return lambda: _grid_sample(tensor.float(), at)().to(tensor.dtype)
+        tensor, at, sample = peers.tensor(x), peers.tensor(grid), _grid_sample()
+        return lambda: sample(tensor.float(), at).to(tensor.dtype)
 
     def opencv() -> Peer:
         """Image by image, or plane by plane. It is approximate on images with many channels."""

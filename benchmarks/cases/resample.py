@@ -7,7 +7,7 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import onednn, peers
-from benchmarks.case import Case, Peer, Run, Sweep, Unavailable
+from benchmarks.case import Case, Peer, Run, Sweep, Unavailable, on_gpu, tiny
 
 FRAME, FEATURES = (1, 1080, 1920, 3), (8, 64, 64, 64)
 MEAN, STD = np.array([123.675, 116.28, 103.53], np.float32), np.array([58.395, 57.12, 57.375], np.float32)
@@ -45,7 +45,7 @@ def _random(shape: tuple[int, ...], dtype: str, device: str = "cpu") -> Any:
 
 
 def _batched(shape: tuple[int, ...], device: str) -> tuple[int, ...]:
-    return shape if device == "cpu" else (GPU_BATCH * shape[0], *shape[1:])
+    return shape if device == "cpu" else on_gpu(shape, GPU_BATCH)
 
 
 def _rows_read(source: int, size: int, interpolation: str) -> float:
@@ -106,7 +106,7 @@ def _onednn(prepare: Callable[..., Run], x: np.ndarray, problem: Problem, ours: 
 
 
 def _forward(problem: Problem, device: str) -> Case:
-    shape, size, layout, dtype, interpolation = problem
+    shape, size, layout, dtype, interpolation = problem = problem._replace(size=tiny(problem.size))
     x = _random(_batched(shape, device), dtype, device)
     ours = functools.partial(xk.resample, x, size, interpolation=interpolation, layout=layout)
     result = ours()
@@ -140,7 +140,7 @@ def _gradient(layout: str, device: str) -> Case:
 
 def _preprocess(device: str) -> Case:
     """A photograph becomes the input of a classifier."""
-    x, size = _random(_batched(FRAME, device), "uint8", device), (224, 224)
+    x, size = _random(_batched(FRAME, device), "uint8", device), tiny((224, 224))
     mean, std = MEAN[:, None, None], STD[:, None, None]
     normalise = [xk.post.binary("sub", mean.tolist()), xk.post.binary("div", std.tolist())]
     options = {"layout": "NHWC", "out_layout": "NCHW", "out_dtype": "float32", "post_ops": normalise}

@@ -5,8 +5,9 @@ import importlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import xkern as xk
 from benchmarks import peers
-from benchmarks.case import Case, Run
+from benchmarks.case import Case, Run, on_gpu
 
 GPU_BATCH = 4  # times the CPU's
 
@@ -62,7 +63,10 @@ def _case(problem: Problem, device: str) -> Case:
     torch, xt = peers.torch(), importlib.import_module("xkern.torch")
     torch.manual_seed(0)
     factors = [GPU_BATCH if device == "cuda" and i < problem.batched else 1 for i in range(len(problem.shapes))]
-    inputs = [torch.randn(f * n, *rest, device=device) for f, (n, *rest) in zip(factors, problem.shapes, strict=True)]
+    shapes = [on_gpu(shape, factor) for factor, shape in zip(factors, problem.shapes, strict=True)]
+    if len(shapes[-1]) == 7:  # a weight, which must go on fitting the input in a rehearsal
+        shapes[1] = xk.group_local_weight_shape(shapes[0], shapes[1][-1], shapes[1][4:6])
+    inputs = [torch.randn(shape, device=peers.device(device)) for shape in shapes]
     if problem.batched == 2:
         inputs[1] = _smooth_grid(torch, inputs[1])
     upstream = torch.randn_like(problem.ours(xt, *inputs))

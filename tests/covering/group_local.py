@@ -19,5 +19,9 @@ CALLS = {
     "tiles-float64": Covering(_call(64, 8, 32, dtype="float64"), wide=True, doubles=True),
     "tiles-wide-indices": Covering(_call(64, 16, 16), wide=True, wide_indices=True),
     "depthwise": Covering(_call(32, 1, 1)),
+    **{  # these spill unless the launch bounds allow one block
+        f"direct-{batch}-{channels}-{dtype}": Covering(_call(batch, channels, channels, dtype=dtype))
+        for batch, channels, dtype in ((1, 4, "float32"), (4, 1, "float32"), (16, 1, "float16"), (4, 4, "float16"))
+    },
     "direct-wide-indices": Covering(_call(8, 4, 4), wide_indices=True),
 }

@@ -90,15 +90,21 @@ class EmulatedDriver:
         self.capturing = False
         self.launched = []  # the Program of each launch
         self.transfers = 0
+        self.entered = set()  # the devices on which a real driver would have made a context
         self._thread = threading.local()
         self._starts, self._allocations = [], weakref.WeakValueDictionary()
 
     def current_device(self):
         return getattr(self._thread, "device", 0)
 
-    def set_device(self, device):
+    def enter_device(self, device):
         assert 0 <= device < self.device_count
-        self._thread.device = device
+        before, self._thread.device = self.current_device(), device
+        self.entered.add(device)
+        return before
+
+    def restore_context(self, context):
+        self._thread.device = context
 
     def describe(self, device):
         return "emulated on the host"

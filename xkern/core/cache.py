@@ -12,8 +12,6 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-import platformdirs
-
 # Held while compiling or loading, and across a fork: a child must not inherit a compiler in mid-flight.
 compile_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -28,6 +26,8 @@ def directory() -> Path | None:
         return Path(os.environ["XKERN_CACHE_DIR"]) if os.environ["XKERN_CACHE_DIR"] else None
     if os.environ.get("NUMBA_CACHE_DIR"):
         return Path(os.environ["NUMBA_CACHE_DIR"], "xkern")
+    import platformdirs
+
     try:
         return platformdirs.user_cache_path("xkern", appauthor=False)
     except (OSError, RuntimeError, KeyError):  # no home folder

@@ -9,6 +9,8 @@ from xkern.core.errors import DeviceError
 from xkern.cuda.program import Program
 
 INSTALL = "install xkern with its cuda12 or cuda13 extra, whichever CUDA version `nvidia-smi` shows"
+OLDEST_NVRTC = (12, 1)
+OLDEST_CAPABILITY = 70  # for __grid_constant__
 OPTIONS = ("--std=c++17", "--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
 
@@ -16,9 +18,11 @@ def nvrtc() -> Any:
     try:
         from cupy.cuda import nvrtc
 
-        nvrtc.getVersion()
+        version = nvrtc.getVersion()
     except (ImportError, RuntimeError, OSError) as error:
-        raise DeviceError(f"NVRTC, which compiles the CUDA kernels, cannot be loaded; {INSTALL} ({error})") from None
+        raise DeviceError(f"NVRTC, which compiles the CUDA kernels, cannot be loaded; {INSTALL} ({error})") from error
+    if version < OLDEST_NVRTC:
+        raise DeviceError("NVRTC {}.{} is too old: xkern needs {}.{}; {}".format(*version, *OLDEST_NVRTC, INSTALL))
     return nvrtc
 
 
@@ -39,11 +43,16 @@ def compiled(program: Program, architecture: str, *extra_options: str) -> Iterat
 
 def architecture_for(capability: int) -> str:
     """Machine code where NVRTC knows the GPU. For a newer one it makes PTX, which the driver translates."""
+    if capability < OLDEST_CAPABILITY:
+        raise DeviceError(
+            f"this GPU's compute capability, {capability / 10}, is too old: xkern needs {OLDEST_CAPABILITY / 10}; "
+            "use device='cpu'"
+        )
     known = [each for each in nvrtc().getSupportedArchs() if each <= capability]
     if not known:
         raise DeviceError(
             f"this GPU's compute capability, {capability / 10}, is too old for NVRTC {nvrtc().getVersion()[0]}; "
-            "xkern's cuda12 extra supports older GPUs"
+            "install xkern with its cuda12 extra instead"
         )
     return f"sm_{capability}" if capability in known else f"compute_{max(known)}"
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from xkern.core.errors import DeviceError
+from xkern.core.errors import DeviceError, NoGpuError
 from xkern.cuda import compile
 from xkern.cuda.program import Program
 
 Dimensions = tuple[int, int, int]
+
+_STUB_LIBRARY, _INSUFFICIENT_DRIVER, _NO_DEVICE = 34, 35, 100  # of cudaError_t
 
 
 class ForeignStream(NamedTuple):
@@ -22,25 +24,36 @@ class Driver:
     def __init__(self) -> None:
         try:
             import cupy
-        except ImportError as error:
-            raise DeviceError(f"CUDA needs CuPy, which cannot be imported; {compile.INSTALL} ({error})") from None
+        except Exception as error:
+            if isinstance(error, ModuleNotFoundError) and error.name == "cupy":
+                raise NoGpuError(f"CUDA needs CuPy, which is not installed; {compile.INSTALL}") from None
+            raise DeviceError(f"CuPy is installed, but importing it fails with {error!r}") from error
         self.cuda, self.runtime = cupy.cuda, cupy.cuda.runtime
         try:
             self.device_count: int = self.runtime.getDeviceCount()
         except RuntimeError as error:
-            if not self.runtime.driverGetVersion():
-                raise DeviceError("no NVIDIA driver is installed; install one, or use device='cpu'") from None
+            status = getattr(error, "status", None)
+            if status == _NO_DEVICE:
+                raise NoGpuError("the driver finds no GPU; check `nvidia-smi` and CUDA_VISIBLE_DEVICES") from None
+            if status == _STUB_LIBRARY or (status == _INSUFFICIENT_DRIVER and not self.runtime.driverGetVersion()):
+                raise NoGpuError("no NVIDIA driver is installed; install one, or use device='cpu'") from None
             raise DeviceError(
-                f"CUDA finds no usable GPU ({error}); check `nvidia-smi` and CUDA_VISIBLE_DEVICES, "
-                "and that the driver is as new as CuPy's CUDA version"
-            ) from None
+                f"CUDA does not start ({error}); check `nvidia-smi`, and that the driver is as new as CuPy's CUDA"
+            ) from error
         compile.nvrtc()
 
     def current_device(self) -> int:
         return int(self.runtime.getDevice())
 
-    def set_device(self, device: int) -> None:
+    def enter_device(self, device: int) -> Any:
+        """Makes a device current, and returns what `restore_context` takes."""
+        context = self.cuda.driver.ctxGetCurrent()
         self.runtime.setDevice(device)
+        return context
+
+    def restore_context(self, context: Any) -> None:
+        """Setting the earlier device instead would create a context on a GPU that the user may never have touched."""
+        self.cuda.driver.ctxSetCurrent(context)
 
     def describe(self, device: int) -> str:
         properties = self.runtime.getDeviceProperties(device)

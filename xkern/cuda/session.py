@@ -42,14 +42,12 @@ class Platform:
                     self._functions[place, program] = self.driver.load(program)
         return self._functions[place, program]
 
-    def table(self, place: int, table: np.ndarray, may_evict: bool) -> View:
+    def table(self, place: int, table: np.ndarray) -> View:
         """A constant array on the GPU. The upload ends before this returns, so every stream may read it."""
-        key = place, table.tobytes() if table.nbytes <= _SMALL_TABLE_BYTES else id(table)
+        key = _key(place, table)
         uploaded = self._tables.get(key)
         if uploaded is None:
             with cache.compile_lock:
-                if self._table_bytes > TABLE_CACHE_BYTES and may_evict:
-                    self._tables, self._table_bytes = {}, 0
                 dense = np.ascontiguousarray(table)
                 address, memory = self.driver.allocate(max(1, table.nbytes), pooled=False)
                 self.driver.transfer(address, address_of(dense), table.nbytes, True, self.driver.side_stream())
@@ -57,6 +55,17 @@ class Platform:
                 self._tables[key] = uploaded
                 self._table_bytes += table.nbytes + _TABLE_OVERHEAD_BYTES
         return uploaded
+
+    def make_room(self) -> None:
+        if self._table_bytes > TABLE_CACHE_BYTES:
+            self._tables, self._table_bytes = {}, 0
+
+    def holds(self, place: int, table: np.ndarray) -> bool:
+        return _key(place, table) in self._tables
+
+
+def _key(place: int, table: np.ndarray) -> tuple[int, Any]:
+    return place, table.tobytes() if table.nbytes <= _SMALL_TABLE_BYTES else id(table)
 
 
 _platform: Platform | None = None
@@ -86,14 +95,15 @@ class Session:
         if self.place >= driver.device_count:
             raise DeviceError(f"there is no cuda:{place}; use cuda:0 to cuda:{driver.device_count - 1}")
         if self.place != self._outer_device:
-            driver.set_device(self.place)
+            self._outer_context = driver.enter_device(self.place)
         self.stream = driver.stream(kind.stream(self.place))
+        self._has_tables = False
         _thread.session = self
 
     def close(self) -> None:
         _thread.session = self._outer_session
         if self.place != self._outer_device:
-            self.driver.set_device(self._outer_device)
+            self.driver.restore_context(self._outer_context)
 
     def on(self, place: int) -> contextlib.AbstractContextManager[Session]:
         """The same call's session on another GPU."""
@@ -132,7 +142,11 @@ class Session:
         return functools.partial(Session, self.place, self._kind)
 
     def table(self, table: np.ndarray) -> View:
-        uploaded = self.platform.table(self.place, table, may_evict=not self.driver.is_capturing(self.stream))
+        """Tables are evicted only before a call's first, so that one warm-up leaves all that a capture needs."""
+        if not (self._has_tables or self.platform.holds(self.place, table) or self.driver.is_capturing(self.stream)):
+            self.platform.make_room()
+        self._has_tables = True
+        uploaded = self.platform.table(self.place, table)
         self.keep_for_graphs(uploaded.address, uploaded)
         return uploaded
 

@@ -4,16 +4,20 @@ from typing import Any
 
 from xkern.core.arrays import CUPY, NUMPY, kind_of
 from xkern.core.call import CURRENT_GPU, Call, parse_device
+from xkern.core.errors import NoGpuError
 from xkern.core.view import CPU
 
 
 def devices() -> list[str]:
-    """The devices that calls can run on: "cpu", then "cuda:0" and so on. `python -m xkern` says why one is missing."""
-    try:
-        from xkern.cuda import session
+    """The devices that calls can run on: "cpu", then "cuda:0" and so on.
 
+    Without CuPy, a driver or a GPU there is only "cpu". A CUDA installation that is broken raises `DeviceError`.
+    """
+    from xkern.cuda import session
+
+    try:
         return ["cpu", *(f"cuda:{i}" for i in range(session.platform().driver.device_count))]
-    except Exception:  # a broken CUDA installation fails in many ways
+    except NoGpuError:
         return ["cpu"]
 
 

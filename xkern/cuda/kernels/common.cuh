@@ -13,6 +13,8 @@ using float64 = double;
 struct float16 { uint16 bits; };
 struct bfloat16 { uint16 bits; };
 
+// A kernel with __launch_bounds__ also names its least number of blocks, or ptxas may spill to fit more.
+
 #define INLINE __device__ __forceinline__
 
 // N values that move as one access, or as several of 16 bytes. N is a power of two.

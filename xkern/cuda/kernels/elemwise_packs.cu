@@ -47,7 +47,7 @@ INLINE Pack<T, WIDTH> read(const T* array, T number, const Walk& walk, Index fir
     return pack;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) elemwise_packs(
+extern "C" __global__ void __launch_bounds__(THREADS, 1) elemwise_packs(
     Out* out, const A* a, const B* b, A a_number, B b_number, Index total,
     const __grid_constant__ Walk out_walk, const __grid_constant__ Walk a_walk, const __grid_constant__ Walk b_walk) {
     const Index start = (Index(blockIdx.x) * (ITEMS * THREADS) + Index(threadIdx.x)) * WIDTH;

@@ -2,7 +2,7 @@
 // Neighbouring threads take neighbouring targets. Each reads a weight once for IMAGES images, and has CHANNELS channels.
 #include "group_local.cuh"
 
-extern "C" __global__ void __launch_bounds__(THREADS) group_local_direct(
+extern "C" __global__ void __launch_bounds__(THREADS, 1) group_local_direct(
     Data* __restrict__ out, const Data* __restrict__ array, const Data* __restrict__ weight,
     const Data* __restrict__ bias, const __grid_constant__ Strides in_out, const __grid_constant__ Strides in_array,
     const __grid_constant__ Strides in_bias, const __grid_constant__ Layer layer, Index targets, Divider image_tiles,

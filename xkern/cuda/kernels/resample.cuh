@@ -108,7 +108,8 @@ INLINE List<Work, N> chain_down(const Taps& deep, const Taps& down, const Line& 
 }
 
 template <int N, class Word>
-INLINE List<uint64, N> read_words(const Word* row, const Strides& strides, bool is_packed, Index first, Divider lanes) {
+INLINE List<uint64, N> read_words(const Operand& operand, Index offset, bool is_packed, Index first, Divider lanes) {
+    const Word* row = reinterpret_cast<const Word*>(operand.at) + offset;
     List<uint64, N> words;
     if (is_packed) {
         const Pack<Word, N> pack = load<N>(row + first);
@@ -120,7 +121,7 @@ INLINE List<uint64, N> read_words(const Word* row, const Strides& strides, bool 
     for (int i = 0; i < N; ++i) {
         Index w = first + i;
         const Index lane = lanes.take(w);
-        words[i] = row[w * strides.w + lane * strides.lane];
+        words[i] = row[w * operand.strides.w + lane * operand.strides.lane];
     }
     return words;
 }
@@ -136,14 +137,11 @@ INLINE void finish(const List<Work, N>& values, Out* out, const Strides& strides
         for (int j = 0; j < OPERANDS; ++j) {
             const Operand& operand = post.operands[j];
             const bool is_packed = N > 1 && (PACKED_OPERANDS >> j % 32 & 1);
-            const auto read = [&](auto word) {
-                const auto* at = reinterpret_cast<const decltype(word)*>(operand.at);
-                return read_words<N>(at + offset_of(line, operand.strides), operand.strides, is_packed, element, lanes);
-            };
-            const List<uint64, N> words = sizes[j] == 1   ? read(uint8())
-                                          : sizes[j] == 2 ? read(uint16())
-                                          : sizes[j] == 4 ? read(uint32())
-                                                          : read(uint64());
+            const Index row = offset_of(line, operand.strides);
+            const List<uint64, N> words = sizes[j] == 1   ? read_words<N, uint8>(operand, row, is_packed, element, lanes)
+                                          : sizes[j] == 2 ? read_words<N, uint16>(operand, row, is_packed, element, lanes)
+                                          : sizes[j] == 4 ? read_words<N, uint32>(operand, row, is_packed, element, lanes)
+                                                          : read_words<N, uint64>(operand, row, is_packed, element, lanes);
 #pragma unroll
             for (int i = 0; i < N; ++i) operands[i][j] = words[i];
         }
