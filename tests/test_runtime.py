@@ -54,13 +54,13 @@ def test_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch):
     assert cache.fetch("label", "another recipe", lambda: b"other") == b"other"
 
 
-def test_editing_a_formula_invalidates_the_kernels_that_use_it(tmp_path):
+def test_editing_any_file_invalidates_the_kernels(tmp_path):
     subprocess.run(["cp", "-r", Path(xk.__file__).parent, tmp_path], check=True)
     script = "import xkern as xk; print(xk.binary.add([5], [3])[0])"
     assert python(script, cwd=tmp_path) == "8"
-    formulas = tmp_path / "xkern" / "formulas" / "binary.py"
-    formulas.write_text(formulas.read_text().replace("lambda a, b: a + b)", "lambda a, b: a + b + b)"))
-    assert python(script, cwd=tmp_path) == "11"
+    with open(tmp_path / "xkern" / "cpu" / "simd" / "__init__.py", "a") as package:
+        package.write("from xkern.cpu.simd import lowering\nlowering._INTEGER_INSTRUCTIONS['add'] = 'sub'\n")
+    assert python(script, cwd=tmp_path) == "2"
 
 
 def test_kernels_load_between_huge_mappings():

@@ -16,7 +16,7 @@ import numpy as np
 from xkern.core import cache
 from xkern.core.dtypes import DType
 from xkern.cpu import machine
-from xkern.cpu.fingerprint import fingerprint
+from xkern.cpu.fingerprint import FINGERPRINT
 from xkern.cpu.simd.memory import BOUNDS_SYMBOL
 
 bounds_table = np.zeros(4096, np.int64)
@@ -85,15 +85,13 @@ class Variants(Generic[Compiled]):
     def __init__(self, kind: type[Compiled], factory: Callable[..., Source]) -> None:
         self._kind, self._factory = kind, factory
         self._label = f"{factory.__module__.removeprefix('xkern.')}.{factory.__name__}"
-        # Taken now, while the files are still those that were imported.
-        self._fingerprint = fingerprint(factory.__code__.co_filename)
         self._loaded: dict[tuple[Hashable, ...], Compiled] = {}
 
     def __call__(self, *variant: Hashable) -> Compiled:
         if variant not in self._loaded:
             with cache.compile_lock:
                 if variant not in self._loaded:
-                    recipe = f"{self._fingerprint} {self._label} {variant!r}"
+                    recipe = f"{FINGERPRINT} {self._label} {variant!r}"
                     entry = cache.fetch(self._label, recipe, lambda: self._compile(variant))
                     word_format, _, code = entry.partition(b"\n")
                     self._loaded[variant] = self._kind(_load(code), word_format.decode())
