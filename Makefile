@@ -14,12 +14,13 @@ test: $(VENV)/.test
 
 # Compiles every CPU kernel anew, with each access checked against the call's arrays.
 bounds: $(VENV)/.test
-	NUMBA_BOUNDSCHECK=1 $(RUN) -m pytest -q -n auto --dist loadfile tests/test_fuzz.py tests/test_*_properties.py $(ARGS)
+	NUMBA_BOUNDSCHECK=1 $(RUN) -m pytest -q -n auto --dist loadfile tests/api/test_fuzz.py tests/*/test_properties.py $(ARGS)
 
 lint: $(VENV)/.lint
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 bench: $(VENV)/.bench
 	$(RUN) -m benchmarks $(FAMILY) $(ARGS)
@@ -33,14 +34,14 @@ NVRTC_LIB := $(abspath $(VENV))/nvrtc-$(NVRTC)/nvidia/cu13/lib
 nvrtc: $(VENV)/.test
 	test -d $(NVRTC_LIB) || $(RUN) -m pip install -q --no-deps --target $(VENV)/nvrtc-$(NVRTC) nvidia-cuda-nvrtc==$(NVRTC)
 	LD_PRELOAD="$$(echo $(NVRTC_LIB)/libnvrtc-builtins.so.*) $(NVRTC_LIB)/libnvrtc.so.13" NVRTC_VERSION=$(NVRTC) \
-		$(RUN) -m pytest -q -n auto tests/test_cuda_compile.py
+		$(RUN) -m pytest -q -n auto tests/runtime/test_cuda_compile.py
 
 # The oldest numba, NumPy and NVRTC that pyproject.toml allows. CI gives it a newer Python than the other targets have.
 oldest:
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist \
 		numba==0.62.0 numpy==2.1.0 nvidia-cuda-nvrtc-cu12==12.1.105
-	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto tests/test_cuda_compile.py tests/test_api.py
+	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto tests/runtime/test_cuda_compile.py tests/api/test_arrays.py
 
 # These install nothing. $(PYTHON) must have xkern's dependencies, CuPy, torch and pytest.
 gpu-report:

@@ -45,7 +45,8 @@ def setting(device: str) -> dict[str, Any]:
     installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
     versions = {name: installed[name] for name in sorted(installed) if re.fullmatch(PACKAGES, name)}
     if device == "cuda":
-        from xkern.cuda import compile, session
+        from xkern.cuda.jit import compile
+        from xkern.cuda.runtime import session
 
         hardware = session.platform().driver.describe(0)
         versions["CUDA driver"] = str(importlib.import_module("cupy").cuda.runtime.driverGetVersion())

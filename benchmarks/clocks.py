@@ -13,7 +13,7 @@ import numpy as np
 import xkern as xk
 from benchmarks import peers
 from benchmarks.case import Run
-from xkern.cpu import launch
+from xkern.cpu.runtime import launch
 
 
 def elapsed(run: Run) -> float:

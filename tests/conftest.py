@@ -7,8 +7,8 @@ import pytest
 import xkern as xk
 from tests.emulator import emulated_cuda
 from tests.emulator.build import NoCompiler
-from xkern.core import replay
-from xkern.cuda import launch
+from xkern.cuda.runtime import launch
+from xkern.ops.entry import prepared_calls
 
 
 @functools.cache
@@ -49,8 +49,9 @@ def pytest_runtest_call():
 
 
 @pytest.fixture(autouse=True)
-def _no_replays_from_other_tests():
-    replay.known.clear()
+def _nothing_prepared_by_other_tests():
+    """They may have changed the constants by which launches are chosen."""
+    prepared_calls.clear()
 
 
 @pytest.fixture

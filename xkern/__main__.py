@@ -6,22 +6,22 @@ import importlib.metadata
 import platform
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 import xkern as xk
-from xkern.core import cache
+from xkern.core import cache, hints
 from xkern.core.dtypes import bfloat16, float16, float32, int8, int32, uint8
 from xkern.formulas.binary import MODES
-from xkern.formulas.remap import BORDERS
 
 _PACKAGES = ("numpy", "numba", "ml_dtypes", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "dask")
 
 
 def _describe() -> None:
     from xkern.cpu import machine
-    from xkern.cuda import compile, session
+    from xkern.cuda.jit import compile
+    from xkern.cuda.runtime import session
 
     print(f"xkern {xk.__version__} on Python {platform.python_version()}")
     for package in _PACKAGES:
@@ -49,7 +49,8 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
         values = rng.integers(-100, 100, shape) if dtype.kind in "iu" else rng.standard_normal(shape)
         return values.astype(dtype)
 
-    for name, mode in MODES.items():
+    for name in get_args(hints.Mode):
+        mode = MODES[name]
         for dtype in [float32] * bool(mode.on_floats) + [int32] * bool(mode.on_integers):
             yield (
                 f"elemwise {name}, {dtype}",
@@ -61,7 +62,7 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     x, photo = random(2, 12, 60, 70), random(2, 60, 70, 3, dtype=uint8)
     where, upstream = rng.uniform(-5, 75, (2, 50, 90, 2)).astype(float32), random(2, 12, 50, 90)
     yield "reorder", call(xk.reorder, x, "NCHW", "nChw8c")
-    for border in BORDERS:
+    for border in get_args(hints.Border):
         yield f"remap, {border}, uint8", call(xk.remap, photo, where, border=border, layout="NHWC")
     for interpolation in ("nearest", "linear", "cubic"):
         chosen: dict[str, Any] = {"interpolation": interpolation}

@@ -7,10 +7,11 @@ import math as _math
 from typing import Any as _Any
 
 from xkern.core import dtypes as _dtypes
+from xkern.core import hints as _hints
 from xkern.core import options as _options
 from xkern.formulas import post as _formulas
-from xkern.ops.resample_post import PostOp as _PostOp
-from xkern.ops.resample_post import as_operand as _as_operand
+from xkern.plans.post import PostOp as _PostOp
+from xkern.plans.post import as_operand as _as_operand
 
 __all__ = ["binary", "eltwise", "prelu", "sum"]
 
@@ -28,26 +29,26 @@ def sum(scale: float = 1, zero_point: int = 0) -> _PostOp:
     return _PostOp("sum", _scalar("post.sum: scale", scale), _options.real("post.sum: zero_point", whole))
 
 
-def eltwise(name: str, alpha: float = 0, beta: float = 0) -> _PostOp:
+def eltwise(name: _hints.EltwiseName, alpha: float = 0, beta: float = 0) -> _PostOp:
     """A function of v, such as "relu", "linear" (alpha·v + beta), "clip" or "gelu_erf"."""
-    name = _options.choice("post.eltwise: name", name, (*_formulas.ELTWISE, "clip_v2")).removesuffix("_v2")
+    chosen = _options.choice("post.eltwise: name", name, (*_formulas.ELTWISE, "clip_v2")).removesuffix("_v2")
     alpha, beta = _scalar("post.eltwise: alpha", alpha), _scalar("post.eltwise: beta", beta)
-    if name == "clip" and alpha > beta:
+    if chosen == "clip" and alpha > beta:
         raise ValueError(f"post.eltwise: 'clip' needs alpha <= beta, got alpha={alpha} and beta={beta}")
-    if name == "soft_relu" and not _dtypes.rounded(alpha, _dtypes.float32):
+    if chosen == "soft_relu" and not _dtypes.rounded(alpha, _dtypes.float32):
         raise ValueError(f"post.eltwise: 'soft_relu' needs an alpha that is not 0 as a float32, got {alpha}")
-    return _PostOp(name, alpha, beta)
+    return _PostOp(chosen, alpha, beta)
 
 
-def binary(name: str, operand: _Any, condition: _Any = None) -> _PostOp:
+def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _PostOp:
     """Arithmetic on, or a comparison of, v and `operand`. "select" keeps v where `condition` is not 0."""
-    name = _options.choice("post.binary: name", name, _formulas.BINARY)
-    if name == "select" and condition is None:
+    chosen = _options.choice("post.binary: name", name, _formulas.BINARY)
+    if chosen == "select" and condition is None:
         raise ValueError("post.binary: 'select' needs a condition, got None")
-    if name != "select" and condition is not None:
-        raise ValueError(f"post.binary: condition goes only with 'select', got one with {name!r}")
+    if chosen != "select" and condition is not None:
+        raise ValueError(f"post.binary: condition goes only with 'select', got one with {chosen!r}")
     conditions = () if condition is None else (_as_operand("post.binary: condition", condition),)
-    return _PostOp(name, operands=(_as_operand("post.binary: operand", operand), *conditions))
+    return _PostOp(chosen, operands=(_as_operand("post.binary: operand", operand), *conditions))
 
 
 def prelu(operand: _Any) -> _PostOp:

@@ -9,8 +9,8 @@ import contextlib
 import importlib.util
 
 from tests.emulator.driver import EmulatedDriver, KernelFault, Traffic
-from xkern.core import replay
-from xkern.cuda import session
+from xkern.cuda.runtime import session
+from xkern.ops.entry import prepared_calls
 
 __all__ = ["KernelFault", "Traffic", "count_traffic", "emulated_cuda"]
 
@@ -25,13 +25,13 @@ def emulated_cuda(device_count=1, *, backwards=False):
     driver = EmulatedDriver(device_count)
     driver.backwards = backwards
     before, session._platform = session._platform, session.Platform(driver)
-    replay.known.clear()
+    prepared_calls.clear()
     try:
         with _cupy_allocating_from(driver):
             yield driver
     finally:
         session._platform = before
-        replay.known.clear()
+        prepared_calls.clear()
 
 
 @contextlib.contextmanager
@@ -42,7 +42,7 @@ def _cupy_allocating_from(driver):
     from cupy import cuda
 
     def allocate(size):
-        address, owner = driver.allocate(size, pooled=True)
+        address, owner = driver.allocate(size, driver.stream(None))
         return cuda.MemoryPointer(cuda.UnownedMemory(address, size, owner, driver.current_device()), 0)
 
     before = cuda.get_allocator()

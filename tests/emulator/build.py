@@ -46,7 +46,7 @@ def _library(label, source, depends_on, compile_flags, link_flags, mode=ctypes.R
         path = Path(folder, f"{label}.so")
 
         def build():
-            path.with_suffix(".cpp").write_text(source)
+            path.with_suffix(".cpp").write_text(source, encoding="utf-8")
             _run("g++", *_COMMON, *compile_flags, f"-I{_HERE}", "-c", path.with_suffix(".cpp"), "-o", f"{path}.o")
             _run("g++", "-shared", "-Wl,-Bsymbolic", *link_flags, f"{path}.o", "-o", path)
             return path.read_bytes()
@@ -65,8 +65,8 @@ def runtime():
 def _layout_checks(slots):
     """Has the compiler confirm where Python puts each field of a struct."""
     for slot in slots:
-        for member in slot.members if slot.struct else ():
-            claim = f"__builtin_offsetof({slot.struct}, {member.name}) == {slot.layout.fields[member.name][1]}"
+        for member in slot.members if slot.is_struct else ():
+            claim = f"__builtin_offsetof({slot.spelling}, {member.name}) == {slot.offset_of(member)}"
             yield f'static_assert({claim}, "mismatched arguments");'
         yield from _layout_checks(slot.members)
 

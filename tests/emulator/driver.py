@@ -1,8 +1,10 @@
 """A stand-in for xkern's CUDA driver, whose GPU memory is the host's."""
 
 import bisect
+import collections
 import ctypes
 import threading
+import types
 import weakref
 
 import numpy as np
@@ -54,6 +56,9 @@ class _Launch(ctypes.Structure):
     ]
 
 
+Stream = collections.namedtuple("Stream", "ptr device")
+
+
 class _Allocation:
     def __init__(self, size, device):
         self._bytes = np.full(size + 512, 0xFF, np.uint8)
@@ -80,7 +85,7 @@ def _as_cupy_passes(argument):
 
 
 class EmulatedDriver:
-    """Has the methods of xkern.cuda.driver.Driver. Its attributes are for tests to set and read."""
+    """Has the methods of xkern's `Driver`. Its attributes are for tests to set and read."""
 
     def __init__(self, device_count=1):
         self.device_count = device_count
@@ -89,7 +94,8 @@ class EmulatedDriver:
         self.dry_run = False  # only notes what is launched
         self.capturing = False
         self.launched = []  # the Program of each launch
-        self.transfers = 0
+        self.stream_handle = 0  # of the current stream
+        self.transfers = self.uploads = 0  # copies that wait, and those that do not
         self.entered = set()  # the devices on which a real driver would have made a context
         self._thread = threading.local()
         self._starts, self._allocations = [], weakref.WeakValueDictionary()
@@ -110,17 +116,25 @@ class EmulatedDriver:
         return "emulated on the host"
 
     def stream(self, pointer):
-        return "caller's", self.current_device()
-
-    def side_stream(self):
-        return "side", self.current_device()
+        return Stream(self.stream_handle, self.current_device())
 
     def is_capturing(self, stream):
         return self.capturing
 
-    def allocate(self, size, pooled):
-        if self.capturing and not pooled:
-            raise KernelFault("cudaMalloc during a graph capture")
+    def pin(self, content):
+        if self.capturing:
+            raise KernelFault("pinned memory is allocated during a graph capture")
+        return bytes(content)
+
+    def upload(self, target, pinned, size, stream):
+        self.uploads += 1
+        self._written(target, target + size)[:] = 1
+        ctypes.memmove(target, pinned, size)
+
+    def mark(self, stream):
+        return types.SimpleNamespace(done=True)
+
+    def allocate(self, size, stream):
         allocation = _Allocation(size, self.current_device())
         with _one_at_a_time:
             if len(self._starts) > 4 * len(self._allocations) + 64:

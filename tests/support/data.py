@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import xkern as xk
-from xkern.cpu import launch
+from xkern.cpu.runtime import launch
 
 bfloat16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = [np.dtype("float32"), np.dtype("float16"), bfloat16, np.dtype("float64")]

@@ -1,17 +1,21 @@
 """Runs a formula of one or two values over arrays, on either device."""
 
+from typing import Annotated, NamedTuple
+
 import numpy as np
 
-from xkern.core.call import Call
-from xkern.cpu import jit, launch
+from tests.support.launches import run_launch
+from xkern.cpu import jit
+from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
-from xkern.cuda.emit import Formula
-from xkern.cuda.launch import Kernel
-from xkern.cuda.program import Program
+from xkern.cuda.jit.emit import Formula
+from xkern.cuda.jit.parameters import Memory
+from xkern.cuda.jit.program import Program
+from xkern.cuda.runtime.launch import Kernel
 from xkern.formulas import convert, elementary
 
 _TEMPLATE = """
-extern "C" __global__ void apply(Out* out, const In* a, const In* b, int count) {
+extern "C" __global__ void apply(PARAMETERS) {
     const int i = blockIdx.x * 256 + threadIdx.x;
     if (i < count) out[i] = formula(a[i], b[i]);
 }
@@ -38,14 +42,21 @@ def _on_cpu(name, given, dtype):
     return jit.source(loop, scratch=dtype, out=dtype, a=given, b=given)
 
 
+class _Arguments(NamedTuple):
+    out: Annotated[Memory, "Out*"]
+    a: Annotated[Memory, "const In*"]
+    b: Annotated[Memory, "const In*"]
+    count: int
+
+
 def evaluate(name, a, b=None, dtype=None, device="cpu"):
     dtype = a.dtype if dtype is None else np.dtype(dtype)
-    with Call(name, device) as call:
-        views = call.read("a", a), call.read("b", a if b is None else b)
-        arguments = call.output(None, a.shape, dtype), *map(call.fetch, views), a.size
+
+    def prepare(*views):
         if device == "cpu":
-            _on_cpu(name, a.dtype, dtype).run(-(-a.size // 16), a.size, *arguments)
-        else:
-            names = {"In": a.dtype, "Out": dtype, "formula": Formula(_formula(name, dtype), a.dtype, a.dtype)}
-            Kernel(Program("apply", _TEMPLATE, names)).run(-(-a.size // 256), 256, *arguments)
-        return call.finish()
+            return _on_cpu(name, a.dtype, dtype).launch(-(-a.size // 16), a.size, *views, a.size)
+        names = {"In": a.dtype, "Out": dtype, "formula": Formula(_formula(name, dtype), a.dtype, a.dtype)}
+        kernel = Kernel(Program("apply", _TEMPLATE, _Arguments, names))
+        return kernel.launch(-(-a.size // 256), 256, _Arguments(*views, a.size))
+
+    return run_launch(prepare, a.shape, dtype, (a, a if b is None else b), device)

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from xkern.compat import _taps
+from xkern.compat._cv2_rules import RULES
 from xkern.core import dtypes, options
-from xkern.core.arrays import kind_of
-from xkern.core.call import Call
-from xkern.core.options import describe
+from xkern.core.arrays import kind_of, view_of
+from xkern.core.errors import named
+from xkern.core.options import shown
 from xkern.core.view import View
 from xkern.ops.elemwise import elemwise
 from xkern.ops.remap import remap as _remap
 from xkern.ops.reorder import reorder
-from xkern.ops.resample import Taps, resample_by_tables
+from xkern.ops.resample import resample_by_rule
+from xkern.plans.resample_tables import Method
 
 INTER_NEAREST, INTER_LINEAR, INTER_CUBIC, INTER_AREA = range(4)
 BORDER_CONSTANT, BORDER_REPLICATE, BORDER_REFLECT, BORDER_WRAP, BORDER_REFLECT_101 = range(5)
@@ -38,7 +39,6 @@ _BORDERS = {
 _HINTS = {ALGO_HINT_DEFAULT: "default", ALGO_HINT_ACCURATE: "accurate", ALGO_HINT_APPROX: "approx"}
 _SCALAR_LENGTH = 4
 _FINELY_SAMPLED_CHANNELS = (1, 3, 4)  # for other counts, OpenCV 5 first rounds a map as if to fixed point
-_SLIVER = 1e-3  # INTER_AREA ignores a pixel of which no more than this is covered
 
 
 def remap(
@@ -55,15 +55,15 @@ def remap(
 
     As in OpenCV, a single `borderValue` is that of the first channel, and the others get 0.
     """
-    with Call("cv2.remap", None) as call:
-        image = _image(call, "src", src)
+    with named("cv2.remap"):
+        image = _image("src", src)
         flags = options.integer("interpolation", interpolation)
         method = _flag("interpolation", flags & ~WARP_RELATIVE_MAP, "INTER", _INTERPOLATIONS)
         border = _flag("borderMode", borderMode, "BORDER", _BORDERS)
         _flag("hint", hint, "ALGO_HINT", _HINTS)
         fill = _scalar(borderValue, image)
-        size, positions = _positions(call, map1, map2, method, len(fill))
-        out = _destination(call, dst, image, size)
+        size, positions = _positions(map1, map2, method, len(fill))
+        out = _destination(dst, image, size)
     result = _remap(
         image.owner,
         positions,
@@ -71,7 +71,7 @@ def remap(
         border=border,
         border_value=fill,
         coordinates="offset" if flags & WARP_RELATIVE_MAP else "pixel",
-        layout="HWC"[: image.ndim],
+        layout="HWC" if image.ndim == 3 else "HW",
         out=out,
     )
     return _interleaved(result) if out is None else dst
@@ -81,23 +81,20 @@ def resize(
     src: Any, dsize: Any, dst: Any = None, fx: float = 0, fy: float = 0, interpolation: int = INTER_LINEAR
 ) -> Any:
     """Resizes an (H, W) or (H, W, C) image to `dsize`, which is (width, height), or else by `fx` and `fy`."""
-    with Call("cv2.resize", None) as call:
-        image = _image(call, "src", src)
+    with named("cv2.resize"):
+        image = _image("src", src)
         method = _flag("interpolation", interpolation, "INTER", _INTERPOLATIONS)
         src_size = image.shape[:2]
         size, factors = _size_and_factors(src_size, dsize, fx, fy)
-        out = _destination(call, dst, image, size)
+        out = _destination(dst, image, size)
     if size == src_size:  # OpenCV then copies, whatever the factors
         method, factors = "nearest", (1.0, 1.0)
     elif method == "area" and max(factors) > 1:
         method = "area_enlarging"
 
-    def tables() -> list[Taps]:
-        return [_axis_taps(method, *axis) for axis in zip(src_size, size, factors, strict=True)]
-
-    layout, nearest = "HWC"[: image.ndim], method == "nearest"
-    result = resample_by_tables(
-        "cv2.resize", image.owner, size, tables, (method, factors), layout=layout, nearest=nearest, out=out
+    numbers = tuple([(factor,) for factor in factors])
+    result = resample_by_rule(
+        "cv2.resize", image.owner, size, Method(RULES[method], numbers), "HWC"[: image.ndim], out=out
     )
     return _interleaved(result) if out is None else dst
 
@@ -107,32 +104,32 @@ def _interleaved(image: Any) -> Any:
     return image if kind_of(image).view("result", image).is_dense() else reorder(image, "HWC", "HWC")
 
 
-def _flag(name: str, given: Any, prefix: str, meanings: Mapping[int, str]) -> str:
+def _flag(name: str, given: Any, prefix: str, meanings: Mapping[int, str]) -> Any:
     number = options.integer(name, given)
     if number not in meanings:
         valid = ", ".join(f"{prefix}_{meaning.upper()}" for meaning in meanings.values())
-        raise ValueError(f"{name} must be one of {valid}, got {describe(number)}")
+        raise ValueError(f"{name} must be one of {valid}, got {shown(number)}")
     return meanings[number]
 
 
-def _plane(call: Call, name: str, array: Any) -> View:
+def _plane(name: str, array: Any) -> View:
     """OpenCV does not tell (H, W, 1) from (H, W)."""
-    view = call.read(name, array)
-    return call.read(name, view.owner[..., 0]) if view.shape[2:] == (1,) else view
+    view = view_of(name, array)
+    return view_of(name, view.owner[..., 0]) if view.shape[2:] == (1,) else view
 
 
-def _image(call: Call, name: str, array: Any) -> View:
-    view = _plane(call, name, array)
+def _image(name: str, array: Any) -> View:
+    view = _plane(name, array)
     if view.ndim not in (2, 3) or not view.size:
         raise ValueError(f"{name} must be (H, W) or (H, W, C) and not empty, got shape {view.shape}")
     return view
 
 
-def _destination(call: Call, dst: Any, image: View, size: tuple[int, ...]) -> Any:
+def _destination(dst: Any, image: View, size: tuple[int, ...]) -> Any:
     """Where to write. Like OpenCV, this passes over a `dst` of another shape or type."""
     if dst is None:
         return None
-    view = _plane(call, "dst", dst)
+    view = _plane("dst", dst)
     if view.shape != (*size, *image.shape[2:]) or view.dtype != image.dtype:
         return None
     return dst[..., 0] if np.ndim(dst) > view.ndim and not isinstance(dst, list | tuple) else dst
@@ -142,14 +139,14 @@ def _scalar(given: Any, image: View) -> list[float]:
     """A `cv::Scalar` for each channel: four numbers, padded with zeros and repeated."""
     entries = (given if options.is_sequence(given) else [0 if given is None else given])[: _SCALAR_LENGTH + 1]
     if len(entries) > _SCALAR_LENGTH:
-        raise ValueError(f"borderValue must be one number or up to {_SCALAR_LENGTH}, got {describe(given)}")
+        raise ValueError(f"borderValue must be one number or up to {_SCALAR_LENGTH}, got {shown(given)}")
     numbers = [options.real("borderValue", entry, finite=False) for entry in entries] + [0.0] * _SCALAR_LENGTH
     if not dtypes.is_float(image.dtype):
         numbers = np.rint(numbers).tolist()
     return [numbers[channel % _SCALAR_LENGTH] for channel in range(math.prod(image.shape[2:]))]
 
 
-def _positions(call: Call, map1: Any, map2: Any, method: str, channels: int) -> tuple[tuple[int, ...], Any]:
+def _positions(map1: Any, map2: Any, method: str, channels: int) -> tuple[tuple[int, ...], Any]:
     """The size of the result, and a map that `xkern.remap` takes."""
     nearest = method == "nearest"
 
@@ -159,7 +156,7 @@ def _positions(call: Call, map1: Any, map2: Any, method: str, channels: int) -> 
         shift = 1.5 * 2**23 / (1 if nearest else INTER_TAB_SIZE)  # floats of this size lie one such step apart
         return elemwise("sub", elemwise("add", view.owner, shift), shift)
 
-    first, second = _image(call, "map1", map1), None if map2 is None else _plane(call, "map2", map2)
+    first, second = _image("map1", map1), None if map2 is None else _plane("map2", map2)
     size = first.shape[:2]
     if second is None or not second.size:
         if first.shape[2:] == (2,):
@@ -193,7 +190,7 @@ def _size_and_factors(
 ) -> tuple[tuple[int, ...], tuple[float, ...]]:
     """Both with the height first."""
     if dsize is not None and not (options.is_sequence(dsize) and len(dsize[:3]) == 2):
-        raise TypeError(f"dsize must be (width, height) or None, got {describe(dsize)}")
+        raise TypeError(f"dsize must be (width, height) or None, got {shown(dsize)}")
     size = (0, 0) if dsize is None else options.integers("dsize", dsize, least=0)[::-1]
     if all(size):  # the cap only keeps a factor finite: a result of that size is refused
         return size, tuple([min(after, 2**63) / before for before, after in zip(src_size, size, strict=True)])
@@ -202,22 +199,3 @@ def _size_and_factors(
     if not all(size):
         raise ValueError(f"without a dsize, fx and fy must leave at least one pixel of {src_size}, got {fx} and {fy}")
     return size, factors
-
-
-def _axis_taps(method: str, source: int, size: int, factor: float) -> Taps:
-    """In OpenCV's own floating-point steps, whose rounding decides which pixel is nearest."""
-    step = 1 / factor
-    if method == "area":
-        starts = _taps.outputs(size, math.ceil(step) + 1)[:, None] * step
-        indices = np.floor(starts) + np.arange(math.ceil(step) + 1)
-        covered = np.minimum(np.minimum(starts + step, source), indices + 1) - np.maximum(starts, indices)
-        weights = np.where(covered > _SLIVER, covered, 0)
-        return Taps(indices.astype(np.int64), weights / weights.sum(axis=1, keepdims=True))
-    outputs = _taps.outputs(size)
-    if method == "nearest":
-        return _taps.picked(np.floor(outputs * step), source)
-    if method == "area_enlarging":  # blends only where an output covers the edge between two pixels
-        first = np.floor(outputs * step)
-        beyond = np.maximum(outputs + 1 - (first + 1) * factor, 0).astype(np.float32)
-        return _taps.blended(first + beyond % 1, source, None)
-    return _taps.blended((outputs + 0.5) * step - 0.5, source, -0.75 if method == "cubic" else None)

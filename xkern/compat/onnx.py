@@ -1,20 +1,20 @@
 """ONNX's Resize (opset 19), GridSample (22) and LRN (13). Inputs are positional, and attributes are keywords."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from xkern.compat import _taps
+from xkern.compat import _onnx_rules
 from xkern.core import dtypes, options
-from xkern.core.arrays import check_fits
-from xkern.core.call import Call
-from xkern.core.options import describe
+from xkern.core.arrays import check_fits, view_of
+from xkern.core.errors import named
+from xkern.core.options import shown
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import lrn as _lrn
 from xkern.ops.remap import remap
-from xkern.ops.resample import TYPES, Taps, resample_by_tables
+from xkern.ops.resample import resample_by_rule
+from xkern.plans.resample import TYPES
+from xkern.plans.resample_tables import Method
 
 __all__ = ["grid_sample", "lrn", "resize"]
 
@@ -23,18 +23,12 @@ _COORDINATES = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
     *("align_corners", "asymmetric", "tf_crop_and_resize"),
 )
-_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 _POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
 _MOST_AXES_AT_ONCE = 3
 _TOO_BIG = 2**63  # stands for any larger size, and keeps the arithmetic finite until the result is refused
 
 
-class _Axis(NamedTuple):
+class _Resizing(NamedTuple):
     source: int
     size: int
     scale: float = 1.0
@@ -43,47 +37,7 @@ class _Axis(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return self != _Axis(self.source, self.source)
-
-
-class _Method(NamedTuple):
-    mode: str
-    coordinates: str
-    rounding: str
-    cubic_a: float
-    antialias: bool
-    exclude_outside: bool
-
-    def positions(self, axis: _Axis) -> np.ndarray:
-        source, size, scale, start, end = axis
-        outputs = _taps.outputs(size)
-        if self.coordinates == "asymmetric":
-            return outputs / scale
-        if self.coordinates == "tf_crop_and_resize":
-            if size == 1:
-                return outputs + (start + end) / 2 * (source - 1)
-            with np.errstate(all="ignore"):  # in this form, a region that ends at 1 ends on the last sample exactly
-                return (start * (size - 1 - outputs) + end * outputs) * (source - 1) / (size - 1)
-        if self.coordinates == "align_corners" or (self.coordinates == "pytorch_half_pixel" and size == 1):
-            return outputs * (source - 1) / max(size - 1, 1)
-        offset = source / 2 * (1 - size / (scale * source)) if self.coordinates == "half_pixel_symmetric" else 0
-        return offset + (outputs + 0.5) / scale - 0.5
-
-    def taps(self, axis: _Axis) -> Taps:
-        if not axis.changes:
-            return _taps.picked(_taps.outputs(axis.size), axis.source)
-        positions, outside = self.positions(axis), None
-        if self.coordinates == "tf_crop_and_resize":
-            outside = ~((positions >= 0) & (positions <= axis.source - 1))
-            positions[outside] = 0
-        if self.mode == "nearest":
-            taps = _taps.picked(_ROUNDINGS[self.rounding](positions), axis.source)
-        else:
-            cubic_a, widening = self.cubic_a if self.mode == "cubic" else None, 1 / min(axis.scale, 1)
-            taps = _taps.blended(
-                positions, axis.source, cubic_a, widening if self.antialias else 1, self.exclude_outside
-            )
-        return taps._replace(outside=outside)
+        return self != _Resizing(self.source, self.source)
 
 
 def resize(
@@ -103,32 +57,31 @@ def resize(
     nearest_mode: str | bytes = "round_prefer_floor",
 ) -> Any:
     """Resizes any axes of `X` by `scales` or to `sizes`. These and `roi` are lists or NumPy arrays."""
-    with Call("onnx.resize", None) as call:
-        view = call.read("X", X)
-        method = _Method(
-            _choice("mode", mode, _MODES),
-            _choice("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES),
-            _choice("nearest_mode", nearest_mode, _ROUNDINGS),
-            options.real("cubic_coeff_a", cubic_coeff_a),
-            options.flag("antialias", antialias),
-            options.flag("exclude_outside", exclude_outside),
-        )
-        if method.mode != "nearest":
-            dtypes.require(f"the dtype of X, for mode {method.mode!r},", view.dtype, TYPES)
-        elif method.antialias:
+    with named("onnx.resize"):
+        view = view_of("X", X)
+        mode = _choice("mode", mode, _MODES)
+        coordinates = _choice("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
+        rounding = _choice("nearest_mode", nearest_mode, _onnx_rules.ROUNDINGS)
+        cubic_a = options.real("cubic_coeff_a", cubic_coeff_a)
+        flags = options.flag("antialias", antialias), options.flag("exclude_outside", exclude_outside)
+        rule = _onnx_rules.rule(mode, coordinates, rounding, *flags)
+        if mode != "nearest":
+            dtypes.require(f"the dtype of X, for mode {mode!r},", view.dtype, TYPES)
+        elif antialias:
             raise ValueError("antialias needs mode 'linear' or 'cubic', got 'nearest'")
         fill = options.real("extrapolation_value", extrapolation_value, finite=False)
         policy = _choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
-        roi = roi if method.coordinates == "tf_crop_and_resize" else None
+        roi = roi if coordinates == "tf_crop_and_resize" else None
         wanted = _axes(view.shape, _chosen_axes(axes, view.ndim), roi, scales, sizes, policy)
         check_fits(tuple([axis.size for axis in wanted]), view.dtype, view.place)
 
     result, groups = view.owner, list(_groups(wanted))
     groups.sort(key=lambda group: math.prod(axis.scale for axis in wanted[group]))  # what shrinks goes first
-    between = view.dtype if method.mode == "nearest" else dtypes.arithmetic(view.dtype)
+    between = view.dtype if mode == "nearest" else dtypes.arithmetic(view.dtype)
     for group in groups:
         dtype = view.dtype if group is groups[-1] else between
-        result = _resize_group(result, group, tuple(wanted[group]), method, fill, dtype)
+        method = Method(rule, tuple([(*axis[2:], cubic_a) for axis in wanted[group]]), fill)
+        result = _resize_group(result, group, tuple(wanted[group]), method, dtype)
     return result
 
 
@@ -136,10 +89,14 @@ def grid_sample(
     X: Any, grid: Any, *, align_corners: int = 0, mode: str | bytes = "linear", padding_mode: str | bytes = "zeros"
 ) -> Any:
     """Samples `X`, which is (N, C, *size) with 1 to 3 spatial axes, at the positions from -1 to 1 in `grid`."""
-    with Call("onnx.grid_sample", None) as call:
-        image, points = call.read("X", X), call.read("grid", grid)
-        aligned, mode = options.flag("align_corners", align_corners), _choice("mode", mode, _MODES)
-        borders = {"zeros": "constant", "border": "replicate", "reflection": "reflect_101" if aligned else "reflect"}
+    with named("onnx.grid_sample"):
+        image, points = view_of("X", X), view_of("grid", grid)
+        aligned, interpolation = options.flag("align_corners", align_corners), _choice("mode", mode, _MODES)
+        borders: dict[str, Any] = {
+            "zeros": "constant",
+            "border": "replicate",
+            "reflection": "reflect_101" if aligned else "reflect",
+        }
         border, rank = borders[_choice("padding_mode", padding_mode, borders)], image.ndim - 2
         if not 1 <= rank <= 3:
             raise ValueError(f"X must be (N, C, *size) with 1 to 3 spatial axes, got shape {image.shape}")
@@ -151,19 +108,19 @@ def grid_sample(
     if rank == 1:  # as one row, sampled along its middle
         x = grid[:, None, :, 0]
         X, grid = X[:, :, None], (x, elemwise("lt", x, x))
-    coordinates = "normalized_align_corners" if aligned else "normalized"
-    result = remap(X, grid, interpolation=mode, border=border, coordinates=coordinates)
+    coordinates: Any = "normalized_align_corners" if aligned else "normalized"
+    result = remap(X, grid, interpolation=interpolation, border=border, coordinates=coordinates)
     return result[:, :, 0] if rank == 1 else result
 
 
 def lrn(X: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
     """Normalises `X`, which is (N, C, ...), over a window of `size` channels."""
-    with Call("onnx.lrn", None):
+    with named("onnx.lrn"):
         bias = options.real("bias", bias)
     return _lrn(X, size, alpha=alpha, beta=beta, k=bias, even_window="after")
 
 
-def _choice(name: str, given: Any, valid: Collection[str]) -> str:
+def _choice(name: str, given: Any, valid: Collection[str]) -> Any:
     """The onnx package gives string attributes as bytes."""
     return options.choice(name, given.decode(errors="replace") if isinstance(given, bytes) else given, valid)
 
@@ -173,22 +130,24 @@ def _chosen_axes(given: Any, rank: int) -> Sequence[int]:
         raise ValueError("X must have at least one axis, got a single number")
     axes = range(rank) if given is None else options.integers("axes", given)
     if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
-        raise ValueError(f"axes must be distinct axes of X, from {-rank} to {rank - 1}, got {describe(given)}")
+        raise ValueError(f"axes must be distinct axes of X, from {-rank} to {rank - 1}, got {shown(given)}")
     return axes
 
 
 def _entries(name: str, given: Any, count: int) -> Sequence[Any] | None:
     """An optional input. An empty one counts as absent."""
     if given is not None and not options.is_sequence(given):
-        raise TypeError(f"{name} must be a list or a one-dimensional NumPy array, got {describe(given)}")
+        raise TypeError(f"{name} must be a list or a one-dimensional NumPy array, got {shown(given)}")
     if given is None or not len(given[:1]):
         return None
     if len(given[: count + 1]) != count:
-        raise ValueError(f"{name} must have {count} entries for these axes, got {describe(given)}")
+        raise ValueError(f"{name} must have {count} entries for these axes, got {shown(given)}")
     return given
 
 
-def _axes(shape: tuple[int, ...], chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, policy: str) -> list[_Axis]:
+def _axes(
+    shape: tuple[int, ...], chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, policy: str
+) -> list[_Resizing]:
     count, sources = len(chosen), [shape[axis] for axis in chosen]
     scales, sizes = _entries("scales", scales, count), _entries("sizes", sizes, count)
     if (scales is None) == (sizes is None):
@@ -198,7 +157,7 @@ def _axes(shape: tuple[int, ...], chosen: Sequence[int], roi: Any, scales: Any, 
     if sizes is None:
         factors = [options.real("each entry of scales", each) for each in scales]
         if min(factors) <= 0:
-            raise ValueError(f"each entry of scales must be above 0, got {describe(scales)}")
+            raise ValueError(f"each entry of scales must be above 0, got {shown(scales)}")
         lengths = [int(min(n * factor, _TOO_BIG)) for n, factor in zip(sources, factors, strict=True)]
     else:
         lengths = [min(each, _TOO_BIG) for each in options.integers("sizes", sizes, least=0)]
@@ -208,13 +167,13 @@ def _axes(shape: tuple[int, ...], chosen: Sequence[int], roi: Any, scales: Any, 
             lengths = [int(factors[0] * n + 0.5) for n in sources]
     roi = _entries("roi", roi, 2 * count)
     bounds = [0.0] * count + [1.0] * count if roi is None else [options.real("each entry of roi", each) for each in roi]
-    axes = [_Axis(n, n) for n in shape]
+    axes = [_Resizing(n, n) for n in shape]
     for i, axis in enumerate(chosen):
-        axes[axis] = _Axis(sources[i], lengths[i], factors[i], bounds[i], bounds[count + i])
+        axes[axis] = _Resizing(sources[i], lengths[i], factors[i], bounds[i], bounds[count + i])
     return axes
 
 
-def _groups(axes: Sequence[_Axis]) -> Iterator[slice]:
+def _groups(axes: Sequence[_Resizing]) -> Iterator[slice]:
     """Runs of neighbouring axes that one pass can resize, holding all that change. If none does, one copies."""
     changing = [i for i, axis in enumerate(axes) if axis.changes] or [len(axes) - 1]
     while changing:
@@ -223,7 +182,7 @@ def _groups(axes: Sequence[_Axis]) -> Iterator[slice]:
         yield slice(group[0], group[-1] + 1)
 
 
-def _resize_group(array: Any, group: slice, axes: tuple[_Axis, ...], method: _Method, fill: float, dtype: Any) -> Any:
+def _resize_group(array: Any, group: slice, axes: tuple[_Resizing, ...], method: Method, dtype: Any) -> Any:
     """The axes before the group are the batch, and those after it the channels."""
     before, after, size = array.shape[: group.start], array.shape[group.stop :], tuple([axis.size for axis in axes])
     spatial = "DHW"[-len(axes) :]
@@ -231,15 +190,5 @@ def _resize_group(array: Any, group: slice, axes: tuple[_Axis, ...], method: _Me
         layout = f"NC{spatial}"
     else:
         layout, array = f"N{spatial}C", array.reshape(math.prod(before), *array.shape[group], math.prod(after))
-    result = resample_by_tables(
-        "onnx.resize",
-        array,
-        size,
-        lambda: [method.taps(axis) for axis in axes],
-        (method, axes),
-        layout=layout,
-        nearest=method.mode == "nearest",
-        fill=fill,
-        out_dtype=dtype,
-    )
+    result = resample_by_rule("onnx.resize", array, size, method, layout, dtype)
     return result.reshape(*before, *size, *after)

@@ -13,7 +13,7 @@ import numpy as np
 
 from xkern.core import dtypes, recycling
 from xkern.core.dtypes import DType
-from xkern.core.view import CPU, View, address_of, dense_strides, view_of_numpy
+from xkern.core.view import CPU, Buffer, View, address_of, dense_strides, view_of_numpy
 
 
 class Kind:
@@ -50,8 +50,11 @@ def _element_type(name: str, dtype: DType) -> DType:
     return dtypes.CANONICAL[dtype]
 
 
+_IN_ORDER = tuple(range(64))
+
+
 def _allocate_in_order(empty: Any, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None) -> Any:
-    if order is None or list(order) == sorted(order):
+    if order is None or order == _IN_ORDER[: len(shape)] or list(order) == sorted(order):
         return empty(shape, dtype)
     return empty([shape[axis] for axis in order], dtype).transpose([order.index(axis) for axis in range(len(shape))])
 
@@ -197,9 +200,15 @@ def place_name(place: int) -> str:
     return "cpu" if place == CPU else f"cuda:{place}"
 
 
-def host_empty(shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None = None) -> View:
-    check_fits(shape, dtype, CPU)
-    return view_of_numpy(NUMPY.allocate(shape, dtype, order, CPU))
+def view_of(name: str, array: Any) -> View:
+    return kind_of(array).view(name, array)
+
+
+def temporary(shape: tuple[int, ...], dtype: DType, place: int, order: Sequence[int] | None = None) -> View:
+    """Memory that exists from the first launch that uses it to the last. On a GPU it is aligned to 256 bytes."""
+    check_fits(shape, dtype, place)
+    buffer = Buffer(size=math.prod(shape) * dtype.itemsize)
+    return View(0, tuple(shape), dense_strides(shape, order), dtype, place, buffer)
 
 
 def _host_memory() -> int:

@@ -4,15 +4,15 @@ import functools
 from typing import NamedTuple
 
 
-class Walk(NamedTuple):
-    """A loop nest, slowest axis first, with the strides of each array. It has at least one axis."""
+class LoopNest(NamedTuple):
+    """Slowest axis first, with the strides of each array. It has at least one axis."""
 
     shape: tuple[int, ...]
     strides: tuple[tuple[int, ...], ...]
 
 
 @functools.lru_cache(maxsize=512)
-def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Walk:
+def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> LoopNest:
     """Follows the first array's order in memory, drops axes of length 1, and joins those that every array allows."""
     sizes: list[int] = []
     steps: list[tuple[int, ...]] = []
@@ -23,16 +23,16 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> Walk:
         else:
             sizes.append(shape[axis])
             steps.append(step)
-    return Walk(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else Walk((1,), ((1,),) * len(strides))
+    return LoopNest(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else LoopNest((1,), ((1,),) * len(strides))
 
 
-def transposed_axis(walk: Walk, height: int, width: int) -> int | None:
+def transposed_axis(nest: LoopNest, height: int, width: int) -> int | None:
     """The axis along which an input is consecutive when the first array is so along the last.
 
     It must be at least `height` long, and the last axis at least `width`.
     """
-    if walk.shape[-1] >= width and walk.strides[0][-1] == 1:
-        for strides in walk.strides[1:]:
-            if abs(strides[-1]) > 1 and 1 in strides and walk.shape[strides.index(1)] >= height:
+    if nest.shape[-1] >= width and nest.strides[0][-1] == 1:
+        for strides in nest.strides[1:]:
+            if abs(strides[-1]) > 1 and 1 in strides and nest.shape[strides.index(1)] >= height:
                 return strides.index(1)
     return None

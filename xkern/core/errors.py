@@ -1,4 +1,7 @@
-"""xkern's own exceptions."""
+"""xkern's own exceptions, and the wording of others."""
+
+import contextlib
+from collections.abc import Iterator
 
 
 class DeviceError(RuntimeError):
@@ -7,3 +10,19 @@ class DeviceError(RuntimeError):
 
 class NoGpuError(DeviceError):
     """There is no CuPy, no driver or no GPU, as opposed to one that is there and does not work."""
+
+
+def add_name(name: str, error: Exception) -> None:
+    """Puts a function's name in front of a message about its arguments."""
+    if type(error) in (ValueError, TypeError, MemoryError):
+        error.args = (f"{name}: {error}",)
+
+
+@contextlib.contextmanager
+def named(name: str) -> Iterator[None]:
+    """`add_name` for an error that is raised inside."""
+    try:
+        yield
+    except Exception as error:
+        add_name(name, error)
+        raise

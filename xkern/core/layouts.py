@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xkern.core.options import describe, integer
+from xkern.core.options import integer, shown
 from xkern.core.view import View
 
 _SPATIAL = ("", "W", "HW", "DHW")
@@ -48,11 +48,11 @@ class Layout:
 
     def check(self, name: str, shape: tuple[int, ...]) -> None:
         if len(shape) != self.rank:
-            raise ValueError(f"{name} must have {self.rank} axes for layout {self.name!r}, got shape {describe(shape)}")
+            raise ValueError(f"{name} must have {self.rank} axes for layout {self.name!r}, got shape {shown(shape)}")
         if self.block_size and shape[-1] != self.block_size:
             raise ValueError(
                 f"the last axis of {name} must be {self.block_size} long for layout {self.name!r}, "
-                f"got shape {describe(shape)}"
+                f"got shape {shown(shape)}"
             )
 
     def check_holds(self, name: str, batch: int, channels: int, spatial_rank: int) -> None:
@@ -89,14 +89,14 @@ class Layout:
         if not least <= count <= most:
             wanted = f"from {least} to {most}" if least < most else most
             raise ValueError(
-                f"channels must be {wanted} for shape {describe(shape)} in layout {self.name!r}, got {describe(count)}"
+                f"channels must be {wanted} for shape {shown(shape)} in layout {self.name!r}, got {shown(count)}"
             )
         return count
 
     def shape(self, batch: int, channels: int, spatial: tuple[int, ...]) -> tuple[int, ...]:
         sizes: dict[int | None, int] = dict(zip(self.spatial, spatial, strict=True))
         sizes[self.batch] = batch
-        sizes[self.blocks] = -(-channels // (self.block_size or 1))
+        sizes[self.blocks] = (channels + self.block_size - 1) // self.block_size if self.block_size else channels
         sizes[self.lanes] = self.block_size or channels
         return tuple([sizes[axis] for axis in range(self.rank)])
 
@@ -153,7 +153,7 @@ def parse(name: str, given: Any) -> Layout:
     if layout is None:
         raise (ValueError if isinstance(given, str) else TypeError)(
             f"{name} must spell an optional N, then W, HW or DHW with an optional C before or after them (such as "
-            f"'NCHW', 'HWC' or 'DHW'), or be 'NHWCD4', 'nChw8c' or 'nChw16c', got {describe(given)}"
+            f"'NCHW', 'HWC' or 'DHW'), or be 'NHWCD4', 'nChw8c' or 'nChw16c', got {shown(given)}"
         )
     return layout
 
@@ -164,13 +164,13 @@ def resolve(given: Any, name: str, shape: tuple[int, ...], spatial_rank: int) ->
     if given is None:
         if len(shape) == spatial_rank + 1:
             raise ValueError(
-                f"{name} of shape {describe(shape)} with {spatial_rank} spatial axes is ambiguous; "
+                f"{name} of shape {shown(shape)} with {spatial_rank} spatial axes is ambiguous; "
                 f"pass layout='{letters}C', 'C{letters}' or 'N{letters}'"
             )
         if len(shape) not in (spatial_rank, spatial_rank + 2):
             raise ValueError(
                 f"{name} must have {spatial_rank} to {spatial_rank + 2} axes when {spatial_rank} are spatial, "
-                f"or a blocked layout, got shape {describe(shape)}"
+                f"or a blocked layout, got shape {shown(shape)}"
             )
         given = letters if len(shape) == spatial_rank else "NC" + letters
     layout = parse("layout", given)

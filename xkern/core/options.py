@@ -1,4 +1,4 @@
-"""Checks of the arguments that are not arrays. `Call` adds the operator's name to their messages."""
+"""Checks of the arguments that are not arrays. The caller adds its name to their messages."""
 
 import math
 import operator
@@ -12,7 +12,7 @@ from xkern.core.dtypes import bfloat16
 _SYNONYMS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
-def describe(given: Any) -> str:
+def shown(given: Any) -> str:
     """An argument for an error message, kept short."""
     if isinstance(given, int) and given.bit_length() > 128:
         return f"{'a negative' if given < 0 else 'an'} integer of {given.bit_length()} bits"
@@ -31,13 +31,18 @@ def choice(name: str, given: Any, valid: Collection[str]) -> str:
         if chosen in valid:
             return chosen
     error = ValueError if isinstance(given, str) else TypeError
-    raise error(f"{name} must be one of {', '.join(map(repr, valid))}, got {describe(given)}")
+    raise error(f"{name} must be one of {', '.join(map(repr, valid))}, got {shown(given)}")
 
 
 def flag(name: str, given: Any) -> bool:
     if isinstance(given, int | np.bool_ | np.integer) and given in (0, 1):
         return bool(given)
-    raise TypeError(f"{name} must be True or False, got {describe(given)}")
+    raise TypeError(f"{name} must be True or False, got {shown(given)}")
+
+
+def is_symbolic(given: Any) -> bool:
+    """Whether this is a size that torch is tracing, which must not be pinned to its present value."""
+    return type(given).__name__ == "SymInt"
 
 
 def integer(name: str, given: Any, least: int | None = None) -> int:
@@ -45,11 +50,11 @@ def integer(name: str, given: Any, least: int | None = None) -> int:
     try:
         if isinstance(given, bool):
             raise TypeError
-        number = operator.index(given)
+        number = given if is_symbolic(given) else operator.index(given)
     except TypeError:
-        raise TypeError(f"{name} must be an integer, got {describe(given)}") from None
+        raise TypeError(f"{name} must be an integer, got {shown(given)}") from None
     if least is not None and number < least:
-        raise ValueError(f"{name} must be at least {least}, got {describe(number)}")
+        raise ValueError(f"{name} must be at least {least}, got {shown(number)}")
     return number
 
 
@@ -61,10 +66,10 @@ def integers(name: str, given: Any, count: int | None = None, least: int | None 
     """A sequence of integers. With a `count` it has that many, or is one integer that stands for them all."""
     if not is_sequence(given):
         if count is None:
-            raise TypeError(f"{name} must be a sequence of integers, got {describe(given)}")
+            raise TypeError(f"{name} must be a sequence of integers, got {shown(given)}")
         return (integer(name, given, least),) * count
     if count is not None and len(given) != count:
-        raise ValueError(f"{name} must be one integer or {count} of them, got {describe(given)}")
+        raise ValueError(f"{name} must be one integer or {count} of them, got {shown(given)}")
     if len(given) > 64:
         raise ValueError(f"{name} must have one entry for each axis, got {len(given)} entries")
     return tuple(integer(f"each entry of {name}", each, least) for each in given)
@@ -74,11 +79,11 @@ def real(name: str, given: Any, finite: bool = True) -> float:
     if isinstance(given, np.ndarray) and given.ndim == 0:
         given = given[()]
     if not isinstance(given, int | float | np.integer | np.floating | np.bool_ | bfloat16.type):
-        raise TypeError(f"{name} must be a real number, got {describe(given)}")
+        raise TypeError(f"{name} must be a real number, got {shown(given)}")
     try:
         number = float(given)
     except OverflowError:
         number = math.inf if given > 0 else -math.inf
     if finite and not math.isfinite(number):
-        raise ValueError(f"{name} must be finite, got {describe(given)}")
+        raise ValueError(f"{name} must be finite, got {shown(given)}")
     return number

@@ -5,12 +5,10 @@ import numpy as np
 from xkern.core.view import CPU, View
 
 
-def clash(target: View, view: View, in_place: bool) -> bool:
-    """Whether writing `target` could change an element of `view` that is still to be read."""
-    if not target.may_overlap(view):
-        return False
-    same = (target.address, target.shape, target.strides) == (view.address, view.shape, view.strides)
-    return not (in_place and same and target.dtype.itemsize == view.dtype.itemsize)
+def coincide(first: View, second: View) -> bool:
+    """Whether equal indices reach the same bytes in both."""
+    same = (first.address, first.shape, first.strides) == (second.address, second.shape, second.strides)
+    return same and first.dtype.itemsize == second.dtype.itemsize
 
 
 def _ghost(view: View) -> np.ndarray:

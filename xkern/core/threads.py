@@ -2,7 +2,6 @@
 
 import os
 
-from xkern.core import replay
 from xkern.core.options import integer
 
 _chosen: int | None = None
@@ -29,4 +28,3 @@ def set_num_threads(n: int) -> None:
     """Sets the most threads that a call uses, for the whole process. Results do not depend on it."""
     global _chosen
     _chosen = integer("set_num_threads: n", n, least=1)
-    replay.known.clear()  # their work was divided for another number

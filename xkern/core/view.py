@@ -12,6 +12,7 @@ import numpy as np
 from xkern.core.dtypes import DType
 
 CPU = -1  # a place is this, or the number of a GPU
+CURRENT_GPU = -2  # stands for a place until a session looks it up
 
 # NumPy's C ABI keeps an array's address right after its object header: this, indexed by id(array) / 8.
 DATA_FIELDS = (ctypes.c_uint64 * 2**57).from_address(object.__basicsize__)
@@ -31,8 +32,23 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
+class Buffer:
+    """Memory whose address is known only when a call runs: one of the call's arrays, or a temporary of `size` bytes.
+
+    As the owner of a view, it starts at the made-up address `origin`, which is aligned as the real one will be.
+    """
+
+    __slots__ = ("origin", "size")
+
+    def __init__(self, origin: int = 0, size: int | None = None) -> None:
+        self.origin, self.size = origin, size
+
+
 class View:
-    """Elements at `address`, with strides that count elements and may be zero or negative. `owner` keeps them alive."""
+    """Elements at `address`, with strides that count elements and may be zero or negative.
+
+    `owner` keeps them alive, or is a `Buffer`.
+    """
 
     __slots__ = ("address", "dtype", "owner", "place", "shape", "strides")
 

@@ -1,14 +1,16 @@
 """The table of binary modes. Integers are computed in their own type, and floats in float32 or float64."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, arithmetic, bool_, float64, is_float, signed, unsigned
+from xkern.core.dtypes import DType, arithmetic, float64, is_float, signed, unsigned
 from xkern.formulas import elementary
-from xkern.formulas.convert import convert
+from xkern.formulas.convert import convert, stored, widen
+from xkern.formulas.graph import Graph, record
 from xkern.formulas.value import Value, clamp, floor, fma, isnan, maximum, minimum, platform, quotient, where
 
 Formula = Callable[[Value, Value], Value]
@@ -20,10 +22,8 @@ _NORMAL_TAIL = (
 
 
 class Mode(NamedTuple):
-    meaning: str
     on_integers: Formula | None
     on_floats: Formula | None
-    cost: float = 1  # time per element relative to an addition; it decides when threads pay
 
 
 def largest(a: Value, b: Value) -> Value:
@@ -115,58 +115,51 @@ def _gelu_grad(a: Value, b: Value) -> Value:
     return b * where(a > 0, 1 - slope, where(a == 0, 0.5, slope))
 
 
-def _both(meaning: str, formula: Formula) -> Mode:
-    return Mode(meaning, formula, formula)
+def _both(formula: Formula) -> Mode:
+    return Mode(formula, formula)
 
 
 MODES: dict[str, Mode] = {
-    "add": _both("a + b", lambda a, b: a + b),
-    "sub": _both("a - b", lambda a, b: a - b),
-    "mul": _both("a * b", lambda a, b: a * b),
-    "max": Mode("The larger of a and b, or NaN if either is", maximum, largest),
-    "min": Mode("The smaller of a and b, or NaN if either is", minimum, smallest),
-    "lt": _both("1 if a < b, else 0", lambda a, b: _flag(a < b, a)),
-    "leq": _both("1 if a <= b, else 0", lambda a, b: _flag(a <= b, a)),
-    "eq": _both("1 if a == b, else 0", lambda a, b: _flag(a == b, a)),
-    "floor_div": Mode("floor(a / b)", lambda a, b: _divmod(a, b)[0], lambda a, b: floor(a / b), 3),
-    "mod": Mode(
-        "The remainder: with the sign of b for integers, and of a for floats",
-        lambda a, b: _divmod(a, b)[1],
-        elementary.fmod,
-        4,
-    ),
-    "abs_grad": _both("b if a > 0, else -b", lambda a, b: where(a > 0, b, -b)),
-    "switch_gt0": _both("b if a > 0, else 0", lambda a, b: where(a > 0, b, 0)),
-    "sigmoid_grad": _both("a * (1 - a) * b, where a is the sigmoid's output", lambda a, b: a * (1 - a) * b),
-    "tanh_grad": Mode(
-        "(1 - a**2) * b, where a is the tanh's output", lambda a, b: (1 - a * a) * b, lambda a, b: fma(-a, a, 1) * b
-    ),
-    "fuse_add_relu": _both("relu(a + b)", _add_relu),
-    "shl": Mode("a << b", lambda a, b: _shift(a, b, left=True), None),
-    "shr": Mode("a >> b", lambda a, b: _shift(a, b, left=False), None),
-    "rmulh": Mode("The rounded high half of the fixed-point product a * b", _rmulh, None, 2),
-    "true_div": Mode("a / b", None, lambda a, b: a / b),
-    "pow": Mode("a ** b", None, elementary.power, 10),
-    "atan2": Mode("The angle of the point (x=b, y=a)", None, elementary.atan2, 5),
-    "log_sum_exp": Mode("log(exp(a) + exp(b))", None, _log_sum_exp, 6),
-    "fuse_add_sigmoid": Mode("sigmoid(a + b)", None, lambda a, b: elementary.sigmoid(a + b), 4),
-    "fuse_add_tanh": Mode("tanh(a + b)", None, lambda a, b: elementary.tanh(a + b), 4),
-    "fuse_add_h_swish": Mode("hardswish(a + b)", None, _add_h_swish),
-    "fast_tanh_grad": Mode("b times the slope of fast_tanh at a", None, _fast_tanh_grad, 2),
-    "h_swish_grad": Mode("b times the slope of hardswish at a", None, _h_swish_grad),
-    "silu_grad": Mode("b times the slope of silu at a", None, _silu_grad, 5),
-    "gelu_grad": Mode("b times the slope of gelu at a", None, _gelu_grad, 6),
+    "add": _both(lambda a, b: a + b),
+    "sub": _both(lambda a, b: a - b),
+    "mul": _both(lambda a, b: a * b),
+    "max": Mode(maximum, largest),
+    "min": Mode(minimum, smallest),
+    "lt": _both(lambda a, b: _flag(a < b, a)),
+    "leq": _both(lambda a, b: _flag(a <= b, a)),
+    "eq": _both(lambda a, b: _flag(a == b, a)),
+    "floor_div": Mode(lambda a, b: _divmod(a, b)[0], lambda a, b: floor(a / b)),
+    "mod": Mode(lambda a, b: _divmod(a, b)[1], elementary.fmod),
+    "abs_grad": _both(lambda a, b: where(a > 0, b, -b)),
+    "switch_gt0": _both(lambda a, b: where(a > 0, b, 0)),
+    "sigmoid_grad": _both(lambda a, b: a * (1 - a) * b),
+    "tanh_grad": Mode(lambda a, b: (1 - a * a) * b, lambda a, b: fma(-a, a, 1) * b),
+    "fuse_add_relu": _both(_add_relu),
+    "shl": Mode(lambda a, b: _shift(a, b, left=True), None),
+    "shr": Mode(lambda a, b: _shift(a, b, left=False), None),
+    "rmulh": Mode(_rmulh, None),
+    "true_div": Mode(None, lambda a, b: a / b),
+    "pow": Mode(None, elementary.power),
+    "atan2": Mode(None, elementary.atan2),
+    "log_sum_exp": Mode(None, _log_sum_exp),
+    "fuse_add_sigmoid": Mode(None, lambda a, b: elementary.sigmoid(a + b)),
+    "fuse_add_tanh": Mode(None, lambda a, b: elementary.tanh(a + b)),
+    "fuse_add_h_swish": Mode(None, _add_h_swish),
+    "fast_tanh_grad": Mode(None, _fast_tanh_grad),
+    "h_swish_grad": Mode(None, _h_swish_grad),
+    "silu_grad": Mode(None, _silu_grad),
+    "gelu_grad": Mode(None, _gelu_grad),
 }
 
-COPY = "copy"  # not a public mode: its result is the bits of a, which lets the same loops move data between views
 
-
-def evaluate(mode: str, a: Value, b: Value, types: tuple[DType, DType], dtype: DType) -> Value:
-    """One result of type `dtype`, from the stored form of operands of these `types`."""
-    if mode == COPY:
-        return a
-    a, b = (minimum(x, 1) if given == bool_ else x for x, given in zip((a, b), types, strict=True))  # any byte is true
+@functools.cache
+def graph(mode: str, a_type: DType, b_type: DType, dtype: DType) -> Graph:
+    """From the stored form of operands of these types, to one result of type `dtype`."""
     formula = MODES[mode].on_floats if is_float(dtype) else MODES[mode].on_integers
-    assert formula is not None
     working = arithmetic(dtype) if is_float(dtype) else dtype
-    return convert(formula(convert(a, working), convert(b, working)), dtype)
+
+    def evaluate(a: Value, b: Value) -> Value:
+        assert formula is not None
+        return convert(formula(widen(a, a_type, working), widen(b, b_type, working)), dtype)
+
+    return record(evaluate, stored(a_type), stored(b_type))

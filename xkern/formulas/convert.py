@@ -12,14 +12,14 @@ def convert(x: Value, dtype: DType) -> Value:
     if x.dtype == dtype:
         return x
     if x.dtype == float16:
-        return convert(x.astype(float32) if x.target.converts_half else _from_half(x), dtype)
+        return convert(x.astype(float32), dtype)
     if x.dtype == bfloat16:
         return convert((x.view(uint16).astype(uint32) << 16).view(float32), dtype)
     if dtype in (float16, bfloat16):
         single = x.astype(float32) if x.dtype == float32 or x.dtype.itemsize < 4 else _round_to_odd(x.astype(float64))
         if dtype == bfloat16:
             return _to_bfloat(single)
-        return single.astype(float16) if x.target.converts_half else _to_half(single)
+        return single.astype(float16)
     if dtype == bool_:
         return x != 0
     if is_float(x.dtype) and not is_float(dtype):
@@ -41,6 +41,11 @@ def convert_ties_away(x: Value, dtype: DType) -> Value:
 def stored(dtype: DType) -> DType:
     """The type that kernels use for an array of `dtype`: bool is a byte in memory."""
     return uint8 if dtype == bool_ else dtype
+
+
+def widen(x: Value, held: DType, dtype: DType) -> Value:
+    """An element of an array of type `held`, from its `stored` form. Any byte but 0 is true."""
+    return convert(minimum(x, 1) if held == bool_ else x, dtype)
 
 
 def _saturate(x: Value, dtype: DType) -> Value:
@@ -70,20 +75,3 @@ def _to_bfloat(x: Value) -> Value:
     bits = x.view(uint32)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
     return narrow(where(isnan(x), 0x7FC0, rounded).view(int32), uint16).view(bfloat16)
-
-
-def _from_half(x: Value) -> Value:
-    bits = x.view(uint16).astype(uint32)
-    magnitude = (bits & 0x7FFF) << 13
-    finite = (magnitude.view(float32) * 2.0**112).view(uint32)
-    return (where(magnitude >= 0x7C00 << 13, magnitude | 0x7F800000, finite) | (bits & 0x8000) << 16).view(float32)
-
-
-def _to_half(x: Value) -> Value:
-    size = abs(x)
-    bits = size.view(uint32)
-    normal = (bits - (112 << 23) + 0xFFF + ((bits >> 13) & 1)) >> 13
-    # The spacing of floats beside 0.5 is that of subnormal halves, so the addition does the rounding.
-    subnormal = (size + 0.5).view(uint32) - 0x3F000000
-    magnitude = where(isnan(x), 0x7E00, where(size < 2.0**-14, subnormal, minimum(normal, 0x7C00)))
-    return (magnitude | (x.view(uint32) >> 16) & 0x8000).astype(uint16).view(float16)

@@ -1,16 +1,22 @@
-"""Where a map's coordinate falls along one axis: its taps, their weights, and the pixels they fold to."""
+"""Where a map's coordinate falls along one axis: its taps and the pixels they fold to. And how taps blend."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from xkern.core.dtypes import int32
+from xkern.formulas.filters import FILTERS, Filter
 from xkern.formulas.value import Value, clamp, floor, fma, maximum, minimum, quotient, rarely, rint, where
 
-TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
-COORDINATES = ("pixel", "offset", "normalized", "normalized_align_corners")
 # A kernel takes the border's position here as an argument. The periodic ones come last.
 BORDERS = ("replicate", "constant", "reflect", "reflect_101", "wrap")
 CONSTANT, REFLECT, REFLECT_101 = (BORDERS.index(name) for name in ("constant", "reflect", "reflect_101"))
 
 FARTHEST = 2.0**30
-_KEYS = -0.75
+
+# Given a row's taps along y and z, its values: one for each tap along x and each field, fields fastest.
+ReadRow = Callable[[tuple[Any, ...]], list[Value]]
+# `for i, items in enumerate(zip(*columns)): state = step(state, i, *items)`, given (step, state, *columns).
+Loop = Callable[..., list[Value]]
 
 
 def pixels_per_unit(coordinates: str, length: Value) -> Value:
@@ -33,7 +39,7 @@ def split(interpolation: str, coordinates: str, given: Value, position: Value, l
         index += position
         if interpolation == "nearest":  # a tie goes to the even pixel, not to the even displacement
             index = where((abs(fraction) == 0.5) & ((index & 1) != 0), where(fraction > 0, index + 1, index - 1), index)
-    return index - 1 if interpolation == "cubic" else index, fraction
+    return index - (FILTERS[interpolation].support - 1) // 2, fraction
 
 
 def reads_fill(index: Value, length: Value, border: Value) -> Value:
@@ -53,22 +59,37 @@ def fold(index: Value, length: Value, border: Value) -> Value:
     return rarely((border >= REFLECT) & (nearest != index), periodic, nearest)
 
 
-def weights(interpolation: str, fraction: Value) -> list[Value]:
-    """One for each tap. A fraction of 0 gives exact ones and zeros."""
-    if interpolation == "nearest":
-        return [fraction.like(1)]
-    rest = 1 - fraction
-    if interpolation == "linear":
-        return [rest, fraction]
-    near, far = (fma(fma(t, _KEYS + 2, -_KEYS - 3), t * t, 1) for t in (fraction, rest))
-    outer = _KEYS * fraction * rest
-    return [outer * rest, near, far, outer * fraction]
+def blend(
+    filter: Filter,
+    read_row: ReadRow,
+    fractions: Sequence[Value],
+    fields: int,
+    sloped: bool,
+    loop: Loop,
+    looped_from: int,
+) -> list[Value]:
+    """Blends along x, then y, then z. This order defines remap's bits.
 
+    It gives each field's sample or, if `sloped`, its derivatives: all fields' along x, then along y, then z.
+    Wide filters take the axes from `looped_from` on in a real loop, which keeps the code short.
+    """
+    weights = [filter.weights(fraction) for fraction in fractions]
+    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped and filter.slopes else weights
+    zero = fractions[0].like(-0.0)  # adding to -0 changes nothing
 
-def slopes(interpolation: str, fraction: Value) -> list[Value]:
-    """The derivatives of the linear or cubic `weights`."""
-    if interpolation == "linear":
-        return [fraction.like(-1), fraction.like(1)]
-    rest = 1 - fraction
-    near, far = (t * fma(t, 3 * (_KEYS + 2), -2 * (_KEYS + 3)) for t in (fraction, rest))
-    return [_KEYS * rest * fma(fraction, -3, 1), near, -far, _KEYS * fraction * fma(rest, 3, -1)]
+    def along(axis: int, outer: tuple[Any, ...]) -> list[Value]:
+        row = [] if axis else read_row(outer)
+
+        def add(sums: list[Value], tap: Any, weight: Value, slope: Value) -> list[Value]:
+            inner = along(axis - 1, (tap, *outer)) if axis else row[tap * fields : (tap + 1) * fields]
+            terms = [(weight, x) for x in inner] + [(slope, x) for x in inner[:fields] if sloped]
+            return [fma(*term, total) for term, total in zip(terms, sums, strict=True)]
+
+        sums = [zero] * fields * (axis + 2 if sloped else 1)
+        if axis >= looped_from and filter.support > 2:
+            return loop(add, sums, weights[axis], slopes[axis])
+        for tap in range(filter.support):
+            sums = add(sums, tap, weights[axis][tap], slopes[axis][tap])
+        return sums
+
+    return along(len(fractions) - 1, ())[fields if sloped else 0 :]

@@ -13,7 +13,7 @@ from xkern.core.dtypes import DType, bfloat16, bool_, float16, int32, is_float
 
 
 class Target(Protocol):
-    converts_half: bool
+    """What gives the operations a meaning: LLVM IR, CUDA C++, NumPy, or a graph that only records them."""
 
     def constant(self, number: float, dtype: DType) -> Value: ...
     def apply(self, operation: str, dtype: DType, *operands: Value) -> Value: ...

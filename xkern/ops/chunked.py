@@ -12,9 +12,9 @@ import numpy as np
 
 from xkern.core import layouts
 from xkern.core.arrays import is_lazy
-from xkern.core.call import describe_result
-from xkern.formulas.binary import MODES
-from xkern.ops.resample_post import Constant
+from xkern.ops.backends import parse_device
+from xkern.plans.description import Description, Reader
+from xkern.plans.post import Constant
 
 Arguments = dict[str, Any]
 
@@ -34,23 +34,21 @@ def _replace(given: Any, kind: type, by: Callable[[Any], Any]) -> Any:
     return type(given)(*items) if hasattr(given, "_fields") else type(given)(items)
 
 
-def _call_on_blocks(function: Callable[..., Any], template: Arguments, *blocks: Any) -> Any:
-    return function(**{name: _replace(given, _Block, lambda at: blocks[at.number]) for name, given in template.items()})
+def _call_on_blocks(run: Callable[..., Any], template: tuple[Any, ...], device: Any, *blocks: Any) -> Any:
+    return run(_replace(template, _Block, lambda at: blocks[at.number]), None, device)
 
 
 class _Split:
     """Collects a call's arrays, cut so that their chunks correspond. A label names an axis along which work divides."""
 
-    def __init__(self, operator: str) -> None:
-        self._operator = operator
+    def __init__(self) -> None:
         self.surveying = True  # a first pass, in which the lazy arrays alone settle the chunks
         self.parts: list[Any] = []  # arrays and their indices in turn, as `blockwise` takes them
         self.chunks: dict[Hashable, tuple[int, ...]] = {}  # by label, in units such as images, channels or groups
 
     def refuse(self, name: str, axes: dict[int, int]) -> ValueError:
         return ValueError(
-            f"{self._operator}: {name} is chunked along an axis whose parts depend on each other; "
-            f"pass {name}.rechunk({axes})"
+            f"{name} is chunked along an axis whose parts depend on each other; pass {name}.rechunk({axes})"
         )
 
     def add(self, name: str, array: Any, labels: dict[Any, Any], unit: int = 1) -> _Block:
@@ -170,7 +168,7 @@ def _group_local(split: _Split, arguments: Arguments, rank: int) -> dict[Any, st
 
 
 _SPLITTERS: dict[str, Callable[[_Split, Arguments, int], dict[Any, Any]]] = {
-    **dict.fromkeys(("elemwise", *MODES), _elemwise),
+    "elemwise": _elemwise,
     "remap": _remap,
     "resample": _resample,
     "reorder": _reorder,
@@ -179,28 +177,34 @@ _SPLITTERS: dict[str, Callable[[_Split, Arguments, int], dict[Any, Any]]] = {
 }
 
 
-def map_over_chunks(function: Callable[..., Any], positional: tuple[Any, ...], options: Arguments) -> Any:
+def map_over_chunks(
+    run: Callable[..., Any],
+    name: str,
+    describe: Callable[..., Description],
+    given: tuple[Any, ...],
+    out: Any,
+    device: Any,
+) -> Any:
     """A lazy result. The call is validated now, as if its arrays were in memory."""
-    name = function.__name__
     if name not in _SPLITTERS:
-        raise TypeError(f"{name}: only the forward operators take Dask arrays; call .compute() on them first")
-    bound = inspect.signature(function).bind(*positional, **options)
-    bound.apply_defaults()
-    arguments = bound.arguments
-    if arguments["out"] is not None:
-        raise TypeError(f"{name}: a lazy result cannot be written to out; leave it out, and use dask.array.store")
+        raise TypeError("only the forward operators take Dask arrays; call .compute() on them first")
+    if out is not None:
+        raise TypeError("a lazy result cannot be written to out; leave it out, and use dask.array.store")
+    if device is not None:
+        parse_device(device)
     lazy: list[Any] = []
 
     def ghost(array: Any) -> np.ndarray:
         if math.isnan(array.size):
-            raise ValueError(f"{name}: a Dask array's chunks have unknown sizes; call its compute_chunk_sizes() first")
+            raise ValueError("a Dask array's chunks have unknown sizes; call its compute_chunk_sizes() first")
         lazy.append(array)
         return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
-    shape, dtype = describe_result(
-        function, {key: _replace(given, da.Array, ghost) for key, given in arguments.items()}
-    )
-    split = _Split(name)
+    ((shape, dtype, *_),) = describe(Reader(), *_replace(given, da.Array, ghost)).results
+    named = dict(zip(list(inspect.signature(describe).parameters)[1:], given, strict=True))
+    settings = named.get("settings")
+    arguments = named | (settings._asdict() if settings else {})
+    split = _Split()
     _SPLITTERS[name](split, dict(arguments), len(shape))
     split.parts, split.surveying = [], False
     labels = {axis: label for axis, label in _SPLITTERS[name](split, arguments, len(shape)).items() if axis is not None}
@@ -209,8 +213,11 @@ def map_over_chunks(function: Callable[..., Any], positional: tuple[Any, ...], o
         if units := split.chunks.get(label):
             index[axis] = str(label)
             chunks[index[axis]] = tuple(size * shape[axis] // sum(units) for size in units)
+    if settings:
+        arguments["settings"] = settings._make(arguments[field] for field in settings._fields)
+    template = tuple([arguments[each] for each in named])
     return da.blockwise(
-        functools.partial(_call_on_blocks, function, dict(arguments)),
+        functools.partial(_call_on_blocks, functools.partial(run, name, describe), template, device),
         index,
         *split.parts,
         token=f"xkern-{name}",

@@ -1,11 +1,13 @@
 """Which devices there are, and moving arrays between them."""
 
+import contextlib
 from typing import Any
 
-from xkern.core.arrays import CUPY, NUMPY, kind_of
-from xkern.core.call import CURRENT_GPU, Call, parse_device
-from xkern.core.errors import NoGpuError
-from xkern.core.view import CPU
+from xkern.core.arrays import CUPY, NUMPY, check_fits, kind_of, view_of
+from xkern.core.errors import NoGpuError, named
+from xkern.core.hints import ArrayLike, Device
+from xkern.core.view import CPU, CURRENT_GPU
+from xkern.ops import backends, transfers
 
 
 def devices() -> list[str]:
@@ -13,20 +15,25 @@ def devices() -> list[str]:
 
     Without CuPy, a driver or a GPU there is only "cpu". A CUDA installation that is broken raises `DeviceError`.
     """
-    from xkern.cuda import session
-
     try:
-        return ["cpu", *(f"cuda:{i}" for i in range(session.platform().driver.device_count))]
+        return ["cpu", *(f"cuda:{i}" for i in range(backends.gpu_count()))]
     except NoGpuError:
         return ["cpu"]
 
 
-def to_device(x: Any, device: Any) -> Any:
+def to_device(x: ArrayLike, device: Device) -> Any:
     """`x` as a NumPy array for "cpu", or as a CuPy array on a GPU. One that is there already is returned as it is."""
-    with Call("to_device", device) as call:
-        view, place = call.read("x", x), parse_device(device)
+    with named("to_device"):
+        view, place = view_of("x", x), backends.parse_device(device)
         if place == view.place == CPU:
             return view.owner if kind_of(x) is NUMPY else view.to_numpy()
         if kind_of(x) is CUPY and place in (view.place, CURRENT_GPU):
             return x
-        return call.deliver(view, NUMPY if place == CPU else CUPY)
+        kind, stream_kind = NUMPY if place == CPU else CUPY, CUPY if view.place == CPU else kind_of(x)
+        gpu = view.place if place in (CPU, CURRENT_GPU) and view.place != CPU else place
+        with contextlib.closing(backends.gpu_session(gpu, stream_kind)) as session:
+            place = CPU if place == CPU else session.place
+            check_fits(view.shape, view.dtype, place)
+            array = kind.allocate(view.shape, view.dtype, view.order(), place)
+        transfers.deposit(view, kind.view("", array), stream_kind)
+        return array

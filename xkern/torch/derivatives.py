@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import xkern as xk
-from xkern.torch.registry import Result, define, order_of
+from xkern.torch.registry import Promise, define, order_of
 
 # Takes the result's gradient g, the operands a and b, and the result y. Those that a mode does not save are None.
 Rule = Callable[[Any, Any, Any, Any], Tensor]
@@ -25,10 +25,11 @@ def _apply(mode: str, a: Tensor, b: Tensor) -> Tensor:
 
 
 @define(
-    "h_swish_of_sum_grad(Tensor a, Tensor b, Tensor g) -> Tensor", lambda a, b, g: Result(g.shape, g.dtype, order_of(g))
+    "h_swish_of_sum_grad(Tensor a, Tensor b, Tensor g) -> Tensor",
+    lambda a, b, g: Promise(g.shape, g.dtype, order_of(g)),
 )
 def _h_swish_of_sum_in_place(a: Tensor, b: Tensor, g: Tensor) -> Tensor:
-    total = xk.binary.add(a, b, out=Result(g.shape, g.dtype, order_of(g)).empty(g.device))
+    total = xk.binary.add(a, b, out=Promise(g.shape, g.dtype, order_of(g)).empty(g.device))
     return xk.binary.h_swish_grad(total, g, out=total)
 
 

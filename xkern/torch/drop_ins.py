@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from xkern.torch.interpolate_op import FILTERS, resize
+from xkern.torch.interpolate_op import resize
+from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
 from xkern.torch.registry import as_list, call, needs_autocast
 from xkern.torch.remap_op import remap
@@ -102,7 +103,7 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got shape {tuple(input.shape)}")
     if mode in _ANY_RANK and align_corners is not None:
         raise ValueError(f"interpolate: align_corners must be None for mode {mode!r}, got {align_corners}")
-    if antialias and mode not in FILTERS:
+    if antialias and mode not in ANTIALIASED:
         raise ValueError(f"interpolate: antialias needs mode 'bilinear', 'bicubic' or 'lanczos', got {mode!r}")
     if mode == "lanczos" and (align_corners or not antialias):
         raise ValueError("interpolate: mode 'lanczos' needs antialias=True, and has no align_corners")

@@ -5,33 +5,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import xkern as xk
-from xkern.core import dtypes, options
-from xkern.formulas.binary import MODES
-from xkern.formulas.convert import stored
-from xkern.ops.elemwise import broadcast_shapes, result_type
+from xkern.plans import elemwise as plans
 from xkern.torch.derivatives import DERIVATIVES
-from xkern.torch.registry import Result, call, define, order_of
+from xkern.torch.registry import (
+    Invocation,
+    call,
+    define_call,
+    order_of,
+)
 from xkern.torch.sums import unbroadcast
 
-_TYPES = {getattr(torch, each.name): stored(each) for each in dtypes.ALL}
-_TORCH_TYPES = {each: getattr(torch, each.name) for each in dtypes.ALL}
 
-
-def _combined(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Result:
-    number_type = float if isinstance(number, float | torch.SymFloat) else int
-    types = [number_type if each is None else _TYPES[each.dtype] for each in (a, b)]
-    tensors = [each for each in (a, b) if each is not None]
-    shape = broadcast_shapes(tuple(tensors[0].shape), tuple(tensors[-1].shape))
-    orders = {order_of(each) for each in tensors if each.shape == shape}
-    dtype = _TORCH_TYPES[result_type(options.choice("mode", mode, MODES), *types)]
-    return Result(shape, dtype, orders.pop() if len(orders) == 1 else None)
+def _spans(x: Tensor, other: Tensor) -> bool:
+    """Whether `x` has the shape of the result."""
+    return x.ndim >= other.ndim and all(
+        n != 1 or m == 1 for n, m in zip(x.shape[::-1], other.shape[::-1], strict=False)
+    )
 
 
 # The number stands in for the operand that is None.
-@define("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor", _combined)
-def _elemwise(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Tensor:
-    return xk.elemwise(mode, number if a is None else a, number if b is None else b)
+@define_call("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor")
+def _elemwise(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Invocation:
+    number = {torch.SymFloat: 0.0, torch.SymInt: 0}.get(type(number), number)  # while tracing, only its type counts
+    tensors = [each for each in (a, b) if each is not None]
+    orders = {order_of(x) for x, other in zip(tensors, tensors[::-1], strict=True) if _spans(x, other)}
+    arguments = mode, number if a is None else a, number if b is None else b
+    return Invocation("elemwise", plans.describe, arguments, orders.pop() if len(orders) == 1 else None)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

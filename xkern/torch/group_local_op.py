@@ -6,42 +6,32 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import xkern as xk
-from xkern.torch.registry import Result, as_list, call, define, needs_autocast
+from xkern.plans import group_local as plans
+from xkern.torch.registry import (
+    Invocation,
+    as_list,
+    call,
+    define_call,
+    needs_autocast,
+)
 from xkern.torch.sums import unbroadcast
 
 _STEPS = "int[] stride, int[] padding, int[] dilation"
 
 
-def _keywords(steps: tuple[Any, ...]) -> dict[str, Any]:
-    return dict(zip(("stride", "padding", "dilation"), steps, strict=True))
+@define_call(f"group_local(Tensor src, Tensor weight, Tensor? bias, {_STEPS}) -> Tensor")
+def _forward(*arguments: Any) -> Invocation:
+    return Invocation("group_local", plans.describe, arguments)
 
 
-def _convolved(src: Tensor, weight: Tensor, *others: Any) -> Result:
-    return Result((src.shape[0], weight.shape[0] * weight.shape[-1], *weight.shape[1 : src.ndim - 1]), src.dtype)
+@define_call(f"group_local_backward_data(Tensor weight, Tensor grad_out, SymInt[] shape, {_STEPS}) -> Tensor")
+def _backward_data(*arguments: Any) -> Invocation:
+    return Invocation("group_local_backward_data", plans.describe_data_gradient, arguments)
 
 
-def _of_given_shape(first: Tensor, grad_out: Tensor, shape: list[int], *steps: Any) -> Result:
-    return Result(shape, first.dtype)
-
-
-@define(f"group_local(Tensor src, Tensor weight, Tensor? bias, {_STEPS}) -> Tensor", _convolved)
-def _forward(src: Tensor, weight: Tensor, bias: Tensor | None, *steps: Any) -> Tensor:
-    return xk.group_local(src, weight, bias=bias, **_keywords(steps))
-
-
-@define(
-    f"group_local_backward_data(Tensor weight, Tensor grad_out, SymInt[] shape, {_STEPS}) -> Tensor", _of_given_shape
-)
-def _backward_data(weight: Tensor, grad_out: Tensor, shape: list[int], *steps: Any) -> Tensor:
-    return xk.group_local_backward_data(weight, grad_out, shape, **_keywords(steps))
-
-
-@define(
-    f"group_local_backward_weight(Tensor src, Tensor grad_out, SymInt[] shape, {_STEPS}) -> Tensor", _of_given_shape
-)
-def _backward_weight(src: Tensor, grad_out: Tensor, shape: list[int], *steps: Any) -> Tensor:
-    return xk.group_local_backward_weight(src, grad_out, shape, **_keywords(steps))
+@define_call(f"group_local_backward_weight(Tensor src, Tensor grad_out, SymInt[] shape, {_STEPS}) -> Tensor")
+def _backward_weight(*arguments: Any) -> Invocation:
+    return Invocation("group_local_backward_weight", plans.describe_weight_gradient, arguments)
 
 
 Gradient = Callable[[Tensor, Tensor, Sequence[int]], tuple[Any, ...]]

@@ -4,25 +4,28 @@ from typing import Any
 
 from torch import Tensor
 
-import xkern as xk
-from xkern.torch.registry import Result, call, define, order_of, without_derivative
+from xkern.plans import lrn as plans
+from xkern.torch.registry import (
+    Invocation,
+    call,
+    define_call,
+    order_of,
+    without_derivative,
+)
 
 _OPTIONS = "int size, float alpha, float beta, float k, str mode, str even_window, str? layout, int? channels"
-_NAMES = [each.split()[1] for each in _OPTIONS.split(",")]
 
 
-def _like_src(src: Tensor, *others: Any) -> Result:
-    return Result(src.shape, src.dtype, order_of(src))
+@define_call(f"lrn(Tensor src, {_OPTIONS}) -> Tensor")
+def _forward(src: Tensor, *settings: Any) -> Invocation:
+    return Invocation("lrn", plans.describe, (src, plans.Settings(*settings)), order_of(src))
 
 
-@define(f"lrn(Tensor src, {_OPTIONS}) -> Tensor", _like_src)
-def _forward(src: Tensor, *settings: Any) -> Tensor:
-    return xk.lrn(src, **dict(zip(_NAMES, settings, strict=True)))
-
-
-@define(f"lrn_backward(Tensor src, Tensor grad_out, {_OPTIONS}) -> Tensor", _like_src)
-def _backward(src: Tensor, grad_out: Tensor, *settings: Any) -> Tensor:
-    return xk.lrn_backward(src, grad_out, **dict(zip(_NAMES, settings, strict=True)))
+@define_call(f"lrn_backward(Tensor src, Tensor grad_out, {_OPTIONS}) -> Tensor")
+def _backward(src: Tensor, grad_out: Tensor, *settings: Any) -> Invocation:
+    return Invocation(
+        "lrn_backward", plans.describe_gradient, (src, grad_out, plans.Settings(*settings)), order_of(src)
+    )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

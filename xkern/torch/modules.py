@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from xkern.core import options
-from xkern.core.call import Call
+from xkern.core.errors import named
 from xkern.ops.group_local import group_local_weight_shape
 from xkern.torch.drop_ins import local_response_norm
 from xkern.torch.group_local_op import group_local
@@ -38,7 +38,7 @@ class _LocallyConnected(nn.Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        with Call(type(self).__name__, None):
+        with named(type(self).__name__):
             self.in_channels = options.integer("in_channels", in_channels, least=1)
             self.out_channels = options.integer("out_channels", out_channels, least=1)
             self.input_size = options.integers("input_size", input_size, self.rank, least=1)

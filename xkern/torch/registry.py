@@ -4,7 +4,6 @@ torch.compile traces the public functions and `call`, so those stay within plain
 operator, and must be told the shape, type and memory order of its result.
 """
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,11 +12,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from xkern.core import options
-from xkern.core.call import Call
+from xkern.core import dtypes, options
+from xkern.core.errors import named
+from xkern.core.view import CPU, View
+from xkern.ops import entry
+from xkern.plans.description import Description, Reader
 
 
-class Result(NamedTuple):
+class Promise(NamedTuple):
     shape: Sequence[Any]
     dtype: torch.dtype
     order: tuple[int, ...] | None = None  # of the axes in memory, slowest first
@@ -43,25 +45,63 @@ def _tensors(arguments: Sequence[Any]) -> list[Tensor]:
     return [item for items in nested for item in items if isinstance(item, Tensor)]
 
 
-def define(schema: str, predict: Callable[..., Result | list[Result]]) -> Callable[[Callable[..., Any]], Any]:
-    """Makes a function the operator xkern::<name> of `schema`. `predict` takes the same arguments."""
-    name, _, signature = schema.partition("(")
+# The (type, name) of each operator's parameters.
+_parameters: dict[Any, list[list[str]]] = {}
 
-    def register(function: Callable[..., Any]) -> Any:
-        @functools.wraps(function)
+
+def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    name, _, signature = schema.partition("(")
+    operator = torch.library.custom_op(f"xkern::{name}", torch.no_grad()(run), mutates_args=(), schema=f"({signature}")
+    operator.register_fake(fake)
+    _parameters[operator] = [each.split() for each in signature.partition(")")[0].split(",")]
+    return operator
+
+
+def define(schema: str, predict: Callable[..., Promise]) -> Callable[[Callable[..., Any]], Any]:
+    """Makes a function the operator xkern::<name> of `schema`. `predict` takes the same arguments."""
+    return lambda function: _register(
+        schema,
+        lambda *arguments: predict(*arguments).conform(function(*arguments)),
+        lambda *arguments: predict(*arguments).empty(_tensors(arguments)[0].device),
+    )
+
+
+class Invocation(NamedTuple):
+    """A call of one of xkern's operators, and the memory order that is promised for its result."""
+
+    name: str
+    describe: Callable[..., Description]
+    arguments: tuple[Any, ...]
+    order: tuple[int, ...] | None = None
+
+
+class _Shapes(Reader):
+    """Reads a tensor that has no memory, and perhaps symbolic sizes."""
+
+    def __call__(self, name: str, array: Any) -> View:
+        return View(0, tuple(array.shape), (0,) * array.ndim, dtypes.parse(name, array.dtype), CPU, None)
+
+
+def define_call(schema: str) -> Callable[[Callable[..., Invocation]], Any]:
+    """Makes the operator of `schema` from a function that translates its arguments."""
+    gives_list = schema.endswith("[]")
+
+    def register(translate: Callable[..., Invocation]) -> Any:
         def run(*arguments: Any) -> Any:
-            with torch.no_grad():
-                result = function(*arguments)
-                promised = predict(*arguments)
-                return promised.conform(result) if isinstance(promised, Result) else result
+            name, describe, given, order = translate(*arguments)
+            result = entry.run(name, describe, given, None, None)
+            if gives_list:
+                return list(result) if isinstance(result, tuple) else [result]
+            return Promise(result.shape, result.dtype, order).conform(result)
 
         def fake(*arguments: Any) -> Any:
-            promised, device = predict(*arguments), _tensors(arguments)[0].device
-            return promised.empty(device) if isinstance(promised, Result) else [each.empty(device) for each in promised]
+            (name, describe, given, order), device = translate(*arguments), _tensors(arguments)[0].device
+            with named(name):
+                results = describe(_Shapes(), *given).results
+            tensors = [Promise(each.shape, getattr(torch, each.dtype.name), order).empty(device) for each in results]
+            return tensors if gives_list else tensors[0]
 
-        operator = torch.library.custom_op(f"xkern::{name}", run, mutates_args=(), schema=f"({signature}")
-        operator.register_fake(fake)
-        return operator
+        return _register(schema, run, fake)
 
     return register
 
@@ -82,16 +122,16 @@ def call(name: str, operator: Any, *arguments: Any) -> Tensor:
         result = operator(*arguments)
     else:
         # torch would take the number out of a tensor that is given for a plain parameter, and lose its gradient.
-        for parameter, argument in zip(operator._opoverload._schema.arguments, arguments, strict=True):
+        for (kind, parameter), argument in zip(_parameters[operator], arguments, strict=True):
             convertible = any(each.requires_grad and each.numel() == 1 for each in _tensors([argument]))
-            if convertible and "Tensor" not in str(parameter.type):
-                raise TypeError(f"{name}: {parameter.name} has no derivative; give a number, or detach() it")
+            if convertible and "Tensor" not in kind:
+                raise TypeError(f"{name}: {parameter} has no derivative; give a number, or detach() it")
         if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
             raise NotImplementedError(f"{name}: xkern has no forward-mode derivatives; use backward() or grad()")
         try:
             result = operator(*arguments)
         except RuntimeError:
-            _explain(name, operator._opoverload._schema.arguments, arguments)
+            _explain(name, _parameters[operator], arguments)
             raise
     if not result.is_floating_point() and torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         raise TypeError(
@@ -103,14 +143,13 @@ def call(name: str, operator: Any, *arguments: Any) -> Tensor:
 
 def _explain(name: str, parameters: Sequence[Any], arguments: Sequence[Any]) -> None:
     """Raises a clear error if an argument does not fit the schema, which torch reports in its own terms."""
-    with Call(name, None):
-        for parameter, argument in zip(parameters, arguments, strict=True):
-            kind = str(parameter.type)
-            if argument is None and "Optional" in kind:
+    with named(name):
+        for (kind, parameter), argument in zip(parameters, arguments, strict=True):
+            if argument is None and "?" in kind:
                 continue
-            for item in argument if "List" in kind and isinstance(argument, list) else [argument]:
+            for item in argument if "[]" in kind and isinstance(argument, list) else [argument]:
                 try:
-                    _check(parameter.name, kind, item)
+                    _check(parameter, kind, item)
                 except (TypeError, ValueError) as error:
                     raise error from None
 
@@ -118,16 +157,16 @@ def _explain(name: str, parameters: Sequence[Any], arguments: Sequence[Any]) -> 
 def _check(name: str, kind: str, given: Any) -> None:
     if "Tensor" in kind:
         if not isinstance(given, Tensor):
-            raise TypeError(f"{name} must be a torch tensor, got {options.describe(given)}")
+            raise TypeError(f"{name} must be a torch tensor, got {options.shown(given)}")
     elif "str" in kind:
         if not isinstance(given, str):
-            raise TypeError(f"{name} must be a string, got {options.describe(given)}")
+            raise TypeError(f"{name} must be a string, got {options.shown(given)}")
     elif "bool" in kind:
         options.flag(name, given)
     elif not isinstance(given, torch.dtype):
-        number = options.integer(name, given) if "int" in kind else options.real(name, given, finite=False)
+        number = options.integer(name, given) if "int" in kind.lower() else options.real(name, given, finite=False)
         if isinstance(given, int) and not -(2**63) <= number < 2**63:
-            raise ValueError(f"{name} must fit in 64 bits for torch, got {options.describe(given)}")
+            raise ValueError(f"{name} must fit in 64 bits for torch, got {options.shown(given)}")
 
 
 def is_sequence(given: Any) -> bool:

@@ -3,56 +3,46 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-import xkern as xk
-from xkern.core import layouts
-from xkern.torch.registry import Result, as_list, call, define, order_of, without_derivative
+from xkern.plans import remap as plans
+from xkern.torch.registry import (
+    Invocation,
+    as_list,
+    call,
+    define_call,
+    order_of,
+    without_derivative,
+)
 
 # A map is a list: of its one tensor, or of those of a tuple. So is a `border_value`.
 _OPTIONS = "str interpolation, str border, Scalar[] border_value, str coordinates, str? layout, int? channels"
-_NAMES = [each.split()[1] for each in _OPTIONS.split(",")]
 
 
-def _keywords(settings: tuple[Any, ...]) -> dict[str, Any]:
-    keywords = dict(zip(_NAMES, settings, strict=True))
-    if len(keywords["border_value"]) == 1:
-        (keywords["border_value"],) = keywords["border_value"]
-    return keywords
+def _settings(interpolation: str, border: str, fill: list[float], *others: Any) -> plans.Settings:
+    return plans.Settings(interpolation, border, fill[0] if len(fill) == 1 else fill, *others)
 
 
 def _map(parts: list[Tensor]) -> Any:
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
-def _sampled(src: Tensor, parts: list[Tensor], *settings: Any) -> Result:
-    rank, size = (int(parts[0].shape[-1]), parts[0].shape[:-1]) if len(parts) == 1 else (len(parts), parts[0].shape)
-    layout = layouts.resolve(_keywords(settings)["layout"], "src", tuple(src.shape), rank)
-    sizes = dict(zip(layout.spatial, size[-rank:], strict=True))
-    return Result([sizes.get(axis, length) for axis, length in enumerate(src.shape)], src.dtype, order_of(src))
+@define_call(f"remap(Tensor src, Tensor[] map_xy, {_OPTIONS}) -> Tensor")
+def _forward(src: Tensor, parts: list[Tensor], *settings: Any) -> Invocation:
+    return Invocation("remap", plans.describe, (src, _map(parts), _settings(*settings)), order_of(src))
 
 
-@define(f"remap(Tensor src, Tensor[] map_xy, {_OPTIONS}) -> Tensor", _sampled)
-def _forward(src: Tensor, parts: list[Tensor], *settings: Any) -> Tensor:
-    return xk.remap(src, _map(parts), **_keywords(settings))
+@define_call(f"remap_backward_data(Tensor grad_out, Tensor[] map_xy, SymInt[] src_shape, {_OPTIONS}) -> Tensor")
+def _backward_data(grad_out: Tensor, parts: list[Tensor], src_shape: list[int], *settings: Any) -> Invocation:
+    arguments = _map(parts), grad_out, src_shape, _settings(*settings)
+    return Invocation("remap_backward_data", plans.describe_data_gradient, arguments, order_of(grad_out))
 
 
-@define(
-    f"remap_backward_data(Tensor grad_out, Tensor[] map_xy, SymInt[] src_shape, {_OPTIONS}) -> Tensor",
-    lambda grad_out, parts, src_shape, *settings: Result(src_shape, grad_out.dtype, order_of(grad_out)),
-)
-def _backward_data(grad_out: Tensor, parts: list[Tensor], src_shape: list[int], *settings: Any) -> Tensor:
-    return xk.remap_backward_data(_map(parts), grad_out, src_shape, **_keywords(settings))
-
-
-@define(
-    f"remap_backward_map(Tensor src, Tensor[] map_xy, Tensor grad_out, {_OPTIONS}) -> Tensor[]",
-    lambda src, parts, *others: [Result(each.shape, torch.promote_types(each.dtype, torch.float32)) for each in parts],
-)
-def _backward_map(src: Tensor, parts: list[Tensor], grad_out: Tensor, *settings: Any) -> list[Tensor]:
-    gradient = xk.remap_backward_map(src, _map(parts), grad_out, **_keywords(settings))
-    return [gradient] if len(parts) == 1 else list(gradient)
+@define_call(f"remap_backward_map(Tensor src, Tensor[] map_xy, Tensor grad_out, {_OPTIONS}) -> Tensor[]")
+def _backward_map(src: Tensor, parts: list[Tensor], grad_out: Tensor, *settings: Any) -> Invocation:
+    return Invocation(
+        "remap_backward_map", plans.describe_map_gradient, (src, _map(parts), grad_out, _settings(*settings))
+    )
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

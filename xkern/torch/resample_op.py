@@ -1,17 +1,16 @@
 """Differentiable resample. It is linear, so one operator and its transpose are all of its derivatives."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-import xkern as xk
 from xkern.core import dtypes, layouts
-from xkern.core.call import Call
+from xkern.core.errors import named
 from xkern.core.layouts import Layout
-from xkern.torch.registry import Result, as_list, call, define, is_sequence, order_of
+from xkern.plans import resample as plans
+from xkern.torch.registry import Invocation, as_list, call, define_call, is_sequence, order_of
 
 
 class _Settings(NamedTuple):
@@ -33,31 +32,18 @@ class _Settings(NamedTuple):
         return layouts.parse("layout", self.layout)
 
 
-def _resized(src: Tensor, *arguments: Any) -> Result:
-    settings = _Settings(*arguments)
-    source, shape = settings.source(src), tuple(src.shape)
-    size = (settings.size or settings.scale) * (1 if settings.per_axis else len(source.spatial))
-    if settings.size is None:
-        size = [torch.sym_max(1, math.floor(n * f)) for n, f in zip(source.spatial_size(shape), size, strict=True)]
-    wanted = source if settings.out_layout is None else layouts.parse("out_layout", settings.out_layout)
-    channels = source.channel_count(shape) if settings.channels is None else settings.channels
-    order = order_of(src) if settings.out_layout is None else None
-    return Result(wanted.shape(source.sizes(shape).n, channels, tuple(size)), settings.out_dtype or src.dtype, order)
-
-
-@define(
+@define_call(
     "resample(Tensor src, SymInt[]? size, float[]? scale, bool per_axis, str interpolation, str coordinates, "
-    "bool antialias, str? layout, str? out_layout, int? channels, ScalarType? out_dtype, bool transposed) -> Tensor",
-    _resized,
+    "bool antialias, str? layout, str? out_layout, int? channels, ScalarType? out_dtype, bool transposed) -> Tensor"
 )
-def _resample(src: Tensor, *arguments: Any) -> Tensor:
-    keywords = _Settings(*arguments)._asdict()
-    size, scale, per_axis, transposed = (keywords.pop(name) for name in ("size", "scale", "per_axis", "transposed"))
-    size, scale = (each if per_axis or each is None else each[0] for each in (size, scale))
-    keywords["out_dtype"] = keywords["out_dtype"] and str(keywords["out_dtype"])
-    return (
-        xk.resample_backward(src, size, **keywords) if transposed else xk.resample(src, size, scale=scale, **keywords)
-    )
+def _resample(src: Tensor, *arguments: Any) -> Invocation:
+    given = _Settings(*arguments)
+    size, scale = (each if given.per_axis or each is None else each[0] for each in (given.size, given.scale))
+    settings = plans.Settings(*given[3:9], given.out_dtype and str(given.out_dtype))
+    order = order_of(src) if given.out_layout is None else None
+    if given.transposed:
+        return Invocation("resample_backward", plans.describe_gradient, (src, size, settings), order)
+    return Invocation("resample", plans.describe, (src, size, scale, settings, ()), order)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -80,7 +66,7 @@ _resample.register_autograd(_gradients, setup_context=_save)
 
 @torch.compiler.assume_constant_result
 def _torch_type(given: Any) -> torch.dtype:
-    with Call("resample", None):
+    with named("resample"):
         return getattr(torch, dtypes.parse("out_dtype", given).name)
 
 

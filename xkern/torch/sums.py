@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 import xkern as xk
-from xkern.torch.registry import Result, define, order_of
+from xkern.torch.registry import Promise, define, order_of
 
 _RUN = 64  # terms that are added one after another, before their sum is a term of the next round
 
@@ -22,7 +22,7 @@ def _sum_along(terms: Tensor, axis: int) -> Tensor:
     return sums.view(*before, 1, *after)
 
 
-@define("sum_to(Tensor terms, SymInt[] shape) -> Tensor", lambda terms, shape: Result(shape, terms.dtype))
+@define("sum_to(Tensor terms, SymInt[] shape) -> Tensor", lambda terms, shape: Promise(shape, terms.dtype))
 def _sum_to(terms: Tensor, shape: list[int]) -> Tensor:
     if not terms.numel():
         return terms.new_zeros(shape)

@@ -15,8 +15,9 @@ def only_if(condition: Value, likely: bool) -> AbstractContextManager[None]:
 
 
 def rolled(step: Callable[..., list[Value]], state: list[Value], *columns: Sequence[Value]) -> list[Value]:
-    """`for items in zip(*columns): state = step(state, *items)`, with `step` traced only once."""
+    """`for i, items in enumerate(zip(*columns)): state = step(state, i, *items)`, with `step` traced only once."""
     target = lowering_of(state[0])
+    state = [target.splat(each, max(item.lanes for item in columns[0])) for each in state]
     builder, tables = target.builder, []
     for column in columns:
         width = column[0].lanes or 1
@@ -28,7 +29,7 @@ def rolled(step: Callable[..., list[Value]], state: list[Value], *columns: Seque
     builder.branch(body)
     builder.position_at_end(body)
     turn, *current = (target.merge(each, (each.ref, before)) for each in (target.constant(0, int64), *state))
-    following = step(current, *((table + turn * (lanes or 1))._read(lanes) for table, lanes in tables))
+    following = step(current, turn, *((table + turn * (lanes or 1))._read(lanes) for table, lanes in tables))
     for phi, each in zip((turn, *current), (turn + 1, *following), strict=True):
         phi.ref.add_incoming(each.ref, builder.block)
     builder.cbranch((turn < len(columns[0]) - 1).ref, body, done)

@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from xkern.core.dtypes import DType, bool_, float16, float32, float64, int32, is_float, uint32
 from xkern.cpu import machine
+from xkern.cpu.simd.halves import from_half, to_half
 from xkern.formulas.value import Value, clamp, rint, where
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -24,6 +25,7 @@ _INTEGER_INSTRUCTIONS = {
 }
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "floor": "floor", "trunc": "trunc", "rint": "rint", "abs": "fabs"}
+_CONVERTS_HALF = machine.has("f16c") or machine.IS_ARM
 _PLATFORM = ("erf", "erfc", "pow", "atan2")
 
 
@@ -45,8 +47,6 @@ def index_vector(indices: Any) -> Any:
 
 class Lowering:
     """The CPU's `Target`."""
-
-    converts_half = machine.has("f16c") or machine.IS_ARM
 
     def __init__(self, builder: Any) -> None:
         self.builder = builder
@@ -126,9 +126,9 @@ class Lowering:
         builder, result_type = self.builder, llvm_type(dtype, x.lanes)
         half = ir.VectorType(ir.HalfType(), x.lanes) if x.lanes else ir.HalfType()
         if (x.dtype, dtype) == (float16, float32):
-            return builder.fpext(builder.bitcast(x.ref, half), result_type)
+            return builder.fpext(builder.bitcast(x.ref, half), result_type) if _CONVERTS_HALF else from_half(x).ref
         if (x.dtype, dtype) == (float32, float16):
-            return builder.bitcast(builder.fptrunc(x.ref, half), result_type)
+            return builder.bitcast(builder.fptrunc(x.ref, half), result_type) if _CONVERTS_HALF else to_half(x).ref
         if dtype == bool_ or any(is_float(each) and each.itemsize == 2 for each in (x.dtype, dtype)):
             raise TypeError(f"use convert() from {x.dtype} to {dtype}")
         widens, signed = dtype.itemsize > x.dtype.itemsize or x.dtype == bool_, x.dtype.kind == "i"

@@ -7,7 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from xkern.core.dtypes import DType, int32, int64
+from xkern.core.dtypes import DType, int32, int64, uint8
 from xkern.cpu import machine
 from xkern.cpu.simd.lanes import concat, lane, splat, vector
 from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, llvm_type, suffix
@@ -156,6 +156,10 @@ def _bounds_checker(module: Any) -> Any:
         table._write(start)
     target.builder.ret_void()
     return function
+
+
+def moved(pointer: Pointer, byte_offset: Value | int) -> Pointer:
+    return (pointer.view(uint8) + byte_offset).view(pointer.dtype)
 
 
 def pointer_at(address: Value, dtype: DType) -> Pointer:

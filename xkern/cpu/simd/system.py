@@ -29,7 +29,7 @@ def pause(at: Pointer) -> None:
 
 
 def call_address(function: Value, *arguments: Value | Pointer) -> None:
-    """Calls a native function whose parameters are all integers or pointers, such as a `jit.Routine`."""
+    """Calls a native function of integers and pointers, unchecked: kernels use a `jit.Signature`."""
     builder = lowering_of(function).builder
     words = [(each.address() if isinstance(each, Pointer) else each.astype(int64)).ref for each in arguments]
     builder.call(builder.inttoptr(function.ref, ir.FunctionType(_VOID, [I64] * len(words)).as_pointer()), words)

@@ -1,0 +1,54 @@
+import inspect
+
+import pytest
+
+import xkern as xk
+from tests.api.fuzz import NUMBERS, ODDITIES, SEQUENCES, WORDS
+from tests.support.process import python
+from tests.support.samples import SAMPLES
+
+OPERATORS = [*SAMPLES, "group_local_weight_shape"]
+
+
+@pytest.mark.parametrize("family", ["elemwise", "reorder", "remap", "resample", "lrn", "group_local"])
+def test_wrong_and_extreme_arguments(family):
+    names = [name for name in OPERATORS if name.startswith(family)]
+    assert python("-m", "tests.api.fuzz", ",".join(names)).count("refused") == len(names)
+
+
+def test_every_function_is_fuzzed():
+    functions = {name for name in xk.__all__ if inspect.isfunction(getattr(xk, name))}
+    assert functions == {*OPERATORS, "devices", "get_num_threads", "set_num_threads", "to_device"}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: xk.to_device(x, "cpu"),
+        lambda x: xk.to_device([1], x),
+        lambda x: xk.binary.add([1], [2], device=x),
+        lambda x: xk.binary.add([1], [2], out=x),
+        lambda x: xk.post.sum(x),
+        lambda x: xk.post.sum(1, x),
+        lambda x: xk.post.eltwise(x),
+        lambda x: xk.post.eltwise("clip", x, 1),
+        lambda x: xk.post.binary(x, 1),
+        lambda x: xk.resample([1.0], 2, post_ops=[xk.post.prelu(x)]),
+        lambda x: xk.resample([1.0], 2, post_ops=[xk.post.binary("select", 1, x)]),
+    ],
+)
+def test_the_small_functions_refuse_clearly(call):
+    refused = 0
+    for given in (*NUMBERS, *ODDITIES, *SEQUENCES[:-1], *WORDS):
+        try:
+            call(given)
+        except (TypeError, ValueError) as error:
+            assert str(error).partition(":")[0].removeprefix("post.") in (
+                *xk.__all__,
+                "sum",
+                "eltwise",
+                "binary",
+                "prelu",
+            )
+            refused += 1
+    assert refused

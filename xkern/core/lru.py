@@ -1,0 +1,38 @@
+"""A cache with a limit in bytes."""
+
+import collections
+import threading
+from typing import Generic, TypeVar
+
+Key = TypeVar("Key")
+Entry = TypeVar("Entry")
+
+
+class Lru(Generic[Key, Entry]):
+    """Drops the entries that were used longest ago. One that is larger than the limit is not kept."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes, self.held_bytes = most_bytes, 0
+        self._entries: collections.OrderedDict[Key, tuple[Entry, int]] = collections.OrderedDict()
+        self._changing = threading.Lock()
+
+    def get(self, key: Key) -> Entry | None:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+        except KeyError:
+            return None
+
+    def put(self, key: Key, entry: Entry, size: int) -> None:
+        # Never waits: a forked child may have inherited the lock, and a cache can do without an entry.
+        if size <= self.most_bytes and self._changing.acquire(blocking=False):
+            try:
+                self.held_bytes += size - self._entries.pop(key, (None, 0))[1]
+                self._entries[key] = entry, size
+                while self.held_bytes > self.most_bytes:
+                    self.held_bytes -= self._entries.popitem(last=False)[1][1]
+            finally:
+                self._changing.release()
+
+    def clear(self) -> None:
+        self._entries, self.held_bytes = collections.OrderedDict(), 0

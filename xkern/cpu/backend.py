@@ -1,0 +1,6 @@
+"""The CPU's `Backend`."""
+
+from xkern.cpu import elemwise, group_local, lrn, remap, resample
+from xkern.plans.backend import dispatcher
+
+prepare = dispatcher(elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | lrn.PREPARERS | group_local.PREPARERS)

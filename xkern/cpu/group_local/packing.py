@@ -1,0 +1,107 @@
+"""Moves a box of a strided array to or from scratch, where one of its axes lies across the lanes of vectors.
+
+Scratch holds the arithmetic type. Pointers are to bytes, and strides count bytes.
+"""
+
+from typing import NamedTuple
+
+from xkern.core.dtypes import DType, arithmetic, uint8
+from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.convert import convert
+from xkern.formulas.value import Value, minimum
+
+VECTOR_BYTES = 32
+
+
+class Box(NamedTuple):
+    """Sizes or strides. In scratch, the stride `lane` leads from one whole vector of lanes to the next."""
+
+    plane: int
+    lane: int
+    row: int
+    column: int
+
+
+def full_lanes(dtype: DType) -> int:
+    return VECTOR_BYTES // arithmetic(dtype).itemsize
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    rows, columns = len(vectors), vectors[0].lanes
+    if rows == columns:
+        return lanes.transpose(vectors)
+    order = (row * columns + column for column in range(columns) for row in range(rows))
+    return lanes.split(lanes.shuffle(lanes.concat(vectors), order), rows)
+
+
+@Signature
+def move_box(tile: Pointer, array: Pointer, bias: Pointer, size: Box, strides: tuple[Box, Box, Box]) -> None:
+    """Packs or unpacks. The strides are those of the three pointers."""
+
+
+@move_box.routine
+def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
+    """Scratch has vectors of `width` lanes. If that is 1, its columns must be adjacent.
+
+    Lanes past the box's end repeat the last one on the way in, and are dropped on the way out.
+    """
+    wide, side = arithmetic(dtype), full_lanes(dtype)
+
+    def read(at: Pointer, count: int) -> Value:
+        return convert(at.view(dtype).load(count), wide)
+
+    def transfer(tile: Pointer, pitch: Value, arrays: list[Pointer], biases: list[Pointer], *, columns: int) -> None:
+        cells = [(tile + pitch * column).view(wide) for column in range(columns)]
+        if not to_array:
+            rows = [read(array, columns) for array in arrays]
+            for cell, column in zip(cells, rows if width == 1 else _transposed(rows), strict=False):
+                cell.store(column)
+            return
+        rows = [cells[0].load(columns)] if width == 1 else _transposed([cell.load(width) for cell in cells])
+        # Backwards, so that the last real lane overwrites those that stand in its place.
+        for array, bias, row in reversed(list(zip(arrays, biases, rows, strict=True))):
+            array.view(dtype).store(convert(row + read(bias, columns) if adds_bias else row, dtype))
+
+    def at_column(
+        tile: Pointer,
+        array: Pointer,
+        bias: Pointer,
+        strides: tuple[Box, ...],
+        ahead: Value,
+        left: Value,
+        column: Value,
+        columns: int,
+    ) -> None:
+        in_tile, in_array, in_bias = strides
+        places = [minimum(left - 1, lane) for lane in range(width)]
+        arrays = [array + column * in_array.column + place * in_array.lane for place in places]
+        biases = [bias + column * in_bias.column + place * in_bias.lane for place in places]
+        if columns > 1:  # rows are too short for the processor to fetch ahead by itself
+            for each in arrays:
+                (each + ahead + (columns - 1) * dtype.itemsize).prefetch(for_writing=to_array)
+        transfer(tile + column * in_tile.column, left.like(in_tile.column), arrays, biases, columns=columns)
+
+    square, single = traced(at_column, columns=side), traced(at_column, columns=1)
+    itemsize = dtype.itemsize
+
+    def loop(tile: Pointer, array: Pointer, bias: Pointer, size: Box, strides: tuple[Box, Box, Box]) -> None:
+        in_tile, in_array, in_bias = strides
+        in_squares = size.column >= side and in_array.column == itemsize
+        ahead = in_array.plane if size.plane > 1 else 2 * in_array.row
+        for plane in range(size.plane):
+            for lane in range(0, size.lane, width):
+                near = tile + plane * in_tile.plane + lane // width * in_tile.lane
+                far = array + plane * in_array.plane + lane * in_array.lane
+                added = bias + plane * in_bias.plane + lane * in_bias.lane
+                for _ in range(size.row):
+                    if in_squares:
+                        for column in range(0, size.column, side):  # the last square overlaps its neighbour
+                            square(near, far, added, strides, ahead, size.lane - lane, min(column, size.column - side))
+                    else:
+                        for column in range(size.column):
+                            single(near, far, added, strides, ahead, size.lane - lane, column)
+                    near, far, added = near + in_tile.row, far + in_array.row, added + in_bias.row
+
+    return source(loop, tile=uint8, array=uint8, bias=uint8)

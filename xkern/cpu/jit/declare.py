@@ -1,0 +1,158 @@
+"""How CPU kernels are declared, compiled on first use, cached and loaded.
+
+Loops and scalar indexing are numba code. They call `traced` functions, which hold the straight-line vector code.
+"""
+
+import functools
+import typing
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from xkern.core import cache
+from xkern.core.dtypes import DType
+from xkern.cpu import machine
+from xkern.cpu.jit import linker
+from xkern.cpu.jit.fingerprint import FINGERPRINT
+from xkern.cpu.simd import system
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value
+
+
+class _Callee:
+    def __init__(self, name: str, function: Callable[..., Any], is_traced: bool) -> None:
+        self.name, self.function, self.is_traced = name, function, is_traced
+
+    def __call__(self, *arguments: Any, **settings: Any) -> Any:
+        return self.function(*arguments, **settings)
+
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        from xkern.cpu.jit.bridge import TracedType
+        from xkern.cpu.jit.compiler import InlineType
+
+        return (TracedType if self.is_traced else InlineType)(self.name, self.function)
+
+
+def traced(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
+    """Makes a function of `Value`s and `Pointer`s callable from numba code, as well as from other traced code.
+
+    It runs while compiling, so its Python loops unroll. Numbers from numba arrive as `Value`s and None as None; tuples
+    and named tuples pass both ways. `settings` are fixed keyword arguments.
+    """
+    return _Callee(function.__name__, functools.partial(function, **settings), is_traced=True)
+
+
+def inline(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Makes numba code callable from other numba code, into which it is inlined."""
+    return _Callee(function.__name__, function, is_traced=False)
+
+
+class Source(NamedTuple):
+    function: Callable[..., None]
+    pointers: dict[str, DType]
+
+
+def source(function: Callable[..., None], /, **pointers: DType) -> Source:
+    """A numba function, with the element type of each parameter or field annotated as a `Pointer`.
+
+    The other parameters are annotated as `int`, `float` (64 bits), or tuples and named tuples of all these.
+    """
+    return Source(function, pointers)
+
+
+class Routine:
+    """A compiled function of integers and pointers, which kernels call through its `Signature`.
+
+    A step that varies on its own, such as a formula, then compiles once, and not once for each kernel that uses it.
+    """
+
+    takes_block = False
+
+    def __init__(self, address: int, word_format: str) -> None:
+        self.address = address
+
+
+Compiled = TypeVar("Compiled", bound=Routine)
+
+
+class Variants(Generic[Compiled]):
+    """Wraps a function from a variant (strings, numbers, dtypes, tuples of them) to its `Source`."""
+
+    def __init__(self, kind: type[Compiled], factory: Callable[..., Source]) -> None:
+        self._kind, self._factory = kind, factory
+        self._label = f"{factory.__module__.removeprefix('xkern.')}.{factory.__name__}"
+        self._loaded: dict[tuple[Hashable, ...], Compiled] = {}
+
+    def __call__(self, *variant: Hashable) -> Compiled:
+        if variant not in self._loaded:
+            with cache.compile_lock:
+                if variant not in self._loaded:
+                    recipe = f"{FINGERPRINT} {self._label} {variant!r}"
+                    entry = cache.fetch(self._label, recipe, lambda: self._compile(variant))
+                    word_format, _, code = entry.partition(b"\n")
+                    self._loaded[variant] = self._kind(linker.load(code), word_format.decode())
+        return self._loaded[variant]
+
+    def assembly(self, *variant: Hashable) -> str:
+        """The machine code of a variant, to read when tuning."""
+        return str(machine.target_machine().emit_assembly(self._module(variant)[0]))
+
+    def _module(self, variant: tuple[Hashable, ...]) -> tuple[Any, str]:
+        from xkern.cpu.jit.compiler import optimised_module
+
+        return optimised_module(*self._factory(*variant), self._kind.takes_block)
+
+    def _compile(self, variant: tuple[Hashable, ...]) -> bytes:
+        module, word_format = self._module(variant)
+        return bytes(word_format.encode() + b"\n" + machine.target_machine().emit_object(module))
+
+
+class Signature(_Callee):
+    """Declares the parameters of a kind of routine, by an annotated function that has only a docstring.
+
+    Kernels call it with the routine's address and then the arguments. Both ends are checked as they are compiled.
+    """
+
+    def __init__(self, prototype: Callable[..., None]) -> None:
+        super().__init__(prototype.__name__, self._call, is_traced=True)
+        self._prototype = prototype
+
+    def routine(self, factory: Callable[..., Source]) -> Variants[Routine]:
+        """Declares a routine of this kind, by a function from its variant to its `source`."""
+
+        @functools.wraps(factory)
+        def checked(*variant: Hashable) -> Source:
+            found = factory(*variant)
+            self._check(factory.__name__, _parameter_kinds(found.function))
+            return found
+
+        return Variants(Routine, checked)
+
+    def _call(self, address: Value, *arguments: Any) -> None:
+        words = list(flattened(arguments))
+        self._check("a call", [Pointer if isinstance(each, Pointer) else _KINDS[each.dtype.kind] for each in words])
+        system.call_address(address, *words)
+
+    def _check(self, what: str, kinds: list[type]) -> None:
+        if kinds != (wanted := _parameter_kinds(self._prototype)):
+            taken, given = (" ".join(kind.__name__ for kind in each) for each in (wanted, kinds))
+            raise TypeError(f"{self.name} takes ({taken}), but {what} has ({given})")
+
+
+_KINDS = {"i": int, "u": int, "b": int, "f": float}
+
+
+def flattened(items: Iterable[Any]) -> Iterator[Any]:
+    """Tuples are passed field by field."""
+    for item in items:
+        yield from flattened(item) if isinstance(item, tuple) else (item,)
+
+
+@functools.cache
+def _parameter_kinds(annotated: Any) -> list[type]:
+    if annotated in (Pointer, int, float):
+        return [annotated]
+    hints = typing.get_args(annotated) or [
+        x for name, x in typing.get_type_hints(annotated).items() if name != "return"
+    ]
+    return [kind for hint in hints for kind in _parameter_kinds(hint)]

@@ -1,0 +1,32 @@
+"""Identifies everything that a compiled kernel depends on, besides its variant."""
+
+import hashlib
+import importlib.util
+import uuid
+from pathlib import Path
+
+import llvmlite
+
+from xkern.cpu import machine
+
+
+def _toolchain() -> str:
+    # numba's version, read without importing it
+    spec = importlib.util.find_spec("numba")
+    assert spec is not None and spec.origin is not None
+    numba = hashlib.sha256(Path(spec.origin).with_name("_version.py").read_bytes()).hexdigest()
+    return repr((numba, llvmlite.__version__, machine.TRIPLE, machine.NAME, machine.FEATURES, machine.CHECKS_BOUNDS))
+
+
+def _fingerprint() -> str:
+    """A hash of the toolchain, the processor and the whole package."""
+    try:
+        sources = [path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))]
+        if sources:
+            return hashlib.sha256(b"\0".join([*sources, _toolchain().encode()])).hexdigest()
+    except OSError:
+        pass
+    return uuid.uuid4().hex  # without the source, nothing says that a cached kernel is current
+
+
+FINGERPRINT = _fingerprint()  # taken now, while the files are still those that were imported

@@ -1,0 +1,35 @@
+"""Loads object files into the process."""
+
+import ctypes
+import functools
+import itertools
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from xkern.cpu import machine
+from xkern.cpu.simd.memory import BOUNDS_SYMBOL
+
+bounds_table = np.zeros(4096, np.int64)
+
+
+def _immortal(holder: Any) -> Any:
+    """Helper threads are still inside compiled code when the interpreter exits, so it is never unloaded."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
+    return holder
+
+
+@functools.cache
+def _linker() -> Any:
+    return _immortal(llvm.create_lljit_compiler(machine.target_machine(), use_jit_link=machine.LINKS_IN_ONE_PIECE))
+
+
+_library_numbers = itertools.count()
+
+
+def load(code: bytes) -> int:
+    """The address of its entry."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("xkern_entry")
+    library.import_symbol(BOUNDS_SYMBOL, bounds_table.ctypes.data)
+    return int(_immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))["xkern_entry"])

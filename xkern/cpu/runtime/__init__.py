@@ -1,0 +1,1 @@
+"""Running compiled kernels: launches, scratch memory and the thread pool."""

@@ -1,0 +1,193 @@
+"""The thread pool. Its loops are native code, so handing out work needs no GIL.
+
+A job's tasks are dealt to the threads in equal runs. Each thread takes chunks from its own run and then from the
+others'. The caller works too, and never waits for a helper that has not started. A caller that finds the pool taken
+by another works alone.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from xkern.core.dtypes import int64
+from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.jit.helpers import words_at
+from xkern.cpu.jit.linker import bounds_table
+from xkern.cpu.simd import system
+from xkern.cpu.simd.memory import Pointer
+
+MAX_THREADS = 256
+
+# The words of a job, which the kernel's own arguments follow.
+_KERNEL, _TASKS, _CHUNK, _THREADS, SCRATCH, _SCRATCH_STEP, _SHARED, JOB_WORDS = range(8)
+# The words that the threads share. Each group has a pair of cache lines to itself.
+_LINE = 16
+_ACQUIRE, _RELEASE, _NEVER_FREE = 0, 1, 2  # CPython's portable lock functions, and a lock on which to nap
+_TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
+_WORKERS = 4 * _LINE
+_NEXT_TASK, _ASLEEP, _SEMAPHORE = 0, 1, 2  # the words of each thread
+
+_HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
+_CALLER_SPINS = 4000
+_NAP_MICROSECONDS = 30
+
+_read = traced(system.atomic_read)
+_add = traced(system.atomic_update, operation="add")
+_exchange = traced(system.atomic_update, operation="xchg")
+_pause = traced(system.pause)
+_set_float_mode = traced(system.set_float_mode)
+
+
+@Signature
+def _release(lock: int) -> None:
+    """CPython's PyThread_release_lock."""
+
+
+@Signature
+def _acquire(lock: int, microseconds: int, interruptible: int) -> None:
+    """CPython's PyThread_acquire_lock_timed."""
+
+
+@Signature
+def _run_tasks(first: int, last: int, scratch: int, arguments: Pointer) -> None:
+    """A `Kernel`."""
+
+
+@Signature
+def _run_job(job: int) -> None:
+    """Returns when all tasks of the job at this address are done."""
+
+
+@Signature
+def _serve(shared: Pointer, thread: int) -> None:
+    """A helper's whole life."""
+
+
+@inline
+def _wake_next(shared: Pointer, thread: int, threads: int) -> None:
+    """Each thread wakes two more, so that nobody pays for waking them all."""
+    for other in range(2 * thread + 1, min(2 * thread + 3, threads)):
+        worker = shared + _WORKERS + other * _LINE
+        if _read(worker + _ASLEEP) and _exchange(worker + _ASLEEP, 0):
+            _release(shared[_RELEASE], worker[_SEMAPHORE])
+
+
+@inline
+def _work(shared: Pointer, job: Pointer, thread: int) -> None:
+    tasks, chunk, threads = job[_TASKS], job[_CHUNK], job[_THREADS]
+    _wake_next(shared, thread, threads)
+    for turn in range(threads):
+        owner = (thread + turn) % threads
+        counter = shared + _WORKERS + owner * _LINE + _NEXT_TASK
+        end = (owner + 1) * tasks // threads
+        while _read(counter) < end:
+            first = _add(counter, chunk)
+            if first < end:
+                scratch = job[SCRATCH] + thread * job[_SCRATCH_STEP]
+                _run_tasks(job[_KERNEL], first, min(first + chunk, end), scratch, job + JOB_WORDS)
+
+
+@_run_job.routine
+def _lead() -> Source:
+    def lead(at: int) -> None:
+        job = words_at(at)
+        shared, threads = words_at(job[_SHARED]), job[_THREADS]
+        callers_mode = _set_float_mode(0)
+        if threads == 1 or _exchange(shared + _TAKEN, 1):
+            _run_tasks(job[_KERNEL], 0, job[_TASKS], job[SCRATCH], job + JOB_WORDS)
+        else:
+            for thread in range(threads):
+                shared[_WORKERS + thread * _LINE + _NEXT_TASK] = thread * job[_TASKS] // threads
+            _exchange(shared + _JOB, at)
+            _add(shared + _SERIAL, 1)
+            _work(shared, job, 0)
+            _exchange(shared + _JOB, 0)
+            spins = 0
+            while _read(shared + _WORKING):
+                spins += 1
+                _pause(shared)
+                if spins > _CALLER_SPINS:  # the helper may have lost its core, so offer it this one
+                    _acquire(shared[_ACQUIRE], shared[_NEVER_FREE], _NAP_MICROSECONDS, 0)
+            _exchange(shared + _TAKEN, 0)
+        _set_float_mode(callers_mode)
+
+    return source(lead)
+
+
+@_serve.routine
+def _help() -> Source:
+    def help_forever(shared: Pointer, thread: int) -> None:
+        _set_float_mode(0)
+        worker = shared + _WORKERS + thread * _LINE
+        seen, spins = 0, 0
+        while shared[_NEVER_FREE]:
+            serial = _read(shared + _SERIAL)
+            if serial != seen:
+                seen = serial
+                _add(shared + _WORKING, 1)  # before looking: the caller keeps its job alive while anyone is counted
+                at = _read(shared + _JOB)
+                if at and thread < words_at(at)[_THREADS]:
+                    _work(shared, words_at(at), thread)
+                    spins = 0
+                _add(shared + _WORKING, -1)
+            elif spins < _HELPER_SPINS:
+                spins += 1
+                _pause(shared)
+            else:
+                _exchange(worker + _ASLEEP, 1)
+                # If a job came meanwhile and its caller has seen the flag, the semaphore is released and must be taken.
+                if _read(shared + _SERIAL) == seen or not _exchange(worker + _ASLEEP, 0):
+                    _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
+                spins = 0
+
+    return source(help_forever, shared=int64)
+
+
+def _held_lock() -> int:
+    lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_int)(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 0)
+    return int(lock)
+
+
+class Pool:
+    def __init__(self) -> None:
+        # Calls through CFUNCTYPE release the GIL.
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_lead().address)
+        self._memory = np.zeros(_WORKERS + (MAX_THREADS + 1) * _LINE, np.int64)
+        self.shared = self._memory[-self._memory.ctypes.data % 128 // 8 :]
+        self.address: int = self.shared.ctypes.data
+        bounds_table[1:4] = 1, self.address, self.address + self.shared.nbytes
+        self.reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self.reset)
+
+    def reset(self) -> None:
+        """Starts with no helpers, as a forked child must."""
+        self._threads = 1
+        self._starting = threading.Lock()
+        self.shared[:] = 0
+        for word, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
+            self.shared[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+        self.shared[_NEVER_FREE] = _held_lock()
+
+    def start_helpers(self, threads: int) -> int:
+        """Starts helpers until `threads` can work, the caller included. Returns how many can."""
+        if threads > self._threads:
+            serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(_help().address)
+            with self._starting:
+                for thread in range(self._threads, min(threads, MAX_THREADS)):
+                    self.shared[_WORKERS + thread * _LINE + _SEMAPHORE] = _held_lock()
+                    helper = threading.Thread(None, self._serve, f"xkern-{thread}", (serve, thread), daemon=True)
+                    try:
+                        helper.start()
+                    except RuntimeError:  # the system allows no more threads
+                        break
+                    self._threads = thread + 1
+        return min(threads, self._threads)
+
+    def _serve(self, serve: Callable[[int, int], None], thread: int) -> None:
+        """Never returns, and so keeps the shared words alive for as long as the thread."""
+        serve(self.address, thread)

@@ -1,0 +1,6 @@
+"""CUDA's `Backend`."""
+
+from xkern.cuda import elemwise, group_local, lrn, remap, resample
+from xkern.plans.backend import dispatcher
+
+prepare = dispatcher(elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | lrn.PREPARERS | group_local.PREPARERS)

@@ -1,0 +1,1 @@
+"""From a `.cu` template and a variant to machine code."""

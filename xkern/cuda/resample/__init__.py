@@ -1,0 +1,7 @@
+"""Resampling on CUDA."""
+
+from xkern.cuda.resample import launches
+from xkern.plans.backend import Preparers
+from xkern.plans.resample_operations import Resize
+
+PREPARERS: Preparers = {Resize: launches.resize}

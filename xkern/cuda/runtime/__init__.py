@@ -1,0 +1,1 @@
+"""Running compiled kernels: the driver, streams, memory and launches."""

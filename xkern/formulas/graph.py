@@ -1,0 +1,126 @@
+"""A formula as data. Recording shares equal nodes and drops dead ones, and optimises nothing else."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import DType, is_float
+from xkern.formulas.value import Value, rarely, repeat
+
+# An addition is bound by memory, and takes as long as this many operations in registers.
+_OPERATIONS_PER_ADDITION = 7
+
+
+class Node(NamedTuple):
+    """Besides the operations of `Value`, there are "input", "constant", "rarely", "repeat" and a loop's "state"."""
+
+    operation: str
+    dtype: DType
+    operands: tuple[int, ...] = ()  # earlier nodes
+    detail: Any = None  # an input's position, a constant (a float in hexadecimal), or what tells states apart
+
+    @property
+    def needs(self) -> tuple[int, ...]:
+        """The operands that are computed before this node. The others are computed in its branch or loop."""
+        return self.operands[: {"rarely": 2, "repeat": 1}.get(self.operation)]
+
+
+class Graph:
+    """Calling it with `Value`s emits the formula on their target. Its repr names kernels in the disk cache."""
+
+    def __init__(self, inputs: tuple[DType, ...], nodes: tuple[Node, ...], outputs: tuple[int, ...]) -> None:
+        self.inputs, self.nodes, self.outputs = inputs, nodes, outputs
+        self._digest = hashlib.sha256(repr((inputs, nodes, outputs)).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Graph({self._digest})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Graph) and other._digest == self._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    @functools.cached_property
+    def cost(self) -> float:
+        """Its time per element, roughly, relative to an addition of arrays. It decides when threads pay."""
+        usual = _reached(self.nodes, self.outputs, lambda node: node.needs)
+        return max(1, sum(bool(self.nodes[index].operands) for index in usual) / _OPERATIONS_PER_ADDITION)
+
+    def __call__(self, *arguments: Value) -> list[Value]:
+        assert tuple(each.dtype for each in arguments) == self.inputs
+        known: dict[int, Value] = {}
+        self._emit(self.outputs, known, arguments)
+        return [known[index] for index in self.outputs]
+
+    def _emit(self, wanted: Sequence[int], known: dict[int, Value], arguments: Sequence[Value]) -> None:
+        for index in _reached(self.nodes, wanted, lambda node: node.needs, known):
+            known[index] = self._emit_node(self.nodes[index], known, arguments)
+
+    def _emit_node(self, node: Node, known: dict[int, Value], arguments: Sequence[Value]) -> Value:
+        def inside(index: int, state: dict[int, Value]) -> Value:
+            """What a branch or a loop computes is unknown after it."""
+            self._emit([index], scope := known | state, arguments)
+            return scope[index]
+
+        target = arguments[0].target
+        match node.operation, *node.operands:
+            case ("input",):
+                return arguments[node.detail]
+            case ("constant",):
+                return target.constant(float.fromhex(node.detail) if is_float(node.dtype) else node.detail, node.dtype)
+            case "rarely", int(condition), int(usual), int(special):
+                return rarely(known[condition], lambda: inside(special, {}), known[usual])
+            case "repeat", int(start), int(state), int(pending), int(step):
+                return repeat(lambda x: inside(pending, {state: x}), lambda x: inside(step, {state: x}), known[start])
+        return target.apply(node.operation, node.dtype, *(known[index] for index in node.operands))
+
+
+def _reached(
+    nodes: Sequence[Node], roots: Iterable[int], follow: Callable[[Node], Iterable[int]], known: Iterable[int] = ()
+) -> list[int]:
+    """In order, the nodes that the roots lead to without passing a known one."""
+    seen, waiting, found = set(known), list(roots), []
+    while waiting:
+        if (index := waiting.pop()) not in seen:
+            seen.add(index)
+            found.append(index)
+            waiting += follow(nodes[index])
+    return sorted(found)
+
+
+class _Recorder:
+    """The `Target` whose values are the numbers of nodes."""
+
+    def __init__(self) -> None:
+        self.numbers: dict[Node, int] = {}
+
+    def add(self, operation: str, dtype: DType, *operands: Value, detail: Any = None) -> Value:
+        node = Node(operation, dtype, tuple([each.ref for each in operands]), detail)
+        return Value(self, dtype, self.numbers.setdefault(node, len(self.numbers)))
+
+    def constant(self, number: float, dtype: DType) -> Value:
+        return self.add("constant", dtype, detail=float(number).hex() if is_float(dtype) else int(number))
+
+    def apply(self, operation: str, dtype: DType, *operands: Value) -> Value:
+        return self.add(operation, dtype, *operands)
+
+    def rarely(self, condition: Value, special: Callable[[], Value], usual: Value) -> Value:
+        return self.add("rarely", usual.dtype, condition, usual, special())
+
+    def repeat(self, pending: Callable[[Value], Value], step: Callable[[Value], Value], state: Value) -> Value:
+        current = self.add("state", state.dtype, detail=len(self.numbers))
+        return self.add("repeat", state.dtype, state, current, pending(current), step(current))
+
+
+def record(formula: Callable[..., Value | Sequence[Value]], *inputs: DType) -> Graph:
+    """The graph of a formula that takes values of these types, and gives one or several."""
+    recorder = _Recorder()
+    results = formula(*(recorder.add("input", dtype, detail=i) for i, dtype in enumerate(inputs)))
+    outputs, nodes = [each.ref for each in ([results] if isinstance(results, Value) else results)], [*recorder.numbers]
+    live = {old: new for new, old in enumerate(_reached(nodes, outputs, lambda node: node.operands))}
+    kept = tuple([nodes[old]._replace(operands=tuple([live[each] for each in nodes[old].operands])) for old in live])
+    return Graph(inputs, kept, tuple([live[each] for each in outputs]))

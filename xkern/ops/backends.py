@@ -1,0 +1,68 @@
+"""The one place that loads a back end. Neither is imported before a call needs it."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import TYPE_CHECKING, Any
+
+from xkern.core import cache, recycling
+from xkern.core.arrays import Kind
+from xkern.core.dtypes import uint8
+from xkern.core.options import shown
+from xkern.core.view import CPU, CURRENT_GPU, address_of
+from xkern.plans.backend import Backend
+
+if TYPE_CHECKING:
+    from xkern.cuda.runtime.session import GpuSession
+
+
+def parse_device(device: Any) -> int:
+    """A place, or CURRENT_GPU."""
+    if not isinstance(device, str) and type(device).__name__ != "device":  # torch's devices spell themselves alike
+        raise TypeError(f"device must be a string such as 'cpu', 'cuda' or 'cuda:1', got {shown(device)}")
+    match = re.fullmatch(r"(cpu)|cuda(?::([0-9]{1,9}))?", str(device).lower())
+    if not match:
+        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:<number>', got {shown(device)}")
+    return CPU if match[1] else int(match[2] or CURRENT_GPU)
+
+
+@functools.cache
+def backend(place: int) -> Backend:
+    with cache.compile_lock:  # which a fork waits for: a child must not inherit an import in mid-flight
+        if place == CPU:
+            from xkern.cpu import backend as cpu
+
+            return cpu
+        from xkern.cuda import backend as cuda
+
+        return cuda
+
+
+@functools.cache
+def _gpu_sessions() -> type[GpuSession]:
+    with cache.compile_lock:
+        from xkern.cuda.runtime.session import GpuSession
+
+    return GpuSession
+
+
+def gpu_session(place: int, kind: Kind) -> GpuSession:
+    """Work goes to the stream that the library of `kind` is using on that GPU."""
+    return _gpu_sessions()(place, kind)
+
+
+def gpu_count() -> int:
+    return _gpu_sessions().device_count()
+
+
+class _HostSession:
+    def borrow(self, size: int) -> tuple[int, Any]:
+        memory = recycling.empty((size,), uint8)
+        return address_of(memory), memory
+
+    def close(self) -> None:
+        pass
+
+
+HOST = _HostSession()

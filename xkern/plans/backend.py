@@ -1,0 +1,62 @@
+"""What a back end is: it turns operations into launches, and runs those in a session."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol, TypeAlias, get_args
+
+from xkern.core.view import Buffer
+from xkern.plans import group_local_operations as group_local
+from xkern.plans import lrn_operations as lrn
+from xkern.plans import remap_operations as remap
+from xkern.plans import resample_operations as resample
+from xkern.plans.operations import Elementwise
+
+Operation: TypeAlias = (
+    Elementwise
+    | remap.Forward | remap.DataGradient | remap.MapGradient
+    | resample.Resize
+    | lrn.Normalise | lrn.AddTaps | lrn.ApplyStep
+    | group_local.Forward | group_local.DataGradient | group_local.WeightGradient
+)  # fmt: skip
+
+
+class Session(Protocol):
+    """Where launches run: the host, or a GPU and a stream, which are current until `close`."""
+
+    def borrow(self, size: int) -> tuple[int, Any]:
+        """The address of temporary memory, and its owner. That may be dropped once the last launch is queued."""
+
+    def close(self) -> None: ...
+
+
+class Launch(abc.ABC):
+    """A kernel with its packed arguments, among which are slots for the addresses of `buffers`."""
+
+    buffers: tuple[Buffer, ...]
+    held_bytes: int  # of constant tables
+
+    @abc.abstractmethod
+    def run(self, addresses: Mapping[Buffer, int], session: Any) -> None:
+        """`session` is of this launch's back end."""
+
+
+# What `prepare` gives. An operation among the launches, such as a copy, is prepared in its turn.
+Steps: TypeAlias = Iterable[Launch | Operation]
+
+
+class Backend(Protocol):
+    @property
+    def prepare(self) -> Callable[[Operation], Steps]:
+        """It may compile, but it touches no array and launches nothing. No operation's result is empty."""
+
+
+# For each kind of operation, the function that takes its fields and prepares it.
+Preparers: TypeAlias = dict[type[Operation], Callable[..., Steps]]
+
+
+def dispatcher(preparers: Preparers) -> Callable[[Operation], Steps]:
+    """A back end's `prepare`. It must know every operation."""
+    assert set(preparers) == set(get_args(Operation))
+    return lambda operation: preparers[type(operation)](*operation)

@@ -1,0 +1,43 @@
+"""The elementwise operation, of which copies and fills are the simplest cases. Every family uses those."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from xkern.core import dtypes
+from xkern.core.dtypes import DType
+from xkern.core.view import View, view_of_numpy
+from xkern.formulas.graph import Graph, record
+
+
+class Elementwise(NamedTuple):
+    """out = formula(*inputs). All have one shape and any strides. An input may be one number on the host, repeated."""
+
+    formula: Graph
+    out: View
+    inputs: tuple[View, ...]
+
+
+@functools.cache
+def _identity(dtype: DType) -> Graph:
+    return record(lambda x: x, dtype)
+
+
+def copy(source: View, target: View) -> Elementwise:
+    bits = dtypes.unsigned(target.dtype.itemsize)
+    return Elementwise(_identity(bits), target.retype(bits), (source.retype(bits),))
+
+
+def fill(target: View, number: np.ndarray | None = None) -> Elementwise:
+    """With a 0-d array of the target's type, or else with zero."""
+    constant = view_of_numpy(np.zeros((), target.dtype) if number is None else number)
+    return copy(constant.broadcast_to(target.shape), target)
+
+
+def zero_padding(image: View, channels: int) -> Iterator[Elementwise]:
+    """Clears the lanes of a canonical image's last block that hold no channel."""
+    blocks, lanes = image.shape[1], image.shape[5]
+    if channels < blocks * lanes:
+        yield fill(image.slice(1, blocks - 1, blocks).slice(5, channels % lanes, lanes))
