@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import zlib
 
@@ -7,7 +8,7 @@ import pytest
 import xkern as xk
 from tests.emulator import emulated_cuda
 from tests.emulator.build import NoCompiler
-from xkern.cuda.runtime import launch
+from xkern.cuda.runtime import launch, tuning
 from xkern.ops.entry import prepared_calls
 
 
@@ -72,6 +73,13 @@ def cuda(request):
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
     return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def tune():
+    """`tune(name, value)` changes an entry of the CUDA kernels' table of constants, for this test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda name, value: stack.enter_context(tuning.trying(name, value))
 
 
 @pytest.fixture

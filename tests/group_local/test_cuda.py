@@ -7,7 +7,6 @@ import xkern as xk
 from tests.emulator import count_traffic
 from tests.group_local.layers import Layer, assert_all_same_bits, random_geometry
 from tests.support.data import FLOATS
-from xkern.cuda.group_local import launches as backend
 
 DIRECT = Layer(5, 3, 2, size=(9, 17), padding=1, groups=2)
 FEW_IMAGES = Layer(1, 16, 16, size=(3, 4), padding=1)
@@ -62,8 +61,8 @@ def test_64_bit_indices(rng, layer, cuda, wide_indices):
     _compare(layer, layer.random(rng), cuda)
 
 
-def test_a_large_batch_is_turned_a_part_at_a_time(rng, cuda, monkeypatch):
-    monkeypatch.setattr(backend, "TURNED_BYTES", 1)
+def test_a_large_batch_is_turned_a_part_at_a_time(rng, cuda, tune):
+    tune("group_local.turned_bytes", 1)
     layer = TURNED._replace(batch=160, size=(3, 1), groups=1)
     _compare(layer, layer.random(rng), cuda)
 

@@ -9,15 +9,14 @@ from tests.remap.support import problem
 from tests.support.compare import assert_same_bits
 from tests.support.data import random
 from xkern.cuda.remap import gather as remap_gather
-from xkern.cuda.remap import sample as remap
 
 PASSES = ["forward", "backward_data", "backward_map"]
 
 
 @pytest.mark.parametrize("layout, channels", [("NCHW", 1), ("NCHW", 37), ("NHWC", 3), ("NHWC", 37), ("NHWCD4", 21)])
 @pytest.mark.parametrize("shared", [False, True])
-def test_threads_that_take_many_steps(rng, layout, channels, shared, cuda, monkeypatch):
-    monkeypatch.setattr(remap, "ENOUGH_THREADS", 1)
+def test_threads_that_take_many_steps(rng, layout, channels, shared, cuda, tune):
+    tune("remap.enough_threads", 1)
     problem(rng, (5, channels, 6, 7), (5, 8), shared=shared).check_pass("forward", layout, cuda)
 
 

@@ -15,13 +15,13 @@ from xkern.cuda.group_local.arguments import DirectArguments, Layer, LinkedAxis,
 from xkern.cuda.jit.emit import Formula
 from xkern.cuda.jit.program import Definitions
 from xkern.cuda.runtime import launch
+from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas.convert import convert
 from xkern.plans.backend import Steps
 from xkern.plans.group_local_operations import Plan, links, origins_by_tap
 from xkern.plans.operations import copy
 
 FORWARD, DATA_GRADIENT, WEIGHT_GRADIENT = range(3)  # as in group_local.cuh
-TURNED_BYTES = 32 << 20  # the turned copies of part of a batch, which then stay in the level 2 cache
 _THREADS = 128
 _PACK = 4
 _LEAST_TILED_CHANNELS, _LEAST_TILED_TERMS, _LEAST_TURNED_BATCH = 8, 16, 9
@@ -145,7 +145,7 @@ def _weighted(plan: Plan, kind: int, array: View, weight: View, bias: View | Non
         yield from _in_tiles(plan, kind, tile, (1, row_width, 1), (plan.batch, channels), out, array, weight, bias)
         return
     image_bytes = (array.size + out.size) // plan.batch * out.dtype.itemsize
-    slab = max(1, TURNED_BYTES // (image_bytes * _MOST_TILED_IMAGES)) * _MOST_TILED_IMAGES
+    slab = max(1, tuned("group_local.turned_bytes") // (image_bytes * _MOST_TILED_IMAGES)) * _MOST_TILED_IMAGES
     for start in range(0, plan.batch, slab):
         images = min(slab, plan.batch - start)
         part, result = (view.slice(0, start, start + images) for view in (array, out))

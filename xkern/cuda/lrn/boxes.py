@@ -1,16 +1,15 @@
 """Lays the threads of lrn_walk.cu over an array."""
 
-import functools
 import math
 from typing import NamedTuple
 
 from xkern.core.integers import ceil_div
 from xkern.cuda.lrn.arguments import SIDES, Box, Shift, Side, WalkedAxis
+from xkern.cuda.runtime.tuning import cached, tuned
 from xkern.plans.lrn_operations import Geometry, WindowAxis
 
 _REACHES = (1, 2, 4, 8)  # that the kernel is compiled for; the window itself is an argument
 _WARP = 32
-_BLOCKS = 1024  # enough to fill a large GPU
 _LEAST_YIELD = 0.2  # below this share of threads that write, separate passes are quicker
 
 
@@ -108,7 +107,7 @@ def _width(axes: list[WindowAxis], itemsize: int, reach: int, ring: int, shifts:
     return most if fits else 1
 
 
-@functools.lru_cache(maxsize=256)
+@cached(256)
 def lay_out(geometry: Geometry, itemsize: int, backward: bool, aligned: bool) -> Arrangement | None:
     """None if the window is too wide for one pass."""
     needed = max(max(axis.before, axis.after) for axis in geometry.axes)
@@ -128,10 +127,9 @@ def lay_out(geometry: Geometry, itemsize: int, backward: bool, aligned: bool) ->
     shifts = [Shift(i, math.prod(side.tile for side in sides[:i]), axes[i].before, axes[i].after) for i in windowed]
 
     tile = 1 if ring else min(walked.length, threads // math.prod(side.tile for side in sides))
-    # Enough bytes in flight to hide the latency of memory.
-    at_once = 2 if width > 1 or itemsize == 8 else 4 if backward or len(shifts) > 1 else 8
+    at_once = tuned("lrn.rows_at_once") * (1 if width > 1 or itemsize == 8 else 2 if backward or len(shifts) > 1 else 4)
     rows = ceil_div(walked.length, tile)
-    segments = ceil_div(_BLOCKS, math.prod(side.tiles for side in sides))
+    segments = ceil_div(tuned("lrn.blocks"), math.prod(side.tiles for side in sides))
     segment = max(ceil_div(rows, segments), 8 * ring) if ring else at_once * min(4, ceil_div(rows, segments * at_once))
     segment = min(segment, rows)
     walk = WalkedAxis(

@@ -18,6 +18,7 @@ from xkern.cuda.remap.arguments import (
 )
 from xkern.cuda.remap.grid import BLOCK, Lookup, Split
 from xkern.cuda.runtime import launch
+from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away
 from xkern.formulas.filters import FILTERS
@@ -25,10 +26,6 @@ from xkern.formulas.remap import CONSTANT
 from xkern.formulas.value import Value
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Map, Plan, fill_table
-
-# A thread takes all that shares its taps, up to this many packs, once there are enough threads to fill a large GPU.
-_MOST_STEPS = 32
-ENOUGH_THREADS = 1 << 20
 
 
 def _widen(x: Value, real: DType) -> Value:
@@ -91,7 +88,7 @@ def forward(plan: Plan, src: View, given: Map, out: View) -> Steps:
     lookup = grid.lookup_for(plan, given, real, src, out)
     split = grid.split_of(given, 16 if plan.taps <= 8 else 4, src, out)
     threads = given.pixels * split.slots * split.outer
-    steps = max(1, min(_MOST_STEPS, split.steps * threads // ENOUGH_THREADS))
+    steps = max(1, min(tuned("remap.most_steps"), split.steps * threads // tuned("remap.enough_threads")))
     blocks, tiles = grid.tiles(split, given.pixels, plan.output_size[0], steps)
     geometry = grid.geometry(plan, given, _source_strides(src))
     strides = split.strides(*out.strides[:2]), split.strides(*src.strides[:2]), split.strides(0, fill_stride)

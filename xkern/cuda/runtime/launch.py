@@ -1,6 +1,5 @@
 """How CUDA kernels are declared and launched."""
 
-import functools
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from xkern.core.dtypes import DType, int32, int64
 from xkern.core.view import Buffer, View
 from xkern.cuda.jit.parameters import Reference
 from xkern.cuda.jit.program import Definitions, Program, template
+from xkern.cuda.runtime import tuning
 from xkern.cuda.runtime.driver import Dimensions
 from xkern.cuda.runtime.session import GpuSession
 from xkern.plans.backend import Launch
@@ -127,7 +127,7 @@ def kernel(name: str, arguments: type) -> Callable[[Callable[..., Definitions]],
     """
 
     def declare(define: Callable[..., Definitions]) -> Callable[..., Kernel]:
-        @functools.cache
+        @tuning.cached(None)
         def variant(*choices: Hashable) -> Kernel:
             body = template(define.__module__.rpartition(".")[0], f"{name}.cu")
             return Kernel(Program(name, body, arguments, define(*choices)))

@@ -1,0 +1,69 @@
+"""The constants that set the CUDA kernels' speed and never their bits. `make gpu-report` times each alternative.
+
+None has been tuned on a GPU: they come from counting registers, instructions and resident warps for an H100.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Tunable(NamedTuple):
+    value: int
+    alternatives: tuple[int, ...]
+    cases: str  # a regular expression for the GPU benchmark's cases that it bears on, as "family: case"
+
+
+TABLE = {
+    # Elementwise operators
+    #
+    # Remap and warp
+    # A thread takes all that shares its taps, up to `most_steps` packs, once there are this many threads.
+    "remap.enough_threads": Tunable(1 << 20, (1 << 18, 1 << 22), "remap: flow"),
+    "remap.most_steps": Tunable(32, (8, 128), "remap: flow"),
+    # Resampling
+    #
+    # Local response normalization
+    "lrn.blocks": Tunable(1024, (512, 4096), "lrn: "),
+    "lrn.rows_at_once": Tunable(2, (1, 4), "lrn: "),  # of packs: enough bytes in flight to hide memory's latency
+    # Group-local convolution
+    # The turned copies of part of a batch, which then stay in the level 2 cache.
+    "group_local.turned_bytes": Tunable(32 << 20, (8 << 20, 128 << 20), "group_local: "),
+}
+
+_caches: list[Any] = []
+
+
+def tuned(name: str) -> int:
+    """Call it while preparing a launch or defining a variant, not on import."""
+    return TABLE[name].value
+
+
+def cached(most: int | None) -> Callable[[_Function], _Function]:
+    """`functools.lru_cache`, for a function whose result depends on the table."""
+
+    def decorate(function: _Function) -> _Function:
+        _caches.append(functools.lru_cache(most)(function))
+        return cast(_Function, _caches[-1])
+
+    return decorate
+
+
+def _set(name: str, value: int) -> None:
+    TABLE[name] = TABLE[name]._replace(value=value)
+    for cache in _caches:
+        cache.cache_clear()
+
+
+@contextlib.contextmanager
+def trying(name: str, value: int) -> Iterator[None]:
+    """For sweeps and tests. Calls that are prepared already keep their launches."""
+    before = tuned(name)
+    _set(name, value)
+    try:
+        yield
+    finally:
+        _set(name, before)
