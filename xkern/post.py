@@ -1,9 +1,10 @@
-"""Post-ops: steps that `xkern.resample` applies to each interpolated value v before it is rounded to the output type.
+"""Post-ops: steps that `resample`, `remap` and `warp` apply to each value v before it is rounded to the output type.
 
 An operand is an array, a list or a number, and broadcasts against the output.
 """
 
 import math as _math
+import warnings as _warnings
 from typing import Any as _Any
 
 from xkern.core import dtypes as _dtypes
@@ -12,8 +13,34 @@ from xkern.core import options as _options
 from xkern.formulas import post as _formulas
 from xkern.plans.post import PostOp as _PostOp
 from xkern.plans.post import as_operand as _as_operand
+from xkern.plans.post import as_statistic as _as_statistic
 
-__all__ = ["binary", "eltwise", "prelu", "sum"]
+__all__ = ["binary", "eltwise", "normalize", "prelu", "sum"]
+
+
+class _Default(float):
+    """Tells a parameter that was left out from a zero that was meant."""
+
+
+_ZERO = _Default()
+# What each of these computes while alpha is 0, and the parameters that people expect of it.
+_NEED_ALPHA = {
+    "linear": ("ignores v", "alpha=1 for v + beta"),
+    "pow": ("gives 0", "alpha=1 and the exponent as beta"),
+    "hardsigmoid": ("ignores v", "alpha=1/6 and beta=0.5 for the usual function"),
+    "hardswish": ("gives v times a constant, by default 0", "alpha=1/6 and beta=0.5 for the usual function"),
+    "swish": ("gives v/2", "alpha=1 for SiLU"),
+}
+
+
+def _warn_of_defaults(name: str, alpha: float, beta: float) -> None:
+    if name in _NEED_ALPHA and alpha is _ZERO:
+        effect, cure = _NEED_ALPHA[name]
+    elif name == "clip" and alpha is beta is _ZERO:
+        effect, cure = "gives 0, since beta is 0 too", "the bounds as alpha and beta"
+    else:
+        return
+    _warnings.warn(f"post.eltwise: {name!r} with the default alpha=0 {effect}; pass {cure}", stacklevel=3)
 
 
 def _scalar(name: str, given: _Any) -> float:
@@ -29,9 +56,10 @@ def sum(scale: float = 1, zero_point: int = 0) -> _PostOp:
     return _PostOp("sum", _scalar("post.sum: scale", scale), _options.real("post.sum: zero_point", whole))
 
 
-def eltwise(name: _hints.EltwiseName, alpha: float = 0, beta: float = 0) -> _PostOp:
+def eltwise(name: _hints.EltwiseName, alpha: float = _ZERO, beta: float = _ZERO) -> _PostOp:
     """A function of v, such as "relu", "linear" (alpha·v + beta), "clip" or "gelu_erf"."""
     chosen = _options.choice("post.eltwise: name", name, (*_formulas.ELTWISE, "clip_v2")).removesuffix("_v2")
+    _warn_of_defaults(chosen, alpha, beta)
     alpha, beta = _scalar("post.eltwise: alpha", alpha), _scalar("post.eltwise: beta", beta)
     if chosen == "clip" and alpha > beta:
         raise ValueError(f"post.eltwise: 'clip' needs alpha <= beta, got alpha={alpha} and beta={beta}")
@@ -49,6 +77,14 @@ def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _P
         raise ValueError(f"post.binary: condition goes only with 'select', got one with {chosen!r}")
     conditions = () if condition is None else (_as_operand("post.binary: condition", condition),)
     return _PostOp(chosen, operands=(_as_operand("post.binary: operand", operand), *conditions))
+
+
+def normalize(mean: _hints.Reals, std: _hints.Reals) -> _PostOp:
+    """(v - mean) / std, for a float result in any layout. Each is one number, or one for each channel."""
+    means, deviations = _as_statistic("post.normalize: mean", mean), _as_statistic("post.normalize: std", std)
+    if not deviations.values.all():
+        raise ValueError(f"post.normalize: std must not be 0, got {_options.shown(std)}")
+    return _PostOp("normalize", operands=(means, deviations))
 
 
 def prelu(operand: _Any) -> _PostOp:

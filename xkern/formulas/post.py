@@ -1,4 +1,4 @@
-"""The table of resample's post-ops. Each maps the value v, the scalars α and β, and its operands to a new v."""
+"""The table of post-ops. Each maps the value v, the scalars α and β, and its operands to a new v."""
 
 import functools
 import math
@@ -82,6 +82,7 @@ FORMULAS: dict[str, PostFormula] = {
     **ELTWISE,
     **BINARY,
     "prelu": _binary(lambda v, y: where(v >= 0, v, v * y)),
+    "standardize": PostFormula(lambda v, alpha, beta, mean, std: (v - mean) / std, 2),
     "sum": PostFormula(lambda v, scale, zero_point, held: fma(scale, held - zero_point, v), 1),
 }
 

@@ -1,5 +1,6 @@
 """Post-ops as the user gives them, and their checks against the result of a call."""
 
+import math
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -28,6 +29,10 @@ class Constant(NamedTuple):
     shape: tuple[int, ...]
     float64_bytes: bytes
 
+    @property
+    def values(self) -> np.ndarray:
+        return np.frombuffer(self.float64_bytes).reshape(self.shape)
+
 
 class PostOp(NamedTuple):
     """What the functions of `xkern.post` return. An operand is a `Constant` or the user's array."""
@@ -48,17 +53,50 @@ def as_operand(name: str, given: Any) -> Any:
     return Constant(values.shape, values.tobytes())
 
 
+def as_statistic(name: str, given: Any) -> Constant:
+    """One finite number, or one for each channel. An array is read now, so that the post-op suits any device."""
+    constant = as_operand(name, given.tolist() if hasattr(given, "tolist") else given)
+    if not isinstance(constant, Constant):
+        raise TypeError(f"{name} must be a number or a sequence of numbers, got {options.shown(given)}")
+    values = constant.values
+    if not values.size or values.size != max(values.shape, default=1) or not np.isfinite(values).all():
+        raise ValueError(f"{name} must be one finite number, or one for each channel, got {options.shown(given)}")
+    return Constant((values.size,), constant.float64_bytes)
+
+
+def placed(op: PostOp, layout: Layout, channels: int) -> PostOp:
+    """The post-op with operands that broadcast against a result in `layout`. Only `normalize` has to change."""
+    if op.name != "normalize":
+        return op
+
+    def along_channels(name: str, given: Constant, padding: float) -> Constant:
+        if given.shape == (1,):
+            return Constant((), given.float64_bytes)
+        if given.shape != (channels,):
+            raise ValueError(
+                f"the {name} of normalize must be one number, or one for each of {channels} channels, "
+                f"got {given.shape[0]}"
+            )
+        shape = layout.shape(1, given.shape[0], (1,) * len(layout.spatial))
+        return Constant(shape, given.float64_bytes + np.full(math.prod(shape) - given.shape[0], padding).tobytes())
+
+    mean, std = op.operands
+    return PostOp("standardize", operands=(along_channels("mean", mean, 0.0), along_channels("std", std, 1.0)))
+
+
 def _table(constant: Constant, work: DType, shape: tuple[int, ...], order: tuple[int, ...]) -> View:
     """A constant whose axes lie in `order`. Its owner is a dense table."""
     with np.errstate(over="ignore"):
-        table = np.frombuffer(constant.float64_bytes).reshape(shape).transpose(order).astype(work, order="C")
+        table = constant.values.reshape(shape).transpose(order).astype(work, order="C")
     return NUMPY.view("", table).transpose([order.index(axis) for axis in range(len(order))])
 
 
 class Chain:
-    """The post-ops of one call, checked against the shape and layout of its result."""
+    """The post-ops of one call, checked against its result."""
 
-    def __init__(self, read: Reader, post_ops: Any, shape: tuple[int, ...], layout: Layout) -> None:
+    def __init__(
+        self, read: Reader, post_ops: Any, shape: tuple[int, ...], layout: Layout, channels: int, dtype: DType
+    ) -> None:
         if isinstance(post_ops, PostOp) or not isinstance(post_ops, list | tuple):
             raise TypeError(f"post_ops must be a list or tuple of post-ops, got a {type(post_ops).__name__}")
         if len(post_ops) > MOST_POST_OPS:
@@ -67,7 +105,11 @@ class Chain:
         for index, op in enumerate(post_ops):
             if not isinstance(op, PostOp):
                 raise TypeError(f"post_ops[{index}] must come from a function of xkern.post, got {options.shown(op)}")
-            operands = []
+            if op.name == "normalize" and not dtypes.is_float(dtype):
+                raise ValueError(
+                    f"post_ops[{index}] normalizes, which needs a float result, got {dtype}; pass out_dtype="
+                )
+            op, operands = placed(op, layout, channels), []
             for role, given in zip(_ROLES, op.operands, strict=False):
                 name = f"the {role} of post_ops[{index}]"
                 operands.append(given if isinstance(given, Constant) else read(name, given))
@@ -86,6 +128,7 @@ class Chain:
                 view = given if given is target else (yield from _operand(fetch, given, target, layout, work))
                 memory.append(view.owner if isinstance(given, Constant) else view)
                 arrays.append(Array.of(view.broadcast_to(target.shape), layout))
+            # Adding 0 turns a tiny negative number, which rounds to -0, into the 0 that it equals.
             alpha, beta = (float(dtypes.rounded(scalar, work)) + 0.0 for scalar in (op.alpha, op.beta))
             steps.append(Step(post.graph(op.name, work), alpha, beta, tuple(arrays)))
         return tuple(steps), memory

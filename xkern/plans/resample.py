@@ -143,7 +143,7 @@ def _describe(
         read.out_dtype() if out_dtype is None else dtypes.parse("out_dtype", out_dtype),
     )
     dtype = view.dtype if dtype is None else dtype
-    chain = Chain(read, post_ops, shape, wanted)
+    chain = Chain(read, post_ops, shape, wanted, count, dtype)
     if chain.reads_out and read.out_dtype() is None:
         raise ValueError("post_ops holds a sum, which reads what out held before the call; pass out=")
     copies = rule.picks and not backward and dtype == view.dtype and not chain.ops
