@@ -9,6 +9,7 @@ import xkern as xk
 from tests.emulator import emulated_cuda
 from tests.emulator.build import NoCompiler
 from xkern.cuda.runtime import launch, tuning
+from xkern.ops import entry
 from xkern.ops.entry import prepared_calls
 
 
@@ -86,3 +87,17 @@ def tune():
 def wide_indices(monkeypatch):
     """Makes CUDA kernels use 64-bit indices, however small the arrays."""
     monkeypatch.setattr(launch, "INDEX32_LIMIT", 0)
+
+
+@pytest.fixture
+def only_directly(monkeypatch):
+    """A context in which a call fails unless its compiled driver does all the planning."""
+
+    @contextlib.contextmanager
+    def context():
+        prepared_calls.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(entry, "Call", lambda *_: pytest.fail("the call was described in full"))
+            yield
+
+    return context

@@ -194,3 +194,15 @@ def test_agrees_with_torch(rng, size):
     expected = torch.nn.functional.local_response_norm(x.requires_grad_(), size, beta=0.6, **OPTIONS)
     assert_close(y, expected.detach(), rtol=1e-6)
     assert_close(dx, torch.autograd.grad(expected, x, g)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["across", "within"])
+def test_new_shapes_are_planned_by_the_driver(mode, only_directly, rng):
+    for _ in range(20):
+        x, g = rng.standard_normal((2, *rng.integers(1, 24, 4)), np.float32)
+        described = xk.lrn(x.astype(">f4"), mode=mode), xk.lrn_backward(x.astype(">f4"), g, mode=mode)
+        channels_last = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+        with only_directly():
+            assert_same_bits(xk.lrn(channels_last, mode=mode), described[0])
+            assert_same_bits(xk.lrn_backward(x, g, mode=mode, out=g), described[1])
+            assert_same_bits(xk.lrn(x, mode=mode, out=x), described[0])

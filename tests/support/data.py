@@ -55,11 +55,11 @@ def disguises(x):
 @contextlib.contextmanager
 def threads(count):
     """Splits even tiny calls among `count` threads, one task at a time."""
-    before = xk.get_num_threads(), launch.NANOSECONDS_PER_THREAD, launch.NANOSECONDS_PER_CHUNK
+    before = xk.get_num_threads(), *launch.PACE
     xk.set_num_threads(count)
-    launch.NANOSECONDS_PER_THREAD, launch.NANOSECONDS_PER_CHUNK = 1e-6, 0
+    launch.PACE[:] = 1e-6, 0
     try:
         yield
     finally:
         xk.set_num_threads(before[0])
-        launch.NANOSECONDS_PER_THREAD, launch.NANOSECONDS_PER_CHUNK = before[1:]
+        launch.PACE[:] = before[1:]

@@ -13,7 +13,7 @@ import numpy as np
 
 from xkern.core import dtypes, recycling
 from xkern.core.dtypes import DType
-from xkern.core.view import CPU, Buffer, View, address_of, dense_strides, view_of_numpy
+from xkern.core.view import CPU, Buffer, Memory, View, address_of, dense_strides, view_of_numpy
 
 
 class Kind:
@@ -28,6 +28,10 @@ class Kind:
 
     def identify(self, array: Any) -> tuple[Any, int] | None:
         """Quickly: all that `view` would find besides the address, and the address. None if it is not that simple."""
+        return None
+
+    def host_memory(self, array: Any) -> Memory | None:
+        """Quickly: an input's memory, if kernels on the CPU may read it as it is."""
         return None
 
     def address(self, array: Any) -> int:
@@ -120,7 +124,8 @@ def _carries_gradient(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
-    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    forward_ad = torch.autograd.forward_ad
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 class _Torch(Kind):
@@ -156,6 +161,14 @@ class _Torch(Kind):
         except RuntimeError:  # sparse, nested or traced
             return None
         return ((array.shape, strides, array.dtype, array.device, address & 15), address) if address else None
+
+    def host_memory(self, array: Any) -> Memory | None:
+        if not array.is_cpu or array.is_neg() or _carries_gradient(array):
+            return None
+        try:
+            return Memory((array.data_ptr(), array.itemsize, array.shape, array.stride()))
+        except RuntimeError:  # sparse, nested or traced
+            return None
 
     def address(self, array: Any) -> int:
         return int(array.data_ptr())
@@ -218,12 +231,12 @@ def _host_memory() -> int:
         return 2**47
 
 
-_HOST_MEMORY = _host_memory()
+HOST_MEMORY = _host_memory()
 
 
 def check_fits(shape: tuple[int, ...], dtype: DType, place: int) -> None:
     """Refuses what the system might promise and then kill the process for."""
     if max(shape, default=0) >= 2**62 or math.prod(size or 1 for size in shape) * dtype.itemsize >= 2**63:
         raise ValueError("the result is too big: its size in bytes does not fit in 63 bits")
-    if math.prod(shape) * dtype.itemsize > (_HOST_MEMORY if place == CPU else 2**42):
+    if math.prod(shape) * dtype.itemsize > (HOST_MEMORY if place == CPU else 2**42):
         raise MemoryError(f"a {dtype} array of shape {shape} is too big for the memory of {place_name(place)}")

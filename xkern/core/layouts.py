@@ -68,6 +68,11 @@ class Layout:
         axes = (self.batch, self.blocks, *[None] * (3 - len(self.spatial)), *self.spatial, self.lanes)
         return Axes(*[absent if axis is None else numbers[axis] for axis in axes])
 
+    @property
+    def axes(self) -> Axes:
+        """Which axis of the array each canonical axis is, or -1."""
+        return self._pick(tuple(range(self.rank)), -1)
+
     def sizes(self, shape: tuple[int, ...]) -> Axes:
         return self._pick(shape, 1)
 

@@ -16,14 +16,14 @@ import numpy as np
 
 from xkern.core.dtypes import DType
 
-_LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
+LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
 _HUGE_PAGE = 2 << 20
 
 _dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
 
 
 def recycles(shape: Sequence[int], dtype: DType) -> bool:
-    return _LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES and sys.platform == "linux"
+    return LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES and sys.platform == "linux"
 
 
 def _keep(block: mmap.mmap) -> None:

@@ -128,6 +128,12 @@ class View:
         return np.asarray(_Exported(self, strides)).view(self.dtype)
 
 
+class Memory(tuple[int, int, Sequence[int], Sequence[int]]):
+    """Host memory as compiled code reads it: the address, the itemsize, the shape, and strides that count elements."""
+
+    __slots__ = ()
+
+
 class _Exported:
     def __init__(self, view: View, strides: tuple[int, ...]) -> None:
         self.view = view

@@ -32,6 +32,18 @@ def has(feature: str) -> bool:
     return f"+{feature}" in FEATURES.split(",")
 
 
+def _vector_bytes() -> int:
+    chosen = os.environ.get("XKERN_VECTOR_BYTES", "").strip()
+    if chosen not in ("", "16", "32", "64"):
+        raise ValueError(f"XKERN_VECTOR_BYTES must be 16, 32 or 64, got {chosen!r}")
+    return int(chosen or (64 if has("avx512bw") else 32 if has("avx2") else 16))
+
+
+# No result depends on these. LLVM splits a vector that is wider than the processor's.
+VECTOR_BYTES = _vector_bytes()
+VECTOR_REGISTERS = 32 if IS_ARM or has("avx512vl") else 16
+
+
 def target_machine() -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

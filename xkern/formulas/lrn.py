@@ -27,6 +27,10 @@ class Numbers(NamedTuple):
     low: Any  # bounds within which ω and its power are normal numbers
     high: Any
 
+    @property
+    def is_three_quarters(self) -> bool:
+        return bool(self.exponent == -0.75)
+
 
 def _bits(x: Value) -> Value:
     return x.view(unsigned(x.dtype.itemsize))

@@ -12,6 +12,7 @@ from xkern.core.threads import get_num_threads
 from xkern.core.view import DATA_FIELDS
 from xkern.formulas.taps import Rule
 from xkern.ops.call import Call
+from xkern.ops.direct import REFUSALS
 from xkern.ops.prepared import PreparedCall
 from xkern.plans.description import Description
 
@@ -21,8 +22,24 @@ _EXACT = {int, bool, type, Rule}  # equal values of these types mean the same
 prepared_calls: Lru[tuple[Any, ...], PreparedCall] = Lru(32 << 20)
 
 
-def run(name: str, describe: Callable[..., Description], arguments: tuple[Any, ...], out: Any, device: Any) -> Any:
-    """`describe` takes a `Reader` and the arguments, and reads their arrays in the order in which they stand."""
+def run(
+    name: str,
+    describe: Callable[..., Description],
+    arguments: tuple[Any, ...],
+    out: Any,
+    device: Any,
+    directly: Callable[..., Any] | None = None,
+) -> Any:
+    """`describe` takes a `Reader` and the arguments, and reads their arrays in the order in which they stand.
+
+    `directly` takes `out` and the arguments, and is tried first: see `ops.direct`.
+    """
+    if directly is not None and (device is None or (type(device) is str and device == "cpu")):
+        try:
+            if (result := directly(out, *arguments)) is not None:
+                return result
+        except REFUSALS:
+            pass
     key: list[Any] = [describe, get_num_threads()]
     arrays: list[Any] = []
     addresses: list[int] = []

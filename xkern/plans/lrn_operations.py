@@ -9,6 +9,7 @@ import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
+from xkern.core.integers import ceil_div
 from xkern.core.view import View
 from xkern.formulas.lrn import Numbers
 
@@ -31,6 +32,14 @@ class Step(enum.IntEnum):
     @property
     def is_last(self) -> bool:
         return self in (Step.NORMALISE, Step.GRADIENT)
+
+
+class Reach(NamedTuple):
+    """How far the window reaches along one of an array's axes."""
+
+    axis: int
+    before: int
+    after: int
 
 
 class WindowAxis(NamedTuple):
@@ -66,7 +75,7 @@ class Geometry(NamedTuple):
     @property
     def rows(self) -> int:
         """The length of the last axis in memory."""
-        return -(-self.axes[-1].length // (self.block or 1))
+        return ceil_div(self.axes[-1].length, self.block or 1)
 
     @property
     def is_wide(self) -> bool:
@@ -81,7 +90,7 @@ class Plan(NamedTuple):
 
     @property
     def three_quarters(self) -> bool:
-        return bool(self.numbers.exponent == -0.75)
+        return self.numbers.is_three_quarters
 
 
 class Taps(NamedTuple):

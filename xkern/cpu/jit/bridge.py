@@ -162,11 +162,14 @@ _pointer_operator(operator.setitem, lambda at, index, x: (at + index).store(x.as
 def define_entry(context: Any, name: str, compiled: Any, in_block: bool) -> Any:
     """A module with the C function `name` that calls a compiled numba function.
 
-    Its parameters are 8-byte words. With `in_block`, a pointer to all words after the third stands for them.
+    Its parameters, and its result if it has one, are 8-byte words.
+    With `in_block`, a pointer to all words after the third stands for them.
     """
     leaves = list(_leaves(compiled.signature.args))
     module = context.create_module(name)
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * (4 if in_block else len(leaves))), name)
+    returns = compiled.signature.return_type == types.int64
+    parameters = [I64] * (4 if in_block else len(leaves))
+    function = ir.Function(module, ir.FunctionType(I64 if returns else ir.VoidType(), parameters), name)
     builder = ir.IRBuilder(function.append_basic_block())
     words = [Value(Lowering(builder), int64, argument) for argument in function.args]
     if in_block:
@@ -182,8 +185,8 @@ def define_entry(context: Any, name: str, compiled: Any, in_block: bool) -> Any:
             return pointer_at(word, type_.element).ref
         return word.view(float64).ref if type_ == types.float64 else word.ref
 
-    call_compiled(context, builder, compiled, [read(type_) for type_ in compiled.signature.args])
-    builder.ret_void()
+    result = call_compiled(context, builder, compiled, [read(type_) for type_ in compiled.signature.args])
+    builder.ret(result) if returns else builder.ret_void()
     return module
 
 

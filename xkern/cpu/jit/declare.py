@@ -48,11 +48,11 @@ def inline(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Source(NamedTuple):
-    function: Callable[..., None]
+    function: Callable[..., Any]
     pointers: dict[str, DType]
 
 
-def source(function: Callable[..., None], /, **pointers: DType) -> Source:
+def source(function: Callable[..., Any], /, **pointers: DType) -> Source:
     """A numba function, with the element type of each parameter or field annotated as a `Pointer`.
 
     The other parameters are annotated as `int`, `float` (64 bits), or tuples and named tuples of all these.
@@ -123,7 +123,7 @@ class Signature(_Callee):
         @functools.wraps(factory)
         def checked(*variant: Hashable) -> Source:
             found = factory(*variant)
-            self._check(factory.__name__, _parameter_kinds(found.function))
+            self._check(factory.__name__, parameter_kinds(found.function))
             return found
 
         return Variants(Routine, checked)
@@ -134,7 +134,7 @@ class Signature(_Callee):
         system.call_address(address, *words)
 
     def _check(self, what: str, kinds: list[type]) -> None:
-        if kinds != (wanted := _parameter_kinds(self._prototype)):
+        if kinds != (wanted := parameter_kinds(self._prototype)):
             taken, given = (" ".join(kind.__name__ for kind in each) for each in (wanted, kinds))
             raise TypeError(f"{self.name} takes ({taken}), but {what} has ({given})")
 
@@ -149,10 +149,10 @@ def flattened(items: Iterable[Any]) -> Iterator[Any]:
 
 
 @functools.cache
-def _parameter_kinds(annotated: Any) -> list[type]:
+def parameter_kinds(annotated: Any) -> list[type]:
     if annotated in (Pointer, int, float):
         return [annotated]
     hints = typing.get_args(annotated) or [
         x for name, x in typing.get_type_hints(annotated).items() if name != "return"
     ]
-    return [kind for hint in hints for kind in _parameter_kinds(hint)]
+    return [kind for hint in hints for kind in parameter_kinds(hint)]

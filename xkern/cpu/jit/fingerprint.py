@@ -15,7 +15,8 @@ def _toolchain() -> str:
     spec = importlib.util.find_spec("numba")
     assert spec is not None and spec.origin is not None
     numba = hashlib.sha256(Path(spec.origin).with_name("_version.py").read_bytes()).hexdigest()
-    return repr((numba, llvmlite.__version__, machine.TRIPLE, machine.NAME, machine.FEATURES, machine.CHECKS_BOUNDS))
+    processor = machine.TRIPLE, machine.NAME, machine.FEATURES, machine.VECTOR_BYTES
+    return repr((numba, llvmlite.__version__, processor, machine.CHECKS_BOUNDS))
 
 
 def _fingerprint() -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from xkern.core import integers
 from xkern.core.dtypes import int64, uint8
-from xkern.cpu.jit.declare import traced
+from xkern.cpu.jit.declare import flattened, traced
 from xkern.cpu.simd import memory
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, quotient, where
@@ -24,6 +24,25 @@ def ceil_div(dividend: Any, divisor: Any) -> Any:
         return integers.ceil_div(dividend, divisor)
     whole = quotient(dividend, divisor)
     return where(whole * divisor < dividend, whole + 1, whole)
+
+
+@traced
+def round_up(number: Any, unit: Any) -> Any:
+    return ceil_div(number, unit) * unit
+
+
+@traced
+def even_parts(total: Any, most: Any, unit: Any) -> Any:
+    """The size of equal parts of about `most` that cover `total`, as a multiple of `unit`."""
+    return round_up(ceil_div(total, ceil_div(total, most)), unit)
+
+
+@traced
+def write_record(table: Pointer, index: Value, record: Any) -> None:
+    """Writes an entry of a table of int64s. Tuples within it are flattened."""
+    fields = list(flattened(record))
+    for i, field in enumerate(fields):
+        (table + index * len(fields))[i] = field.astype(int64)
 
 
 def reader(record: Any) -> Callable[..., Any]:

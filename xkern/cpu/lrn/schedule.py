@@ -1,52 +1,65 @@
 """Cuts a call of lrn into tasks, and lays out the stages that each task takes its lines through.
 
-A line is a run of consecutive elements that fits the cache. If the window's last axis has a long stride, a task walks
+A line is a run of consecutive elements that fits the cache. If the window's last axis has a long stride, a task goes
 down that axis, row by row, and keeps the lines that the window still needs in a ring. Every other axis lies within the
-line, where the terms of a window are shifted loads.
+line, where the terms of a window are shifted loads. All of this is compiled into the driver.
 """
 
-import functools
 from typing import NamedTuple
 
-import numpy as np
+from xkern.cpu.jit import inline
+from xkern.cpu.jit.helpers import address, ceil_div, even_parts, reader, round_up, write_record
+from xkern.cpu.lrn.sums import EDGE_LANES, Edges
+from xkern.cpu.runtime.driver import must_stop, reserve, routine
+from xkern.cpu.simd.memory import Pointer
+from xkern.plans.lrn_operations import MOST_TAPS, Step, WindowAxis
 
-from xkern.core import dtypes
-from xkern.core.dtypes import DType, int8, int64
-from xkern.core.integers import ceil_div, round_up
-from xkern.cpu.jit import Routine
-from xkern.cpu.lrn import sums
-from xkern.cpu.lrn.steps import step_routine
-from xkern.cpu.lrn.sums import Window
-from xkern.plans.lrn_operations import MOST_TAPS, Geometry, Step, WindowAxis
-
-LINE = 1024
-SHORTEST_ROW = 256  # an axis with a shorter stride is not worth walking
-MOST_ROWS = 128  # of a task, unless the window is so tall that this would repeat too much work
+# In elements. They were chosen by timing the benchmark's lrn cases and sweeps on a Zen 3.
+_LINE, _LONE_LINE = 1024, 4096  # the second where a task has one stage, whose ring is all that fills the cache
+_SHORTEST_ROW = 256  # an axis with a shorter stride is not worth a ring
+_MOST_ROWS = 128  # of a task
+_ROWS_PER_HALO, _LINE_PER_HALO = 16, 8  # a task is at least this many times what it shares with its neighbours
+_LINES_PER_PERIOD = 4  # a longer period is cut
+_TASKS_PER_THREAD = 4
 # A step that sums the ring itself is quicker, but is compiled anew for each window.
 LEAST_FUSED, _MOST_FUSED_TAPS = 1 << 16, 9
-_VECTOR = 32
+_VECTOR = 64  # the most elements that a routine touches at once
 
-# A feed is the step that squares, which the next stage does for it whenever that has a row to work on.
+# The kinds of stage. A feed is the step that squares, which the next stage does for it whenever that has a row.
 STEP, LAST_STEP, FEED, SUM_OF_ROWS, SUM_OF_SHIFTS = range(5)
+MOST_STAGES = 11
+_SQUARE, _NORMALISE, _GRADIENT_TERMS, _GRADIENT = map(int, Step)
+# The first number of a routine's key is a `Step` or one of these. Its window follows.
+OF_ROWS, OF_SHIFTS, LINES = range(len(Step), len(Step) + 3)
 
 
-class Grid(NamedTuple):
+class Tiling(NamedTuple):
     """The array is (outer, rows, width), and a task is `line` elements of each of `segment` rows."""
 
     rows: int
     width: int
     segment: int
     line: int
+    tasks: int
+    ring: WindowAxis  # the axis of the rows, if there are several
+    block: int  # channels of a pixel in each row
+    shifted: int  # how many of the window's axes lie within a line
+    is_fused: int
+    cuts_periods: int
+    margin: int  # on either side of a line in scratch memory
+    pitch: int  # between those lines
+
+
+class Pipeline(NamedTuple):
+    """A task's stages, and its scratch memory, in which places count elements."""
+
+    first_stage: int
     lead: int  # rows that the first stage is ahead of the last
     trail: int  # rows above a segment at which the first stage starts
-    stages: int
-    pitch: int  # between lines in scratch memory
-    margin: int  # on either side of a line
     zeros: int  # a line that stands in for rows beyond the ends
-    own: int  # where the gradient keeps g·ω^-beta, in `own_rows` lines that are used in turn
-    own_rows: int
-    live: int  # lanes of the last row's blocks that are not padding, or 0 for all
-    block: int
+    kept: int  # where the gradient keeps g·ω^-beta, in `kept_rows` lines that are used in turn
+    kept_rows: int
+    size: int
 
 
 class Stage(NamedTuple):
@@ -63,117 +76,106 @@ class Stage(NamedTuple):
     target_rows: int  # more than 1 for a ring
     lines: int  # rows of a ring that it reads, of which `earlier` come before the element's own
     earlier: int
-    stride: int = 0  # for a sum of shifts, as is the rest: where its table starts, and its `Edges`
-    table: int = 0
-    start: int = 0
-    cover: int = 0
-    hop: int = 0
+    stride: int  # for a sum of shifts, as is the rest: the address of its table, and its `Edges`
+    table: int
+    start: int
+    cover: int
+    hop: int
 
 
-class Schedule(NamedTuple):
-    grid: Grid
-    tasks: int
-    stages: np.ndarray
-    tables: np.ndarray
-    scratch: int
-    has_halos: bool
+read_axis, read_stage = reader(WindowAxis), reader(Stage)
 
 
-def _even_parts(total: int, most: int, unit: int = 1) -> int:
-    """The size of equal parts of about `most` that cover `total`, as a multiple of `unit`."""
-    return round_up(ceil_div(total, ceil_div(total, most)), unit)
+@inline
+def tile(size: int, axes: Pointer, count: int, block: int, backward: int, threads: int, in_place: bool) -> Tiling:
+    """Tasks in place share no halo, since each would read what its neighbours write."""
+    ring, width, shifted = read_axis(axes, count - 1), size, count
+    if block > 1 or ring.stride >= _SHORTEST_ROW:
+        width, shifted = ring.stride, count - 1
+    else:
+        ring = WindowAxis(1, size, 0, 0)
+    rows, ring_rows = ceil_div(ring.length, block), ceil_div(ring.before, block) + 1 + ceil_div(ring.after, block)
+    is_fused = shifted < count and size >= LEAST_FUSED and ring.before + ring.after < _MOST_FUSED_TAPS
+    segment = rows if in_place else even_parts(rows, max(_MOST_ROWS, _ROWS_PER_HALO * ring_rows), 1)
+    columns = size // (rows * width) * ceil_div(rows, segment)
+
+    halo, period = 0, _VECTOR
+    for i in range(shifted):
+        axis = read_axis(axes, i)
+        halo, period = halo + (axis.before + axis.after) * axis.stride * (1 + backward), axis.length * axis.stride
+    most = _LONE_LINE if is_fused and not shifted else _LINE
+    while most > _SHORTEST_ROW and columns * width < _TASKS_PER_THREAD * threads * most:
+        most >>= 1
+    most = max(most, _LINE_PER_HALO * halo)
+    cuts_periods = period > _LINES_PER_PERIOD * most and not in_place
+    line = even_parts(width, most, _VECTOR if cuts_periods else period)
+    margin, tasks = round_up(halo, _VECTOR) + 2 * _VECTOR, columns * ceil_div(width, line)
+    pitch = round_up(line, _VECTOR) + 2 * margin
+    return Tiling(rows, width, segment, line, tasks, ring, block, shifted, is_fused, cuts_periods, margin, pitch)
 
 
-class _Pipeline:
-    """Collects the stages of a task from the last to the first, since each one's reach follows from those after it."""
-
-    def __init__(self, geometry: Geometry, dtype: DType, backward: bool, threads: int) -> None:
-        self._dtype, self._real = dtype, dtypes.arithmetic(dtype)
-        last = geometry.axes[-1]
-        self.rows, self.width, self.ring, self._shifted = 1, geometry.size, Window(), geometry.axes
-        walks = bool(geometry.block) or last.stride >= SHORTEST_ROW
-        if walks:
-            self.rows, self.width, self._shifted = geometry.rows, last.stride, geometry.axes[:-1]
-            self.ring = Window(last.before, last.after, geometry.block or 1)
-        self._fuses = walks and geometry.size >= LEAST_FUSED and last.taps <= _MOST_FUSED_TAPS
-        self.segment = _even_parts(self.rows, max(MOST_ROWS, 16 * self.ring.lines))
-        self.walks = geometry.size // (self.rows * self.width) * ceil_div(self.rows, self.segment)
-
-        span = sum((axis.taps - 1) * axis.stride for axis in self._shifted) * (1 + backward)
-        most = LINE * (4 if self._fuses and not self._shifted else 1)
-        while most > SHORTEST_ROW and self.walks * self.width < 4 * threads * most:
-            most //= 2
-        most, period = max(most, 8 * span), self._shifted[-1].period if self._shifted else _VECTOR
-        self.cuts_periods = period > 4 * most
-        self.line = _even_parts(self.width, most, _VECTOR if self.cuts_periods else period)
-
-        self.margin = round_up(span, _VECTOR) + 2 * _VECTOR
-        self.pitch = round_up(self.line, _VECTOR) + 2 * self.margin
-        self.used = 2 * round_up(MOST_TAPS, _VECTOR)  # the addresses of a window's rows come first
-        self._spare = self.take(), self.take()
-        self.stages: list[Stage] = []
-        self.tables = np.zeros(1, int8)
-        self.reach = (0, 0, 0, 0)
-        self._target = (0, 1)  # where the stage that is added next must write, and in how many rows
-
-    def take(self, rows: int = 1) -> int:
-        self.used += rows * self.pitch
-        return self.used - rows * self.pitch + self.margin
-
-    def _add(self, kind: int, routine: Routine, window: Window, *details: int) -> None:
-        rows = window.lines
-        origin = self.take(rows) if rows > 1 else self._spare[self._target[0] == self._spare[0]]
-        self.stages.append(
-            Stage(kind, routine.address, *self.reach, origin, *self._target, rows, window.above, *details)
-        )
-        self._target = origin, rows
-        self._widen(window.above, rows - 1 - window.above, 0, 0)
-
-    def _widen(self, *more: int) -> None:
-        above, below, left, right = (sum(pair) for pair in zip(self.reach, more, strict=True))
-        self.reach = above, below, left, right
-
-    def _add_shifts(self, axis: WindowAxis) -> None:
-        edges, room = sums.edges(axis)
-        routine = sums.of_shifts(self._real, axis.before, axis.after)
-        self._add(SUM_OF_SHIFTS, routine, Window(), axis.stride, len(self.tables), *edges)
-        self.tables = np.concatenate([self.tables, room])
-        if self.cuts_periods:
-            self._widen(0, 0, axis.before * axis.stride, axis.after * axis.stride)
-
-    def add_step(self, step: Step, three_quarters: bool) -> None:
-        """Adds a step, and the sums before it."""
-        ring = (
-            self.ring._replace(before=self.ring.after, after=self.ring.before) if step == Step.GRADIENT else self.ring
-        )
-        window = ring if self._fuses else Window()
-        self._add(LAST_STEP if step.is_last else STEP, step_routine(step, self._dtype, three_quarters, window), window)
-        if ring != window:
-            self._add(SUM_OF_ROWS, sums.of_rows(self._real, ring), ring)
-        for axis in reversed(self._shifted):
-            self._add_shifts(axis.mirrored() if step == Step.GRADIENT else axis)
-
-    def add_squares(self) -> None:
-        kind = FEED if self._fuses and not self._shifted else STEP
-        self._add(kind, step_routine(Step.SQUARE, self._dtype, False, Window()), Window())
+@inline
+def _edges(context: Pointer, axis: WindowAxis) -> tuple[Edges, int]:
+    """And a table: for each vector of those elements, how many terms its lanes have before them, then after."""
+    period, start = axis.length * axis.stride, -axis.after * axis.stride
+    cover, position, within = round_up((axis.before + axis.after) * axis.stride, EDGE_LANES), -axis.after, 0
+    if 2 * cover > period:  # too little lies between the edges to be worth a loop of its own
+        start, position, cover = 0, 0, period
+        while cover & EDGE_LANES - 1:
+            cover *= 2
+        period = cover
+    room = reserve(context, 2 * cover)
+    position += axis.length if position < 0 else 0
+    for i in range(0 if must_stop(context) else cover):
+        at = i + (i & -EDGE_LANES)
+        room[at], room[at + EDGE_LANES] = min(position, axis.before), min(axis.length - 1 - position, axis.after)
+        within += 1
+        if within == axis.stride:
+            position, within = position + 1 if position + 1 < axis.length else 0, 0
+    return Edges(start, cover, period), address(room)
 
 
-@functools.lru_cache(maxsize=256)
-def schedule(geometry: Geometry, dtype: DType, backward: bool, three_quarters: bool, threads: int) -> Schedule:
-    pipeline = _Pipeline(geometry, dtype, backward, threads)
-    for step in (Step.GRADIENT, Step.GRADIENT_TERMS) if backward else (Step.NORMALISE,):
-        pipeline.add_step(step, three_quarters)
-    pipeline.add_squares()
+@inline
+def lay_out(context: Pointer, stages: Pointer, tiling: Tiling, axes: Pointer, backward: int) -> Pipeline:
+    """Fills the end of `stages`, from the last to the first, since each one's reach follows from those after it.
 
-    own_rows, (trail, lead, _, _) = pipeline.ring.above + 1 if backward else 1, pipeline.reach
-    grid = Grid(
-        *(pipeline.rows, pipeline.width, pipeline.segment, pipeline.line, lead, trail, len(pipeline.stages)),
-        *(pipeline.pitch, pipeline.margin, pipeline.take(), pipeline.take(own_rows), own_rows),
-        *(geometry.axes[-1].length % (geometry.block or 1), geometry.block),
-    )
-    tasks, has_halos = (
-        pipeline.walks * ceil_div(grid.width, grid.line),
-        grid.segment < grid.rows or pipeline.cuts_periods,
-    )
-    stages, scratch = np.array(pipeline.stages[::-1], int64), pipeline.used * dtypes.arithmetic(dtype).itemsize
-    return Schedule(grid, tasks, stages, pipeline.tables, scratch, has_halos)
+    Each step is preceded by a sum along each axis, and all of them by the step that squares.
+    """
+    pitch, margin, block = tiling.pitch, tiling.margin, tiling.block
+    spare = 2 * round_up(MOST_TAPS, _VECTOR) + margin  # two lines, after the addresses of a window's rows
+    free, index, target, target_rows = spare + 2 * pitch, MOST_STAGES, 0, 1
+    above = below = left = right = 0
+    for turn in range(2 + backward):
+        step = _SQUARE if turn > backward else _GRADIENT - turn if backward else _NORMALISE
+        for part in range(1 if step == _SQUARE else 2 + tiling.shifted):
+            axis = tiling.ring if part < 2 else read_axis(axes, tiling.shifted + 1 - part)
+            if step == _GRADIENT:
+                axis = WindowAxis(axis.length, axis.stride, axis.after, axis.before)
+            before, after, edges, table = axis.before, axis.after, Edges(0, 0, 0), 0
+            if part >= 2:
+                kind, code = SUM_OF_SHIFTS, OF_SHIFTS
+                edges, table = _edges(context, axis)
+            elif part == 1:
+                kind, code = SUM_OF_ROWS, OF_ROWS
+                if tiling.is_fused or not before + after:
+                    continue
+            else:
+                kind, code = STEP if turn else LAST_STEP, step
+                if step == _SQUARE and tiling.is_fused and not tiling.shifted:
+                    kind = FEED
+                if step == _SQUARE or not tiling.is_fused:
+                    before = after = 0
+            has_ring = part < 2 and before + after > 0
+            earlier, later = (ceil_div(before, block), ceil_div(after, block)) if has_ring else (0, 0)
+            origin, lines = spare + pitch if target == spare else spare, earlier + 1 + later
+            if has_ring:
+                origin, free = free, free + lines * pitch
+            called = routine(context, code, before, after, block if has_ring else 1)
+            index -= 1
+            places = origin, target, target_rows, lines, earlier
+            write_record(stages, index, (kind, called, above, below, left, right, places, axis.stride, table, edges))
+            target, target_rows, above, below = origin, lines, above + earlier, below + later
+            if part >= 2 and tiling.cuts_periods:
+                left, right = left + before * axis.stride, right + after * axis.stride
+    kept_rows = ceil_div(tiling.ring.before, block) + 1 if backward else 1
+    return Pipeline(index, below, above, free, free + pitch, kept_rows, free - margin + (1 + kept_rows) * pitch)

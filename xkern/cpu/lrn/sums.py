@@ -5,11 +5,8 @@ these loops compile in a moment, and one that counted its terms would spend as m
 """
 
 import functools
-import math
 import operator
 from typing import NamedTuple
-
-import numpy as np
 
 from xkern.core.dtypes import DType, int8, int32, int64
 from xkern.cpu.jit import Signature, Source, source, traced
@@ -17,9 +14,8 @@ from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, where
-from xkern.plans.lrn_operations import WindowAxis
 
-_EDGE = 8  # lanes of a masked vector
+EDGE_LANES = 8  # lanes of a masked vector
 
 
 def _in_order(terms: list[Value]) -> Value:
@@ -84,16 +80,6 @@ class Edges(NamedTuple):
     hop: int
 
 
-def edges(axis: WindowAxis) -> tuple[Edges, np.ndarray]:
-    """And for each vector of those elements, how many terms its lanes have before them, then how many after."""
-    found = Edges(-axis.after * axis.stride, -((1 - axis.taps) * axis.stride // _EDGE) * _EDGE, axis.period)
-    if 2 * found.cover > axis.period:  # too little lies between the edges to be worth a loop of its own
-        found = Edges(0, math.lcm(axis.period, _EDGE), math.lcm(axis.period, _EDGE))
-    places = (found.start + np.arange(found.cover).reshape(-1, _EDGE)) // axis.stride % axis.length
-    room = np.hstack([np.minimum(places, axis.before), np.minimum(axis.length - 1 - places, axis.after)])
-    return found, room.astype(int8).ravel()
-
-
 @Signature
 def sum_shifts(target: Pointer, length: int, terms: Pointer, stride: int, cuts: Edges, room: Pointer) -> None:
     """Adds shifted copies of one line."""
@@ -110,13 +96,13 @@ def of_shifts(real: DType, before: int, after: int) -> Source:
 
     @traced
     def masks(room: Pointer) -> list[Value]:
-        behind, ahead = (each.load(_EDGE).astype(int32) for each in (room, room + _EDGE))
+        behind, ahead = (each.load(EDGE_LANES).astype(int32) for each in (room, room + EDGE_LANES))
         present = [behind >= -offset if offset < 0 else ahead >= offset for offset in offsets]
         return [where(each, -1, behind.like(0)) for each in present]
 
     @traced
     def add_masked(target: Pointer, terms: Pointer, stride: Value, kept: list[Value]) -> None:
-        loaded = [(terms + stride * offset).load(_EDGE) for offset in offsets]
+        loaded = [(terms + stride * offset).load(EDGE_LANES) for offset in offsets]
         target.store(_in_order([x if i == before else where(kept[i] != 0, x, 0) for i, x in enumerate(loaded)]))
 
     def run(target: Pointer, length: int, terms: Pointer, stride: int, cuts: Edges, room: Pointer) -> None:
@@ -125,9 +111,9 @@ def of_shifts(real: DType, before: int, after: int) -> Source:
         while i < length:
             add(target + i, terms + i, stride)
             i += width
-        for covered in range(0, cuts.cover, _EDGE):
+        for covered in range(0, cuts.cover, EDGE_LANES):
             i = cuts.start + covered
-            while i - cuts.hop > -_EDGE:
+            while i - cuts.hop > -EDGE_LANES:
                 i -= cuts.hop
             kept = masks(room + 2 * covered)
             while i < length:

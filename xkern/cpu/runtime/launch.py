@@ -2,7 +2,6 @@
 
 import functools
 import struct
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,46 +13,26 @@ from xkern.core.threads import get_num_threads
 from xkern.core.view import Buffer, View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
 from xkern.cpu.jit.declare import flattened
-from xkern.cpu.jit.linker import bounds_table
+from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.pool import JOB_WORDS, SCRATCH, Pool
+from xkern.cpu.runtime.scratch import ALIGNMENT, scratch_memory
 from xkern.plans.backend import Launch
 
-# A thread is added for each such amount of work. Less does not repay waking it.
-NANOSECONDS_PER_THREAD = 20_000
-# Work that a thread takes at a time: long enough to stream, and short enough to even out the finish.
-NANOSECONDS_PER_CHUNK = 40_000
-_MOST_KEPT_SCRATCH_BYTES = 16 << 20
-
-_checking = threading.Lock()
+# Two amounts of work in nanoseconds, which drivers read too. A thread is added for each of the first, since less does
+# not repay waking it. A thread takes the second at a time: enough to stream, and little enough to even out the finish.
+PACE = np.array([20_000.0, 40_000.0])
+PER_THREAD, PER_CHUNK = range(2)
+CHUNKS_PER_THREAD = 4  # at least
 
 
 @functools.cache
-def _pool() -> Pool:
+def thread_pool() -> Pool:
     return Pool()
-
-
-class _Caller(threading.local):
-    # Kept from call to call: freeing it lets malloc return the pages, and faulting them in again can outlast a kernel.
-    scratch: tuple[int, np.ndarray] | None = None
-
-
-caller = _Caller()
-
-
-def _scratch(size: int) -> tuple[int, np.ndarray]:
-    """An address aligned to 128 bytes, and its owner."""
-    found = caller.scratch
-    if found is None or found[1].size < size + 128:
-        memory = np.empty(size + 128, np.uint8)
-        found = address_of(memory) + 127 & -128, memory
-        if size <= _MOST_KEPT_SCRATCH_BYTES:
-            caller.scratch = found
-    return found
 
 
 def threads_for(nanoseconds: float) -> int:
     """How many threads a job of this length would get."""
-    return max(1, min(get_num_threads(), int(nanoseconds / NANOSECONDS_PER_THREAD)))
+    return max(1, min(get_num_threads(), int(nanoseconds / PACE[PER_THREAD])))
 
 
 class Kernel(jit.Routine):
@@ -68,7 +47,7 @@ class Kernel(jit.Routine):
         super().__init__(address, word_format)
         self.pack = struct.Struct("q" * JOB_WORDS + word_format[3:]).pack
         with cache.compile_lock:
-            self.pool = _pool()
+            self.pool = thread_pool()
 
     def launch(
         self, tasks: int, nanoseconds: float, *arguments: Any, scratch: int = 0, also: Sequence[np.ndarray] = ()
@@ -86,8 +65,8 @@ class CpuLaunch(Launch):
     ) -> None:
         self.tasks, self._pool, self._scratch_bytes = tasks, kernel.pool, scratch
         self._threads = threads = self._pool.start_helpers(max(1, min(tasks, threads_for(nanoseconds))))
-        chunk = max(1, min(tasks // (4 * threads), int(tasks * NANOSECONDS_PER_CHUNK / (nanoseconds + 1))))
-        self._step = round_up(scratch, 128)
+        chunk = max(1, min(tasks // (CHUNKS_PER_THREAD * threads), int(tasks * PACE[PER_CHUNK] / (nanoseconds + 1))))
+        self._step = round_up(scratch, ALIGNMENT)
         words = [kernel.address, tasks, chunk, threads, 0, self._step, self._pool.address, *words]
         arrays = {i: word for i, word in enumerate(words) if isinstance(word, View | np.ndarray)}
         views = {i: each if isinstance(each, View) else view_of_numpy(each) for i, each in arrays.items()}
@@ -111,7 +90,8 @@ class CpuLaunch(Launch):
         for part, buffer, offset in self._slots:
             parts[part] = addresses[buffer] + offset
         if self._step:
-            parts[1], _memory = _scratch(self._threads * self._step)
+            memory = scratch_memory(self._threads * self._step)
+            parts[1] = round_up(address_of(memory), ALIGNMENT)
         if self._threads > 1:  # a forked child has lost them
             self._pool.start_helpers(self._threads)
         if machine.CHECKS_BOUNDS:
@@ -120,18 +100,13 @@ class CpuLaunch(Launch):
             self._pool.run(self._pack(*parts))
 
     def _run_checked(self, job: bytes, addresses: Mapping[Buffer, int], scratch: int) -> None:
-        """With NUMBA_BOUNDSCHECK=1, every access of a kernel must lie within one of the call's arrays."""
         starts = [scratch + i * self._step for i in range(self._threads)]
         ranges = [(start, start + self._scratch_bytes) for start in starts]
         for view in (*self._views, view_of_numpy(np.frombuffer(job, np.uint8))):
             shift = addresses[view.owner] - view.owner.origin if type(view.owner) is Buffer else 0
             ranges.append((view.extent()[0] + shift, view.extent()[1] + shift))
-        with _checking:
-            bounds_table[:2] = 0, 1 + len(ranges)  # the first range is the pool's own
-            bounds_table[4 : 4 + 2 * len(ranges)] = [bound for pair in ranges for bound in pair]
+        with bounds.checked(ranges):
             self._pool.run(job)
-            if stray := int(bounds_table[0]):
-                raise IndexError(f"a kernel reached {stray:#x}, outside {[tuple(map(hex, pair)) for pair in ranges]}")
 
 
 def kernel(factory: Callable[..., jit.Source]) -> jit.Variants[Kernel]:

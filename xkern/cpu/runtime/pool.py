@@ -26,6 +26,7 @@ _KERNEL, _TASKS, _CHUNK, _THREADS, SCRATCH, _SCRATCH_STEP, _SHARED, JOB_WORDS = 
 # The words that the threads share. Each group has a pair of cache lines to itself.
 _LINE = 16
 _ACQUIRE, _RELEASE, _NEVER_FREE = 0, 1, 2  # CPython's portable lock functions, and a lock on which to nap
+STARTED = 3  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
 _WORKERS = 4 * _LINE
 _NEXT_TASK, _ASLEEP, _SEMAPHORE = 0, 1, 2  # the words of each thread
@@ -57,7 +58,7 @@ def _run_tasks(first: int, last: int, scratch: int, arguments: Pointer) -> None:
 
 
 @Signature
-def _run_job(job: int) -> None:
+def run_job(job: int) -> None:
     """Returns when all tasks of the job at this address are done."""
 
 
@@ -90,7 +91,7 @@ def _work(shared: Pointer, job: Pointer, thread: int) -> None:
                 _run_tasks(job[_KERNEL], first, min(first + chunk, end), scratch, job + JOB_WORDS)
 
 
-@_run_job.routine
+@run_job.routine
 def _lead() -> Source:
     def lead(at: int) -> None:
         job = words_at(at)
@@ -155,7 +156,8 @@ def _held_lock() -> int:
 class Pool:
     def __init__(self) -> None:
         # Calls through CFUNCTYPE release the GIL.
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(_lead().address)
+        self.lead = _lead().address
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self.lead)
         self._memory = np.zeros(_WORKERS + (MAX_THREADS + 1) * _LINE, np.int64)
         self.shared = self._memory[-self._memory.ctypes.data % 128 // 8 :]
         self.address: int = self.shared.ctypes.data
@@ -185,7 +187,7 @@ class Pool:
                         helper.start()
                     except RuntimeError:  # the system allows no more threads
                         break
-                    self._threads = thread + 1
+                    self._threads, self.shared[STARTED] = thread + 1, thread
         return min(threads, self._threads)
 
     def _serve(self, serve: Callable[[int, int], None], thread: int) -> None:

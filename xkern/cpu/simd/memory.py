@@ -135,6 +135,11 @@ class Pointer:
             self.target.builder.call(_bounds_checker(self.target.builder.module), [self.address().ref, end])
 
 
+def bounds_of(target: Lowering) -> Pointer:
+    module = target.builder.module
+    return Pointer(target, int64, module.globals.get(BOUNDS_SYMBOL) or ir.GlobalVariable(module, I8, BOUNDS_SYMBOL))
+
+
 def _bounds_checker(module: Any) -> Any:
     """A function of (start, end) that records the start unless the bytes lie within one of the call's arrays."""
     name = "xkern_check_bounds"
@@ -144,7 +149,7 @@ def _bounds_checker(module: Any) -> Any:
     function.linkage = "linkonce_odr"
     function.attributes.add("noinline")
     target = Lowering(ir.IRBuilder(function.append_basic_block()))
-    table = Pointer(target, int64, ir.GlobalVariable(module, I8, BOUNDS_SYMBOL))
+    table = bounds_of(target)
     start, end = (Value(target, int64, argument) for argument in function.args)
     ranges = (table + 1)._read(0)
 

@@ -1,0 +1,140 @@
+"""What a driver is written with. A driver is compiled code that plans a call from its sizes, and runs its kernels.
+
+It is `drive(context: Pointer, constants: <a named tuple>, *parameters)`, where a parameter is an `Array`, an `Arrays`,
+an `int` or a `float`. It asks its context for memory, routines and threads. If one of them is lacking, Python supplies
+it and starts the driver again, so a driver asks for all it needs before it writes what it could not write twice.
+"""
+
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import float64, int64, uint8
+from xkern.core.layouts import Axes
+from xkern.cpu.jit import traced
+from xkern.cpu.jit.declare import flattened, parameter_kinds
+from xkern.cpu.runtime import bounds
+from xkern.cpu.runtime.launch import CHUNKS_PER_THREAD, PER_CHUNK, PER_THREAD
+from xkern.cpu.runtime.pool import JOB_WORDS, MAX_THREADS, STARTED, run_job
+from xkern.cpu.runtime.scratch import ALIGNMENT
+from xkern.cpu.simd.control import only_if
+from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.formulas.value import Value, clamp, maximum, minimum, quotient, repeat, where
+
+# The words of a context.
+STATUS, FREE, END, THREADS, POOL, LEAD, PACE, ROUTINES, ROUTINE_COUNT, CONTEXT_WORDS = range(10)
+# A status is one of these, with its details in the bits above.
+DONE, DECLINED, LACKS_MEMORY, LACKS_THREADS, LACKS_ROUTINE, LACKS_DRIVER = range(6)
+STATUS_BITS, KEY_BITS, KEY_LENGTH = 3, 15, 4
+
+
+class Array(NamedTuple):
+    """An array with its own axes. None has the address 0, and a number in a list has the rank 0 and 8 bytes."""
+
+    address: int
+    itemsize: int
+    rank: int
+    shape: Pointer
+    strides: Pointer  # which count elements
+
+
+class Arrays(NamedTuple):
+    """A list, to be read with `item`."""
+
+    length: int
+    records: Pointer
+
+
+class Image(NamedTuple):
+    """An array with the canonical axes."""
+
+    address: int
+    sizes: Axes
+    strides: Axes
+
+
+@traced
+def item(arrays: Any, index: Any) -> Any:
+    record = arrays.records + index * len(Array._fields)
+    return Array(record[0], record[1], record[2], pointer_at(record[3], int64), pointer_at(record[4], int64))
+
+
+@traced
+def image(array: Any, axes: Any) -> Any:
+    """`axes` is a `Layout`'s. The array must have at least one axis."""
+    sizes, strides = (
+        Axes(*[where(axis < 0, absent, numbers[maximum(axis, 0)]) for axis in axes])  # type: ignore[arg-type]
+        for numbers, absent in ((array.shape, 1), (array.strides, 0))
+    )
+    return Image(array.address, sizes, strides)
+
+
+def _report(context: Pointer, happens: Value, status: Value | int) -> None:
+    """The first status stands."""
+    context[STATUS] = where(happens & (context[STATUS] == DONE), status, context[STATUS])
+
+
+@traced
+def decline(context: Pointer) -> None:
+    """Leaves a call whose shapes or strides do not suit to its `describe` function. Nothing may have been written."""
+    context[STATUS] = DECLINED
+
+
+@traced
+def must_stop(context: Pointer) -> Value:
+    """Whether something is lacking. What `reserve` and `routine` gave may be used only if not."""
+    return context[STATUS] != DONE
+
+
+@traced
+def reserve(context: Pointer, size: Value) -> Pointer:
+    """Aligned bytes, not zeroed, which last until the driver returns."""
+    start, size = context[FREE], maximum(size.astype(int64), 0)
+    context[FREE] = start + (size + (ALIGNMENT - 1) & -ALIGNMENT)
+    _report(context, context[FREE] > context[END], LACKS_MEMORY)
+    bounds.allow(pointer_at(start, uint8), size)
+    return pointer_at(start, uint8)
+
+
+@traced
+def routine(context: Pointer, *key: Value) -> Value:
+    """The address of what the operator's `routines` gives for this key: up to four integers from 0 to 32,767."""
+    assert 1 <= len(key) <= KEY_LENGTH
+    packed = sum((each.astype(int64) << KEY_BITS * i for i, each in enumerate(key)), context[STATUS].like(0))
+    table, count = pointer_at(context[ROUTINES], int64), context[ROUTINE_COUNT]  # pairs, and then a spare one
+    found = repeat(lambda i: (i < count) & (table[2 * i] != packed), lambda i: i + 1, count.like(0))
+    _report(context, found == count, packed << STATUS_BITS | LACKS_ROUTINE)
+    return table[2 * found + 1]
+
+
+@traced
+def threads_for(context: Pointer, nanoseconds: Value) -> Value:
+    """How many threads a job of this length would get."""
+    repaid = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD]
+    return clamp(minimum(repaid, MAX_THREADS).astype(int64), 1, context[THREADS])
+
+
+@traced
+def run_kernel(context: Pointer, kernel: Value, tasks: Value, nanoseconds: Value, scratch: Value, job: Any) -> None:
+    """Runs all tasks, which take one thread about `nanoseconds`, with `scratch` bytes for each thread.
+
+    `job` is the named tuple that the kernel has for its last parameter. A pointer in it may be given as an address.
+    Nothing runs if anything is lacking.
+    """
+    threads = maximum(minimum(tasks, threads_for(context, nanoseconds)), 1)
+    _report(context, threads > pointer_at(context[POOL], int64)[STARTED] + 1, threads << STATUS_BITS | LACKS_THREADS)
+    share = pointer_at(context[PACE], float64)[PER_CHUNK] / (nanoseconds.astype(float64) + 1)
+    timely = (minimum(share, 1) * tasks.astype(float64)).astype(int64)
+    chunk = maximum(minimum(quotient(tasks, CHUNKS_PER_THREAD * threads), timely), 1)
+    step = scratch + (ALIGNMENT - 1) & -ALIGNMENT
+    arguments = [_word(*pair) for pair in zip(flattened(job), parameter_kinds(type(job)), strict=True)]
+    block = reserve(context, tasks.like(8 * (JOB_WORDS + len(arguments)))).view(int64)
+    memory = reserve(context, threads * step).address()
+    with only_if(~must_stop(context) & (tasks > 0), likely=True):
+        for i, word in enumerate([kernel, tasks, chunk, threads, memory, step, context[POOL], *arguments]):
+            block[i] = word
+        run_job(context[LEAD], block.address())
+
+
+def _word(argument: Value | Pointer, kind: type) -> Value:
+    if isinstance(argument, Pointer):
+        return argument.address()
+    return argument.astype(float64).view(int64) if kind is float else argument.astype(int64)

@@ -1,0 +1,27 @@
+"""The scratch memory of a calling thread, which it shares with the helpers of its job."""
+
+import threading
+
+import numpy as np
+
+ALIGNMENT = 128  # a pair of cache lines, which processors fetch together
+LEAST_BYTES, _MOST_KEPT_BYTES = 4 << 10, 16 << 20
+
+
+class _Caller(threading.local):
+    def __init__(self) -> None:
+        # Kept from call to call: freed pages go back to the system, and faulting them in again can outlast a kernel.
+        self.memory = np.empty(LEAST_BYTES, np.uint8)
+
+
+caller = _Caller()
+
+
+def scratch_memory(size: int) -> np.ndarray:
+    """It has `size` bytes after its first aligned address."""
+    memory, size = caller.memory, size + ALIGNMENT
+    if memory.size < size:
+        memory = np.empty(max(size, min(2 * memory.size, _MOST_KEPT_BYTES)), np.uint8)
+        if memory.size <= _MOST_KEPT_BYTES:
+            caller.memory = memory
+    return memory

@@ -1,0 +1,101 @@
+"""The short way to the CPU's kernels, for arrays that they can use as they lie.
+
+A family resolves options, types and ranks once, into a cached `Operator`. For each call, Python only works out the
+result's shape; all that depends on sizes is the operator's compiled driver. Whatever does not suit gives None or raises
+one of the `REFUSALS`, with nothing written, and the call is then described in full: that copies it, or explains it.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from xkern.core import cache, dtypes, recycling
+from xkern.core.arrays import NUMPY, TORCH, kind_of
+from xkern.core.dtypes import DType
+from xkern.core.view import CPU
+
+if TYPE_CHECKING:
+    from xkern.cpu.runtime.operator import Operator
+
+REFUSALS = (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, MemoryError)
+_MOST_OPERATORS = 256  # of a function. Each holds a few kB
+
+Resolved = TypeVar("Resolved")
+
+
+def cached(resolve: Callable[..., Resolved]) -> Callable[..., Resolved]:
+    """For a function from options to an operator. It may import the CPU back end, which a fork must not interrupt.
+
+    Keys of different types differ, but not within a tuple, and 0.0 is -0.0. Numbers are better passed at run time.
+    """
+
+    @functools.lru_cache(_MOST_OPERATORS, typed=True)
+    def locked(*key: Any) -> Resolved:
+        with cache.compile_lock:
+            return resolve(*key)
+
+    return locked
+
+
+def dtype_of(given: Any) -> DType:
+    """From the `dtype` of a NumPy array or a tensor. Any other byte order than this machine's is refused."""
+    return dtypes.CANONICAL[given] if isinstance(given, np.dtype) else dtypes.BY_NAME[str(given).removeprefix("torch.")]
+
+
+def call(
+    operator: Operator, out: Any, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, *arguments: Any
+) -> Any:
+    """Runs a driver whose parameters are the result and these `arguments`, the first of which decides its kind.
+
+    A new result has its axes in `order`, or in their own for None.
+    """
+    if type(arguments[0]) is not np.ndarray:
+        return _call_on_tensors(operator, out, shape, dtype, order, arguments)
+    if out is None:
+        out = np.empty(shape, dtype) if order is None else NUMPY.allocate(shape, dtype, order, CPU)
+        if order is None and out.nbytes >= recycling.LEAST_BYTES:
+            out = recycling.empty(shape, dtype)
+    elif type(out) is not np.ndarray or out.shape != shape or out.dtype != dtype:
+        return None
+    return out if operator.run((out, *arguments)) else None
+
+
+@functools.cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
+def _call_on_tensors(
+    operator: Operator, out: Any, shape: tuple[int, ...], dtype: DType, order: Any, arguments: tuple[Any, ...]
+) -> Any:
+    first = arguments[0]
+    if kind_of(first) is not TORCH:
+        return None
+    tensor = sys.modules["torch"].Tensor
+    memory = [(TORCH.host_memory(each) or each) if isinstance(each, tensor) else each for each in arguments]
+    if memory[0] is first:
+        return None
+    if out is not None:
+        if type(out) is not tensor or out.shape != shape or out.dtype != _torch_dtype(dtype):
+            return None
+        result = out
+    else:
+        try:
+            is_plain = order is None and type(first) is tensor
+            result = (
+                first.new_empty(shape, dtype=_torch_dtype(dtype))
+                if is_plain
+                else TORCH.allocate(shape, dtype, order, CPU)
+            )
+        except RuntimeError:  # how torch refuses a size
+            return None
+    if not operator.run((TORCH.host_memory(result), *memory)):
+        return None
+    if out is not None:
+        TORCH.written(out)
+    return result
