@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 import xkern as xk
-from tests.emulator import emulated_cuda
 from tests.support.compare import assert_same_bits
 from tests.support.data import threads
 from tests.support.samples import SAMPLES
-from xkern.cuda.runtime import session
 
 
 @pytest.mark.parametrize("with_out", [False, True])
@@ -74,44 +72,3 @@ def test_no_cache_holds_an_array_of_the_user(name, rng):
     watched = [weakref.ref(x) for x in (*arrays, *(call(*arrays) for _ in range(3)))]
     del arrays
     assert not any(each() is not None for each in watched)
-
-
-@pytest.mark.parametrize("capturing_stream", [0, 7])
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_warm_call_can_be_captured(name, capturing_stream, rng):
-    """The emulator refuses transfers and allocations of pinned memory meanwhile, as a real capture does."""
-    call, arrays = SAMPLES[name](rng)
-    with emulated_cuda() as driver:
-        there = [xk.to_device(x, "cuda") for x in arrays]
-        call(*there)
-        driver.capturing, driver.stream_handle = True, capturing_stream
-        result = call(*there)
-        driver.capturing = False
-        assert_same_bits(xk.to_device(result, "cpu"), call(*arrays))
-
-
-def test_tables_are_bounded_and_one_warm_up_still_suffices(monkeypatch):
-    monkeypatch.setattr(session, "TABLE_CACHE_BYTES", 100 << 10)
-    with emulated_cuda() as driver:
-        x = xk.to_device(np.ones((20, 20), "float32"), "cuda")
-        for side in (*range(1, 20), 1):
-            uploads = driver.uploads
-            xk.resample(x, (side, 30))
-            assert driver.uploads == uploads + 1  # for the last, this shows that the first was dropped
-            driver.capturing = True
-            xk.resample(x, (side, 30))
-            driver.capturing = False
-
-
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_new_shape_on_cuda_never_waits(name, rng):
-    """The driver has no other call that waits, and all of its allocations are pooled."""
-    call, arrays = SAMPLES[name](rng)
-    with emulated_cuda() as driver:
-        there = [xk.to_device(x, "cuda") for x in arrays]
-        driver.transfers = 0
-        call(*there)
-        assert driver.transfers == 0 and driver.uploads <= 1
-        driver.uploads = 0
-        call(*there)
-        assert driver.uploads == 0

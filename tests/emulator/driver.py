@@ -67,6 +67,21 @@ class _Allocation:
         self.device = device
 
 
+class Pool:
+    """Counts the requests that a caching allocator would pass on to the driver: those that no free block can hold."""
+
+    def __init__(self):
+        self.misses, self._free = 0, []
+
+    def lend(self, size, owner):
+        size += -size % 512
+        with _one_at_a_time:
+            position = bisect.bisect_left(self._free, size)
+            self.misses += position == len(self._free)
+            size = self._free.pop(position) if position < len(self._free) else size
+        weakref.finalize(owner, bisect.insort, self._free, size)
+
+
 class _Function:
     def __init__(self, program, device):
         self.name, self.device, self.library = program.name, device, build.kernel(program)
@@ -96,6 +111,7 @@ class EmulatedDriver:
         self.launched = []  # the Program of each launch
         self.stream_handle = 0  # of the current stream
         self.transfers = self.uploads = 0  # copies that wait, and those that do not
+        self.pool, self.pinned_pool = Pool(), Pool()
         self.entered = set()  # the devices on which a real driver would have made a context
         self._thread = threading.local()
         self._starts, self._allocations = [], weakref.WeakValueDictionary()
@@ -121,21 +137,24 @@ class EmulatedDriver:
     def is_capturing(self, stream):
         return self.capturing
 
-    def pin(self, content):
+    def allocate_pinned(self, size):
         if self.capturing:
             raise KernelFault("pinned memory is allocated during a graph capture")
-        return bytes(content)
+        memory = np.empty(size, np.uint8)
+        self.pinned_pool.lend(size, memory)
+        return memory.ctypes.data, memory
 
-    def upload(self, target, pinned, size, stream):
+    def upload(self, target, origin, size, stream):
         self.uploads += 1
         self._written(target, target + size)[:] = 1
-        ctypes.memmove(target, pinned, size)
+        ctypes.memmove(target, origin, size)
 
     def mark(self, stream):
         return types.SimpleNamespace(done=True)
 
     def allocate(self, size, stream):
         allocation = _Allocation(size, self.current_device())
+        self.pool.lend(size, allocation)
         with _one_at_a_time:
             if len(self._starts) > 4 * len(self._allocations) + 64:
                 self._starts = sorted(self._allocations)

@@ -63,7 +63,7 @@ Launch* launch;
 Thread threads[1024];
 Fiber scheduler;
 int current, thread_count, votes, barrier_result;
-uint32_t block_number, barriers;
+uint32_t block_number, barriers, awaited;
 std::vector<Span> spans;  // all memory that the kernel may write
 alignas(16) char dynamic_memory[48 << 10];
 TrafficCounter counter;
@@ -227,8 +227,10 @@ void emulator_launch(Launch* given) {
         if (each->writable) spans.push_back({each->start, each->end});
     for (Span& span : spans) span.history = static_cast<History*>(calloc(span.end - span.start + 1, sizeof(History)));
     const int64_t blocks = launch->grid[0] * launch->grid[1] * launch->grid[2];
-    for (block_number = 1; block_number <= blocks && !*launch->error; ++block_number) {
-        const unsigned index = launch->backwards ? blocks - block_number : block_number - 1;
+    block_number = awaited = 0;
+    for (int64_t done = 0; done < blocks && !*launch->error; ++done) {
+        const unsigned index = launch->backwards ? blocks - 1 - done : done;
+        ++block_number;
         blockIdx = {index % gridDim.x, index / gridDim.x % gridDim.y, index / gridDim.x / gridDim.y};
         run_block();
     }
@@ -242,6 +244,17 @@ void emulator_move(void* to, const void* from, size_t size, Access access) {
     for (size_t done = 0; done < size; done += piece)
         check(uintptr_t(access == READ ? from : to) + done, piece, piece, access, SITE);
     memcpy(to, from, size);
+}
+
+// Blocks run in turn, so the first takes every task of a kernel that works in phases. What follows a wait therefore counts
+// as another block's work. It is ordered after what came before only if it waited for a higher count than that did.
+void wait_for(const unsigned* finished, unsigned count) {
+    if (*finished < count) fail("%s", "it waits for work that has not started");
+    counter.finish_block(launch->traffic);
+    ++block_number;
+    if (count > awaited)
+        for (Span& span : spans) memset(span.history, 0, (span.end - span.start) * sizeof(History));
+    awaited = count;
 }
 
 void* emulator_dynamic_shared() { return dynamic_memory; }

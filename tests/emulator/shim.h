@@ -27,6 +27,7 @@ int emulator_barrier(int predicate);
 const unsigned long long* emulator_exchange(unsigned mask, unsigned long long offer, bool orders_memory);
 unsigned long long emulator_shuffle(unsigned mask, unsigned long long offer, int lane);
 int emulator_lane();
+void wait_for(const unsigned* counter, unsigned count);
 float widen_half(unsigned short bits);
 unsigned short round_to_half(float x);
 float fmaf(float, float, float), sqrtf(float), floorf(float), ceilf(float), truncf(float), rintf(float), fabsf(float);
@@ -78,6 +79,7 @@ __forceinline__ void __syncthreads() { emulator_barrier(0); }
 __forceinline__ int __syncthreads_count(int predicate) { return emulator_barrier(predicate != 0); }
 __forceinline__ int __syncthreads_or(int predicate) { return emulator_barrier(predicate != 0) != 0; }
 __forceinline__ int __syncthreads_and(int predicate) { return emulator_barrier(predicate == 0) == 0; }
+UNCHECKED void __threadfence() {}
 inline void __syncwarp(unsigned mask = ~0u) { emulator_exchange(mask, 0, true); }
 
 template <class T> UNCHECKED T __shfl_sync(unsigned mask, T x, int lane, int width = 32) {

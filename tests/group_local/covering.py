@@ -14,6 +14,8 @@ CALLS = {
     "tiles": Covering(_call(32, 16, 16), wide=True),
     "largest-tiles": Covering(_call(64, 32, 32), wide=True),
     "single-elements-float16": Covering(_call(63, 31, 31, dtype="float16")),
+    "whole-spans": Covering(_call(64, 32, 32, size=(32, 32)), wide=True),
+    "half-spans": Covering(_call(64, 16, 16, size=(23, 23)), wide=True),
     "one-image": Covering(_call(1, 16, 16), wide=True),
     "few-images-bfloat16": Covering(_call(7, 31, 31, dtype=bfloat16)),
     "tiles-float64": Covering(_call(64, 8, 32, dtype="float64"), wide=True, doubles=True),

@@ -35,7 +35,9 @@ def _compare(layer, arrays, cuda):
     ],
     ids=str,
 )
-def test_sizes_around_every_tile(rng, layer, cuda):
+@pytest.mark.parametrize("enough_threads", [0, 1 << 20])
+def test_sizes_around_every_tile(rng, layer, enough_threads, cuda, tune):
+    tune("group_local.enough_threads", enough_threads)
     _compare(layer, layer.random(rng), cuda)
 
 

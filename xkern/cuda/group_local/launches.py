@@ -109,14 +109,17 @@ def _in_tiles(
     assert out and first and second
     across, down = ceil_div(size[0], tile.columns), ceil_div(size[1], tile.rows)
     targets = math.prod(axis.source if kind == DATA_GRADIENT else axis.output for axis in plan.axes)
+    blocks = plan.groups * targets * across * down
+    while tile.row_span > 1 and blocks * tile.threads < tuned("group_local.enough_threads"):
+        tile = tile._replace(row_span=tile.row_span // 2)  # splitting the sum instead would change its bits
     which = _Pass(kind, out.dtype, launch.index_type(out, first, second, out if bias is None else bias))
     images = (None, first, second, None) if kind == WEIGHT_GRADIENT else (out, first, None, bias)
     arguments = TileArguments._make((*views, *map(_strides, images), _layer(plan, kind), *size, across, down))
-    yield _tiles(which, tile, *widths).launch(plan.groups * targets * across * down, tile.threads, arguments)
+    yield _tiles(which, tile, *widths).launch(blocks, tile.threads, arguments)
 
 
-def _depth(dtype: DType, of_floats: int) -> int:
-    return of_floats * 4 // arithmetic(dtype).itemsize
+def _depth(dtype: DType, multiple: int = 1) -> int:
+    return multiple * tuned("group_local.staged_bytes") // arithmetic(dtype).itemsize
 
 
 def _weighted_directly(plan: Plan, kind: int, array: View, weight: View, bias: View | None, out: View) -> Steps:
@@ -141,7 +144,7 @@ def _weighted(plan: Plan, kind: int, array: View, weight: View, bias: View | Non
         return
     rows, row_width = _fitting(channels, 8, 16, 32), _width(plan.out_channels, weight)
     if plan.batch < _LEAST_TURNED_BATCH:  # bound by reading the weights, so many are in flight at once
-        tile = _Tile(1 << (plan.batch - 1).bit_length(), rows, 1, 1, _depth(out.dtype, 64 if rows == 32 else 128))
+        tile = _Tile(1 << (plan.batch - 1).bit_length(), rows, 1, 1, _depth(out.dtype, 2 if rows == 32 else 4))
         yield from _in_tiles(plan, kind, tile, (1, row_width, 1), (plan.batch, channels), out, array, weight, bias)
         return
     image_bytes = (array.size + out.size) // plan.batch * out.dtype.itemsize
@@ -149,8 +152,9 @@ def _weighted(plan: Plan, kind: int, array: View, weight: View, bias: View | Non
     for start in range(0, plan.batch, slab):
         images = min(slab, plan.batch - start)
         part, result = (view.slice(0, start, start + images) for view in (array, out))
-        columns, width = _fitting(images, 16, 32, _MOST_TILED_IMAGES), _width(images)
-        tile = _Tile(columns, rows, _PACK, max(1, min(_PACK, columns * rows // 256)), _depth(out.dtype, 32))
+        columns = min(_fitting(images, 16, 32, _MOST_TILED_IMAGES), tuned("group_local.most_columns"))
+        width = _width(images)
+        tile = _Tile(columns, rows, _PACK, max(1, min(_PACK, columns * rows // 256)), _depth(out.dtype))
         turned_part, turned = _batch_last(part), _batch_last(result)
         yield copy(part, turned_part)
         views = turned, turned_part, weight, bias
@@ -177,7 +181,7 @@ def backward_weight(plan: Plan, src: View, grad_out: View, out: View) -> Steps:
         yield kernel.launch(ceil_div(packs, _THREADS), _THREADS, arguments)
         return
     columns, width = _fitting(plan.out_channels, 8, 16, 32), _width(plan.batch)
-    tile = _Tile(columns, 64, _PACK, 2 if columns == 8 else _PACK, _depth(out.dtype, 32))
+    tile = _Tile(columns, 64, _PACK, 2 if columns == 8 else _PACK, _depth(out.dtype))
     turned = [_batch_last(view) for view in (grad_out, src)]
     yield from map(copy, (grad_out, src), turned)
     yield from _in_tiles(

@@ -70,6 +70,12 @@ INLINE T* dynamic_shared() {
     return reinterpret_cast<T*>(dynamic_words);
 }
 
+// Returns once `counter` has reached `count`. What was written before those increments and their fences is then visible.
+INLINE void wait_for(const uint32* counter, uint32 count) {
+    while (*static_cast<const volatile uint32*>(counter) < count) __nanosleep(100);
+    __threadfence();
+}
+
 INLINE float32 widen_half(uint16 bits) {
     float32 x;
     asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));

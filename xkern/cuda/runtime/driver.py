@@ -4,7 +4,6 @@ The tests replace this one class with an emulator, so it is kept as small as it 
 """
 
 import contextlib
-import ctypes
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -81,15 +80,14 @@ class Driver:
             memory = self.cuda.alloc(size)
         return memory.ptr, memory
 
-    def pin(self, content: bytes) -> Any:
-        """A copy in page-locked host memory, from CuPy's pool of that."""
-        pinned = self.cuda.alloc_pinned_memory(len(content))
-        ctypes.memmove(pinned.ptr, content, len(content))
-        return pinned
+    def allocate_pinned(self, size: int) -> tuple[int, Any]:
+        """The address of page-locked host memory, from CuPy's pool of that, and its owner."""
+        pinned = self.cuda.alloc_pinned_memory(size)
+        return pinned.ptr, pinned
 
-    def upload(self, target: int, pinned: Any, size: int, stream: Any) -> None:
+    def upload(self, target: int, origin: int, size: int, stream: Any) -> None:
         """Queues a copy from pinned memory, which must be kept until the copy is done."""
-        self.runtime.memcpyAsync(target, pinned.ptr, size, self.runtime.memcpyHostToDevice, stream.ptr)
+        self.runtime.memcpyAsync(target, origin, size, self.runtime.memcpyHostToDevice, stream.ptr)
 
     def mark(self, stream: Any) -> Any:
         """An event, whose `done` says whether the stream has come this far."""

@@ -19,7 +19,9 @@ from xkern.plans.backend import Launch
 INDEX32_LIMIT = 2**30
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
+MAX_THREADS = 1024
 MAX_SHARED_BYTES = 48 << 10
+_SECTOR = 32  # bytes, on which each table starts
 _TABLES = Buffer()  # stands for a launch's constant tables, which are uploaded as one
 
 
@@ -55,7 +57,7 @@ class Kernel:
     ) -> "GpuLaunch":
         """With `shared` bytes of dynamic shared memory."""
         blocks, threads = _dimensions(grid, MAX_GRID), _dimensions(block, MAX_BLOCK)
-        if not 0 < math.prod(threads) <= 1024 or shared > MAX_SHARED_BYTES:
+        if not 0 < math.prod(threads) <= MAX_THREADS or shared > MAX_SHARED_BYTES:
             raise AssertionError(f"{self.program.name} cannot have {block} threads and {shared} shared bytes")
         if getattr(arguments, "_fields", None) != tuple([each.name for each in self.program.parameters]):
             raise AssertionError(f"{self.program.name} was given another kernel's arguments")
@@ -91,7 +93,7 @@ class GpuLaunch(Launch):
             self._extents.append((memory.owner, *memory.extent(), is_written))
             return memory.owner, memory.address - memory.owner.origin
         start = len(tables)
-        tables += memory.tobytes() + bytes(32 - memory.nbytes % 32)  # each starts on a sector
+        tables += memory.tobytes() + bytes(_SECTOR - memory.nbytes % _SECTOR)
         self._extents.append((_TABLES, start, start + memory.nbytes, False))
         return _TABLES, start
 
@@ -99,7 +101,7 @@ class GpuLaunch(Launch):
         if 0 in self.blocks:  # CuPy would make it 1
             return
         if self._tables:
-            tables, _owner = session.table(self._tables)
+            tables, _owner = session.platform.tables.fetch(self._tables, session)
             addresses = {**addresses, _TABLES: tables}
         arguments = self._packed.copy()
         for position, word, buffer, offset in self._slots:

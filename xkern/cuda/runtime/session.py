@@ -1,22 +1,15 @@
 """The device and stream of the call in progress, and the memory that it borrows there."""
 
-import collections
-import threading
 from typing import Any
 
 from xkern.core import arrays, cache
 from xkern.core.arrays import Kind
 from xkern.core.dtypes import uint8
 from xkern.core.errors import DeviceError
-from xkern.core.lru import Lru
 from xkern.core.view import CPU, CURRENT_GPU, View
 from xkern.cuda.jit.program import Program
 from xkern.cuda.runtime.driver import Driver
-
-TABLE_CACHE_BYTES = 64 << 20
-_TABLE_OVERHEAD_BYTES = 16 << 10  # so that tiny tables are bounded in number too
-_MOST_STREAMS = 8  # that keep a copy of one table
-_PER_THREAD_STREAM = 2  # the handle that means another stream in each thread
+from xkern.cuda.runtime.tables import Tables
 
 
 class Platform:
@@ -25,9 +18,7 @@ class Platform:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._functions: dict[tuple[int, Program], Any] = {}
-        # By GPU and content: a pinned copy, and each stream's (address, owner).
-        self.tables: Lru[tuple[int, bytes], tuple[Any, dict[Any, tuple[int, Any]]]] = Lru(TABLE_CACHE_BYTES)
-        self.uploading: collections.deque[tuple[Any, Any]] = collections.deque()  # an event, and what it keeps alive
+        self.tables = Tables(driver)
         self.captured: dict[int, Any] = {}  # memory that a CUDA graph may still use, which is never freed
 
     def function(self, place: int, program: Program) -> Any:
@@ -79,34 +70,6 @@ class GpuSession:
         if self.driver.is_capturing(self.stream):
             self.platform.captured[address] = owner
         return address, owner
-
-    def table(self, content: bytes) -> tuple[int, Any]:
-        """The address and owner of a constant. Each stream uploads its own copy, so that none waits for another."""
-        driver, platform, key = self.driver, self.platform, (self.place, content)
-        is_capturing = driver.is_capturing(self.stream)
-        if not (entry := platform.tables.get(key)):
-            if not is_capturing:  # asking an event would spoil the capture
-                self._release_uploaded()
-            entry = driver.pin(content), {}
-            platform.tables.put(key, entry, len(content) + _TABLE_OVERHEAD_BYTES)
-        pinned, copies = entry
-        stream = self.stream.ptr, self.stream.ptr == _PER_THREAD_STREAM and threading.get_ident()
-        if not (found := copies.get(stream)):
-            found = self.borrow(len(content)) if is_capturing else driver.allocate(len(content), self.stream)
-            driver.upload(found[0], pinned, len(content), self.stream)
-            if not is_capturing:  # or else the upload is part of the graph, and has not happened
-                platform.uploading.append((driver.mark(self.stream), pinned))
-                if len(copies) >= _MOST_STREAMS:
-                    copies.clear()
-                copies[stream] = found
-        if is_capturing:
-            platform.captured[id(found)] = pinned, found
-        return found
-
-    def _release_uploaded(self) -> None:
-        with cache.compile_lock:
-            while self.platform.uploading and self.platform.uploading[0][0].done:
-                self.platform.uploading.popleft()
 
     def transfer(self, origin: View, target: View) -> None:
         """Copies between the host and this GPU, and waits for it. Both views are dense, in the same order."""

@@ -32,6 +32,10 @@ TABLE = {
     # Group-local convolution
     # The turned copies of part of a batch, which then stay in the level 2 cache.
     "group_local.turned_bytes": Tunable(32 << 20, (8 << 20, 128 << 20), "group_local: "),
+    # With fewer threads than this, 12 warps on each of 132 multiprocessors, each takes fewer of a tile's rows.
+    "group_local.enough_threads": Tunable(132 * 12 * 32, (0, 132 * 32 * 32), "group_local: .*16 → 16"),
+    "group_local.most_columns": Tunable(64, (32,), "group_local: .*16 → 16"),
+    "group_local.staged_bytes": Tunable(128, (64,), "group_local: .*16 → 16"),  # of each row's terms at a time
 }
 
 _caches: list[Any] = []
