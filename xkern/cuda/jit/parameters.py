@@ -104,7 +104,7 @@ def slot(name: str, hint: Any, definitions: Mapping[str, Any]) -> Slot:
         item, length = slot(name, items[0], definitions), definitions.get(note, note)
         return Slot(name, f"List<{item.spelling}, {note}>", np.dtype((item.layout, (length,))), None, (item,))
     if note == "Divider":
-        return Slot(name, note, np.dtype([(field, definitions["Index"]) for field in "dms"]))
+        return Slot(name, note, np.dtype([(field, definitions["Index"]) for field in "dms"], align=True))
     base = note.removeprefix("const ").partition("*")[0]
     dtype = definitions.get(base, dtypes.BY_NAME.get(base, np.dtype("V1")))
     return Slot(name, note, int64, dtype) if "*" in note else Slot(name, note, dtype)
