@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xkern.compat._cv2_rules import RULES
+from xkern.compat import _cv2_rules
 from xkern.core import dtypes, options
 from xkern.core.arrays import kind_of, view_of
 from xkern.core.errors import named
@@ -94,7 +94,7 @@ def resize(
 
     numbers = tuple([(factor,) for factor in factors])
     result = resample_by_rule(
-        "cv2.resize", image.owner, size, Method(RULES[method], numbers), "HWC"[: image.ndim], out=out
+        "cv2.resize", image.owner, size, Method(_cv2_rules.RULES[method], numbers), "HWC"[: image.ndim], out=out
     )
     return _interleaved(result) if out is None else dst
 

@@ -1,8 +1,9 @@
-"""The only code that knows the kinds of array that users hold: NumPy's, CuPy's and torch's.
+"""The kinds of array that users hold: NumPy's, CuPy's, torch's, and any other that can share its memory.
 
 No library is imported here. One whose arrays a user holds is imported already.
 """
 
+import abc
 import math
 import os
 import sys
@@ -11,20 +12,26 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import dtypes, recycling
+from xkern.core import conversion, dtypes, recycling
+from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
 from xkern.core.view import CPU, Buffer, Memory, View, address_of, dense_strides, view_of_numpy
 
 
-class Kind:
+class Kind(abc.ABC):
     """A library of arrays."""
 
+    @abc.abstractmethod
     def view(self, name: str, array: Any) -> View:
         """The memory of an input, or of a clean copy if kernels cannot read it as it is."""
-        raise NotImplementedError
 
+    @abc.abstractmethod
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        raise NotImplementedError
+        """Memory for a result, whose axes lie in `order`."""
+
+    def returned(self, result: Any, like: Any) -> Any:
+        """What `allocate` gave, once it is written, as the user gets it. `like` is the call's first array."""
+        return result
 
     def identify(self, array: Any) -> tuple[Any, int] | None:
         """Quickly: all that `view` would find besides the address, and the address. None if it is not that simple."""
@@ -35,17 +42,17 @@ class Kind:
         return None
 
     def address(self, array: Any) -> int:
-        raise NotImplementedError
+        return self.view("out", array).address
 
     def stream(self, place: int) -> int | None:
         """The CUDA stream that this library is using, if it is not CuPy's."""
         return None
 
     def check_writable(self, name: str, array: Any) -> None:
-        pass
+        return None
 
     def written(self, array: Any) -> None:
-        pass
+        return None
 
 
 def _element_type(name: str, dtype: DType) -> DType:
@@ -66,25 +73,12 @@ def _allocate_in_order(empty: Any, shape: tuple[int, ...], dtype: DType, order: 
 class _NumPy(Kind):
     def view(self, name: str, array: Any) -> View:
         if type(array) is not np.ndarray:
-            array = self._convert(name, array)
+            array = conversion.to_numpy(name, array)
         if array.dtype in dtypes.CANONICAL and array.flags.aligned:
             return view_of_numpy(array)
         dtype = _element_type(name, array.dtype.newbyteorder("=") if array.dtype.kind in "iuf" else array.dtype)
         distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
         return view_of_numpy(np.broadcast_to(distinct.astype(dtype), array.shape))
-
-    def _convert(self, name: str, given: Any) -> np.ndarray:
-        if "numpy.ma" in sys.modules and isinstance(given, np.ma.MaskedArray):
-            raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value)")
-        if is_lazy(given):
-            raise TypeError(f"{name} is a Dask array, which is not taken here; pass {name}.compute()")
-        try:
-            array = np.asarray(given)
-        except ValueError as error:
-            raise ValueError(f"{name} must be an array or a rectangular list: {error}") from None
-        if array.dtype == object and not array.ndim:
-            raise TypeError(f"{name} must be an array, got {type(given).__name__}")
-        return array
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         return _allocate_in_order(recycling.empty, shape, dtype, order)
@@ -128,6 +122,32 @@ def _carries_gradient(tensor: Any) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def _address_of_tensor(tensor: Any) -> int:
+    """Or 0 if its elements are not simply in memory, as under torch's transforms or once its storage is freed."""
+    torch = sys.modules["torch"]
+    if type(tensor) is not torch.Tensor and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return 0
+    try:
+        address, offset = tensor.data_ptr(), tensor.storage_offset()
+    except RuntimeError:
+        return 0
+    return 0 if offset and address == offset * tensor.itemsize else address
+
+
+def _may_be_traced() -> bool:
+    internals = sys.modules["torch"]._C
+    return bool(internals._is_tracing() or internals._len_torch_dispatch_stack())
+
+
+def _is_traced() -> bool:
+    """A trace would hold the allocation of a result, and not the kernel that writes it."""
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return _may_be_traced() and bool(sys.modules["torch"].jit.is_tracing() or (proxies and proxies.get_proxy_mode()))
+
+
+_USE_ADAPTER = "under torch's transforms and tracers, use the operators of xkern.torch"
+
+
 class _Torch(Kind):
     def view(self, name: str, array: Any) -> View:
         torch = sys.modules["torch"]
@@ -136,38 +156,46 @@ class _Torch(Kind):
                 f"{name} requires grad or has a tangent, which this function would lose; "
                 f"use the differentiable operators of xkern.torch, or pass {name}.detach()"
             )
-        dtype = dtypes.parse(name, array.dtype) if str(array.dtype)[6:] in dtypes.BY_NAME else None
+        if _is_traced():
+            raise TypeError(f"{name} is being traced, and the trace would miss this call; {_USE_ADAPTER}")
+        dtype = dtypes.BY_NAME.get(str(array.dtype).removeprefix("torch."))
         if dtype is None:
             raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {array.dtype}")
         if array.layout != torch.strided or array.is_nested or not (array.is_cpu or array.is_cuda):
             raise TypeError(f"{name} must be a strided CPU or CUDA tensor, got {array.layout} on {array.device}")
         if array.is_neg():
             array = array.resolve_neg()
-        if not array.data_ptr() and array.numel():
-            raise TypeError(f"{name} is a tensor without memory; under torch's transforms use xkern.torch")
         place = array.device.index if array.is_cuda else CPU
-        return View(array.data_ptr(), tuple(array.shape), array.stride(), dtype, place, array)
+        view = View(_address_of_tensor(array), tuple(array.shape), array.stride(), dtype, place, array)
+        if view.size:
+            storage = array.untyped_storage() if view.address else None
+            if storage is None or view.extent()[1] > storage.data_ptr() + storage.nbytes():
+                raise TypeError(f"{name} is a {type(array).__name__} without memory of its own; {_USE_ADAPTER}")
+        return view
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         torch = sys.modules["torch"]
         strides = dense_strides(shape, order)
-        return torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=place_name(place))
+        tensor = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=place_name(place))
+        if not _address_of_tensor(tensor) and all(shape):
+            raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
+        return tensor
+
+    def _plain_address(self, array: Any) -> int:
+        """Or 0 if `view` must have a closer look."""
+        return 0 if _carries_gradient(array) or array.is_neg() or _may_be_traced() else _address_of_tensor(array)
 
     def identify(self, array: Any) -> tuple[Any, int] | None:
-        if _carries_gradient(array) or array.is_neg():
+        if not (address := self._plain_address(array)) or array.is_nested:
             return None
-        try:
-            address, strides = array.data_ptr(), array.stride()
-        except RuntimeError:  # sparse, nested or traced
-            return None
-        return ((array.shape, strides, array.dtype, array.device, address & 15), address) if address else None
+        return (array.shape, array.stride(), array.dtype, array.device, address & 15), address
 
     def host_memory(self, array: Any) -> Memory | None:
-        if not array.is_cpu or array.is_neg() or _carries_gradient(array):
+        if not array.is_cpu or not (address := self._plain_address(array)):
             return None
         try:
-            return Memory((array.data_ptr(), array.itemsize, array.shape, array.stride()))
-        except RuntimeError:  # sparse, nested or traced
+            return Memory((address, array.itemsize, array.shape, array.stride()))
+        except RuntimeError:  # nested
             return None
 
     def address(self, array: Any) -> int:
@@ -186,27 +214,41 @@ class _Torch(Kind):
             sys.modules["torch"].autograd.graph.increment_version(array)
 
 
-NUMPY, CUPY, TORCH = _NumPy(), _CuPy(), _Torch()
-_kinds: dict[type, Kind] = {np.ndarray: NUMPY}
+class _Foreign(Kind):
+    """Through DLPack or `__cuda_array_interface__`. Its arrays may be immutable, so a result is wrapped at the end."""
+
+    def view(self, name: str, array: Any) -> View:
+        return view_of(name, conversion.imported(name, array) if kind_of(array) is self else array)
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
+        return (NUMPY if place == CPU else CUPY).allocate(shape, dtype, order, place)
+
+    def returned(self, result: Any, like: Any) -> Any:
+        return conversion.exported(result, like)
+
+    def check_writable(self, name: str, array: Any) -> None:
+        conversion.check_mutable(name, array)
+        shared = conversion.imported(name, array)
+        kind_of(shared).check_writable(name, shared)
+        once, again = view_of(name, shared), self.view(name, array)
+        if once.size and once.address != again.address:
+            raise ValueError(f"{name} must be writable where it lies, got a {type(array).__name__} that gives copies")
 
 
-def _is_instance(given: Any, module: str, name: str) -> bool:
-    return isinstance(given, getattr(sys.modules.get(module), name, ()))
+NUMPY, CUPY, TORCH, FOREIGN = _NumPy(), _CuPy(), _Torch(), _Foreign()
+_kinds: dict[type, Kind] = dict.fromkeys((np.ndarray, list, tuple, bool, int, float), NUMPY)
 
 
 def kind_of(array: Any) -> Kind:
     kind = _kinds.get(type(array))
-    if kind is None:
-        if _is_instance(array, "torch", "Tensor"):
-            kind = TORCH
-        else:
-            kind = CUPY if _is_instance(array, "cupy", "ndarray") else NUMPY
-        _kinds[type(array)] = kind
-    return kind
-
-
-def is_lazy(array: Any) -> bool:
-    return type(array) is not np.ndarray and _is_instance(array, "dask.array", "Array")
+    if kind is not None:
+        return kind
+    for module, name, kind in ("torch", "Tensor", TORCH), ("cupy", "ndarray", CUPY):
+        if is_instance(array, module, name):
+            if type(array).__module__.partition(".")[0] == module:  # a user's own classes are not kept alive
+                _kinds[type(array)] = kind
+            return kind
+    return FOREIGN if conversion.is_foreign(array) else NUMPY
 
 
 def place_name(place: int) -> str:
@@ -224,11 +266,15 @@ def temporary(shape: tuple[int, ...], dtype: DType, place: int, order: Sequence[
     return View(0, tuple(shape), dense_strides(shape, order), dtype, place, buffer)
 
 
+_MOST_GPU_BYTES = 2**42  # no GPU has more; the driver refuses what does not fit this one
+_ADDRESS_SPACE = 2**47
+
+
 def _host_memory() -> int:
     try:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     except (AttributeError, ValueError, OSError):
-        return 2**47
+        return _ADDRESS_SPACE
 
 
 HOST_MEMORY = _host_memory()
@@ -238,5 +284,5 @@ def check_fits(shape: tuple[int, ...], dtype: DType, place: int) -> None:
     """Refuses what the system might promise and then kill the process for."""
     if max(shape, default=0) >= 2**62 or math.prod(size or 1 for size in shape) * dtype.itemsize >= 2**63:
         raise ValueError("the result is too big: its size in bytes does not fit in 63 bits")
-    if math.prod(shape) * dtype.itemsize > (HOST_MEMORY if place == CPU else 2**42):
+    if math.prod(shape) * dtype.itemsize > (HOST_MEMORY if place == CPU else _MOST_GPU_BYTES):
         raise MemoryError(f"a {dtype} array of shape {shape} is too big for the memory of {place_name(place)}")

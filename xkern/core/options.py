@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from xkern.core.conversion import is_instance
 from xkern.core.dtypes import bfloat16
 
+_REALS = (int, float, np.integer, np.floating, np.bool_, bfloat16.type)
 _SYNONYMS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
@@ -34,8 +36,13 @@ def choice(name: str, given: Any, valid: Collection[str]) -> str:
     raise error(f"{name} must be one of {', '.join(map(repr, valid))}, got {shown(given)}")
 
 
+def _only_looks_like_number(given: Any) -> bool:
+    """NumPy counts a duration among the integers, and converts a masked number to what the mask hides."""
+    return isinstance(given, np.timedelta64) or is_instance(given, "numpy.ma", "MaskedArray")
+
+
 def flag(name: str, given: Any) -> bool:
-    if isinstance(given, int | np.bool_ | np.integer) and given in (0, 1):
+    if isinstance(given, int | np.bool_ | np.integer) and not _only_looks_like_number(given) and given in (0, 1):
         return bool(given)
     raise TypeError(f"{name} must be True or False, got {shown(given)}")
 
@@ -48,7 +55,7 @@ def is_symbolic(given: Any) -> bool:
 def integer(name: str, given: Any, least: int | None = None) -> int:
     """A Python int, which may be far beyond 64 bits."""
     try:
-        if isinstance(given, bool):
+        if type(given) is not int and (isinstance(given, bool) or _only_looks_like_number(given)):
             raise TypeError
         number = given if is_symbolic(given) else operator.index(given)
     except TypeError:
@@ -78,7 +85,7 @@ def integers(name: str, given: Any, count: int | None = None, least: int | None 
 def real(name: str, given: Any, finite: bool = True) -> float:
     if isinstance(given, np.ndarray) and given.ndim == 0:
         given = given[()]
-    if not isinstance(given, int | float | np.integer | np.floating | np.bool_ | bfloat16.type):
+    if not isinstance(given, _REALS) or isinstance(given, np.timedelta64):
         raise TypeError(f"{name} must be a real number, got {shown(given)}")
     try:
         number = float(given)

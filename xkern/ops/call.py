@@ -70,7 +70,10 @@ class Call(Reader):
                 np.copyto(array, memory.owner)
             if self.out is not None:
                 kind_of(array).written(array)
-        return self.outputs[0].array if len(results) == 1 else tuple([each.array for each in self.outputs])
+        written = [each.array for each in self.outputs]
+        if self.out is None and self.inputs:
+            written = [self.kind.returned(array, self.inputs[0].array) for array in written]
+        return written[0] if len(results) == 1 else tuple(written)
 
     def _launch(self, description: Description, session: Session) -> None:
         pairs = list(zip(self.outputs, description.results, strict=True))

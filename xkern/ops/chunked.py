@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from xkern.core import layouts
-from xkern.core.arrays import is_lazy
+from xkern.core.conversion import is_lazy, unlabelled
 from xkern.ops.backends import parse_device
 from xkern.plans.description import Description, Reader
 from xkern.plans.post import Constant
@@ -26,10 +26,8 @@ class _Block(NamedTuple):
 
 
 def _replace(given: Any, kind: type, by: Callable[[Any], Any]) -> Any:
-    if isinstance(given, kind):
-        return by(given)
-    if not isinstance(given, tuple | list):
-        return given
+    if isinstance(given, _Block) or not isinstance(given, tuple | list):
+        return by(given) if isinstance(given, kind) else given
     items = [_replace(item, kind, by) for item in given]
     return type(given)(*items) if hasattr(given, "_fields") else type(given)(items)
 
@@ -192,7 +190,7 @@ def map_over_chunks(
         raise TypeError("a lazy result cannot be written to out; leave it out, and use dask.array.store")
     if device is not None:
         parse_device(device)
-    lazy: list[Any] = []
+    given, lazy = _replace(given, object, unlabelled), []
 
     def ghost(array: Any) -> np.ndarray:
         if math.isnan(array.size):

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 from xkern.core.arrays import CUPY, NUMPY, check_fits, kind_of, view_of
+from xkern.core.conversion import for_copying
 from xkern.core.errors import NoGpuError, named
 from xkern.core.hints import ArrayLike, Device
 from xkern.core.view import CPU, CURRENT_GPU
@@ -24,9 +25,10 @@ def devices() -> list[str]:
 def to_device(x: ArrayLike, device: Device) -> Any:
     """`x` as a NumPy array for "cpu", or as a CuPy array on a GPU. One that is there already is returned as it is."""
     with named("to_device"):
-        view, place = view_of("x", x), backends.parse_device(device)
+        view, place = view_of("x", for_copying(x)), backends.parse_device(device)
+        x = view.owner
         if place == view.place == CPU:
-            return view.owner if kind_of(x) is NUMPY else view.to_numpy()
+            return x if kind_of(x) is NUMPY else view.to_numpy()
         if kind_of(x) is CUPY and place in (view.place, CURRENT_GPU):
             return x
         kind, stream_kind = NUMPY if place == CPU else CUPY, CUPY if view.place == CPU else kind_of(x)

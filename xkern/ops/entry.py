@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core.arrays import is_lazy, kind_of
+from xkern.core import cache
+from xkern.core.arrays import kind_of
+from xkern.core.conversion import is_lazy
 from xkern.core.errors import add_name
 from xkern.core.lru import Lru
 from xkern.core.threads import get_num_threads
@@ -54,7 +56,8 @@ def run(
             return result
     try:
         if not is_plain and _holds_lazy(arguments):
-            from xkern.ops.chunked import map_over_chunks
+            with cache.compile_lock:  # which a fork waits for: a child must not inherit an import in mid-flight
+                from xkern.ops.chunked import map_over_chunks
 
             return map_over_chunks(run, name, describe, arguments, out, device)
         call = Call(out, device)

@@ -78,5 +78,5 @@ def _directly(out: Any, src: Any, settings: plans.Settings, grad_out: Any = None
 
 
 def _gradient_directly(out: Any, src: Any, grad_out: Any, settings: plans.Settings) -> Any:
-    is_alike = grad_out.dtype == src.dtype and grad_out.ndim == src.ndim
+    is_alike = grad_out.dtype is src.dtype and grad_out.ndim == src.ndim
     return _directly(out, src, settings, grad_out) if is_alike else None

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from xkern.core import layouts
+from xkern.core.conversion import for_copying
 from xkern.core.view import View
 from xkern.plans.backend import Operation
 from xkern.plans.description import Description, Fetch, Reader, Result, any_strides
@@ -15,7 +16,7 @@ _WEIGHTS = (16, 8, 4, 1)
 
 
 def describe(read: Reader, x: Any, layout: Any, out_layout: Any, channels: Any) -> Description:
-    view = read("x", x)
+    view = read("x", for_copying(x))
     source, wanted = layouts.parse("layout", layout), layouts.parse("out_layout", out_layout)
     source.check("x", view.shape)
     count, batch = source.channel_count(view.shape, channels), source.sizes(view.shape).n
