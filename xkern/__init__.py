@@ -14,7 +14,7 @@ from xkern.ops.group_local import (
 from xkern.ops.lrn import lrn, lrn_backward
 from xkern.ops.remap import remap, remap_backward_data, remap_backward_map
 from xkern.ops.reorder import reorder
-from xkern.ops.resample import resample, resample_backward
+from xkern.ops.resample import resample, resample_backward, resample_many
 
 __version__ = "0.1.0"
 
@@ -37,6 +37,7 @@ __all__ = [
     "reorder",
     "resample",
     "resample_backward",
+    "resample_many",
     "set_num_threads",
     "to_device",
 ]

@@ -10,7 +10,7 @@ from tests.support.data import bfloat16, random, random_bits, threads
 from xkern.formulas import taps
 from xkern.formulas.value import where
 from xkern.ops.resample import resample_by_rule
-from xkern.plans.resample_tables import Method
+from xkern.plans.resample_operations import Method
 
 RULES = [
     *({"interpolation": "linear", "coordinates": each} for each in ("half_pixel", "align_corners", "asymmetric")),

@@ -13,7 +13,7 @@ from tests.support.data import bfloat16, disguises, random, writable_disguises
 from xkern import post
 from xkern.formulas import taps
 from xkern.ops.resample import resample_by_rule
-from xkern.plans.resample_tables import Method
+from xkern.plans.resample_operations import Method
 
 INF, NAN = math.inf, math.nan
 NEAREST = {"interpolation": "nearest"}
@@ -321,9 +321,9 @@ BLOCKED = np.ones((1, 2, 4, 5, 8), "float32")
         (ValueError, "out_layout must have a C for 3 channels", {"out_layout": "NHW"}),
         (ValueError, "channels must be from 9 to 16", {"src": BLOCKED, "layout": "nChw8c", "channels": 8}),
         (ValueError, "length 0 must stay empty", {"src": IMAGE[..., :0]}),
-        (ValueError, "interpolation must be one of 'nearest', 'linear', 'cubic', 'area'", {"interpolation": "lanczos"}),
+        (ValueError, "interpolation must be one of 'nearest', 'linear', 'cubic', 'area'", {"interpolation": "sinc"}),
         (ValueError, "coordinates must be one of 'half_pixel'", {"coordinates": "pixel"}),
-        (ValueError, "antialias needs interpolation 'linear' or 'cubic'", {**NEAREST, "antialias": True}),
+        (ValueError, "antialias needs interpolation 'linear', 'cubic', ", {**NEAREST, "antialias": True}),
         (ValueError, "'area' needs coordinates 'half_pixel'", {"interpolation": "area", "coordinates": "asymmetric"}),
         (TypeError, "antialias must be True or False", {"antialias": "yes"}),
         (TypeError, "the dtype of src must be one of .* got int64", {"src": IMAGE.astype("int64")}),

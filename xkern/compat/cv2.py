@@ -16,7 +16,7 @@ from xkern.ops.elemwise import elemwise
 from xkern.ops.remap import remap as _remap
 from xkern.ops.reorder import reorder
 from xkern.ops.resample import resample_by_rule
-from xkern.plans.resample_tables import Method
+from xkern.plans.resample_operations import Method
 
 INTER_NEAREST, INTER_LINEAR, INTER_CUBIC, INTER_AREA = range(4)
 BORDER_CONSTANT, BORDER_REPLICATE, BORDER_REFLECT, BORDER_WRAP, BORDER_REFLECT_101 = range(5)

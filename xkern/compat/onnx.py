@@ -14,7 +14,7 @@ from xkern.ops.lrn import lrn as _lrn
 from xkern.ops.remap import remap
 from xkern.ops.resample import resample_by_rule
 from xkern.plans.resample import TYPES
-from xkern.plans.resample_tables import Method
+from xkern.plans.resample_operations import Method
 
 __all__ = ["grid_sample", "lrn", "resize"]
 

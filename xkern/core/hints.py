@@ -53,7 +53,9 @@ Synonym: TypeAlias = Literal["bilinear", "trilinear", "bicubic"]
 RemapFilter: TypeAlias = Literal["nearest", "linear", "cubic"]
 RemapCoordinates: TypeAlias = Literal["pixel", "offset", "normalized", "normalized_align_corners"]
 Border: TypeAlias = Literal["replicate", "constant", "reflect", "reflect_101", "wrap"]
-ResampleFilter: TypeAlias = Literal["nearest", "linear", "cubic", "area"]
+ResampleFilter: TypeAlias = Literal[
+    "nearest", "linear", "cubic", "area", "catmull_rom", "lanczos", "lanczos4", "spline"
+]
 ResampleCoordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 LrnMode: TypeAlias = Literal["across", "within"]
 EvenWindow: TypeAlias = Literal["shrink", "before", "after"]

@@ -11,11 +11,13 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from xkern.core.dtypes import DType, bool_, float64, int64
-from xkern.formulas.filters import FILTERS, Filter
+from xkern.formulas.filters import FILTERS, SPLINE_REACH, Filter, cardinal_spline
 from xkern.formulas.graph import Graph, record
-from xkern.formulas.value import Operand, Value, floor, maximum, minimum, quotient, where
+from xkern.formulas.value import Operand, Value, clamp, floor, maximum, minimum, quotient, where
 
 NUMBERS = 4  # that a rule may take for each axis, at run time
+WIDENED = ("linear", "cubic", "catmull_rom", "lanczos", "lanczos4")  # the interpolations that take `antialias`
+_FINEST_UNIT = 2**52  # of a position that is a float
 
 
 class Stretch(NamedTuple):
@@ -53,6 +55,7 @@ class Rule(NamedTuple):
     picks: bool = False  # each output has one tap of weight 1, so any type can be copied bit for bit
     normalises: bool = False  # an output's weights are divided by their sum, taken in order, unless that is 0
     averages: bool = False  # sums are kept in float64 if the shrink is extreme
+    wide: bool = False  # they always are
 
 
 @functools.cache
@@ -117,61 +120,104 @@ def edge(output: Value, axis: Stretch) -> Position:
     return exactly(output, axis.source, axis.size, output.like(0))
 
 
-def _position(output: Value, axis: Stretch, coordinates: str) -> Position:
-    if coordinates == "half_pixel":
-        return exactly(output, axis.source, axis.size, axis.source - axis.size)
+class _Box(NamedTuple):
+    """What the outputs cover, in edges of pixels. It is an axis's first two numbers, or the whole if they are equal."""
+
+    low: Value
+    length: Value
+    is_partial: Value  # it is not the whole source, so positions are floats
+
+    def at(self, outputs: Value, axis: Stretch) -> Value:
+        return self.low + outputs * self.length / real(axis.size)
+
+
+def _position(output: Value, axis: Stretch, box: _Box, coordinates: str) -> Position:
     if coordinates == "align_corners":
         return exactly(output, axis.source - 1, maximum(axis.size - 1, 1), output.like(0))
-    return edge(output, axis)
+    if coordinates == "asymmetric":
+        return edge(output, axis)
+    exact = exactly(output, axis.source, axis.size, axis.source - axis.size)
+    centre = box.at(real(output) + 0.5, axis) - 0.5
+    rest = minimum(below((centre - floor(centre)) * _FINEST_UNIT), _FINEST_UNIT - 1)
+    rounded = Position(below(centre), rest, output.like(_FINEST_UNIT))
+    return Position(*(where(box.is_partial, *pair) for pair in zip(rounded, exact, strict=True)))
 
 
-def _nearest(output: Value, axis: Stretch, coordinates: str) -> Taps:
-    whole, rest, unit = _position(output, axis, coordinates)
-    return pick(whole if coordinates == "asymmetric" else where(2 * rest >= unit, whole + 1, whole))
-
-
-def _linear(output: Value, axis: Stretch, coordinates: str) -> Taps:
+def _linear(at: Position, axis: Stretch) -> Taps:
     """The two weights add up to 1 in the working type."""
-    whole, rest, unit = _position(output, axis, coordinates)
+    whole, rest, unit = at
     fraction = where((whole < 0) | (whole >= axis.source - 1), 0, real(rest) / real(unit)).astype(axis.work)
     first, second = FILTERS["linear"].weights(fraction)
     return Taps(whole, whole + 2, lambda i: real(where(i == whole, first, second)))
 
 
-def _filtered(output: Value, axis: Stretch, coordinates: str, name: str) -> Taps:
-    at, (support, kernel, *_) = _position(output, axis, coordinates), FILTERS[name]
+def _filtered(at: Position, support: int, kernel: Callable[[Value], Value]) -> Taps:
     first = at.whole + 1 - support // 2
     return Taps(first, first + support, lambda i: kernel(at.distance(i) / real(at.unit)))
 
 
-def _antialiased(output: Value, axis: Stretch, coordinates: str, name: str) -> Taps:
-    at, (support, kernel, *_) = _position(output, axis, coordinates), FILTERS[name]
-    size, span = real(axis.size), real(maximum(axis.source, axis.size))  # the kernel is widened by span / size
-    reach = below(span * (support // 2) / size)
+def _spline(at: Position, reach: int) -> Taps:
+    return _filtered(at, 2 * reach, lambda distance: cardinal_spline(minimum(distance, reach)))
+
+
+def _antialiased(at: Position, axis: Stretch, box: _Box, filter: Filter, coordinates: str) -> Taps:
+    size = real(axis.size)
+    span = maximum(box.length, size)  # the kernel is widened by span / size
+    reach = below(span * (filter.support // 2) / size)
     taps = Taps(
-        at.whole - reach, at.whole + reach + 2, lambda i: kernel(at.distance(i) * size / (real(at.unit) * span))
-    )
-    return taps.within(axis.source)
+        at.whole - reach, at.whole + reach + 2, lambda i: filter.kernel(at.distance(i) * size / (real(at.unit) * span))
+    ).within(axis.source)
+    if coordinates != "half_pixel":
+        return taps
+    # Far enough outside, the triangle has one tap left at most. Negative lobes would soon cancel the rest of a filter.
+    centre = real(at.whole) + real(at.rest) / real(at.unit) + 0.5
+    beyond, widening = maximum(-centre, centre - real(axis.source)), span / size
+    is_lost = box.is_partial & (beyond >= (widening - 1 if filter.support == 2 else widening / 2))
+    return taps.unless(is_lost, pick(clamp(at.whole, 0, axis.source - 1)))
 
 
-def _area(output: Value, axis: Stretch) -> Taps:
+def _area(output: Value, axis: Stretch, box: _Box) -> Taps:
     start, stop = edge(output, axis), edge(output + 1, axis)
-    unit, low, length = real(start.unit), real(start.rest), 2 * real(axis.source)
+    unit, lead, length = real(start.unit), real(start.rest), 2 * real(axis.source)
+    low, high = (clamp(box.at(real(output) + side, axis), 0, real(axis.source)) for side in (0, 1))
 
     def share(index: Value) -> Value:
         before = real(index - start.whole) * unit
-        return (minimum(before + unit, low + length) - maximum(before, low)) / length
+        exact = minimum(before + unit, lead + length) - maximum(before, lead)
+        rounded = minimum(real(index) + 1, high) - maximum(real(index), low)
+        return where(box.is_partial, rounded, exact) / where(box.is_partial, high - low, length)
 
-    return Taps(start.whole, where(stop.rest > 0, stop.whole + 1, stop.whole), share)
+    first = where(box.is_partial, below(low), start.whole)
+    end = where(box.is_partial, -below(-high), where(stop.rest > 0, stop.whole + 1, stop.whole))
+    return Taps(first, end, share).unless(box.is_partial & (high <= low), pick(minimum(first, axis.source - 1)))
+
+
+def own_taps(output: Value, axis: Stretch, name: str, coordinates: str, antialias: bool) -> Taps:
+    """Over the whole source, positions are exact fractions of integers. Only "half_pixel" takes a box."""
+    left, right, whole = *axis.numbers[:2], real(axis.source)
+    low, length = minimum(left, right), where(left == right, whole, abs(right - left))
+    box = _Box(low, length, (low != 0) | (length != whole))
+    output = where(right < left, axis.size - 1 - output, output)
+    if name == "area":
+        return _area(output, axis, box)
+    at = _position(output, axis, box, coordinates)
+    if antialias:
+        return _antialiased(at, axis, box, FILTERS[name], coordinates)
+    if name == "nearest":
+        return pick(at.whole if coordinates == "asymmetric" else where(2 * at.rest >= at.unit, at.whole + 1, at.whole))
+    if name == "spline":
+        return _spline(at, SPLINE_REACH[axis.work])
+    return _linear(at, axis) if name == "linear" else _filtered(at, *FILTERS[name][:2])
 
 
 def own_rule(interpolation: str, coordinates: str, antialias: bool) -> Rule:
-    """Positions are exact fractions of integers."""
-    if interpolation == "nearest":
-        return Rule(_nearest, (coordinates,), picks=True)
-    if interpolation == "area":
-        return Rule(_area, averages=True)
-    if antialias:
-        name = "catmull_rom" if interpolation == "cubic" else interpolation  # as in Pillow and torch
-        return Rule(_antialiased, (coordinates, name), normalises=True, averages=True)
-    return Rule(_linear, (coordinates,)) if interpolation == "linear" else Rule(_filtered, (coordinates, interpolation))
+    """`antialias` has no effect on an interpolation that is not among the WIDENED."""
+    antialias = antialias and interpolation in WIDENED
+    name = "catmull_rom" if antialias and interpolation == "cubic" else interpolation  # as in Pillow and torch
+    return Rule(
+        own_taps,
+        (name, coordinates, antialias),
+        picks=name == "nearest",
+        normalises=antialias or name in ("lanczos", "lanczos4", "spline"),
+        averages=antialias or name == "area",
+    )

@@ -16,7 +16,7 @@ from xkern.plans.operations import Elementwise
 Operation: TypeAlias = (
     Elementwise
     | remap.Forward | remap.DataGradient | remap.MapGradient
-    | resample.Resize
+    | resample.Resize | resample.ResizeMany
     | lrn.Normalise | lrn.AddTaps | lrn.ApplyStep
     | group_local.Forward | group_local.DataGradient | group_local.WeightGradient
 )  # fmt: skip

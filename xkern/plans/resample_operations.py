@@ -1,4 +1,4 @@
-"""What the back ends are told about a resampling. A gradient is the same plan on transposed tables.
+"""What the back ends are told about a resampling. A gradient is the same plan with the taps transposed.
 
 Every sum is a chain: its first product is rounded, each further one is added by an FMA, and no terms give +0.
 An output is a chain over its D and H taps (D slowest, each weighing the rounded product of the two weights) of chains
@@ -7,16 +7,80 @@ over its W taps, or with `rows_first` a chain over its W taps of chains over its
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import DType, float64
 from xkern.core.layouts import Axes, Layout
 from xkern.core.view import View
 from xkern.formulas.graph import Graph
-from xkern.plans.resample_tables import Geometry
+from xkern.formulas.taps import NUMBERS, Rule
+from xkern.plans.weighing import Weighing
+
+MOST_FLOAT32_SHRINK = 1024  # the rounding errors of a longer chain of like terms add up to over 1e-5
+NO_NUMBERS = (0.0,) * NUMBERS
+
+
+class Method(NamedTuple):
+    """How an adapter asks for a resampling."""
+
+    rule: Rule
+    numbers: tuple[tuple[float, ...], ...] = ()  # the rule's own, for each axis
+    fill: float = 0  # of an output that is outside on any axis; it is rounded and saturated to the result's type
+    transposed: bool = False  # for the gradient
+
+
+class Axis(NamedTuple):
+    """A spatial axis of the forward pass, on which `source` samples become `size` outputs.
+
+    A forward pass may be a window of it: the result then holds the outputs from `first_output` on, and the source the
+    samples from `first_sample` on, among which are all that those outputs weigh.
+    """
+
+    rule: Rule
+    source: int
+    size: int
+    numbers: tuple[float, ...] = NO_NUMBERS
+    first_output: int = 0
+    first_sample: int = 0
+
+
+class Geometry(NamedTuple):
+    """Where the taps are. Forward, an output that is outside has one tap, at sample 0, and is then set to the fill."""
+
+    axes: tuple[Axis, ...]  # 1 to 3, slowest first
+    work: DType
+    transposed: bool = False
+    fill: bytes = b""  # an element of the result, or nothing for zero
+    rows_first: bool | None = None  # for a window, the order of the whole. Otherwise `is_rows_first` decides
+
+
+class Census(NamedTuple):
+    """Of an axis's taps that have a weight. For a gradient, outputs and samples have changed places."""
+
+    outputs: int
+    taps: int
+    used: int  # samples that any output reads
+    most: int  # taps of one output
+
+
+def is_rows_first(d: Census, h: Census) -> bool:
+    """Resizing a row costs more than blending it, so rows are blended first where that leaves far fewer.
+
+    The order defines the result's bits, so these numbers must never be tuned.
+    """
+    rows = d.outputs * h.outputs
+    return (d.taps * h.taps > 2 * rows and 4 * d.taps * h.used > 7 * rows) or d.most * h.most > 64
+
+
+def work_type(axes: Sequence[Axis], usual: DType) -> DType:
+    """That of the weights and sums, given the one that the arrays' types call for."""
+    *rows, across = [max(1, axis.source / axis.size) if axis.rule.averages else 1 for axis in axes]
+    is_wide = max(across, math.prod(rows)) > MOST_FLOAT32_SHRINK or any(axis.rule.wide for axis in axes)
+    return float64 if is_wide else usual
 
 
 class Array(NamedTuple):
@@ -28,8 +92,11 @@ class Array(NamedTuple):
 
     @staticmethod
     def of(view: View, layout: Layout) -> Array:
-        canonical = layout.canonical(view.broadcast_to(view.shape))
-        return Array(view.dtype, Axes(*canonical.shape), Axes(*canonical.strides))
+        return Array.of_canonical(layout.canonical(view))
+
+    @staticmethod
+    def of_canonical(view: View) -> Array:
+        return Array(view.dtype, Axes(*view.shape), Axes(*view.broadcast_to(view.shape).strides))
 
 
 class Step(NamedTuple):
@@ -49,6 +116,7 @@ class Plan(NamedTuple):
     channels: int
     copies: bool  # every table picks, and bits are moved with no arithmetic; both types are then unsigned
     steps: tuple[Step, ...]
+    weighing: Weighing | None = None  # the samples' own weights are summed in the same order as their terms
 
     @property
     def operands(self) -> tuple[Array, ...]:
@@ -57,7 +125,8 @@ class Plan(NamedTuple):
     def with_batch_in_blocks(self) -> Plan:
         """With N and the blocks as one axis, if every array allows it, so that more planes are handled together."""
         arrays = (self.source, self.target, *self.operands)
-        if self.source.shape.lane != self.target.shape.lane or self.source.shape.n == 1:
+        has_alpha = self.weighing is not None and self.weighing.alpha
+        if self.source.shape.lane != self.target.shape.lane or self.source.shape.n == 1 or has_alpha:
             return self
         blocks = self.source.shape.block
         if blocks > 1 and any(each.strides.n != blocks * each.strides.block for each in arrays):
@@ -70,7 +139,7 @@ class Plan(NamedTuple):
 
         steps = tuple(step._replace(operands=tuple(map(merged, step.operands))) for step in self.steps)
         channels = self.source.shape.n * blocks * self.source.shape.lane
-        return Plan(merged(self.source), merged(self.target), channels, self.copies, steps)
+        return self._replace(source=merged(self.source), target=merged(self.target), channels=channels, steps=steps)
 
 
 class Resize(NamedTuple):
@@ -79,3 +148,18 @@ class Resize(NamedTuple):
     src: View
     out: View
     operands: Sequence[View | np.ndarray]  # the memory of the plan's, where a NumPy array is a constant
+
+
+class ResizeMany(NamedTuple):
+    """Source j becomes image `slots[j]` of the result, as by a `Resize` with its own geometry.
+
+    The sources are canonical, with one image each. They differ from `plan.source` only in their spatial sizes and their
+    strides, and the geometries from each other only in their axes' `source` and `numbers`.
+    """
+
+    geometries: Sequence[Geometry]
+    plan: Plan
+    sources: Sequence[View]
+    slots: Sequence[int]
+    out: View
+    operands: Sequence[View | np.ndarray]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,9 +11,13 @@ import numpy as np
 from xkern.core.arrays import check_fits
 from xkern.core.dtypes import DType, int64
 from xkern.core.lru import Lru
-from xkern.core.view import CPU
+from xkern.core.view import CPU, View
 from xkern.formulas.on_arrays import evaluate
-from xkern.formulas.taps import NUMBERS, Rule, graphs
+from xkern.formulas.taps import graphs
+from xkern.plans import resample_operations as operations
+from xkern.plans.backend import Operation
+from xkern.plans.operations import fill
+from xkern.plans.resample_operations import Axis, Plan, Resize
 
 _TEMPORARIES = 16  # how many arrays of a table's size exist at once while it is built
 _BYTES_PER_TAP, _BYTES_PER_GEOMETRY = 64, 64 << 10  # with what the back ends derive from them
@@ -21,13 +25,6 @@ _MOST_DERIVED = 32
 _MOST_ROWS_KEPT = 64  # resized rows that one output row may need at once
 
 Derived = TypeVar("Derived")
-
-
-class Method(NamedTuple):
-    rule: Rule
-    numbers: tuple[tuple[float, ...], ...] = ()  # the rule's own, for each axis
-    fill: float = 0  # of an output that is outside on any axis; it is rounded and saturated to the result's type
-    transposed: bool = False  # for the gradient
 
 
 class Bands(NamedTuple):
@@ -134,27 +131,27 @@ def _check_table_fits(entries: int) -> None:
         raise MemoryError(f"an axis is too long: its table of {entries} taps is too big for memory") from None
 
 
-def _table(method: Method, axis: int, source: int, size: int, work: DType) -> tuple[TapTable, list[list[int]]]:
+def _table(axis: Axis, held: int, outputs: int, work: DType, transposed: bool) -> tuple[TapTable, list[list[int]]]:
     """And the ranges of outputs that hold the fill."""
-    _check_table_fits(max(size, source if method.transposed else 0))
-    window, weight = graphs(method.rule, work)
-    numbers = (*(method.numbers[axis] if method.numbers else ()), *[0.0] * NUMBERS)[:NUMBERS]
-    arguments = np.arange(size)[:, None], source, size, *numbers
+    source, size = axis.source, axis.size if transposed else outputs
+    _check_table_fits(max(size, source if transposed else 0))
+    window, weight = graphs(axis.rule, work)
+    arguments = axis.first_output + np.arange(size)[:, None], source, axis.size, *axis.numbers
     first, end, outside = evaluate(window, *arguments)
     most = max(1, int((end - first).max()))
     _check_table_fits(size * most)
     indices = first + np.arange(most)
     weights = np.where(indices < end, evaluate(weight, indices, *arguments)[0], 0)
-    if method.rule.normalises:
+    if axis.rule.normalises:
         totals = weights.cumsum(axis=1)[:, -1:]
         weights /= np.where(totals == 0, 1, totals)
     weights = weights.astype(work)
     # An output that is outside is overwritten. One harmless tap keeps a table of picks one.
-    weights[outside[:, 0]] = (np.arange(most) == 0) & (not method.transposed)
+    weights[outside[:, 0]] = (np.arange(most) == 0) & (not transposed)
     real = weights != 0
     indices, weights = np.where(outside, 0, indices)[real].clip(0, source - 1), weights[real]
-    if not method.transposed:
-        return TapTable(source, _starts(real.sum(axis=1)), indices, weights), _runs(outside[:, 0])
+    if not transposed:
+        return TapTable(held, _starts(real.sum(axis=1)), indices - axis.first_sample, weights), _runs(outside[:, 0])
     order, starts = np.argsort(indices, kind="stable"), _starts(np.bincount(indices, minlength=source))
     return TapTable(size, starts, np.nonzero(real)[0][order], weights[order]), []
 
@@ -162,13 +159,44 @@ def _table(method: Method, axis: int, source: int, size: int, work: DType) -> tu
 _geometries: Lru[Hashable, Geometry] = Lru(64 << 20)
 
 
-def geometry_of(method: Method, src_size: tuple[int, ...], size: tuple[int, ...], work: DType) -> Geometry:
-    """The sizes are those of the forward pass."""
-    key = (method.rule, method.numbers, method.transposed, src_size, size, work)
-    found = _geometries.get(key)
+def geometry_of(geometry: operations.Geometry, plan: Plan) -> Geometry:
+    axes, work, transposed, _, rows_first = geometry
+    lengths = [array.shape[5 - len(axes) : 5] for array in (plan.source, plan.target)]
+    found = _geometries.get(key := (geometry, *lengths))
     if found is None:
-        tables, outside = zip(*(_table(method, i, src_size[i], size[i], work) for i in range(len(size))), strict=True)
+        tables, outside = zip(
+            *(_table(*each, work, transposed) for each in zip(axes, *lengths, strict=True)), strict=True
+        )
         d, h, w = [unit_axis(work)] * (3 - len(tables)) + list(tables)
         found = Geometry(d, h, w, outside)
+        found.rows_first = found.rows_first if rows_first is None else rows_first
         _geometries.put(key, found, _BYTES_PER_GEOMETRY + _BYTES_PER_TAP * found.taps)
     return found
+
+
+def outside_fills(tables: Geometry, element: bytes, plan: Plan, out: View) -> Iterator[Operation]:
+    canonical = out.restride(plan.target.shape, plan.target.strides)
+    for axis, runs in enumerate(tables.outside, 5 - len(tables.outside)):
+        yield from (fill(canonical.slice(axis, *run), np.frombuffer(element, out.dtype).reshape(())) for run in runs)
+
+
+def one_by_one(
+    geometries: Sequence[operations.Geometry],
+    plan: Plan,
+    sources: Sequence[View],
+    slots: Sequence[int],
+    out: View,
+    operands: Sequence[View | np.ndarray],
+) -> Iterator[Operation]:
+    def at(memory: Any, offset: int) -> Any:
+        return (
+            memory.restride(memory.shape, memory.strides, offset)
+            if isinstance(memory, View)
+            else memory.ravel()[offset:]
+        )
+
+    for geometry, src, slot in zip(geometries, sources, slots, strict=True):
+        image = out.restride(plan.target.shape, plan.target.strides).slice(0, slot, slot + 1)
+        own = plan._replace(source=operations.Array.of_canonical(src), target=operations.Array.of_canonical(image))
+        moved = [at(memory, slot * each.strides.n) for memory, each in zip(operands, plan.operands, strict=True)]
+        yield Resize(geometry, own, src, image, moved)

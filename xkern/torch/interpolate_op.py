@@ -8,7 +8,7 @@ from torch import Tensor
 from xkern.core.dtypes import float32, float64
 from xkern.core.options import is_symbolic
 from xkern.plans import resample as plans
-from xkern.plans.resample_tables import Method
+from xkern.plans.resample_operations import Method
 from xkern.torch import interpolate_rules
 from xkern.torch.registry import Invocation, define_call, order_of
 

@@ -26,6 +26,7 @@ from xkern.cpu.resample.tiles import (
     Sweep,
     tiles,
 )
+from xkern.plans import resample_operations, resample_tables
 from xkern.plans.backend import Steps
 from xkern.plans.resample_operations import Array, Plan
 from xkern.plans.resample_tables import Geometry, TapTable, unit_axis
@@ -80,7 +81,17 @@ class _Route(NamedTuple):
         return shuffles.VECTOR // shuffles.slot_size(self.shuffled)
 
 
-def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
+def resize(
+    given: resample_operations.Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]
+) -> Steps:
+    if plan.weighing:
+        raise NotImplementedError("nodata and alpha")
+    tables = resample_tables.geometry_of(given, plan)
+    yield from _resize(tables, plan, src, out, operands)
+    yield from resample_tables.outside_fills(tables, given.fill, plan, out)
+
+
+def _resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
     schedule = geometry.derived(_schedule, plan, get_num_threads())
     slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
     memory = (*operands, *[None] * (slots - len(operands)))

@@ -27,8 +27,9 @@ from xkern.cuda.resample.arguments import (
 )
 from xkern.cuda.resample.variants import THREADS, Variant
 from xkern.cuda.runtime import launch
+from xkern.plans import resample_operations, resample_tables
 from xkern.plans.backend import Steps
-from xkern.plans.resample_operations import Array, Plan, Resize
+from xkern.plans.resample_operations import Array, Plan
 from xkern.plans.resample_tables import Bands, Geometry, TapTable
 
 # A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
@@ -59,7 +60,17 @@ class _Setting(NamedTuple):
     is_small: bool
 
 
-def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
+def resize(
+    given: resample_operations.Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]
+) -> Steps:
+    if plan.weighing:
+        raise NotImplementedError("nodata and alpha")
+    tables = resample_tables.geometry_of(given, plan)
+    yield from _resize(tables, plan, src, out, operands)
+    yield from resample_tables.outside_fills(tables, given.fill, plan, out)
+
+
+def _resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
     views = [src, out, *(each for each in operands if isinstance(each, View))]
     counts = (geometry.taps, *(each.size for each in operands))
     misalignments = tuple(each.address % 16 if isinstance(each, View) else 0 for each in (src, out, *operands))
@@ -86,8 +97,10 @@ def _in_two_passes(
         Array(geometry.work, shape, Axes(*dense_strides(shape))),
     )
     down, across = geometry.derived(Geometry.stages)
-    yield Resize(down, plan._replace(target=middle, channels=shape.block * shape.lane, steps=()), src, blended, ())
-    yield Resize(across, plan._replace(source=middle), blended, out, operands)
+    yield from _resize(
+        down, plan._replace(target=middle, channels=shape.block * shape.lane, steps=()), src, blended, ()
+    )
+    yield from _resize(across, plan._replace(source=middle), blended, out, operands)
 
 
 def _suits_two_passes(geometry: Geometry, plan: Plan) -> bool:

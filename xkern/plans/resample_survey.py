@@ -1,0 +1,179 @@
+"""What can be told about an axis's taps without building their table: for CUDA's launches, and for windows.
+
+xkern's own rules are bounded from their sizes. Any other is evaluated, a piece at a time.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from xkern.core.dtypes import DType, float64
+from xkern.formulas.filters import FILTERS, SPLINE_REACH
+from xkern.formulas.on_arrays import evaluate
+from xkern.formulas.taps import graphs, own_taps
+from xkern.plans.resample_operations import Axis, Census, Geometry, is_rows_first
+
+_PIECE = 1 << 14  # outputs or taps that are evaluated at once
+_CACHED_AXES = 1024  # each entry is a few numbers
+_ABSENT = Census(1, 1, 1, 1)
+
+
+class Envelope(NamedTuple):
+    """Before the edge repeats, the taps of output o lie from low + slope·o to high + slope·o. A tap has a weight."""
+
+    slope: float
+    low: float
+    high: float
+    width: int  # from an output's first tap to its last, inclusive, at most
+    repeats: int  # the most taps of one output that fall on one sample
+
+    def spanned(self, outputs: int) -> int:
+        """The most samples that some consecutive outputs reach over."""
+        return math.floor(abs(self.slope) * (outputs - 1) + self.high - self.low) + 1
+
+    def outputs_between(self, first: float, last: float, size: int) -> int:
+        """The most outputs that have a tap between two samples, which may be infinite."""
+        if not self.slope:
+            return size
+        low, high = sorted(((first - self.high) / self.slope, (last - self.low) / self.slope))
+        if math.isfinite(high - low):
+            return min(math.floor(min(high - low, size)) + 1, size)
+        return max(math.floor(min(max(high, -1), size - 1)) - math.ceil(min(max(low, 0), size)) + 1, 0)
+
+
+def _own_envelope(axis: Axis, work: DType) -> Envelope:
+    (name, coordinates, antialias), (left, right) = axis.rule.options, axis.numbers[:2]
+    left, right = (0, axis.source) if left == right else (left, right)
+    slope = (right - left) / axis.size
+    widening, centre = max(abs(slope), 1), left + slope / 2 - 0.5 if coordinates == "half_pixel" else 0
+    error = 2.0**-20 + 2.0**-46 * max(abs(left), abs(right))  # more than rounding can move a position
+    if name == "area":
+        covered = abs(slope) + 1
+    else:
+        covered = 2 * SPLINE_REACH[work] if name == "spline" else FILTERS[str(name)].support
+        covered *= widening if antialias else 1
+    width = min(math.floor(covered + error) + 1, axis.source) if axis.rule.averages else int(covered)
+    if coordinates == "align_corners":
+        slope = (axis.source - 1) / max(axis.size - 1, 1)
+    radius = max(covered / 2, name == "nearest") + error
+    return Envelope(slope, centre - radius, centre + radius, width, 1 if axis.rule.averages else width)
+
+
+def _windows(axis: Axis, work: DType, outputs: np.ndarray) -> list[np.ndarray]:
+    """`first`, `end` and `is_outside`."""
+    return evaluate(graphs(axis.rule, work)[0], outputs, axis.source, axis.size, *axis.numbers)
+
+
+def _pieces(size: int, length: int = _PIECE) -> Iterator[np.ndarray]:
+    return (np.arange(start, min(start + length, size)) for start in range(0, size, length))
+
+
+@functools.lru_cache(_CACHED_AXES)
+def _measured_envelope(axis: Axis, work: DType) -> Envelope:
+    def with_taps(outputs: np.ndarray) -> list[np.ndarray]:
+        first, end, is_outside = _windows(axis, work, outputs)
+        return [each[~is_outside & (first < end)] for each in (outputs, first, end)]
+
+    sampled = outputs, first, end = with_taps(np.arange(0, axis.size, -(-axis.size // _PIECE)))
+    slope = (first[-1] + end[-1] - first[0] - end[0]) / (2 * (outputs[-1] - outputs[0])) if len(outputs) > 1 else 0
+    low, high, width = math.inf, -math.inf, 1
+    for outputs, first, end in [sampled] if axis.size <= _PIECE else map(with_taps, _pieces(axis.size)):
+        if len(outputs):
+            low, high = min(low, (first - slope * outputs).min()), max(high, (end - 1 - slope * outputs).max())
+            width = max(width, int((end - first).max()))
+    error = 2.0**-20 + 2.0**-46 * abs(slope) * axis.size
+    low, high = (low, high) if low < math.inf else (0, 0)
+    repeats = min(
+        width, max(1 - min(low, low + slope * axis.size), 2 + max(high, high + slope * axis.size) - axis.source)
+    )
+    return Envelope(
+        float(slope),
+        float(low) - error,
+        float(high) + error,
+        width,
+        max(math.ceil(repeats), 1) if axis.source > 1 else width,
+    )
+
+
+def _whole(axis: Axis) -> Axis:
+    return axis._replace(first_output=0, first_sample=0) if axis.first_output or axis.first_sample else axis
+
+
+def envelope(axis: Axis, work: DType) -> Envelope:
+    """Of the whole axis, even for a window. It leaves out the outputs that are outside."""
+    return _own_envelope(axis, work) if axis.rule.formula is own_taps else _measured_envelope(_whole(axis), work)
+
+
+def transposed_widths(axis: Axis, bounds: Envelope) -> tuple[int, int]:
+    """The most taps that fall on a sample inside the source, and on its first or last."""
+    if axis.source == 1:
+        return 0, axis.size * bounds.repeats
+    ends = (-math.inf, 0), (axis.source - 1, math.inf)
+    at_edge = max(bounds.outputs_between(*each, axis.size) for each in ends)
+    return bounds.outputs_between(0, 0, axis.size), at_edge * bounds.repeats
+
+
+def reach(axis: Axis, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For an own rule, whose windows move steadily: the first sample and the end that each run of outputs reads.
+
+    It holds in either working type.
+    """
+    first, end, _ = _windows(axis, float64, np.stack([edges[:-1], edges[1:] - 1]))
+    return first.min(axis=0).clip(0, axis.source - 1), end.max(axis=0).clip(1, axis.source)
+
+
+@functools.lru_cache(_CACHED_AXES)
+def census(axis: Axis, work: DType, transposed: bool) -> Census:
+    """Exact, at the cost of evaluating every weight."""
+    weight, fixed = graphs(axis.rule, work)[1], (axis.source, axis.size, *axis.numbers)
+    taps = most = readers = 0
+    samples, counts = [], []
+    for outputs in _pieces(axis.size, max(_PIECE // envelope(axis, work).width, 1)):
+        first, end, is_outside = _windows(axis, work, outputs[:, None])
+        own = np.zeros(len(outputs), np.int64)
+        for offsets in _pieces(max(int((end - first).max()), 1)):
+            indices = first + offsets
+            has_weight = (indices < end) & (evaluate(weight, indices, outputs[:, None], *fixed)[0].astype(work) != 0)
+            has_weight = np.where(is_outside, (offsets == 0) & (not transposed), has_weight)
+            own += has_weight.sum(axis=1)
+            read = np.where(is_outside, 0, indices.clip(0, axis.source - 1))[has_weight]
+            distinct, times = np.unique(read.astype(np.min_scalar_type(axis.source)), return_counts=True)
+            samples.append(distinct)
+            counts += [times.astype(np.uint32)] if transposed else []
+        taps, most, readers = taps + int(own.sum()), max(most, int(own.max())), readers + np.count_nonzero(own)
+    if transposed:
+        return Census(
+            axis.source, taps, int(readers), int(np.bincount(np.concatenate(samples), np.concatenate(counts), 1).max())
+        )
+    return Census(axis.size, taps, len(np.unique(np.concatenate(samples))), most)
+
+
+def _census_bounds(axis: Axis, work: DType, transposed: bool) -> tuple[Census, Census]:
+    """Below and above the true one."""
+    bounds, (left, right) = envelope(axis, work), axis.numbers[:2]
+    most_taps, is_own = axis.size * bounds.width, axis.rule.formula is own_taps
+    taps, used = axis.size * is_own, 0
+    if is_own and axis.rule.averages and 0 <= min(left, right) <= max(left, right) <= axis.source:
+        # Every sample has a weight, but for rounding at the two ends. A triangle over 3 samples long holds 3.
+        used = axis.source - 2 * (left != right) if axis.rule.options[1] == "half_pixel" else 0
+        holds_three = axis.rule.options[2] and used and abs(bounds.slope) > 1.625
+        taps = max(taps, used, 3 * axis.size - 4 if holds_three else 0)
+    if transposed:
+        lower = Census(axis.source, taps, axis.size * is_own, -(-taps // axis.source))
+        return lower, Census(axis.source, most_taps, axis.size, max(transposed_widths(axis, bounds)))
+    lower = Census(axis.size, taps, max(used, 0), -(-taps // axis.size))
+    return lower, Census(axis.size, most_taps, min(axis.source, most_taps), bounds.width)
+
+
+def rows_first(geometry: Geometry) -> bool:
+    """The order of the whole call's sums. Weights are evaluated only if the sizes leave it in doubt."""
+    if geometry.rows_first is not None:
+        return geometry.rows_first
+    rows, arguments = [_whole(axis) for axis in geometry.axes[:-1]], (geometry.work, geometry.transposed)
+    absent = [_ABSENT] * (2 - len(rows))
+    bounds = [_census_bounds(axis, *arguments) for axis in rows]
+    surely, possibly = (is_rows_first(*absent, *[pair[side] for pair in bounds]) for side in (0, 1))
+    return surely or (possibly and is_rows_first(*absent, *[census(axis, *arguments) for axis in rows]))
