@@ -1,208 +1,186 @@
-"""Teaches numba about vectors, pointers and the functions of `cpu.jit`. Imported only when a kernel is compiled."""
+"""numba's arithmetic and built-in functions, applied to the values of traced code.
 
-import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+This module and `flow` hold all uses of numba's internals. They are imported only when a kernel is compiled.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.typing import signature
-from numba.extending import lower_builtin, models, register_model, type_callable
+from numba import typeof
+from numba.core import callconv, config, types
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.errors import TypingError
+from numba.core.registry import cpu_target
+from numba.extending import models, register_model
 from numba.np.numpy_support import as_dtype, from_dtype
 
-from xkern.core.dtypes import DType, bfloat16, float16, float64, int64
+from xkern.core.dtypes import DType, bfloat16, float16, int64
 from xkern.cpu.simd.lowering import I64, Lowering, llvm_type
-from xkern.cpu.simd.memory import BYTE_POINTER, Pointer, pointer_at
+from xkern.cpu.simd.memory import BYTE_POINTER, Pointer
 from xkern.formulas.value import Value
 
+NUMBERS = (int, float, np.number, np.bool_)
 
-class VectorType(types.Type):
+
+class _VectorType(types.Type):
     def __init__(self, dtype: DType, lanes: int) -> None:
-        self.element, self.lanes = dtype, lanes
+        self.element, self.lanes, self.in_llvm = dtype, lanes, llvm_type(dtype, lanes)
         super().__init__(f"{dtype.name}x{lanes}")
 
 
-class PointerType(types.Type):
+class _PointerType(types.Type):
     def __init__(self, dtype: DType) -> None:
-        self.element = dtype
+        self.element, self.in_llvm = dtype, BYTE_POINTER
         super().__init__(f"pointer({dtype.name})")
 
 
-class CalleeType(types.Callable, types.Dummy):
-    """The type of one function, which says what it returns and how a call to it is lowered."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(f"{name}#{id(self)}")
-
-    def result_type(self, argument_types: tuple[Any, ...]) -> Any:
-        raise NotImplementedError
-
-    def lower(self, context: Any, builder: Any, call: Any, arguments: Sequence[Any]) -> Any:
-        raise NotImplementedError
-
-    def get_call_type(self, context: Any, args: Any, kws: Any) -> Any:
-        assert not kws, "kernel functions take positional arguments"
-        plain = tuple(map(_plain, args))
-        return signature(self.result_type(plain), *plain, recvr=self)
-
-    def get_call_signatures(self) -> Any:
-        return (), True
-
-    def get_impl_key(self, sig: Any) -> Any:
-        return CalleeType
+@register_model(_VectorType)
+@register_model(_PointerType)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, type_: _VectorType | _PointerType) -> None:
+        super().__init__(manager, type_, type_.in_llvm)
 
 
-class TracedType(CalleeType):
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        super().__init__(name)
-        self.function = function
-        self.results: dict[tuple[Any, ...], Any] = {}
+class Opaque:
+    """A value that only numba understands, such as an iterator over a tuple."""
 
-    def result_type(self, argument_types: tuple[Any, ...]) -> Any:
-        """Found by tracing into a function that is thrown away."""
-        if argument_types not in self.results:
-            sketch = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), []), "sketch")
-            target = Lowering(ir.IRBuilder(sketch.append_basic_block()))
-            self.results[argument_types] = _type_of(self.function(*(_wrap(target, t, None) for t in argument_types)))
-        return self.results[argument_types]
-
-    def lower(self, context: Any, builder: Any, call: Any, arguments: Sequence[Any]) -> Any:
-        target = Lowering(builder)
-        result = self.function(*(_wrap(target, *pair) for pair in zip(call.args, arguments, strict=True)))
-        return _unwrap(context, builder, result)
+    def __init__(self, type_: Any, ref: Any) -> None:
+        self.type, self.ref = type_, ref
 
 
-def _plain(type_: Any) -> Any:
-    if isinstance(type_, types.BaseTuple):
-        return types.BaseTuple.from_types([_plain(each) for each in type_], getattr(type_, "instance_class", None))
-    return types.unliteral(type_)
+@functools.cache
+def _context() -> Any:
+    shared = cpu_target.target_context
+    shared.refresh()
+    return shared.subtarget(error_model=callconv.create_error_model("numpy", shared), enable_nrt=False)
 
 
-def _rebuild(named: Any, items: list[Any]) -> tuple[Any, ...]:
-    return named(*items) if named else tuple(items)
+@functools.cache
+def _number_type(dtype: DType, lanes: int) -> Any:
+    return _VectorType(dtype, lanes) if lanes or dtype in (float16, bfloat16) else from_dtype(dtype)
 
 
-def _wrap(target: Lowering, type_: Any, ref: Any) -> Any:
-    """A numba value as traced code sees it. With no `ref`, a placeholder of that type."""
-    if isinstance(type_, types.NoneType):
-        return None
-    if isinstance(type_, types.BaseTuple):
-        refs = [None if ref is None else target.builder.extract_value(ref, i) for i in range(len(type_))]
-        items = [_wrap(target, *pair) for pair in zip(type_, refs, strict=True)]
-        return _rebuild(getattr(type_, "instance_class", None), items)
-    if isinstance(type_, PointerType):
-        return Pointer(target, type_.element, BYTE_POINTER(None) if ref is None else ref)
-    dtype, lanes = (type_.element, type_.lanes) if isinstance(type_, VectorType) else (np.dtype(as_dtype(type_)), 0)
-    return Value(target, dtype, llvm_type(dtype, lanes)(None) if ref is None else ref, lanes)
+_dtype_of = functools.cache(lambda type_: np.dtype(as_dtype(type_)))
 
 
-def _type_of(traced: Any) -> Any:
-    if traced is None:
-        return types.none
-    if isinstance(traced, tuple | list):
-        named = type(traced) if hasattr(traced, "_fields") else None
-        return types.BaseTuple.from_types([_type_of(item) for item in traced], named)
-    if isinstance(traced, Pointer):
-        return PointerType(traced.dtype)
-    if traced.lanes or traced.dtype in (float16, bfloat16):
-        return VectorType(traced.dtype, traced.lanes)
-    return from_dtype(traced.dtype)
+def type_of(x: Any) -> Any:
+    if isinstance(x, Value):
+        return _number_type(x.dtype, x.lanes)
+    if isinstance(x, Pointer):
+        return _PointerType(x.dtype)
+    if isinstance(x, tuple):
+        return types.BaseTuple.from_types([type_of(item) for item in x], type(x) if hasattr(x, "_fields") else None)
+    if isinstance(x, int) and not isinstance(x, bool):  # an enumeration's member is its number
+        return types.int64 if x < 2**63 else types.uint64
+    return x.type if isinstance(x, Opaque) else typeof(x)
 
 
-def _unwrap(context: Any, builder: Any, traced: Any) -> Any:
-    if traced is None:
-        return context.get_dummy_value()
-    if isinstance(traced, tuple | list):
-        return context.make_tuple(builder, _type_of(traced), [_unwrap(context, builder, item) for item in traced])
-    return traced.ref
+def common_type(items: Sequence[Any]) -> Any:
+    """The type of a variable that may hold any of these."""
+    distinct = list(dict.fromkeys(map(type_of, items)))
+    common = distinct[0] if len(distinct) == 1 else _context().typing_context.unify_types(*distinct)
+    if common is None or isinstance(common, types.Optional):
+        raise TypeError(f"one value cannot have the types {' and '.join(map(str, distinct))}")
+    return common
 
 
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, type_: VectorType) -> None:
-        super().__init__(manager, type_, llvm_type(type_.element, type_.lanes))
+def as_value(target: Lowering, number: Any) -> Value:
+    return target.constant(number, _dtype_of(type_of(number)))
 
 
-@register_model(PointerType)
-class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, type_: PointerType) -> None:
-        super().__init__(manager, type_, BYTE_POINTER)
+def to_llvm(target: Lowering, x: Any, wanted: Any) -> Any:
+    """Converted to the numba type `wanted`."""
+    given, x = type_of(x), as_value(target, x) if isinstance(x, NUMBERS) else x
+    if isinstance(x, tuple):
+        ref = _context().make_tuple(
+            target.builder, given, [to_llvm(target, *pair) for pair in zip(x, given, strict=True)]
+        )
+    elif isinstance(x, Value | Pointer | Opaque):
+        ref = x.ref
+    else:
+        ref = _context().get_constant_generic(target.builder, given, x)
+    return ref if given == wanted else _context().cast(target.builder, ref, given, wanted)
 
 
-register_model(TracedType)(models.OpaqueModel)
+def from_llvm(target: Lowering, type_: Any, ref: Any) -> Any:
+    if isinstance(type_, types.Integer | types.Float | types.Boolean):
+        return Value(target, _dtype_of(type_), ref)
+    if isinstance(type_, _VectorType):
+        return Value(target, type_.element, ref, type_.lanes)
+    if isinstance(type_, _PointerType):
+        return Pointer(target, type_.element, ref)
+    if isinstance(type_, types.BaseTuple | types.Pair):
+        parts = (type_.first_type, type_.second_type) if isinstance(type_, types.Pair) else type_
+        items = [from_llvm(target, part, target.builder.extract_value(ref, i)) for i, part in enumerate(parts)]
+        return type_.instance_class(*items) if isinstance(type_, types.BaseNamedTuple) else tuple(items)
+    return None if type_ == types.none else Opaque(type_, ref)
 
 
-@lower_builtin(CalleeType, CalleeType, types.VarArg(types.Any))
-def _lower_call(context: Any, builder: Any, call: Any, arguments: Sequence[Any]) -> Any:
-    return call.args[0].lower(context, builder, signature(call.return_type, *call.args[1:]), arguments[1:])
+def phi(target: Lowering, type_: Any) -> Any:
+    return from_llvm(target, type_, target.builder.phi(_context().get_value_type(type_)))
 
 
-def _pointer_operator(key: Callable[..., Any], function: Callable[..., Any], *more: Any) -> None:
-    """Gives numba code the operator that a `Pointer` has in traced code."""
-    traced = TracedType(key.__name__, function)
-
-    def infer(*operands: Any) -> Any:
-        if isinstance(operands[0], PointerType) and isinstance(operands[1], types.Integer):
-            return traced.result_type(tuple(map(_plain, operands)))
-        return None
-
-    typer = (
-        (lambda pointer, index, x: infer(pointer, index, x)) if more else (lambda pointer, index: infer(pointer, index))
-    )
-    type_callable(key)(lambda context: typer)
-    lower_builtin(key, PointerType, types.Integer, *more)(traced.lower)
+@functools.cache
+def _implementation(function: Any, argument_types: tuple[Any, ...]) -> tuple[Any, Any]:
+    context = _context()
+    with contextlib.suppress(ValueError, TypingError):
+        callee = function if isinstance(function, str) else context.typing_context.resolve_value_type(function)
+        if signature := context.typing_context.resolve_function_type(callee, argument_types, {}):
+            return signature, context.get_function(callee, signature)
+    name = getattr(function, "__name__", function)
+    raise TypeError(f"numba code cannot call {name}({', '.join(map(str, argument_types))})")
 
 
-for _key in (operator.add, operator.iadd, operator.sub, operator.isub, operator.getitem):
-    _pointer_operator(_key, _key)
-_pointer_operator(operator.setitem, lambda at, index, x: (at + index).store(x.astype(at.dtype)), types.Any)
+def apply(target: Lowering, function: Any, *arguments: Any) -> Any:
+    """What numba makes of an operator or a function, such as `operator.add` or `math.floor`."""
+    signature, implementation = _implementation(function, tuple(map(type_of, arguments)))
+    refs = [to_llvm(target, *pair) for pair in zip(arguments, signature.args, strict=True)]
+    return from_llvm(target, signature.return_type, implementation(target.builder, refs))
 
 
-def define_entry(context: Any, name: str, compiled: Any, in_block: bool) -> Any:
-    """A module with the C function `name` that calls a compiled numba function.
+class Libraries(NamedTuple):
+    """Collects the functions that numba compiles by itself, for what it implements in Python."""
 
-    Its parameters, and its result if it has one, are 8-byte words.
-    With `in_block`, a pointer to all words after the third stands for them.
+    found: dict[Any, None]
+
+    def add_linking_library(self, library: Any) -> None:
+        self.found[library] = None
+
+    def texts(self) -> list[str]:
+        return [library.get_llvm_str() for library in self.found]
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[Libraries]:
+    """Everything else here is used inside this. NUMBA_DISABLE_JIT is ignored: kernels cannot run as Python."""
+    with global_compiler_lock, _context().push_code_library(libraries := Libraries({})):
+        is_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+        try:
+            yield libraries
+        finally:
+            config.DISABLE_JIT = is_disabled
+
+
+def define(module: Any, name: str, words: int, body: Callable[[Lowering, list[Value]], Any]) -> None:
+    """Adds a C function of 8-byte words, which returns the number that `body` gives, or else 0.
+
+    numba's code may return an error's status, so it goes into an inner function with numba's calling convention.
     """
-    leaves = list(_leaves(compiled.signature.args))
-    module = context.create_module(name)
-    returns = compiled.signature.return_type == types.int64
-    parameters = [I64] * (4 if in_block else len(leaves))
-    function = ir.Function(module, ir.FunctionType(I64 if returns else ir.VoidType(), parameters), name)
-    builder = ir.IRBuilder(function.append_basic_block())
-    words = [Value(Lowering(builder), int64, argument) for argument in function.args]
-    if in_block:
-        block = pointer_at(words.pop(), int64)
-        words += [(block + i)._read(0) for i in range(len(leaves) - 3)]
-    remaining = iter(words)
+    convention, word_types = _context().call_conv, [types.int64] * words
+    inner = ir.Function(module, convention.get_function_type(types.int64, word_types), f"{name}_body")
+    inner.attributes.add("alwaysinline")
+    builder = ir.IRBuilder(inner.append_basic_block())
+    builder.branch(first := inner.append_basic_block())  # the entry block is for stack slots
+    builder.position_at_end(first)
+    convention.init_call_helper(builder)
+    target = Lowering(builder)
+    result = body(target, [Value(target, int64, word) for word in convention.get_arguments(inner)])
+    convention.return_value(builder, to_llvm(target, 0 if result is None else result, types.int64))
 
-    def read(type_: Any) -> Any:
-        if isinstance(type_, types.BaseTuple):
-            return context.make_tuple(builder, type_, [read(each) for each in type_])
-        word = next(remaining)
-        if isinstance(type_, PointerType):
-            return pointer_at(word, type_.element).ref
-        return word.view(float64).ref if type_ == types.float64 else word.ref
-
-    result = call_compiled(context, builder, compiled, [read(type_) for type_ in compiled.signature.args])
-    builder.ret(result) if returns else builder.ret_void()
-    return module
-
-
-def call_compiled(context: Any, builder: Any, compiled: Any, arguments: Sequence[Any]) -> Any:
-    """Kernels raise nothing, so the status of numba's calling convention is ignored."""
-    description = compiled.fndesc
-    function_type = context.call_conv.get_function_type(description.restype, description.argtypes)
-    callee = cgutils.get_or_insert_function(builder.module, function_type, description.mangled_name)
-    return context.call_conv.call_function(builder, callee, description.restype, description.argtypes, arguments)[1]
-
-
-def _leaves(argument_types: Any) -> Any:
-    for type_ in argument_types:
-        yield from _leaves(type_) if isinstance(type_, types.BaseTuple) else (type_,)
-
-
-def word_format(argument_types: Any) -> str:
-    """The `struct` format of these arguments."""
-    return "".join("d" if leaf == types.float64 else "q" for leaf in _leaves(argument_types))
+    outer = ir.Function(module, ir.FunctionType(I64, [I64] * words), name)
+    builder = ir.IRBuilder(outer.append_basic_block())
+    builder.ret(convention.call_function(builder, inner, types.int64, word_types, outer.args)[1])

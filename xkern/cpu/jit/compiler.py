@@ -1,103 +1,75 @@
-"""Turns a kernel's Python into an object file. numba types and lowers it; LLVM then optimises it once, as a whole.
+"""Turns a kernel's Python into one LLVM module, which is optimised once, as a whole.
 
 Going through numba's dispatchers instead would optimise and assemble every helper function on its own, and its disk
 cache needs numba imported, goes stale across files and is unsafe between processes.
 """
 
 import typing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import llvmlite.binding as llvm
-import numba
-from numba.core import codegen, compiler, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
-from numba.extending import models, register_model
+from llvmlite import ir
 
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
-from xkern.cpu.jit import bridge
-from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.jit.declare import parameter_kinds
+from xkern.cpu.jit.linker import ENTRY
+from xkern.cpu.simd.lowering import Lowering
+from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.formulas.value import Value
 
-ENTRY = "xkern_entry"
+try:
+    from xkern.cpu.jit import bridge, emitter
+except ImportError as error:
+    error.add_note("xkern compiles with parts of numba that may move between its releases; try an earlier numba")
+    raise
 
-
-class _Unoptimised(codegen.JITCodeLibrary):
-    """A library that only collects IR."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        pass
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+_WORDS_BEFORE_BLOCK = 3
 
 
-# All of numba's private names that xkern relies on.
-_PRIVATE = ("_optimize_functions", "_optimize_final_module", "_finalize_final_module", "_get_module_for_linking")
-if missing := [name for name in _PRIVATE if not hasattr(codegen.JITCodeLibrary, name)]:
-    raise ImportError(f"xkern needs {missing} of numba, which {numba.__version__} lacks; install an earlier numba")
-
-
-def _lower(function: Callable[..., Any], argument_types: Sequence[Any]) -> Any:
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
-    flags.error_model = "numpy"
-    context = cpu_target.target_context
-    library = _Unoptimised(context.codegen(), function.__name__)
-    return compiler.compile_extra(
-        cpu_target.typing_context, context, function, tuple(argument_types), None, flags, {}, library=library
-    )
-
-
-class InlineType(bridge.CalleeType):
-    def __init__(self, name: str, function: Callable[..., Any]) -> None:
-        super().__init__(name)
-        self.function = function
-        self.compiled: dict[tuple[Any, ...], Any] = {}
-
-    def result_type(self, argument_types: tuple[Any, ...]) -> Any:
-        if argument_types not in self.compiled:
-            self.compiled[argument_types] = _lower(self.function, argument_types)
-        return self.compiled[argument_types].signature.return_type
-
-    def lower(self, context: Any, builder: Any, call: Any, arguments: Sequence[Any]) -> Any:
-        compiled = self.compiled[tuple(call.args)]
-        context.add_linking_libs([compiled.library])
-        return bridge.call_compiled(context, builder, compiled, arguments)
-
-
-register_model(InlineType)(models.OpaqueModel)
-
-
-def _parameter_type(name: str, annotation: Any, pointers: dict[str, DType]) -> Any:
+def _parameter(name: str, annotation: Any, pointers: dict[str, DType], words: Iterator[Value]) -> Any:
     if annotation is Pointer:
-        return bridge.PointerType(pointers[name])
+        return pointer_at(next(words), pointers[name])
     if annotation in (int, float):
-        return types.int64 if annotation is int else types.float64
+        return next(words).view(int64 if annotation is int else float64)
     if typing.get_origin(annotation) is tuple:
-        return types.BaseTuple.from_types([_parameter_type(name, each, pointers) for each in annotation.__args__])
-    fields = typing.get_type_hints(annotation)
-    return types.BaseTuple.from_types([_parameter_type(*field, pointers) for field in fields.items()], annotation)
+        return tuple([_parameter(name, each, pointers, words) for each in annotation.__args__])
+    return annotation._make(_parameters(annotation, pointers, words))
 
 
-def optimised_module(function: Callable[..., None], pointers: dict[str, DType], in_block: bool) -> tuple[Any, str]:
-    """The LLVM module of a kernel, and the `struct` format of its arguments."""
-    hints = typing.get_type_hints(function)
-    argument_types = [_parameter_type(name, hint, pointers) for name, hint in hints.items() if name != "return"]
-    with global_compiler_lock:
-        compiled = _lower(function, argument_types)
-        module = llvm.parse_assembly(str(bridge.define_entry(cpu_target.target_context, ENTRY, compiled, in_block)))
-        module.link_in(compiled.library._get_module_for_linking(), preserve=True)
+def _parameters(annotated: Any, pointers: dict[str, DType], words: Iterator[Value]) -> list[Any]:
+    hints = typing.get_type_hints(annotated)
+    return [_parameter(name, hint, pointers, words) for name, hint in hints.items() if name != "return"]
+
+
+def optimised_module(function: Callable[..., Any], pointers: dict[str, DType], in_block: bool) -> tuple[Any, str]:
+    """The LLVM module of a kernel, and the `struct` format of its arguments.
+
+    Its entry is a C function of 8-byte words. With `in_block`, a pointer to all words after the third stands for them.
+    """
+    kinds, target_machine = parameter_kinds(function), machine.target_machine()
+
+    def body(target: Lowering, words: list[Value]) -> Any:
+        if in_block:
+            block = pointer_at(words.pop(), int64)
+            words += [(block + i)._read(0) for i in range(len(kinds) - _WORDS_BEFORE_BLOCK)]
+        return emitter.emit(target, function, *_parameters(function, pointers, iter(words)))
+
+    text = ir.Module()
+    text.triple, text.data_layout = machine.TRIPLE, str(target_machine.target_data)
+    with bridge.compiling() as libraries:
+        bridge.define(text, ENTRY, _WORDS_BEFORE_BLOCK + 1 if in_block else len(kinds), body)
+        module = llvm.parse_assembly(str(text))
+        for each in libraries.texts():
+            module.link_in(llvm.parse_assembly(each))
+    module.verify()
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
     # Vectors and unrolling are explicit in the kernels; LLVM's own would only add code and compile time.
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine.target_machine(), tuning)
+    passes = llvm.create_pass_builder(target_machine, tuning)
     passes.getModulePassManager().run(module, passes)
-    return module, bridge.word_format(argument_types)
+    return module, "".join("d" if kind is float else "q" for kind in kinds)

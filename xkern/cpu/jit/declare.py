@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from xkern.core import cache
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
 from xkern.cpu.jit import linker
 from xkern.cpu.jit.fingerprint import FINGERPRINT
@@ -18,19 +18,14 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value
 
 
-class _Callee:
+class Callee:
+    """A function that numba code may call."""
+
     def __init__(self, name: str, function: Callable[..., Any], is_traced: bool) -> None:
         self.name, self.function, self.is_traced = name, function, is_traced
 
     def __call__(self, *arguments: Any, **settings: Any) -> Any:
         return self.function(*arguments, **settings)
-
-    @functools.cached_property
-    def _numba_type_(self) -> Any:
-        from xkern.cpu.jit.bridge import TracedType
-        from xkern.cpu.jit.compiler import InlineType
-
-        return (TracedType if self.is_traced else InlineType)(self.name, self.function)
 
 
 def traced(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
@@ -39,12 +34,12 @@ def traced(function: Callable[..., Any], **settings: Any) -> Callable[..., Any]:
     It runs while compiling, so its Python loops unroll. Numbers from numba arrive as `Value`s and None as None; tuples
     and named tuples pass both ways. `settings` are fixed keyword arguments.
     """
-    return _Callee(function.__name__, functools.partial(function, **settings), is_traced=True)
+    return Callee(function.__name__, functools.partial(function, **settings), is_traced=True)
 
 
 def inline(function: Callable[..., Any]) -> Callable[..., Any]:
     """Makes numba code callable from other numba code, into which it is inlined."""
-    return _Callee(function.__name__, function, is_traced=False)
+    return Callee(function.__name__, function, is_traced=False)
 
 
 class Source(NamedTuple):
@@ -107,7 +102,7 @@ class Variants(Generic[Compiled]):
         return bytes(word_format.encode() + b"\n" + machine.target_machine().emit_object(module))
 
 
-class Signature(_Callee):
+class Signature(Callee):
     """Declares the parameters of a kind of routine, by an annotated function that has only a docstring.
 
     Kernels call it with the routine's address and then the arguments. Both ends are checked as they are compiled.
@@ -130,8 +125,9 @@ class Signature(_Callee):
 
     def _call(self, address: Value, *arguments: Any) -> None:
         words = list(flattened(arguments))
-        self._check("a call", [Pointer if isinstance(each, Pointer) else _KINDS[each.dtype.kind] for each in words])
-        system.call_address(address, *words)
+        self._check("a call", list(map(_kind, words)))
+        bits = (x.astype(float64).view(int64) if _kind(x) is float else x for x in words)
+        system.call_address(address, *bits)
 
     def _check(self, what: str, kinds: list[type]) -> None:
         if kinds != (wanted := parameter_kinds(self._prototype)):
@@ -139,7 +135,8 @@ class Signature(_Callee):
             raise TypeError(f"{self.name} takes ({taken}), but {what} has ({given})")
 
 
-_KINDS = {"i": int, "u": int, "b": int, "f": float}
+def _kind(argument: Value | Pointer) -> type:
+    return Pointer if isinstance(argument, Pointer) else float if argument.dtype.kind == "f" else int
 
 
 def flattened(items: Iterable[Any]) -> Iterator[Any]:

@@ -11,6 +11,7 @@ import numpy as np
 from xkern.cpu import machine
 from xkern.cpu.simd.memory import BOUNDS_SYMBOL
 
+ENTRY = "xkern_entry"
 bounds_table = np.zeros(4096, np.int64)
 
 
@@ -30,6 +31,6 @@ _library_numbers = itertools.count()
 
 def load(code: bytes) -> int:
     """The address of its entry."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("xkern_entry")
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
     library.import_symbol(BOUNDS_SYMBOL, bounds_table.ctypes.data)
-    return int(_immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))["xkern_entry"])
+    return int(_immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))[ENTRY])
