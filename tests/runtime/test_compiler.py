@@ -12,6 +12,7 @@ import pytest
 from xkern.core.dtypes import float64, int32, int64
 from xkern.cpu.jit import Routine, Signature, Variants, inline, source
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.structs import Struct
 
 NUMBERS = (-7, -1, 0, 1, 2, 9)
 
@@ -184,6 +185,25 @@ def test_a_float_reaches_a_routine():
     caller = Variants(Routine, lambda: source(call, target=float64))()
     assert ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(caller.address)(routine.address, out.ctypes.data) == 5
     assert out[0] == 1.5
+
+
+class Entry(Struct):
+    count: int
+    weight: float
+
+
+def test_structs_are_read_written_and_walked():
+    def fill(entry: Entry, entries: int) -> None:
+        for i in range(entries):
+            entry.count += i
+            Entry(entry.address()).weight = entry.count / 2
+            entry = entry.after(1)
+
+    table = np.array([(4, 0), (6, 0), (9, 0)], "i8, f8")
+    ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 2)(Variants(Routine, lambda: source(fill))().address)(
+        table.ctypes.data, 2
+    )
+    assert table.tolist() == [(4, 2), (7, 3.5), (9, 0)]
 
 
 def _mixes_pointers(a: Pointer, b: Pointer):

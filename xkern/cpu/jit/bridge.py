@@ -33,9 +33,14 @@ class _VectorType(types.Type):
 
 
 class _PointerType(types.Type):
-    def __init__(self, dtype: DType) -> None:
-        self.element, self.in_llvm = dtype, BYTE_POINTER
-        super().__init__(f"pointer({dtype.name})")
+    def __init__(self, kind: type, dtype: DType) -> None:
+        """`kind` is `Pointer` or a `Struct`."""
+        self.kind, self.element, self.in_llvm = kind, dtype, BYTE_POINTER
+        super().__init__(f"{kind.__name__}({dtype.name})")
+
+    @property
+    def key(self) -> Any:
+        return self.kind, self.element
 
 
 @register_model(_VectorType)
@@ -71,7 +76,7 @@ def type_of(x: Any) -> Any:
     if isinstance(x, Value):
         return _number_type(x.dtype, x.lanes)
     if isinstance(x, Pointer):
-        return _PointerType(x.dtype)
+        return _PointerType(type(x), x.dtype)
     if isinstance(x, tuple):
         return types.BaseTuple.from_types([type_of(item) for item in x], type(x) if hasattr(x, "_fields") else None)
     if isinstance(x, int) and not isinstance(x, bool):  # an enumeration's member is its number
@@ -112,7 +117,8 @@ def from_llvm(target: Lowering, type_: Any, ref: Any) -> Any:
     if isinstance(type_, _VectorType):
         return Value(target, type_.element, ref, type_.lanes)
     if isinstance(type_, _PointerType):
-        return Pointer(target, type_.element, ref)
+        pointer = Pointer(target, type_.element, ref)
+        return pointer if type_.kind is Pointer else type_.kind(pointer)
     if isinstance(type_, types.BaseTuple | types.Pair):
         parts = (type_.first_type, type_.second_type) if isinstance(type_, types.Pair) else type_
         items = [from_llvm(target, part, target.builder.extract_value(ref, i)) for i, part in enumerate(parts)]

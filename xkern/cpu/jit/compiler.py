@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
-from xkern.cpu.jit.declare import parameter_kinds
+from xkern.cpu.jit.declare import is_struct, parameter_kinds
 from xkern.cpu.jit.linker import ENTRY
 from xkern.cpu.simd.lowering import Lowering
 from xkern.cpu.simd.memory import Pointer, pointer_at
@@ -31,6 +31,8 @@ _WORDS_BEFORE_BLOCK = 3
 def _parameter(name: str, annotation: Any, pointers: dict[str, DType], words: Iterator[Value]) -> Any:
     if annotation is Pointer:
         return pointer_at(next(words), pointers[name])
+    if is_struct(annotation):
+        return annotation(next(words))
     if annotation in (int, float):
         return next(words).view(int64 if annotation is int else float64)
     if typing.get_origin(annotation) is tuple:

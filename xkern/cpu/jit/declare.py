@@ -15,6 +15,7 @@ from xkern.cpu.jit import linker
 from xkern.cpu.jit.fingerprint import FINGERPRINT
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.structs import Struct
 from xkern.formulas.value import Value
 
 
@@ -50,7 +51,7 @@ class Source(NamedTuple):
 def source(function: Callable[..., Any], /, **pointers: DType) -> Source:
     """A numba function, with the element type of each parameter or field annotated as a `Pointer`.
 
-    The other parameters are annotated as `int`, `float` (64 bits), or tuples and named tuples of all these.
+    The other parameters are annotated as `int`, `float` (64 bits), a `Struct`, or tuples and named tuples of all these.
     """
     return Source(function, pointers)
 
@@ -145,10 +146,16 @@ def flattened(items: Iterable[Any]) -> Iterator[Any]:
         yield from flattened(item) if isinstance(item, tuple) else (item,)
 
 
+def is_struct(x: Any) -> bool:
+    return isinstance(x, type) and issubclass(x, Struct)
+
+
 @functools.cache
 def parameter_kinds(annotated: Any) -> list[type]:
     if annotated in (Pointer, int, float):
         return [annotated]
+    if is_struct(annotated):
+        return [Pointer]
     hints = typing.get_args(annotated) or [
         x for name, x in typing.get_type_hints(annotated).items() if name != "return"
     ]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xkern.cpu.jit import bridge, operations
-from xkern.cpu.jit.declare import Callee
+from xkern.cpu.jit.declare import Callee, is_struct
 from xkern.cpu.jit.flow import Block, flow_of, nodes
 from xkern.cpu.simd.lowering import Lowering
 from xkern.cpu.simd.memory import Pointer
@@ -158,6 +158,8 @@ class _Emitter:
             self._variables[node.target.name] = self._evaluate(node.value)
         elif isinstance(node, nodes.SetItem):
             self._apply(operator.setitem, node.target, node.index, node.value)
+        elif isinstance(node, nodes.SetAttr) and hasattr(type(struct := self._read(node.target)), node.attr):
+            setattr(struct, node.attr, operations.as_values(self._target, self._read(node.value)))
         else:
             raise TypeError(f"a kernel cannot `{node}`")
 
@@ -219,10 +221,11 @@ class _Emitter:
         target = self._target
         if isinstance(function, Callee) and not function.is_traced:
             return emit(target, function.function, *arguments, **named)
-        if isinstance(function, Callee):
+        owner = getattr(function, "__self__", function)  # of a method
+        if isinstance(owner, Callee | Pointer) or is_struct(function):
             named = {name: operations.as_values(target, x) for name, x in named.items()}
             return operations.as_values(target, function(*operations.as_values(target, arguments), **named))
-        if hasattr(getattr(function, "__self__", function), "_fields"):  # a named tuple's class, or its method
+        if hasattr(owner, "_fields"):
             return function(*arguments, **named)
         if named:
             raise TypeError(f"{function.__name__} takes no keywords in a kernel")
