@@ -2,38 +2,16 @@
 
 import pytest
 import torch
-from torch.autograd import forward_ad, gradcheck, gradgradcheck
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.autograd import gradcheck, gradgradcheck
 
 import xkern as xk
 import xkern.torch as xt
+from tests.adapters.torch_samples import SAMPLES, Calls, assert_equal, every_sample, sample, step
 from tests.support.data import threads
 from xkern.formulas.binary import MODES
 
 STEPS = ("lt", "leq", "eq", "floor_div")
 SMOOTH = [mode for mode in MODES if MODES[mode].on_floats and mode not in STEPS]
-STEPPED = {"stride": (1, 2), "padding": 1, "dilation": (2, 1)}
-
-# By name: a function of a module (xkern or xkern.torch) and of tensors, and the tensors' shapes.
-SAMPLES = {
-    "lrn": (lambda m, x: m.lrn(x, 4, alpha=0.7, even_window="after"), [(2, 6, 3, 4)]),
-    "lrn-within": (lambda m, x: m.lrn(x, 3, alpha=0.7, mode="within", layout="HWC"), [(4, 5, 3)]),
-    "remap": (lambda m, x, at: m.remap(x, at, coordinates="offset", border="wrap"), [(2, 3, 4, 5), (2, 3, 4, 2)]),
-    "remap-tuple": (
-        lambda m, x, u, v: m.remap(x, (u, v), layout="NHWC", border="constant", border_value=(1, 2.5, 3)),
-        [(2, 4, 5, 3), (3, 4), (3, 4)],
-    ),
-    "resample": (lambda m, x: m.resample(x, (7, 3)), [(2, 3, 4, 5)]),
-    "resample-scale": (lambda m, x: m.resample(x, scale=1.5, layout="HWC", out_layout="NCHW"), [(4, 5, 3)]),
-    "resample-blocked": (lambda m, x: m.resample(x, 3, layout="NCHW", out_layout="nChw8c"), [(2, 3, 4, 5)]),
-    "group_local": (
-        lambda m, x, w, b: m.group_local(x, w, bias=b, **STEPPED),
-        [(3, 4, 4, 5), xk.group_local_weight_shape((3, 4, 4, 5), 6, 2, groups=2, **STEPPED), (6, 4, 3)],
-    ),
-    "elemwise": (lambda m, a, b: m.elemwise("fuse_add_tanh", a, b), [(3, 2, 5, 3), (2, 1, 1)]),
-    "elemwise-number": (lambda m, b: m.elemwise("TRUE_DIV", 3, b), [(3, 4)]),
-}
-every_sample = pytest.mark.parametrize("name", SAMPLES)
 
 
 @pytest.fixture(autouse=True)
@@ -41,48 +19,12 @@ def seeded():
     torch.manual_seed(0)
 
 
-def sample(name, dtype=torch.float32, place="cpu"):
-    function, shapes = SAMPLES[name]
-    inputs = [torch.randn(shape, dtype=dtype).to(place).requires_grad_() for shape in shapes]
-    return (lambda *tensors: function(xt, *tensors)), inputs
-
-
-def step(function, inputs):
-    """The result and all gradients."""
-    y = function(*inputs)
-    upstream = (torch.arange(y.numel(), device=y.device) % 7 - 3).to(y.dtype).view(y.shape)
-    return y, *torch.autograd.grad(y, inputs, upstream)
-
-
-def assert_equal(got, expected):
-    torch.testing.assert_close(got, expected, rtol=0, atol=0)
-
-
-class Calls(TorchDispatchMode):
-    """Notes each call of one of xkern's operators."""
-
-    def __enter__(self):
-        self.made = []
-        return super().__enter__()
-
-    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-        if operator.namespace == "xkern":
-            self.made.append((operator, arguments))
-        return operator(*arguments, **(keywords or {}))
-
-
 @every_sample
 def test_values_and_gradcheck(name):
     function, inputs = sample(name, torch.float64)
     assert_equal(function(*inputs), SAMPLES[name][0](xk, *[each.detach() for each in inputs]))
     assert gradcheck(function, inputs, fast_mode=True)
-    if name.startswith(("lrn", "remap")):
-        gradient = torch.autograd.grad(function(*inputs).square().sum(), inputs, create_graph=True)
-        for each in gradient:
-            with pytest.raises(NotImplementedError, match="no second derivative"):
-                each.sum().backward(retain_graph=True)
-    else:
-        assert gradgradcheck(function, inputs, fast_mode=True)
+    assert gradgradcheck(function, inputs, fast_mode=True)
 
 
 @every_sample
@@ -221,11 +163,6 @@ def test_a_step_function_has_no_derivative(mode):
 
 
 X, MAP = torch.ones(1, 2, 3, 3, requires_grad=True), torch.ones(1, 3, 3, 2, requires_grad=True)
-
-
-def test_forward_mode_is_refused():
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="lrn: xkern has no forward-mode"):
-        xt.lrn(forward_ad.make_dual(X.detach(), X.detach()))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def lrn(
     the element (as torch) or "after" it (as ONNX). `layout=None` means N, C, then the rest.
     """
     settings = plans.Settings(size, alpha, beta, k, mode, even_window, layout, channels)
-    return run("lrn", plans.describe, (src, settings), out, device, _directly)
+    return run("lrn", plans.describe, (src, settings), out, device, directly)
 
 
 def lrn_backward(
@@ -54,7 +54,7 @@ def lrn_backward(
 ) -> ArrayT:
     """The gradient of `lrn` with respect to `src`. It needs nothing from the forward pass."""
     settings = plans.Settings(size, alpha, beta, k, mode, even_window, layout, channels)
-    return run("lrn_backward", plans.describe_gradient, (src, grad_out, settings), out, device, _gradient_directly)
+    return run("lrn_backward", plans.describe_gradient, (src, grad_out, settings), out, device, gradient_directly)
 
 
 @direct.cached
@@ -66,7 +66,7 @@ def _operator(given: Any, rank: int, backward: bool, *settings: Any) -> tuple["O
     return operator(dtype, backward, window.numbers, window.reaches), dtype
 
 
-def _directly(out: Any, src: Any, settings: plans.Settings, grad_out: Any = None) -> Any:
+def directly(out: Any, src: Any, settings: plans.Settings, grad_out: Any = None) -> Any:
     if settings.channels is not None:
         return None
     operator, dtype = _operator(src.dtype, src.ndim, grad_out is not None, *settings)
@@ -77,6 +77,6 @@ def _directly(out: Any, src: Any, settings: plans.Settings, grad_out: Any = None
     return result
 
 
-def _gradient_directly(out: Any, src: Any, grad_out: Any, settings: plans.Settings) -> Any:
+def gradient_directly(out: Any, src: Any, grad_out: Any, settings: plans.Settings) -> Any:
     is_alike = grad_out.dtype is src.dtype and grad_out.ndim == src.ndim
-    return _directly(out, src, settings, grad_out) if is_alike else None
+    return directly(out, src, settings, grad_out) if is_alike else None

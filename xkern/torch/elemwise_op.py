@@ -47,16 +47,16 @@ def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     saved = [None if each is None else each.to(grad.dtype) for each in ctx.saved_tensors]
     if ctx.number is not None and "a" in derivative.saves:
         saved[ctx.shapes.index(None)] = grad.new_full((), ctx.number, dtype=torch.float64).to(grad.dtype)
-    rules = [rule if needed else None for rule, needed in zip(derivative[1:], ctx.needs_input_grad[1:3], strict=True)]
+    rules = [rule if needed else None for rule, needed in zip(derivative[1:], ctx.needs_input_grad[:2], strict=True)]
     spread = {rule: rule(grad, *saved) for rule in dict.fromkeys(rules) if rule}  # a sum's operands share theirs
-    return (
-        None,
-        *[rule and unbroadcast(spread[rule], shape) for rule, shape in zip(rules, ctx.shapes, strict=True)],
-        None,
-    )
+    return tuple([rule and unbroadcast(spread[rule], shape) for rule, shape in zip(rules, ctx.shapes, strict=True)])
 
 
-_elemwise.register_autograd(_gradients, setup_context=_save)
+def _tangent(*arguments: Any) -> Tensor:
+    raise NotImplementedError("elemwise: xkern has no forward-mode derivative of this")
+
+
+_elemwise.differentiate(_save, _gradients, _tangent)
 
 
 def elemwise(mode: str, a: Tensor | float, b: Tensor | float) -> Tensor:

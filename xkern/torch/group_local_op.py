@@ -7,13 +7,8 @@ import torch
 from torch import Tensor
 
 from xkern.plans import group_local as plans
-from xkern.torch.registry import (
-    Invocation,
-    as_list,
-    call,
-    define_call,
-    needs_autocast,
-)
+from xkern.torch.operators import Operator
+from xkern.torch.registry import Invocation, as_list, call, define_call, for_all, needs_autocast, total, traceable
 from xkern.torch.sums import unbroadcast
 
 _STEPS = "int[] stride, int[] padding, int[] dilation"
@@ -37,25 +32,32 @@ def _backward_weight(*arguments: Any) -> Invocation:
 Gradient = Callable[[Tensor, Tensor, Sequence[int]], tuple[Any, ...]]
 
 
-def _differentiate(operator: Any, for_first: Gradient, for_second: Gradient) -> None:
+def _differentiate(operator: Operator, for_first: Gradient, for_second: Gradient) -> None:
     """Each `Gradient` takes the result's gradient, the other input and its own input's shape, and gives a call."""
+    has_bias = operator is _forward
 
-    def save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        first, second, _, *ctx.steps = inputs
+    def save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
+        (first, second, _, *ctx.steps), wanted = arguments, ctx.needs_input_grad
         ctx.shapes = first.shape, second.shape
-        ctx.save_for_backward(second if first.requires_grad else None, first if second.requires_grad else None)
+        ctx.save_for_backward(second if wanted[0] else None, first if wanted[1] else None)
 
-    def gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        results: list[Tensor | None] = [None] * (3 + len(ctx.steps))
+    def gradients(ctx: Any, grad: Tensor) -> list[Tensor | None]:
+        results: list[Tensor | None] = [None] * (2 + has_bias)
         for i, (rule, other) in enumerate(zip((for_first, for_second), ctx.saved_tensors, strict=True)):
             if ctx.needs_input_grad[i]:
                 function, *arguments = rule(grad, other, ctx.shapes[i])
                 results[i] = function(*arguments, *ctx.steps)
-        if ctx.needs_input_grad[2]:  # the bias
+        if has_bias and ctx.needs_input_grad[2]:
             results[2] = unbroadcast(grad, grad.shape[1:])
-        return tuple(results)
+        return results
 
-    operator.register_autograd(gradients, setup_context=save)
+    def tangent(arguments: tuple[Any, ...], result: Tensor, tangents: Sequence[Tensor | None]) -> Tensor:
+        first, second, third, *steps = arguments
+        pairs = [pair for pair in ((tangents[0], second), (first, tangents[1])) if all(x is not None for x in pair)]
+        terms = [operator(*pair, None if has_bias else third, *steps) for pair in pairs]
+        return total(terms + [each.expand(result.shape) for each in tangents[2:] if each is not None])
+
+    operator.differentiate(save, gradients, tangent)
 
 
 _differentiate(
@@ -75,10 +77,45 @@ _differentiate(
 )
 
 
+# Under vmap, samples that share a weight are more images. Samples with weights of their own are more groups.
+def _as_groups(count: int, is_batched: bool, images: Tensor) -> Tensor:
+    return for_all(count, is_batched, images).transpose(0, 1).flatten(1, 2)
+
+
+def _from_groups(count: int, images: Tensor) -> Tensor:
+    return images.unflatten(1, (count, images.shape[1] // count)).transpose(0, 1)
+
+
+def _fold_forward(count: int, batched: Sequence[bool], src: Tensor, weight: Tensor, bias: Any, *steps: Any) -> Tensor:
+    if not any(batched[1:]):
+        return _forward(src.flatten(0, 1), weight, bias, *steps)
+    weight = for_all(count, batched[1], weight).flatten(0, 1)
+    bias = None if bias is None else for_all(count, batched[2], bias).flatten(0, 1)
+    return _from_groups(count, _forward(_as_groups(count, batched[0], src), weight, bias, *steps))
+
+
+def _fold_data(count: int, batched: Sequence[bool], weight: Tensor, grad: Tensor, shape: Any, *steps: Any) -> Tensor:
+    if not batched[0]:
+        return _backward_data(weight, grad.flatten(0, 1), [count * shape[0], *shape[1:]], *steps)
+    shape = [shape[0], count * shape[1], *shape[2:]]
+    return _from_groups(count, _backward_data(weight.flatten(0, 1), _as_groups(count, batched[1], grad), shape, *steps))
+
+
+def _fold_weight(count: int, batched: Sequence[bool], src: Tensor, grad: Tensor, shape: Any, *steps: Any) -> Tensor:
+    images = _as_groups(count, batched[0], src), _as_groups(count, batched[1], grad)
+    return _backward_weight(*images, [count * shape[0], *shape[1:]], *steps)
+
+
+_forward.fold(_fold_forward)
+_backward_data.fold(_fold_data)
+_backward_weight.fold(_fold_weight)
+
+
 def _autocast(x: Any) -> Any:
     return x.to(torch.get_autocast_dtype(x.device.type)) if needs_autocast(x) else x
 
 
+@traceable
 def group_local(
     src: Tensor, weight: Tensor, *, bias: Tensor | None = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1
 ) -> Tensor:

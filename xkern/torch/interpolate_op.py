@@ -34,9 +34,14 @@ def resize(
     return Invocation("interpolate", plans.describe_by_rule, (x, tuple(size), method, None, None), order_of(x))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, _, *rule, transposed = inputs
+def _save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
+    x, _, *rule, transposed = arguments
     ctx.back = (x.shape[2:], *rule, not transposed)
 
 
-resize.register_autograd(lambda ctx, grad: (resize(grad, *ctx.back), *[None] * len(ctx.back)), setup_context=_save)
+resize.differentiate(
+    _save,
+    lambda ctx, grad: (resize(grad, *ctx.back),),
+    lambda arguments, result, tangents: resize(*tangents, *arguments[1:]),
+)
+resize.fold(lambda count, batched, x, *others: resize(x.flatten(0, 1), *others))

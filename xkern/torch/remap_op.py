@@ -1,68 +1,80 @@
 """Differentiable remap."""
 
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
 from xkern.plans import remap as plans
-from xkern.torch.registry import (
-    Invocation,
-    as_list,
-    call,
-    define_call,
-    order_of,
-    without_derivative,
+from xkern.torch import sampling
+from xkern.torch.registry import Invocation, as_list, call, define_call, order_of, traceable
+from xkern.torch.sampling import FINISH, PLAIN, Motion, Passes, Sampler
+
+_SETTINGS = f"{sampling.SETTINGS}, str coordinates"
+
+
+def _settings(given: sampling.Settings, index: Any) -> plans.Settings:
+    if index is not None:
+        raise NotImplementedError("remap: vmap needs a map and an image for each result")
+    fill = given.border_value[0] if len(given.border_value) == 1 else given.border_value
+    return plans.Settings(given.interpolation, given.border, fill, given.own[0], given.layout, given.channels)
+
+
+@define_call(f"remap(Tensor src, Tensor map_xy, Tensor? index, {FINISH}, {_SETTINGS}) -> Tensor")
+def _forward(src: Tensor, map_xy: Tensor, index: Any, *rest: Any) -> Invocation:
+    return Invocation("remap", plans.describe, (src, map_xy, _settings(sampling.split(rest)[1], index)), order_of(src))
+
+
+@define_call(
+    f"remap_backward_data(Tensor grad_out, Tensor map_xy, Tensor? index, SymInt[] src_shape, {_SETTINGS}) -> Tensor"
 )
-
-# A map is a list: of its one tensor, or of those of a tuple. So is a `border_value`.
-_OPTIONS = "str interpolation, str border, Scalar[] border_value, str coordinates, str? layout, int? channels"
-
-
-def _settings(interpolation: str, border: str, fill: list[float], *others: Any) -> plans.Settings:
-    return plans.Settings(interpolation, border, fill[0] if len(fill) == 1 else fill, *others)
-
-
-def _map(parts: list[Tensor]) -> Any:
-    return parts[0] if len(parts) == 1 else tuple(parts)
-
-
-@define_call(f"remap(Tensor src, Tensor[] map_xy, {_OPTIONS}) -> Tensor")
-def _forward(src: Tensor, parts: list[Tensor], *settings: Any) -> Invocation:
-    return Invocation("remap", plans.describe, (src, _map(parts), _settings(*settings)), order_of(src))
-
-
-@define_call(f"remap_backward_data(Tensor grad_out, Tensor[] map_xy, SymInt[] src_shape, {_OPTIONS}) -> Tensor")
-def _backward_data(grad_out: Tensor, parts: list[Tensor], src_shape: list[int], *settings: Any) -> Invocation:
-    arguments = _map(parts), grad_out, src_shape, _settings(*settings)
+def _backward_data(grad_out: Tensor, map_xy: Tensor, index: Any, src_shape: list[int], *rest: Any) -> Invocation:
+    arguments = map_xy, grad_out, src_shape, _settings(sampling.Settings.of(rest), index)
     return Invocation("remap_backward_data", plans.describe_data_gradient, arguments, order_of(grad_out))
 
 
-@define_call(f"remap_backward_map(Tensor src, Tensor[] map_xy, Tensor grad_out, {_OPTIONS}) -> Tensor[]")
-def _backward_map(src: Tensor, parts: list[Tensor], grad_out: Tensor, *settings: Any) -> Invocation:
-    return Invocation(
-        "remap_backward_map", plans.describe_map_gradient, (src, _map(parts), grad_out, _settings(*settings))
-    )
+@define_call(f"remap_backward_map(Tensor src, Tensor map_xy, Tensor? index, Tensor grad_out, {_SETTINGS}) -> Tensor")
+def _backward_map(src: Tensor, map_xy: Tensor, index: Any, grad_out: Tensor, *rest: Any) -> Invocation:
+    arguments = src, map_xy, grad_out, _settings(sampling.Settings.of(rest), index)
+    return Invocation("remap_backward_map", plans.describe_map_gradient, arguments)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    src, parts, *ctx.settings = inputs
-    ctx.src_shape = src.shape
-    ctx.save_for_backward(src if any(each.requires_grad for each in parts) else None, *parts)
+def pixel_indices(size: Sequence[int], like: Tensor) -> Tensor:
+    """The map that holds each pixel's own (x, y) or (x, y, z)."""
+    axes = torch.meshgrid([torch.arange(n, dtype=like.dtype, device=like.device) for n in size], indexing="ij")
+    return torch.stack(axes[::-1], -1)
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Any, ...]:
-    src, *parts = ctx.saved_tensors
-    for_src = _backward_data(grad, parts, ctx.src_shape, *ctx.settings) if ctx.needs_input_grad[0] else None
-    for_map = [None] * len(parts) if src is None else _backward_map(src, parts, grad, *ctx.settings)
-    return for_src, for_map, *[None] * len(ctx.settings)
+def _motions(map_xy: Tensor, direction: Tensor, src_size: Any, size: Any, coordinates: str) -> list[Motion]:
+    coordinates, positions, scale = coordinates.lower(), map_xy.double(), map_xy.new_ones((), dtype=torch.float64)
+    if coordinates == "offset":
+        positions = positions + pixel_indices(size, positions)
+    elif coordinates != "pixel":
+        # Rounded as the kernels round them, so that a position near a whole number falls on the same side of it.
+        real, is_aligned = torch.promote_types(map_xy.dtype, torch.float32), coordinates != "normalized"
+        scale = torch.stack([scale * (n - is_aligned) / 2 for n in src_size[::-1]])
+        positions = ((map_xy.to(real) + 1) * scale - (0 if is_aligned else 0.5)).to(real).double()
+    return [Motion(positions, direction * scale, lambda gradient, moved: moved * scale)]
 
 
-_forward.register_autograd(_gradients, setup_context=_save)
-without_derivative(_backward_data, "remap")
-without_derivative(_backward_map, "remap")
+PASSES = Passes(_forward, _backward_data, _backward_map)
+Sampler(PASSES, PASSES, lambda map_xy: map_xy.shape[-1], lambda rank: rank + 1, _motions).register()
 
 
+def _stacked(parts: tuple[Any, ...]) -> Tensor:
+    if len(parts) not in (2, 3) or not all([isinstance(each, Tensor) for each in parts]):
+        kinds = ", ".join([type(each).__name__ for each in parts])
+        error = TypeError if len(parts) in (2, 3) else ValueError
+        raise error(f"remap: a tuple as map_xy must be the torch tensors (x, y) or (x, y, z), got ({kinds})")
+    for name, error in (("shape", ValueError), ("dtype", TypeError), ("device", ValueError)):
+        found = [getattr(each, name) for each in parts]
+        if any([each != found[0] for each in found]):
+            raise error(f"remap: the arrays of map_xy must have one {name}, got {found}")
+    return torch.stack(parts).movedim(0, -1)  # planes are copied faster than they are interleaved
+
+
+@traceable
 def remap(
     src: Tensor,
     map_xy: Tensor | tuple[Tensor, ...],
@@ -75,6 +87,6 @@ def remap(
     channels: int | None = None,
 ) -> Tensor:
     """`xkern.remap`, differentiable in `src` and `map_xy`. Neither gradient uses atomics."""
-    fill = [each.item() if isinstance(each, np.generic) else each for each in as_list(border_value)]
-    parts = list(map_xy) if isinstance(map_xy, tuple) and len(map_xy) > 1 else [map_xy]
-    return call("remap", _forward, src, parts, interpolation, border, fill, coordinates, layout, channels)
+    map_xy = _stacked(map_xy) if isinstance(map_xy, tuple) else map_xy
+    settings = interpolation, border, as_list(border_value), layout, channels, coordinates
+    return call("remap", _forward, src, map_xy, None, *PLAIN, *settings)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from xkern.core import dtypes, layouts
+from xkern.core import dtypes, layouts, options
 from xkern.core.errors import named
 from xkern.core.layouts import Layout
 from xkern.plans import resample as plans
-from xkern.torch.registry import Invocation, as_list, call, define_call, is_sequence, order_of
+from xkern.torch.registry import Invocation, as_list, call, define_call, order_of, traceable
 
 
 class _Settings(NamedTuple):
@@ -26,9 +26,9 @@ class _Settings(NamedTuple):
     out_dtype: torch.dtype | None
     transposed: bool
 
-    def source(self, src: Tensor) -> Layout:
+    def source(self, shape: Sequence[int]) -> Layout:
         if self.per_axis or self.layout is None:
-            return layouts.resolve(self.layout, "src", tuple(src.shape), len(self.size or self.scale))
+            return layouts.resolve(self.layout, "src", tuple(shape), len(self.size or self.scale))
         return layouts.parse("layout", self.layout)
 
 
@@ -46,9 +46,9 @@ def _resample(src: Tensor, *arguments: Any) -> Invocation:
     return Invocation("resample", plans.describe, (src, size, scale, settings, ()), order)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    src, settings = inputs[0], _Settings(*inputs[1:])
-    source, shape = settings.source(src), tuple(src.shape)
+def _save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
+    src, settings = arguments[0], _Settings(*arguments[1:])
+    source, shape = settings.source(src.shape), tuple(src.shape)
     back = settings._replace(size=source.spatial_size(shape), scale=None, per_axis=True, out_dtype=src.dtype)
     if settings.out_layout is not None:
         blocked = layouts.parse("out_layout", settings.out_layout).block_size
@@ -57,11 +57,37 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.back = back._replace(transposed=not settings.transposed)
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _resample(grad, *ctx.back), *[None] * len(ctx.back)
+def _fold(count: int, batched: Sequence[bool], src: Tensor, *arguments: Any) -> Tensor:
+    settings = _Settings(*arguments)
+    source = settings.source(src.shape[1:])
+    out_layout = settings.out_layout and with_batch(layouts.parse("out_layout", settings.out_layout)).name
+    folded = settings._replace(layout=with_batch(source).name, out_layout=out_layout)
+    return _resample(src if source.batch is None else src.flatten(0, 1), *folded)
 
 
-_resample.register_autograd(_gradients, setup_context=_save)
+_resample.differentiate(
+    _save,
+    lambda ctx, grad: (_resample(grad, *ctx.back),),
+    lambda arguments, result, tangents: _resample(*tangents, *arguments[1:]),
+)
+_resample.fold(_fold)
+
+
+def with_batch(layout: Layout) -> Layout:
+    return layouts.parse("layout", f"N{layout.name}") if layout.batch is None else layout
+
+
+def reorder(x: Tensor, layout: Layout, out_layout: Layout, channels: int | None) -> Tensor:
+    """A differentiable `xkern.reorder`."""
+    if layout == out_layout:
+        return x
+    size = list(layout.spatial_size(x.shape))
+    return _resample(
+        x,
+        *_Settings(
+            size, None, True, "nearest", "half_pixel", False, layout.name, out_layout.name, channels, None, False
+        ),
+    )
 
 
 @torch.compiler.assume_constant_result
@@ -70,6 +96,7 @@ def _torch_type(given: Any) -> torch.dtype:
         return getattr(torch, dtypes.parse("out_dtype", given).name)
 
 
+@traceable
 def resample(
     src: Tensor,
     size: int | Sequence[int] | None = None,
@@ -88,7 +115,7 @@ def resample(
     if post_ops:
         raise ValueError("resample: post_ops have no derivative; apply them with torch, or use xkern.resample")
     sizes = [None if each is None else as_list(each) for each in (size, scale)]
-    per_axis = is_sequence(scale if size is None else size)
+    per_axis = options.is_sequence(scale if size is None else size)
     out_dtype = out_dtype if out_dtype is None or isinstance(out_dtype, torch.dtype) else _torch_type(out_dtype)
     settings = (interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype)
     return call("resample", _resample, src, *sizes, per_axis, *settings, False)

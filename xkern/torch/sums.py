@@ -28,7 +28,7 @@ def _sum_to(terms: Tensor, shape: list[int]) -> Tensor:
         return terms.new_zeros(shape)
     order = order_of(terms) or range(terms.ndim)
     stored = terms.permute(*order).contiguous()
-    for axis, wanted in enumerate([1] * (terms.ndim - len(shape)) + shape):
+    for axis, wanted in enumerate([1] * (terms.ndim - len(shape)) + list(shape)):
         if wanted == 1:
             stored = _sum_along(stored, order.index(axis))
     total = stored.permute([order.index(axis) for axis in range(terms.ndim)])
@@ -39,7 +39,16 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.shape = inputs[0].shape
 
 
-_sum_to.register_autograd(lambda ctx, grad: (grad.expand(ctx.shape), None), setup_context=_save)
+def _fold(count: int, batched: Sequence[bool], terms: Tensor, shape: list[int]) -> Tensor:
+    return _sum_to(terms, [count, *[1] * (terms.ndim - 1 - len(shape)), *shape])
+
+
+_sum_to.differentiate(
+    _save,
+    lambda ctx, grad: (grad.expand(ctx.shape),),
+    lambda arguments, result, tangents: _sum_to(*tangents, arguments[1]),
+)
+_sum_to.fold(_fold)
 
 
 def unbroadcast(gradient: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,0 +1,58 @@
+"""Every private name of torch that xkern uses. torch.library offers no forward mode and no torch.func without them."""
+
+import torch
+from torch._functorch.utils import enable_single_level_autograd_function as allow_single_level
+from torch.autograd import forward_ad, profiler
+from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+
+__all__ = [
+    "SingleLevelFunction",
+    "allow_single_level",
+    "below_autograd",
+    "forward_mode",
+    "is_forward_mode_on",
+    "is_unobserved",
+    "primal",
+    "schema_of",
+]
+
+below_autograd = torch._C._AutoDispatchBelowAutograd
+forward_mode = forward_ad._set_fwd_grad_enabled
+is_forward_mode_on = torch._C._is_fwd_grad_enabled
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_is_compiling = torch.compiler.is_dynamo_compiling
+_is_transformed = torch._C._are_functorch_transforms_active
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_has_function_mode = torch._C._is_torch_function_mode_enabled
+_is_tracing = torch._C._is_tracing
+
+
+def is_unobserved(*tensors: torch.Tensor | None) -> bool:
+    """Whether these are ordinary tensors with memory, and nothing but backward mode needs to see a call on them."""
+    if (
+        _is_compiling()
+        or _is_transformed()
+        or _dispatch_modes()
+        or _has_function_mode()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+        or profiler._is_profiler_enabled
+    ):
+        return False
+    try:
+        for tensor in tensors:
+            if tensor is not None and not (type(tensor) in _PLAIN and tensor.data_ptr()):
+                return False
+    except RuntimeError:  # it is sparse, or left over from a transform
+        return False
+    return True
+
+
+def primal(tensor: torch.Tensor) -> torch.Tensor:
+    """Without its tangent. `unpack_dual` does not know the level while the compiler traces, and there is only one."""
+    return torch._unpack_dual(tensor, 0).primal
+
+
+def schema_of(overload: torch._ops.OpOverload) -> torch.FunctionSchema:
+    return overload._schema
