@@ -7,13 +7,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from xkern.core.dtypes import DType, int32, int64, uint8
+from xkern.core.dtypes import DType, bool_, int32, int64, uint8
 from xkern.cpu import machine
 from xkern.cpu.simd.lanes import concat, lane, splat, vector
-from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, llvm_type, suffix
+from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, llvm_type, lowering_of, suffix
 from xkern.formulas.value import Value, maximum, minimum
 
 BYTE_POINTER = I8.as_pointer()
+_HAS_MASKS = machine.has("avx512bw") and machine.has("avx512vl")
 BOUNDS_SYMBOL = "xkern_bounds"  # int64s: the first stray address, the number of ranges, then their (start, end)
 
 
@@ -72,11 +73,18 @@ class Pointer:
         with self.target.builder.if_else((count >= x.lanes).ref, likely=True) as (whole, partial):
             with whole:
                 self._write(x)
-            with partial:  # masked stores are slow on AMD, and absent for small types
-                spill = self._stack(x.lanes)
-                spill._write(x)
-                for offset, size in self._pieces(x.lanes, count):
-                    (self + offset)._write((spill + offset)._read(size))
+            with partial:
+                self._write_first(x, count)
+
+    def _write_first(self, x: Value, count: Value) -> None:
+        if _HAS_MASKS and x.lanes > 1:  # AVX2's masked stores are slow on AMD, and absent for small types
+            name, mask = f"llvm.masked.store.{suffix(x.ref.type)}.p0", _first_lanes(count, x.lanes)
+            self.target.call(name, ir.VoidType(), x.ref, self._as(x.lanes), I32(1), mask)
+            return
+        spill = self._stack(x.lanes)
+        spill._write(x)
+        for offset, size in self._pieces(x.lanes, count):
+            (self + offset)._write((spill + offset)._read(size))
 
     def gather(self, offsets: Value, run: int = 1) -> Value:
         """`run` consecutive elements from each lane's offset, end to end. Plain loads beat the gather instructions."""
@@ -116,10 +124,10 @@ class Pointer:
             with whole:
                 full = self._read(lanes).ref, builder.block
             with partial:
-                if machine.has("avx2") and self.dtype.itemsize >= 4:
-                    mask = vector(count, range(lanes), int32) < maximum(count, 0).astype(int32)
+                if _HAS_MASKS or (machine.has("avx2") and self.dtype.itemsize >= 4):
+                    mask = _first_lanes(count, lanes)
                     name = f"llvm.masked.load.{suffix(zeros.ref.type)}.p0"
-                    ref = target.call(name, zeros.ref.type, self._as(lanes), I32(1), mask.ref, zeros.ref)
+                    ref = target.call(name, zeros.ref.type, self._as(lanes), I32(1), mask, zeros.ref)
                 else:
                     spill = self._stack(lanes)
                     spill._write(zeros)
@@ -133,6 +141,15 @@ class Pointer:
         if machine.CHECKS_BOUNDS:
             end = (self + count).address().ref
             self.target.builder.call(_bounds_checker(self.target.builder.module), [self.address().ref, end])
+
+
+def _first_lanes(count: Value, lanes: int) -> Any:
+    """A mask of `count` lanes, which is less than all."""
+    count, builder = maximum(count, 0), lowering_of(count).builder
+    if not _HAS_MASKS or lanes not in (8, 16, 32, 64):
+        return (vector(count, range(lanes), int32) < count.astype(int32)).ref
+    bits = builder.trunc(((count.like(1) << count) - 1).ref, ir.IntType(lanes))
+    return builder.bitcast(bits, llvm_type(bool_, lanes))
 
 
 def bounds_of(target: Lowering) -> Pointer:
