@@ -10,7 +10,7 @@ from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.core.view import View, dense_strides
 from xkern.cpu.jit import Routine, Source, inline, source
-from xkern.cpu.jit.helpers import address, as_words, reader, write_record
+from xkern.cpu.jit.helpers import as_words, bytes_at, reader, write_record
 from xkern.cpu.lrn import sums
 from xkern.cpu.lrn.loops import Job, lines
 from xkern.cpu.lrn.schedule import LINES, MOST_STAGES, OF_ROWS, OF_SHIFTS, Stage, lay_out, read_axis, tile
@@ -36,7 +36,7 @@ class Constants(NamedTuple):
     block: int
     channels: int  # of a blocked array
     backward: int
-    numbers: int  # their address
+    numbers: Pointer
     real_size: int
     element_nanoseconds: float
     tap_nanoseconds: float
@@ -81,13 +81,13 @@ def _normalise() -> Source:
         in_place, threads = out.address == x.address or out.address == g.address, threads_for(context, nanoseconds)
         tiling = tile(size, axes, max(count, 1), block, constants.backward, threads, in_place)
         pipeline = lay_out(context, stages, tiling, axes, constants.backward)
-        arrays, live = (x.address, g.address, out.address), constants.channels & block - 1
-        job = Job(*arrays, x.itemsize, constants.numbers, address(stages), live, tiling, pipeline)
+        arrays, live = (bytes_at(x.address), bytes_at(g.address), bytes_at(out.address)), constants.channels & block - 1
+        job = Job(*arrays, x.itemsize, constants.numbers, stages, live, tiling, pipeline)
         run_kernel(
             context, routine(context, LINES), tiling.tasks, nanoseconds, pipeline.size * constants.real_size, job
         )
 
-    return source(drive, reaches=dtypes.int64)
+    return source(drive, reaches=dtypes.int64, numbers=dtypes.uint8)
 
 
 def operator(
@@ -123,7 +123,8 @@ def normalise(plan: Plan, x: View, g: View, out: View) -> Steps:
     if plan.geometry.is_wide or (block and axes[0].stride < _SHORTEST_BLOCKED_ROW):
         return lrn_passes.unfused(plan, x, g, out)
     # The flat arrays get the window's axes back, with one axis for whatever lies beside each.
-    shape, inner = [], 1
+    shape: list[int] = []
+    inner = 1
     for axis in axes:
         length = plan.geometry.rows if block else axis.length
         shape, inner = [length, axis.stride // inner, *shape], length * axis.stride

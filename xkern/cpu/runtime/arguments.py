@@ -15,14 +15,15 @@ from llvmlite import ir
 from xkern.core.dtypes import DType, float64, int32, int64
 from xkern.core.view import Memory
 from xkern.cpu import jit
-from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import address, as_words, words_at
+from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.jit.helpers import write_record
 from xkern.cpu.runtime import bounds, driver
 from xkern.cpu.runtime.driver import DECLINED, FREE, LACKS_MEMORY, STATUS, must_stop, reserve
 from xkern.cpu.runtime.scratch import ALIGNMENT
+from xkern.cpu.simd.control import Variable, counting, only_if
 from xkern.cpu.simd.lowering import llvm_type, lowering_of
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, minimum, where
 
 ARRAY, LIST, INTEGER, REAL = range(4)  # the kinds of parameter
 # What outputs may share with other arrays: nothing, the very same elements, or whatever the caller has allowed.
@@ -68,7 +69,6 @@ class Header(NamedTuple):
 
 
 _FIXED = len(Header._fields) - 1
-HEADER_WORDS = _FIXED + len(Types._fields)
 
 
 def _field(base: Value, offset: Value | int, dtype: DType = int64) -> Value:
@@ -76,29 +76,11 @@ def _field(base: Value, offset: Value | int, dtype: DType = int64) -> Value:
     return pointer_at(base + offset, dtype)._read(0).astype(int64)
 
 
-_word, _half_word = traced(_field), traced(_field, dtype=int32)
-
-
-@traced
-def _read_header(at: Value) -> Any:
-    words: list[Any] = [_field(at, 8 * i) for i in range(HEADER_WORDS)]
-    return Header._make([*words[:_FIXED], Types(*words[_FIXED:])])
-
-
-def _python(name: str, dtype: DType = int64) -> Callable[..., Any]:
-    def call(*words: Value) -> Value:
-        target = lowering_of(words[0])
-        return Value(target, dtype, target.call(name, llvm_type(dtype), *(word.ref for word in words)))
-
-    return traced(call)
-
-
-_tuple_size, _tuple_item = _python("PyTuple_Size"), _python("PyTuple_GetItem")
-_list_size, _list_item = _python("PyList_Size"), _python("PyList_GetItem")
-_as_integer, _as_real = _python("PyLong_AsLongLongAndOverflow"), _python("PyFloat_AsDouble", float64)
-_from_integer = _python("PyLong_FromLongLong")
-_bits = traced(Value.view, dtype=int64)
-_allow = traced(bounds.allow)
+def _python(name: str, *words: Value | int, dtype: DType = int64) -> Value:
+    """Calls a function of the stable ABI. The first argument is a `Value`."""
+    assert isinstance(first := words[0], Value)
+    refs = [first.like(word).ref for word in words]
+    return Value(first.target, dtype, lowering_of(first).call(name, llvm_type(dtype), *refs))
 
 
 @Signature
@@ -106,159 +88,167 @@ def _drive(first: int, second: int, third: int, others: Pointer) -> None:
     """A driver."""
 
 
+class _Reader:
+    """Traced code that turns Python objects into a driver's words, and declines those that it does not know."""
+
+    def __init__(self, context: Pointer, header: Any) -> None:
+        self._context, self._header, self._types = context, header, header.types
+
+    def _decline_if(self, condition: Value) -> None:
+        self._context[STATUS] = where(condition, DECLINED, self._context[STATUS])
+
+    def integer(self, given: Value) -> Value:
+        number, overflow = Variable(given.like(0)), self._context + driver.CONTEXT_WORDS
+        overflow[0] = (_field(given, _TYPE) != self._types.integer).astype(int64)
+        with only_if(overflow[0] == 0):
+            number.value = _python("PyLong_AsLongLongAndOverflow", given, overflow.address())
+        self._decline_if(overflow[0] != 0)
+        return number.value
+
+    def _number(self, given: Value, may_be_real: Value, must_be_real: Value) -> Value:
+        """The bits of an int64 or a float64."""
+        bits, is_real = Variable(given), may_be_real & (_field(given, _TYPE) == self._types.real)
+        with only_if(is_real):
+            bits.value = _python("PyFloat_AsDouble", given, dtype=float64).view(int64)
+        with only_if(~is_real):
+            whole = self.integer(given)
+            bits.value = where(must_be_real, whole.astype(float64).view(int64), whole)
+        return bits.value
+
+    def _array(self, record: Pointer, given: Value, is_output: Value, is_item: Value) -> None:
+        """Fills an `Array`. Shapes are copied, since another thread may change an array's."""
+        kind, found = _field(given, _TYPE), Variable(given.like(0))
+        is_numpy, is_memory = kind == self._types.ndarray, kind == self._types.memory
+        is_other = ~(is_numpy | is_memory)
+        self._decline_if(is_other & (is_output | (~is_item & (kind != self._types.none))))
+        with only_if(is_numpy):
+            found.value = _field(given, _RANK, int32)
+        with only_if(is_memory):
+            found.value = _python("PyTuple_Size", _python("PyTuple_GetItem", given, 2))
+        rank = found.value
+        shape = reserve(self._context, 16 * rank + 8).view(int64)
+        write_record(record, 0, (rank.like(0), rank.like(8), rank, shape.address(), (shape + rank).address()))
+        has_room = ~must_stop(self._context)
+        with only_if(is_numpy & has_room):
+            record[0], record[1] = _field(given, _DATA), _field(_field(given, _DESCRIPTOR), _ITEMSIZE)
+            self._decline_if(is_output & (_field(given, _FLAGS, int32) & _WRITEABLE == 0))
+            for axis in counting(0, rank):
+                stride = _field(_field(given, _STRIDES), 8 * axis)
+                shape[axis] = _field(_field(given, _SHAPE), 8 * axis)
+                shape[rank + axis] = stride >> minimum(record[1] >> 1, 3)
+                self._decline_if(stride & record[1] - 1 != 0)
+        with only_if(is_memory & has_room):
+            for part in counting(0, rank.like(2)):
+                record[part] = self.integer(_python("PyTuple_GetItem", given, part))
+                numbers = _python("PyTuple_GetItem", given, 2 + part)
+                for axis in counting(0, rank):
+                    shape[part * rank + axis] = self.integer(_python("PyTuple_GetItem", numbers, axis))
+            self._decline_if((record[0] | rank) == 0)  # it would pass for None
+        with only_if(is_other & is_item & has_room):
+            record[0], shape[0] = shape.address(), self._number(given, is_item, ~is_item)
+        self._decline_if(record[0] & record[1] - 1 != 0)
+
+    def parameters(self, arguments: Value, kinds: Value, words: Pointer, records: Pointer) -> Value:
+        """Writes their `words`, and a record for each array. Returns the number of those."""
+        used, arrays = Variable(kinds.like(0)), Variable(kinds.like(0))
+        for i in counting(0, self._header.parameters):
+            given, kind, word = _python("PyTuple_GetItem", arguments, i), _field(kinds, 8 * i), words + used.value
+            with only_if(kind >= INTEGER):
+                word[0] = self._number(given, kind == REAL, kind == REAL)
+            is_list, first = kind == LIST, arrays.value
+            self._decline_if(is_list & (_field(given, _TYPE) != self._types.list))
+            with only_if((kind < INTEGER) & ~must_stop(self._context)):
+                length = _length(given, is_list)
+                for k in counting(0, length):
+                    each = Variable(given)
+                    with only_if(is_list):
+                        each.value = _python("PyList_GetItem", given, k)
+                    self._array(records + _RECORD * (first + k), each.value, first + k < self._header.outputs, is_list)
+                word[0], word[1] = length, (records + _RECORD * first).address()
+                with only_if(~is_list):
+                    word.store((records + _RECORD * first).load(_RECORD))
+                arrays.value = first + length
+            used.value += where(kind == ARRAY, _RECORD, where(is_list, 2, kind.like(1)))
+        return arrays.value
+
+    def check_sharing(self, arrays: driver.Arrays, extents: Pointer) -> None:
+        """All arrays must have elements and memory, and outputs surely overlap neither themselves nor the others."""
+        header: Any = self._header
+        for i in counting(0, arrays.length):
+            array, is_output = driver.item(arrays, i), i < header.outputs
+            extent = extents + 2 * i
+            extent[0], extent[1] = array.address, array.address + array.itemsize
+            for axis in counting(0, array.rank):
+                size, stride = array.shape[axis], array.strides[axis]
+                self._decline_if((size == 0) | (array.address == 0))
+                extent[(stride > 0).astype(int64)] += stride * (size - 1) * array.itemsize
+                inner = Variable(-abs(stride) * (size - 1))  # the reach of the other axes that are no slower
+                for other in counting(0, where(is_output, array.rank, 0)):
+                    step = abs(array.strides[other])
+                    inner.value += where(step <= abs(stride), step * (array.shape[other] - 1), 0)
+                self._decline_if(is_output & (size > 1) & (abs(stride) <= inner.value))
+            self._decline_if(is_output & (extent[1] - extent[0] > header.most_bytes))
+            for j in counting(0, minimum(i, header.outputs)):
+                with only_if((extent[0] < extents[2 * j + 1]) & (extents[2 * j] < extent[1])):
+                    out = driver.item(arrays, j)
+                    self._decline_if(is_output | (header.sharing != IN_PLACE) | (out.address != array.address))
+                    self._decline_if((out.itemsize != array.itemsize) | (out.rank != array.rank))
+                    for k in counting(0, 2 * minimum(out.rank, array.rank)):  # the strides follow the shape
+                        self._decline_if(out.shape[k] != array.shape[k])
+
+
+def _length(given: Value, is_list: Value) -> Value:
+    length = Variable(given.like(1))
+    with only_if(is_list):
+        length.value = _python("PyList_Size", given)
+    return length.value
+
+
 @traced
-def _drive_without_gil(function: Value, words: Pointer) -> None:
-    state = words.target.call("PyEval_SaveThread", llvm_type(int64))
-    _drive(function, words[0], words[1], words[2], words + 3)
-    words.target.call("PyEval_RestoreThread", ir.VoidType(), state)
-
-
-@inline
-def _integer(context: Pointer, given: int, types: Types) -> int:
-    number, overflow = 0, context + driver.CONTEXT_WORDS
-    overflow[0] = _word(given, _TYPE) != types.integer
-    if not overflow[0]:
-        number = _as_integer(given, address(overflow))
-    if overflow[0]:
-        context[STATUS] = DECLINED
-    return number
-
-
-@inline
-def _read_array(context: Pointer, record: Pointer, given: int, types: Types, is_output: bool, is_item: bool) -> None:
-    """Fills an `Array`. Shapes are copied, since another thread may change an array's."""
-    kind, start, itemsize, rank = _word(given, _TYPE), 0, 8, 0
-    if kind == types.ndarray:
-        rank = _half_word(given, _RANK)
-    elif kind == types.memory:
-        rank = _tuple_size(_tuple_item(given, 2))
-    numbers = as_words(reserve(context, 16 * rank + 16))
-    if must_stop(context):
-        return
-    misfit = 0
-    if kind == types.ndarray:
-        start, itemsize = _word(given, _DATA), max(_word(_word(given, _DESCRIPTOR), _ITEMSIZE), 1)
-        misfit = is_output and not _half_word(given, _FLAGS) & _WRITEABLE
-        for axis in range(rank):
-            size, stride = _word(_word(given, _SHAPE), 8 * axis), _word(_word(given, _STRIDES), 8 * axis)
-            numbers[axis], numbers[rank + axis] = size, stride >> min(itemsize >> 1, 3)
-            misfit |= stride & itemsize - 1
-    elif kind == types.memory:
-        for i in range(2 * rank + 2):
-            part = given if i >= 2 * rank else _tuple_item(given, 2 + (i >= rank))
-            numbers[i] = _integer(context, _tuple_item(part, i - rank * ((i >= rank) + (i >= 2 * rank))), types)
-        start, itemsize = numbers[2 * rank], numbers[2 * rank + 1]
-        misfit = not start and not rank
-    elif is_item and not is_output:
-        numbers[0] = _bits(_as_real(given)) if kind == types.real else _integer(context, given, types)
-        start = address(numbers)
-    else:
-        misfit = kind != types.none or is_output
-    if misfit or start & itemsize - 1:
-        context[STATUS] = DECLINED
-    record[0], record[1], record[2], record[3], record[4] = (
-        start,
-        itemsize,
-        rank,
-        address(numbers),
-        address(numbers + rank),
-    )
-
-
-@inline
-def _suits(records: Pointer, count: int, extents: Pointer, header: Header) -> bool:
-    """Whether all arrays have elements and memory, and the outputs surely overlap neither themselves nor the others."""
-    for i in range(count):
-        array = driver.item(driver.Arrays(count, records), i)
-        low, high = array.address, array.address + array.itemsize
-        for axis in range(array.rank):
-            size, stride, inner = array.shape[axis], array.strides[axis], 0
-            if not size or not array.address:
-                return False
-            low += min(stride, 0) * (size - 1) * array.itemsize
-            high += max(stride, 0) * (size - 1) * array.itemsize
-            for other in range(array.rank if i < header.outputs and size > 1 else 0):
-                if other != axis and abs(array.strides[other]) <= abs(stride):
-                    inner += abs(array.strides[other]) * (array.shape[other] - 1)
-            if i < header.outputs and size > 1 and abs(stride) <= inner:
-                return False
-        extents[2 * i], extents[2 * i + 1] = low, high
-        if i < header.outputs and (high - low > header.most_bytes or not low):
-            return False
-        for j in range(min(i, header.outputs)):
-            if low < extents[2 * j + 1] and extents[2 * j] < high:
-                out = driver.item(driver.Arrays(count, records), j)
-                same = header.sharing == IN_PLACE and i >= header.outputs and out.address == array.address
-                same &= out.itemsize == array.itemsize and out.rank == array.rank
-                for k in range(2 * out.rank if same else 0):  # the strides follow the shape
-                    same &= out.shape[k] == array.shape[k]
-                if not same:
-                    return False
-    return True
+def _call_driver(given: Value) -> Value:
+    """`given` points to the scratch memory, the operator's words, the most threads and the driver's arguments."""
+    memory, operator, arguments = _field(given, 0), _field(_field(given, 8), _DATA), _field(given, 24)
+    fields: list[Any] = [_field(operator, 8 * i) for i in range(_FIXED + len(Types._fields))]
+    header: Any = Header._make([*fields[:_FIXED], Types(*fields[_FIXED:])])
+    kinds, start = operator + 8 * len(fields), _field(memory, _DATA)
+    constants, context = kinds + 8 * header.parameters, pointer_at(start + (ALIGNMENT - 1) & -ALIGNMENT, int64)
+    bounds.allow(context, ALIGNMENT)
+    context[STATUS] = where(_python("PyTuple_Size", arguments) == header.parameters, driver.DONE, start.like(DECLINED))
+    context[FREE], context[driver.END] = context.address() + ALIGNMENT, start + _field(_field(memory, _SHAPE), 0)
+    context[driver.POOL], context[driver.LEAD], context[driver.PACE] = header.pool, header.lead, header.pace
+    context[driver.ROUTINES], context[driver.ROUTINE_COUNT] = constants + 8 * header.constants, header.routines
+    reader, most = _Reader(context, header), Variable(start.like(0))
+    context[driver.THREADS] = reader.integer(_field(given, 16))
+    for i in counting(0, where(must_stop(context), 0, header.parameters)):
+        each = _python("PyTuple_GetItem", arguments, i)
+        most.value += _length(each, _field(each, _TYPE) == header.types.list)
+    words = reserve(context, 8 * (3 + header.constants + _RECORD * header.parameters)).view(int64)
+    records = reserve(context, 8 * (_RECORD + 2) * most.value).view(int64)
+    with only_if(~must_stop(context)):
+        words[0] = context.address()
+        for i in counting(0, header.constants):
+            words[1 + i] = _field(constants, 8 * i)
+        count: Any = reader.parameters(arguments, kinds, words + 1 + header.constants, records)
+        with only_if(~must_stop(context) & (header.sharing != CHECKED)):
+            reader.check_sharing(driver.Arrays(count, records), records + _RECORD * count)
+    with only_if(~must_stop(context)):
+        state = context.target.call("PyEval_SaveThread", llvm_type(int64))
+        _drive(header.driver, words[0], words[1], words[2], words + 3)
+        context.target.call("PyEval_RestoreThread", ir.VoidType(), state)
+    needed = where(context[STATUS] == LACKS_MEMORY, context[FREE] - context.address(), 0)
+    return _python("PyLong_FromLongLong", context[STATUS] | needed << driver.STATUS_BITS)
 
 
 def _enter() -> Source:
     def enter(module: int, given: int, count: int) -> int:
-        """`given` points to the scratch memory, the operator's words, the most threads and the driver's arguments."""
-        start, operator, arguments = _word(_word(given, 0), _DATA), _word(_word(given, 8), _DATA), _word(given, 24)
-        header, context = _read_header(operator), words_at(start + ALIGNMENT - 1 & -ALIGNMENT)
-        kinds, types = operator + 8 * HEADER_WORDS, header.types
-        constants = kinds + 8 * header.parameters
-        _allow(context, ALIGNMENT)
-        context[STATUS], context[FREE] = driver.DONE, address(context) + ALIGNMENT
-        context[driver.END] = start + _word(_word(_word(given, 0), _SHAPE), 0)
-        context[driver.POOL], context[driver.LEAD], context[driver.PACE] = header.pool, header.lead, header.pace
-        context[driver.ROUTINES], context[driver.ROUTINE_COUNT] = constants + 8 * header.constants, header.routines
-        context[driver.THREADS] = _integer(context, _word(given, 16), types)
-        if _tuple_size(arguments) != header.parameters:
-            return _from_integer(DECLINED)
-
-        most = header.parameters
-        for i in range(header.parameters):
-            if _word(_tuple_item(arguments, i), _TYPE) == types.list:
-                most += _list_size(_tuple_item(arguments, i))
-        words = as_words(
-            reserve(context, 8 * (1 + header.constants + _RECORD * header.parameters + (_RECORD + 2) * most))
-        )
-        records, arrays = words + 1 + header.constants + _RECORD * header.parameters, 0
-        word = words + 1 + header.constants
-        for i in range(0 if must_stop(context) else header.parameters):
-            argument, kind = _tuple_item(arguments, i), _word(kinds, 8 * i)
-            if kind == REAL and _word(argument, _TYPE) == types.real:
-                word[0] = _bits(_as_real(argument))
-            elif kind == REAL or kind == INTEGER:
-                number = _integer(context, argument, types)
-                word[0] = number if kind == INTEGER else _bits(float(number))
-            elif kind == LIST and _word(argument, _TYPE) != types.list:
-                context[STATUS] = DECLINED
-            else:
-                length, first = _list_size(argument) if kind == LIST else 1, records + _RECORD * arrays
-                for k in range(length):
-                    each = _list_item(argument, k) if kind == LIST else argument
-                    _read_array(context, first + _RECORD * k, each, types, arrays + k < header.outputs, kind == LIST)
-                word[0], word[1] = length, address(first)
-                for k in range(_RECORD if kind == ARRAY else 0):
-                    word[k] = first[k]
-                arrays += length
-            word += _RECORD if kind == ARRAY else 2 if kind == LIST else 1
-
-        if not must_stop(context):
-            words[0] = address(context)
-            for i in range(header.constants):
-                words[1 + i] = _word(constants, 8 * i)
-            if header.sharing == CHECKED or _suits(records, arrays, records + _RECORD * most, header):
-                _drive_without_gil(header.driver, words)
-            else:
-                context[STATUS] = DECLINED
-        needed = context[FREE] - address(context) if context[STATUS] == LACKS_MEMORY else 0
-        return _from_integer(context[STATUS] | needed << driver.STATUS_BITS)
+        return int(_call_driver(given))
 
     return source(enter)
 
 
 @functools.cache
 def entry() -> Callable[[np.ndarray, np.ndarray, int, tuple[Any, ...]], int]:
-    """A built-in function of the arguments that `enter` lists, which returns the driver's status."""
+    """A built-in function of the arguments that `_call_driver` lists, which returns the driver's status."""
     name = ctypes.create_string_buffer(b"xkern_driver")
     definition = (ctypes.c_int64 * 4)(
         ctypes.addressof(name), jit.Variants(jit.Routine, _enter)().address, _METH_FASTCALL

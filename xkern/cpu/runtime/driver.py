@@ -125,7 +125,8 @@ def run_kernel(context: Pointer, kernel: Value, tasks: Value, nanoseconds: Value
     timely = (minimum(share, 1) * tasks.astype(float64)).astype(int64)
     chunk = maximum(minimum(quotient(tasks, CHUNKS_PER_THREAD * threads), timely), 1)
     step = scratch + (ALIGNMENT - 1) & -ALIGNMENT
-    arguments = [_word(*pair) for pair in zip(flattened(job), parameter_kinds(type(job)), strict=True)]
+    record: Any = type(job)
+    arguments = [_word(*pair) for pair in zip(flattened(job), parameter_kinds(record), strict=True)]
     block = reserve(context, tasks.like(8 * (JOB_WORDS + len(arguments)))).view(int64)
     memory = reserve(context, threads * step).address()
     with only_if(~must_stop(context) & (tasks > 0), likely=True):

@@ -103,16 +103,9 @@ class Operator:
             counts = len(kinds), len(given), len(self._routines)
             shared = pool.address, pool.lead, address_of(launch.PACE), native.TYPES
             tables = kinds + np.frombuffer(packed, int64).tolist() + [*flattened(self._routines.items()), 0, 0]
-            self._words = [
-                np.array(
-                    [
-                        *flattened(native.Header(address, self._outputs, sharing, HOST_MEMORY, *counts, *shared)),
-                        *tables,
-                    ],
-                    int64,
-                )
-                for sharing in (self._sharing, native.CHECKED)
-            ]
+            header = native.Header._make((address, self._outputs, self._sharing, HOST_MEMORY, *counts, *shared))
+            headers = header, header._replace(sharing=native.CHECKED)
+            self._words = [np.array([*flattened(each), *tables], int64) for each in headers]
             self._enter = self._enter_checked if machine.CHECKS_BOUNDS else native.entry()
 
     def _enter_checked(self, memory: np.ndarray, words: np.ndarray, threads: int, arguments: tuple[Any, ...]) -> int:
