@@ -43,6 +43,8 @@ class Case:
     flops: int = 0
     # Results agree if they differ by at most this: times the largest magnitude for floats, in levels for integers.
     tolerance: float = 1e-5
+    calls: int = 1  # that each `run` makes. Times are reported for one
+    checked: Run | None = None  # gives the result to compare, if `ours` gives another each time
 
 
 @dataclass

@@ -51,7 +51,7 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
     """Times are in seconds. Each peer has its own, and that of the xkern call set against it."""
     case = build()
     copies = [case, *(build() for _ in range(clock.copies(case.traffic) - 1))]
-    first_call, expected = elapsed(case.ours), case.ours()
+    first_call, expected = elapsed(case.ours), (case.checked or case.ours)()
     contenders: dict[str, list[Run]] = {"xkern": [each.ours for each in copies]}
     names, skipped, disagreements = [], {}, []
     for name in case.peers if with_peers else ():
@@ -80,11 +80,11 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
     alone, rates = [], []
     for _ in range(rounds):
         for name, runs in (contenders | copiers).items():
-            samples[name].append(clock.seconds(runs))
+            samples[name].append(clock.seconds(runs) / (1 if name in copiers else case.calls))
         if case.flops:
             rates.append(clock.sgemm_rate())
         if type(clock) is CpuClock:
-            alone.append(_on_one_thread(clock, case.ours))
+            alone.append(_on_one_thread(clock, case.ours) / case.calls)
     times = {name: statistics.median(each) for name, each in samples.items()}
     against = {name: [times[name], times.get(f"xkern beside {name}", times["xkern"])] for name in names}
     fastest = min(against, key=lambda name: against[name][0] / against[name][1], default=None)
@@ -107,7 +107,7 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
 
 
 def summary(row: dict[str, Any]) -> str:
-    parts = [f"{row['xkern'] * 1e3:8.3f} ms", f"floor {row['floor'] * 1e3:7.3f}"]
+    parts = [f"{row['xkern'] * 1e3:9.4f} ms", f"floor {row['floor'] * 1e3:7.3f}"]
     parts += [f"1 thread {row['one_thread'] * 1e3:7.3f}"] if row["one_thread"] else []
     parts += [f"+{row['extra_memory'] / 1e6:.2f} MB"]
     parts += [f"{row['sgemm_share']:.0%} of sgemm"] if row["sgemm_share"] else []
