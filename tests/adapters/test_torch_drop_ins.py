@@ -103,6 +103,49 @@ def test_interpolate_keeps_integers_and_channels_last():
     torch.testing.assert_close(xt.interpolate(x, (9, 4)), functional.interpolate(x, (9, 4)), check_stride=True)
 
 
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("bilinear", False), ("bilinear", True), ("bicubic", False), ("bicubic", True), ("lanczos", True)],
+)
+def test_interpolate_takes_uint8(rng, mode, antialias):
+    if mode == "lanczos" and not hasattr(torch._C._nn, "_upsample_lanczos2d_aa"):
+        pytest.skip("this torch has no lanczos")
+    for trial in range(40):
+        options = {"mode": mode, "antialias": antialias, "align_corners": mode != "lanczos" and bool(rng.integers(2))}
+        if rng.integers(2):
+            options["size"] = rng.integers(1, 60, 2).tolist()
+        else:
+            options["scale_factor"] = rng.choice([0.4, 0.5, 1, 1.01, 1.3, 2, 2.7], 2).tolist()
+        x = torch.randint(256, (2, 3, *rng.integers(5, 40, 2)), dtype=torch.uint8)
+        x = (x // 128 * 255 if trial % 2 else x).to(
+            memory_format=torch.channels_last if trial % 3 else torch.contiguous_format
+        )
+        ours, theirs = (module.interpolate(x, **options) for module in (xt, functional))
+        torch.testing.assert_close(
+            ours, theirs, rtol=0, atol=1, msg=lambda text, at=(x.shape, options): f"{at}: {text}"
+        )
+
+
+@pytest.mark.parametrize(
+    ("length", "factor", "expected"),
+    [
+        (200, np.uint8(2), 400),
+        (100, np.int8(3), 300),
+        (2049, np.float16(2), 4098),
+        (10, np.float32(0.7), 6),
+        (200, np.array([2], np.uint8), 400),
+        (200, np.array(2, np.uint8), 400),
+        (200, torch.tensor(2, dtype=torch.uint8), 400),
+        (257, torch.tensor(3, dtype=torch.bfloat16), 771),
+    ],
+)
+def test_no_size_is_computed_in_an_arguments_type(length, factor, expected):
+    x = torch.zeros(1, 1, length)
+    assert xt.interpolate(x, scale_factor=factor).shape == (1, 1, expected)
+    assert xt.interpolate(x, scale_factor=factor, recompute_scale_factor=True).shape == (1, 1, expected)
+    assert xt.resample(x, scale=factor, layout="NCW").shape == (1, 1, expected)
+
+
 def test_opcheck_of_interpolate():
     x = torch.randn(2, 3, 5, 7, requires_grad=True)
     torch.library.opcheck(
@@ -133,13 +176,26 @@ def test_autocast_gives_torchs_types():
         torch.testing.assert_close(_all_three(xt, x, grid), _all_three(functional, x, grid), rtol=2e-2, atol=2e-2)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_autocast_gives_torchs_types_at_every_rank(dtype):
+    """Only types are compared, on tensors without memory."""
+    with torch._subclasses.FakeTensorMode(), torch.autocast("cpu", torch.bfloat16):
+        for rank, linear in enumerate(("linear", "bilinear", "trilinear"), 1):
+            x = torch.empty(2, 3, *[4] * rank, dtype=dtype)
+            for mode in ("nearest", "nearest-exact", "area", linear, *["bicubic"] * (rank == 2)):
+                assert xt.interpolate(x, 3, mode=mode).dtype == functional.interpolate(x, 3, mode=mode).dtype, mode
+            assert xt.local_response_norm(x, 3).dtype == functional.local_response_norm(x, 3).dtype
+            for grid in [torch.empty(2, *[3] * rank, rank, dtype=each) for each in (dtype, torch.float32) if rank > 1]:
+                assert xt.grid_sample(x, grid).dtype == functional.grid_sample(x, grid, align_corners=False).dtype
+
+
 X, GRID = torch.ones(2, 3, 4, 4), torch.ones(2, 4, 4, 2)
 
 
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: xt.interpolate(X.byte(), 2, mode="bilinear"), NotImplementedError, "fixed-point"),
+        (lambda: xt.interpolate(X.short(), 2, mode="bilinear"), NotImplementedError, "needs floats or uint8"),
         (lambda: xt.interpolate(X, 2, mode="linear"), NotImplementedError, "needs 3 axes"),
         (lambda: xt.interpolate(X, 2, mode="cubic"), ValueError, "mode must be one of"),
         (lambda: xt.interpolate(X, 2, align_corners=False), ValueError, "align_corners must be None"),
@@ -155,6 +211,10 @@ X, GRID = torch.ones(2, 3, 4, 4), torch.ones(2, 4, 4, 2)
         (lambda: xt.grid_sample(X, GRID, padding_mode="wrap"), ValueError, "padding_mode must be one of"),
         (lambda: xt.grid_sample(X, GRID[:1]), ValueError, "input and grid must be"),
         (lambda: xt.grid_sample(X.byte(), GRID), TypeError, "input must hold floats"),
+        (lambda: xt.grid_sample(X, GRID.to("meta")), ValueError, "on one device, got cpu and meta"),
+        (lambda: xt.grid_sample(X.to("meta"), GRID), ValueError, "on one device, got meta and cpu"),
+        (lambda: xt.LocallyConnected2d(3, 2, 4, 3, device="meta")(X), ValueError, "on one device"),
+        (lambda: xt.interpolate(X, scale_factor=torch.ones((), requires_grad=True)), TypeError, "has no derivative"),
         (lambda: xt.local_response_norm(X[0, 0], 3), ValueError, "3 or more axes"),
         (lambda: xt.LocallyConnected2d(3, 2, 5, 3)(X), ValueError, r"input must have shape \(3, 5, 5\)"),
         (lambda: xt.LocallyConnected2d(3, 2, (5, 5, 5), 3), ValueError, "LocallyConnected2d: input_size must be"),

@@ -21,6 +21,10 @@ SAMPLES = {
     "resample": (lambda m, x: m.resample(x, (7, 3)), [(2, 3, 4, 5)]),
     "resample-scale": (lambda m, x: m.resample(x, scale=1.5, layout="HWC", out_layout="NCHW"), [(4, 5, 3)]),
     "resample-blocked": (lambda m, x: m.resample(x, 3, layout="NCHW", out_layout="nChw8c"), [(2, 3, 4, 5)]),
+    "resample-box": (
+        lambda m, x: m.resample(x, (3, 5), box=(4.5, 0.25, 0.5, 3), interpolation=("lanczos", "catmull_rom")),
+        [(4, 6)],
+    ),
     "group_local": (
         lambda m, x, w, b: m.group_local(x, w, bias=b, **STEPPED),
         [(3, 4, 4, 5), xk.group_local_weight_shape((3, 4, 4, 5), 6, 2, groups=2, **STEPPED), (6, 4, 3)],

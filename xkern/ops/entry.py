@@ -1,5 +1,6 @@
 """What every public operator does: describe the call, prepare it and run it, or find it prepared already."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from xkern.core.lru import Lru
 from xkern.core.threads import get_num_threads
 from xkern.core.view import DATA_FIELDS
 from xkern.formulas.taps import Rule
+from xkern.ops import dynamo
 from xkern.ops.call import Call
 from xkern.ops.direct import REFUSALS
 from xkern.ops.prepared import PreparedCall
@@ -36,6 +38,8 @@ def run(
 
     `directly` takes `out` and the arguments, and is tried first: see `ops.direct`.
     """
+    if "torch._dynamo" in sys.modules and dynamo.is_tracing():
+        return dynamo.outside_graph(run, name, describe, arguments, out, device, directly)
     if directly is not None and (device is None or (type(device) is str and device == "cpu")):
         try:
             if (result := directly(out, *arguments)) is not None:

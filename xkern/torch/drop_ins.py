@@ -5,11 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from xkern.torch.interpolate_op import resize
+from xkern.core.errors import named
+from xkern.torch import recording, signatures
+from xkern.torch.internals import is_unobserved
+from xkern.torch.interpolate_op import resize, resize_levels
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
-from xkern.torch.registry import as_list, call, needs_autocast
+from xkern.torch.recording import is_recording, scripted_as
+from xkern.torch.registry import as_list, call, needs_autocast, traceable
 from xkern.torch.remap_op import remap
 
 _INTERPOLATIONS = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
@@ -32,8 +37,12 @@ def _at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+@scripted_as(functional.local_response_norm)
+@traceable
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """As `torch.nn.functional.local_response_norm`."""
+    if is_recording():
+        return functional.local_response_norm(input, size, alpha, beta, k)
     _require_tensor("local_response_norm", "input", input)
     if input.ndim < 3:
         raise ValueError(f"local_response_norm: input must have 3 or more axes, got shape {tuple(input.shape)}")
@@ -60,10 +69,14 @@ def _flat_at_first_pixels(grid: Tensor, lengths: list[int], align_corners: bool)
     return torch.where(outside, grid.detach(), grid)
 
 
+@scripted_as(functional.grid_sample)
+@traceable
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
     """As `torch.nn.functional.grid_sample`, but with deterministic gradients. The grid may have a type of its own."""
+    if is_recording():
+        return functional.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
     _require_one_of("grid_sample", "mode", mode, _INTERPOLATIONS)
     _require_one_of("grid_sample", "padding_mode", padding_mode, _BORDERS)
     for name, tensor in (("input", input), ("grid", grid)):
@@ -84,7 +97,7 @@ def grid_sample(
     if border == "reflect" and mode != "bicubic":
         parts = zip(_at_least_float32(grid).unbind(-1), lengths, strict=True)
         return remap(input, tuple([_reflected(*part, aligned) for part in parts]), interpolation=interpolation)
-    if border == "replicate" and mode == "bilinear" and grid.requires_grad:
+    if border == "replicate" and mode == "bilinear" and (grid.requires_grad or not is_unobserved(grid)):
         grid = _flat_at_first_pixels(grid, lengths, aligned)
     return remap(
         input,
@@ -107,20 +120,34 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         raise ValueError(f"interpolate: antialias needs mode 'bilinear', 'bicubic' or 'lanczos', got {mode!r}")
     if mode == "lanczos" and (align_corners or not antialias):
         raise ValueError("interpolate: mode 'lanczos' needs antialias=True, and has no align_corners")
-    if not input.is_floating_point() and not mode.startswith("nearest"):
+    takes_levels = input.dtype == torch.uint8 and mode in ANTIALIASED
+    if not (input.is_floating_point() or takes_levels or mode.startswith("nearest")):
+        wanted = "floats or uint8" if mode in ANTIALIASED else "floats"
         raise NotImplementedError(
-            f"interpolate: mode {mode!r} needs floats, got {input.dtype}, for which torch's fixed-point arithmetic "
-            "is not matched; xkern.resample takes integers, and rounds once"
+            f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {input.dtype}; xkern.resample takes integers"
         )
 
 
-def _per_axis(name: str, given: Any, rank: int) -> list[Any]:
+def _per_axis(name: str, given: Any, rank: int, convert: Any) -> list[Any]:
+    """As Python numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
     values = as_list(given, rank)
+    if not all([isinstance(each, (int, torch.SymInt, torch.SymFloat)) or type(each) is float for each in values]):
+        with named("interpolate"):
+            values = [convert(name, each) for each in values]
     if len(values) != rank or not all([0 < each < math.inf for each in values]):
         raise ValueError(f"interpolate: {name} must be one positive number or {rank} of them, got {given}")
     return values
 
 
+def _is_float32_under_autocast(input: Tensor, mode: str) -> bool:
+    """Whether torch's result is."""
+    return needs_autocast(input) and (
+        mode not in ("area", "lanczos") if input.is_cuda else mode == "area" and input.ndim == 5
+    )
+
+
+@scripted_as(recording.interpolate)
+@traceable
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -130,7 +157,9 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """As `torch.nn.functional.interpolate`, but with deterministic gradients. Integers need a nearest mode."""
+    """As `torch.nn.functional.interpolate`, but with deterministic gradients."""
+    if is_recording():
+        return functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     _require_tensor("interpolate", "input", input)
     _check_mode(input, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
@@ -139,10 +168,13 @@ def interpolate(
         raise ValueError("interpolate: recompute_scale_factor needs scale_factor, got size")
     factors = None
     if size is None:
-        factors = _per_axis("scale_factor", scale_factor, input.ndim - 2)
+        factors = _per_axis("scale_factor", scale_factor, input.ndim - 2, signatures.real)
         size = [torch.sym_int(length * factor) for length, factor in zip(input.shape[2:], factors, strict=True)]
-    size = _per_axis("size", size, input.ndim - 2)
+    size = _per_axis("size", size, input.ndim - 2, signatures.integer)
     factors = None if recompute_scale_factor else factors
-    if needs_autocast(input) and input.is_cuda and mode != "area":  # where torch's result is float32
+    if _is_float32_under_autocast(input, mode):
         input = input.float()
-    return call("interpolate", resize, input, size, factors, mode, bool(align_corners), bool(antialias), False)
+    rule = size, factors, mode, bool(align_corners), bool(antialias)
+    if input.dtype == torch.uint8 and mode in ("bicubic", "lanczos"):
+        return call("interpolate", resize_levels, input, *rule)
+    return call("interpolate", resize, input, *rule, False)

@@ -1,13 +1,17 @@
 """Differentiable group-local convolution. Each of its three passes is bilinear, with the other two as its gradients."""
 
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from xkern.plans import group_local as plans
 from xkern.torch.operators import Operator
+from xkern.torch.recording import is_exporting_onnx
 from xkern.torch.registry import Invocation, as_list, call, define_call, for_all, needs_autocast, total, traceable
 from xkern.torch.sums import unbroadcast
 
@@ -115,6 +119,24 @@ def _autocast(x: Any) -> Any:
     return x.to(torch.get_autocast_dtype(x.device.type)) if needs_autocast(x) else x
 
 
+def _by_torch(src: Tensor, weight: Tensor, bias: Any, stride: Any, padding: Any, dilation: Any) -> Tensor:
+    """ONNX has no such operator, so it gets a batch of matrix products over the unfolded windows."""
+    rank, shape = src.ndim - 2, [int(n) for n in weight.shape]
+    groups, size, taps = shape[0], shape[1 : rank + 1], shape[rank + 2 : -1]
+    padded = functional.pad(src, [side for each in padding[::-1] for side in (each, each)])
+    axes = [
+        [slice(i * gap, i * gap + (n - 1) * step + 1, step) for i in range(count)]
+        for n, count, step, gap in zip(size, taps, stride, dilation, strict=True)
+    ]
+    windows = torch.stack([padded[:, :, *tap].flatten(2) for tap in itertools.product(*axes)], 2)
+    positions, terms = math.prod(size), math.prod(shape[rank + 1 : -1])
+    products = windows.reshape(-1, groups, terms, positions).permute(1, 3, 0, 2) @ weight.reshape(
+        groups, positions, terms, -1
+    )
+    result = products.permute(2, 0, 3, 1).reshape(-1, groups * shape[-1], *size)
+    return result if bias is None else result + bias
+
+
 @traceable
 def group_local(
     src: Tensor, weight: Tensor, *, bias: Tensor | None = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1
@@ -122,4 +144,6 @@ def group_local(
     """`xkern.group_local`, differentiable to any order. Autocast lowers its precision, as for convolutions."""
     rank = src.ndim - 2 if isinstance(src, Tensor) else 1
     steps = [as_list(each, rank) for each in (stride, padding, dilation)]
+    if is_exporting_onnx():
+        return _by_torch(src, weight, bias, *steps)
     return call("group_local", _forward, _autocast(src), _autocast(weight), _autocast(bias), *steps)

@@ -11,6 +11,7 @@ from xkern.core.errors import named
 from xkern.ops.group_local import group_local_weight_shape
 from xkern.torch.drop_ins import local_response_norm
 from xkern.torch.group_local_op import group_local
+from xkern.torch.registry import traceable
 
 
 class LocalResponseNorm(nn.LocalResponseNorm):
@@ -18,6 +19,19 @@ class LocalResponseNorm(nn.LocalResponseNorm):
 
     def forward(self, input: Tensor) -> Tensor:
         return local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+@traceable
+def _locally_connected(name: str, image: tuple[int, ...], input: Tensor, weight: Tensor, **others: Any) -> Tensor:
+    is_single = input.ndim == len(image)
+    # A trace keeps no checks, and warns of each.
+    if not torch.jit.is_tracing() and tuple(input.shape[0 if is_single else 1 :]) != image:
+        raise ValueError(f"{name}: input must have shape {image}, or a batch of those, got {tuple(input.shape)}")
+    return (
+        group_local(input.unsqueeze(0), weight, **others).squeeze(0)
+        if is_single
+        else group_local(input, weight, **others)
+    )
 
 
 class _LocallyConnected(nn.Module):
@@ -63,14 +77,20 @@ class _LocallyConnected(nn.Module):
             nn.init.uniform_(parameter, -bound, bound)
 
     def forward(self, input: Tensor) -> Tensor:
-        image = (self.in_channels, *self.input_size)
-        if tuple(input.shape) == image:
-            return self.forward(input.unsqueeze(0)).squeeze(0)
-        if tuple(input.shape[1:]) != image:
-            name = type(self).__name__
-            raise ValueError(f"{name}: input must have shape {image}, or a batch of those, got {tuple(input.shape)}")
+        if torch.jit.is_scripting():
+            is_single = input.dim() == len(self.input_size) + 1
+            images = input.unsqueeze(0) if is_single else input
+            result = torch.ops.xkern.group_local(
+                images, self.weight, self.bias, self.stride, self.padding, self.dilation
+            )
+            return result.squeeze(0) if is_single else result
+        return self._eager_forward(input)
+
+    @torch.jit.unused
+    def _eager_forward(self, input: Tensor) -> Tensor:
         steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
-        return group_local(input, self.weight, bias=self.bias, **steps)
+        image = (self.in_channels, *self.input_size)
+        return _locally_connected(type(self).__name__, image, input, self.weight, bias=self.bias, **steps)
 
     def extra_repr(self) -> str:
         names = ("input_size", "kernel_size", "stride", "padding", "dilation", "groups")

@@ -27,16 +27,16 @@ class Promise(NamedTuple):
 
     shape: Sequence[Any]
     dtype: torch.dtype
-    order: tuple[int, ...] | None = None  # of the axes in memory, slowest first
+    order: tuple[int, ...] | None = None  # of the axes in memory, slowest first. One for another rank is ignored
 
     def empty(self, device: torch.device) -> Tensor:
-        order = self.order or tuple(range(len(self.shape)))
+        order = self.order if self.order and len(self.order) == len(self.shape) else tuple(range(len(self.shape)))
         return torch.empty_permuted(self.shape, order, dtype=self.dtype, device=device)
 
 
 def in_order(result: Tensor, order: tuple[int, ...] | None) -> Tensor:
     """xkern keeps more memory orders than are promised to the compiler. The rare others cost a copy."""
-    if (result.permute(order) if order else result).is_contiguous():
+    if (result.permute(order) if order and len(order) == result.ndim else result).is_contiguous():
         return result
     return Promise(result.shape, result.dtype, order).empty(result.device).copy_(result)
 
@@ -147,6 +147,25 @@ def traceable(function: Function) -> Function:
         return function(*arguments, **keywords)
 
     return cast(Function, public)
+
+
+@torch.compiler.assume_constant_result
+def _named_type(function: str, given: Any) -> torch.dtype:
+    with named(function):
+        return getattr(torch, dtypes.parse("out_dtype", given).name)
+
+
+def result_type(function: str, out_dtype: Any, post_ops: Sequence[Any]) -> torch.dtype | None:
+    """`out_dtype` for a schema, once it is sure that nothing else is done to the result."""
+    if post_ops:
+        raise ValueError(f"{function}: post_ops have no derivative; apply them with torch, or use xkern.{function}")
+    return out_dtype if out_dtype is None or isinstance(out_dtype, torch.dtype) else _named_type(function, out_dtype)
+
+
+def refuse_weighing(function: str, nodata: Any, alpha: bool) -> None:
+    """For a derivative of a call with these options."""
+    if nodata is not None or alpha:
+        raise NotImplementedError(f"{function}: nodata and alpha have no derivative; detach() the inputs")
 
 
 def as_list(given: Any, count: int = 1) -> list[Any]:

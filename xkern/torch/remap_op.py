@@ -8,7 +8,7 @@ from torch import Tensor
 
 from xkern.plans import remap as plans
 from xkern.torch import sampling
-from xkern.torch.registry import Invocation, as_list, call, define_call, order_of, traceable
+from xkern.torch.registry import Invocation, call, define_call, order_of, traceable
 from xkern.torch.sampling import FINISH, PLAIN, Motion, Passes, Sampler
 
 _SETTINGS = f"{sampling.SETTINGS}, str coordinates"
@@ -17,8 +17,7 @@ _SETTINGS = f"{sampling.SETTINGS}, str coordinates"
 def _settings(given: sampling.Settings, index: Any) -> plans.Settings:
     if index is not None:
         raise NotImplementedError("remap: vmap needs a map and an image for each result")
-    fill = given.border_value[0] if len(given.border_value) == 1 else given.border_value
-    return plans.Settings(given.interpolation, given.border, fill, given.own[0], given.layout, given.channels)
+    return plans.Settings(given.interpolation, given.border, given.fill, given.own[0], given.layout, given.channels)
 
 
 @define_call(f"remap(Tensor src, Tensor map_xy, Tensor? index, {FINISH}, {_SETTINGS}) -> Tensor")
@@ -88,5 +87,5 @@ def remap(
 ) -> Tensor:
     """`xkern.remap`, differentiable in `src` and `map_xy`. Neither gradient uses atomics."""
     map_xy = _stacked(map_xy) if isinstance(map_xy, tuple) else map_xy
-    settings = interpolation, border, as_list(border_value), layout, channels, coordinates
+    settings = interpolation, border, *sampling.fill_lists(border_value), layout, channels, coordinates
     return call("remap", _forward, src, map_xy, None, *PLAIN, *settings)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,11 +13,11 @@ from xkern.core.layouts import Layout
 from xkern.formulas.filters import FILTERS
 from xkern.torch import sampling_slopes
 from xkern.torch.operators import Operator
-from xkern.torch.registry import for_all, total
+from xkern.torch.registry import as_list, for_all, refuse_weighing, total
 from xkern.torch.resample_op import reorder, with_batch
 
 FINISH = "str? out_layout, ScalarType? out_dtype, Scalar? nodata, float min_valid, bool alpha"
-SETTINGS = "str interpolation, str border, Scalar[] border_value, str? layout, int? channels"
+SETTINGS = "str interpolation, str border, float[] border_value, int[] whole_border_value, str? layout, int? channels"
 
 
 class Finish(NamedTuple):
@@ -35,24 +36,38 @@ PLAIN = Finish()
 class Settings(NamedTuple):
     interpolation: str
     border: str
-    border_value: list[Any]  # one number, or one for each channel
+    # One number, or one for each channel, in either list. Integers may have more digits than a float.
+    border_value: list[float]
+    whole_border_value: list[int]
     layout: str | None
     channels: int | None
     own: tuple[Any, ...]  # remap's or warp's
 
     @classmethod
     def of(cls, arguments: Sequence[Any]) -> "Settings":
-        interpolation, border, border_value, layout, channels, *own = arguments
-        return cls(interpolation, border, border_value, layout, channels, tuple(own))
+        common = len(cls._fields) - 1
+        return cls._make([*arguments[:common], tuple(arguments[common:])])
 
     @property
     def arguments(self) -> tuple[Any, ...]:
         return *self[:-1], *self.own
 
     @property
+    def fill(self) -> Any:
+        numbers = self.border_value or self.whole_border_value
+        return numbers[0] if len(numbers) == 1 else tuple(numbers)
+
+    @property
     def unfilled(self) -> "Settings":
         """Those of the part that is linear in the source."""
-        return self._replace(border_value=[0])
+        return self._replace(border_value=[], whole_border_value=[0])
+
+
+def fill_lists(border_value: Any) -> tuple[list[Any], list[Any]]:
+    """For `Settings`. One list of Scalars would do, but torch's tracer takes none."""
+    numbers = as_list(border_value)
+    is_whole = all([isinstance(each, (int, np.integer)) and not isinstance(each, bool) for each in numbers])
+    return ([], numbers) if is_whole else (numbers, [])
 
 
 def split(arguments: Sequence[Any]) -> tuple[Finish, Settings]:
@@ -109,7 +124,7 @@ class Sampler(NamedTuple):
         rest = ctx.options[len(PLAIN) :]
         if ctx.options[: len(PLAIN)] != PLAIN:
             finish, settings = split(ctx.options)
-            _require_derivative(self.passes.forward.name, finish)
+            refuse_weighing(self.passes.forward.name, finish.nodata, finish.alpha)
             if finish.out_layout is not None:
                 layout = self.result_layout(settings, ctx.src_shape, where)
                 channels = self.source_layout(settings, ctx.src_shape, where).channel_count(
@@ -126,7 +141,7 @@ class Sampler(NamedTuple):
 
     def _tangent(self, arguments: tuple[Any, ...], result: Tensor, tangents: Sequence[Tensor | None]) -> Tensor:
         (src, where, index), (finish, settings), terms = arguments[:3], split(arguments[3:]), []
-        _require_derivative(self.passes.forward.name, finish)
+        refuse_weighing(self.passes.forward.name, finish.nodata, finish.alpha)
         if tangents[0] is not None:
             terms.append(self.passes.forward(tangents[0], where, index, *finish, *settings.unfilled.arguments))
         if tangents[1] is not None:
@@ -217,18 +232,13 @@ def _save_where(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
     ctx.settings = Settings.of(arguments[4:])
 
 
-def _require_derivative(name: str, finish: Finish) -> None:
-    if finish.nodata is not None or finish.alpha:
-        raise NotImplementedError(f"{name}: nodata and alpha have no derivative; detach() the inputs")
-
-
 def _as_floats(settings: Settings, dtype: torch.dtype) -> Settings:
     """For a source of `dtype` that is converted to floats. Its fill was rounded as one of its values."""
     if dtype.is_floating_point or dtype == torch.bool:
         return settings
     limits = torch.iinfo(dtype)
-    fills = [0 if math.isnan(each) else min(max(each, limits.min), limits.max) for each in settings.border_value]
-    return settings._replace(border_value=[math.trunc(each + math.copysign(0.5, each)) for each in fills])
+    fills = [0 if math.isnan(each) else min(max(each, limits.min), limits.max) for each in as_list(settings.fill)]
+    return settings._replace(border_value=[float(math.trunc(x + math.copysign(0.5, x))) for x in fills])
 
 
 class _Slopes:

@@ -40,7 +40,7 @@ def _stencil(interpolation: str, order: int) -> list[tuple[float, list[float]]]:
     if support == 1:
         return []
     nodes, from_nodes = np.arange(1.0 - support // 2, 1 + support // 2), np.eye(support)
-    if _weights(interpolation, np.zeros(1)).max() < 1:  # a spline's taps are coefficients, which no sample shows
+    if FILTERS[interpolation].prefiltered:  # a spline's taps are coefficients, which no sample shows
         nodes = np.array([0, 0.25, 0.75, 1])
         from_nodes = np.linalg.inv(_weights(interpolation, nodes))
     centred = chebyshev.chebpts1(_DEGREE + 1)

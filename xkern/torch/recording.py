@@ -1,0 +1,77 @@
+"""A model that is traced, scripted or exported to ONNX holds torch's own operators for the drop-ins.
+
+It then runs where xkern is not installed, which is the purpose of all three.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from xkern.torch.registry import Function
+
+
+def is_exporting_onnx() -> bool:
+    """The cheap questions come first, since the last imports torch.onnx."""
+    return bool((torch.jit.is_tracing() or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export())
+
+
+def is_recording() -> bool:
+    return torch.jit.is_tracing() or is_exporting_onnx()
+
+
+def scripted_as(stand_in: Callable[..., Tensor]) -> Callable[[Function], Function]:
+    def mark(function: Function) -> Function:
+        vars(function)["__prepare_scriptable__"] = lambda: stand_in
+        return function
+
+    return mark
+
+
+def _sizes(given: Any, rank: int) -> list[int] | None:
+    if isinstance(given, int):
+        return [given] * rank
+    if torch.jit.isinstance(given, list[int]):
+        return given
+    if torch.jit.isinstance(given, tuple[int]):
+        return list(given)
+    if torch.jit.isinstance(given, tuple[int, int]):
+        return list(given)
+    if torch.jit.isinstance(given, tuple[int, int, int]):
+        return list(given)
+    # TorchScript takes `given is None` for false, without looking.
+    assert torch.jit.isinstance(given, int | None), (
+        "interpolate: size must be one integer, or one for each spatial axis"
+    )
+    return None
+
+
+def _factors(given: Any, rank: int) -> list[float] | None:
+    if isinstance(given, float):
+        return [given] * rank
+    if torch.jit.isinstance(given, list[float]):
+        return given
+    if torch.jit.isinstance(given, tuple[float]):
+        return list(given)
+    if torch.jit.isinstance(given, tuple[float, float]):
+        return list(given)
+    if torch.jit.isinstance(given, tuple[float, float, float]):
+        return list(given)
+    whole = _sizes(given, rank)
+    return None if whole is None else [float(each) for each in whole]
+
+
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """In TorchScript. torch's own is overloaded there, which a stand-in cannot be."""
+    sizes, factors = _sizes(size, input.dim() - 2), _factors(scale_factor, input.dim() - 2)
+    return functional.interpolate(input, sizes, factors, mode, align_corners, recompute_scale_factor, antialias)
