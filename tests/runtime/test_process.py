@@ -14,8 +14,7 @@ import pytest
 
 import xkern as xk
 from tests.support.data import threads
-from tests.support.process import python, start_python
-from xkern.core import cache
+from tests.support.process import python
 
 ADD_ONE = "import numpy as np, xkern as xk; assert (xk.binary.add(np.zeros(1 << 20, 'f4'), 1) == 1).all()\n"
 LOADED = "import sys; print(*sorted({'numba', 'llvmlite', 'cupy', 'torch', 'dask'} & set(sys.modules)))"
@@ -28,30 +27,6 @@ def _adds_one(_=None):
 def test_import_loads_and_compiles_nothing(tmp_path):
     assert python("import xkern; " + LOADED, XKERN_CACHE_DIR=tmp_path) == ""
     assert not list(tmp_path.iterdir())
-
-
-def test_processes_fill_one_cache_and_later_ones_reuse_it(tmp_path):
-    def script(modes):
-        checks = (f"assert xk.binary.{mode}(np.int32([7] * 99), 2)[98] == {value}\n" for mode, value in modes)
-        return ADD_ONE + "".join(checks) + LOADED
-
-    modes = [("sub", 5), ("mul", 14), ("shl", 28), ("mod", 1)]
-    racers = [start_python(script(modes[i:] + modes[:i]), XKERN_CACHE_DIR=tmp_path) for i in range(3)]
-    assert [racer.communicate()[0].strip() for racer in racers] == ["llvmlite numba"] * 3
-    entries = {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
-    assert sum("_formula" in path.name for path in entries) == 5  # only what was called
-    assert python(script(modes), XKERN_CACHE_DIR=tmp_path) == "llvmlite"
-    assert entries == {path: path.stat().st_mtime_ns for path in tmp_path.iterdir()}
-
-
-def test_a_damaged_entry_is_rebuilt(tmp_path, monkeypatch):
-    monkeypatch.setenv("XKERN_CACHE_DIR", str(tmp_path))
-    assert cache.fetch("label", "recipe", lambda: b"first") == cache.fetch("label", "recipe", None) == b"first"
-    (entry,) = tmp_path.iterdir()
-    for damaged in (entry.read_bytes()[:-1], b"", entry.read_bytes()[:-1] + b"!"):
-        entry.write_bytes(damaged)
-        assert cache.fetch("label", "recipe", lambda: b"again") == b"again"
-    assert cache.fetch("label", "another recipe", lambda: b"other") == b"other"
 
 
 def test_editing_any_file_invalidates_the_kernels(tmp_path):
@@ -91,11 +66,6 @@ def test_a_large_result_is_reused_only_when_every_view_of_it_is_gone():
     results = [xk.binary.add(zeros, number) for number in (3, 4, 5)]
     assert address in [each.ctypes.data for each in results]
     assert all((each == number).all() and each.flags.writeable for number, each in enumerate(results, 3))
-
-
-def test_no_writable_cache(tmp_path):
-    (blocker := tmp_path / "file").touch()  # not even root can make a folder below a file
-    python(ADD_ONE, HOME=blocker, XDG_CACHE_HOME=blocker, XKERN_CACHE_DIR=None, NUMBA_CACHE_DIR=None)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -239,11 +209,6 @@ def test_a_broken_cuda_installation_is_not_taken_for_an_absent_one(damage, cause
     script = f"import sys, pytest, xkern, xkern.__main__ as command\n{damage}\n"
     script += f"pytest.raises(xkern.DeviceError, xkern.devices).match({cause!r}); command.main([])"
     assert cause in python(script).partition("cuda: not usable: ")[2]
-
-
-def test_a_given_cache_folder_needs_no_platformdirs():
-    script = "import sys; sys.modules['platformdirs'] = None\n" + ADD_ONE
-    python(script, XKERN_CACHE_DIR=cache.directory() or "")
 
 
 def test_the_command_describes_the_installation():

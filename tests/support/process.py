@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
+LIMIT_SECONDS = 600
 
 
 def start_python(script, *arguments, cwd=ROOT, **variables):
@@ -18,8 +19,11 @@ def start_python(script, *arguments, cwd=ROOT, **variables):
 
 
 def python(script, *arguments, **settings):
-    """What it prints."""
+    """What it prints. A hang is a failure."""
     process = start_python(script, *arguments, **settings)
-    output, errors = process.communicate()
+    try:
+        output, errors = process.communicate(timeout=LIMIT_SECONDS)
+    finally:
+        process.kill()
     assert process.returncode == 0, f"exit status {process.returncode}\n{output[-3000:]}\n{errors[-3000:]}"
     return output.strip()

@@ -7,25 +7,33 @@ and renamed, and carries a checksum, so no process sees half of one. Any failure
 import contextlib
 import hashlib
 import os
+import re
 import tempfile
-import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# Held while compiling or loading, and across a fork: a child must not inherit a compiler in mid-flight.
-compile_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=compile_lock.acquire, after_in_parent=compile_lock.release, after_in_child=compile_lock.release
-    )
+from xkern.core.integers import round_up
+from xkern.core.locks import CriticalSection
+
+MOST_BYTES = 256 << 20
+_BLOCK_BYTES = 4096  # what a file's size is rounded up to on a disk
+_CHECKS_PER_FILLING = 16  # the folder's size is checked at a process's first write, and after each such share of it
+_OWN_FILES = re.compile(r"(cpu|cuda)\.[\w.]+-[0-9a-f]{32}(\.\w+)?")
+# A process that has been stopped keeps its lock. Few kernels take a tenth of this to compile.
+PATIENCE_SECONDS = 20.0
+_POLL_SECONDS = 0.005
+
+compile_lock = CriticalSection()  # held while importing lazily, compiling or loading
+_bytes_until_check = 0
 
 
 def directory() -> Path | None:
     """Where entries are kept. An empty XKERN_CACHE_DIR turns the cache off."""
-    if "XKERN_CACHE_DIR" in os.environ:
-        return Path(os.environ["XKERN_CACHE_DIR"]) if os.environ["XKERN_CACHE_DIR"] else None
-    if os.environ.get("NUMBA_CACHE_DIR"):
-        return Path(os.environ["NUMBA_CACHE_DIR"], "xkern")
+    if (chosen := os.environ.get("XKERN_CACHE_DIR")) is not None:
+        return Path(os.path.expanduser(chosen)) if chosen else None
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen), "xkern")
     import platformdirs
 
     try:
@@ -35,30 +43,85 @@ def directory() -> Path | None:
 
 
 def fetch(label: str, recipe: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, from the disk if it was built before from the same `recipe`."""
-    folder = directory()
-    if folder is None:
-        return build()
-    key = hashlib.sha256(recipe.encode()).digest()
-    path = folder / f"{label}-{key.hex()[:32]}"
+    """What `build` returns, from the disk if any process has built it, or is building it, from the same `recipe`."""
+    with compile_lock:
+        folder = directory()
+        if folder is None:
+            return build()
+        key = hashlib.sha256(recipe.encode()).digest()
+        path = folder / f"{label}-{key.hex()[:32]}"
+        if (content := _read(path, key)) is None:
+            with _sole_builder(path):
+                if (content := _read(path, key)) is None:
+                    content = build()
+                    with contextlib.suppress(OSError):
+                        _write(path, hashlib.sha256(key + content).digest() + content)
+        return content
+
+
+def _read(path: Path, key: bytes) -> bytes | None:
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
         if entry[:32] == hashlib.sha256(key + entry[32:]).digest():
             return entry[32:]
-    content = build()
+    return None
+
+
+@contextlib.contextmanager
+def _sole_builder(path: Path) -> Iterator[None]:
+    """Waits for a process that is building this entry. The system drops a lock with its process, however that ends."""
+    lock = path.with_name(f"{path.name}.lock")
+    with contextlib.ExitStack() as cleanup:
+        file = None
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = cleanup.enter_context(open(lock, "ab"))
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while file and _must_wait_for(file.fileno()) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            compile_lock.allow_interrupts()
+        cleanup.callback(_remove, lock)
+        yield
+
+
+def _must_wait_for(file: int) -> bool:
+    """Takes the file's lock, unless another process has it or the system has no such locks."""
+    try:
+        os.lockf(file, os.F_TLOCK, 0)
+    except (OSError, AttributeError) as error:
+        return isinstance(error, BlockingIOError | PermissionError)
+    return False
+
+
+def _remove(path: Path | str) -> None:
     with contextlib.suppress(OSError):
-        _write(path, hashlib.sha256(key + content).digest() + content)
-    return content
+        os.unlink(path)
 
 
 def _write(path: Path, entry: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
+    global _bytes_until_check
+    handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f"{path.name}.")
     try:
         with open(handle, "wb") as file:
             file.write(entry)
         os.chmod(draft, 0o644)  # a cache filled while building an image serves its other users
         os.replace(draft, path)
-    except OSError:
-        os.unlink(draft)
-        raise
+    finally:
+        _remove(draft)
+    _bytes_until_check -= round_up(len(entry), _BLOCK_BYTES)
+    if _bytes_until_check < 0:
+        _bytes_until_check = MOST_BYTES // _CHECKS_PER_FILLING
+        _prune(path.parent, MOST_BYTES - _bytes_until_check)
+
+
+def _prune(folder: Path, most_bytes: int) -> None:
+    """Removes the entries that were used longest ago, as far as the file system has noted that."""
+    entries = []
+    for name in filter(_OWN_FILES.fullmatch, os.listdir(folder)):
+        with contextlib.suppress(OSError):
+            status = os.stat(os.path.join(folder, name))
+            entries.append((max(status.st_atime, status.st_mtime), round_up(status.st_size, _BLOCK_BYTES), name))
+    for _, size, name in sorted(entries, reverse=True):
+        most_bytes -= size
+        if most_bytes < 0:
+            _remove(folder / name)

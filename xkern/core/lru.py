@@ -4,8 +4,13 @@ import collections
 import threading
 from typing import Generic, TypeVar
 
+from xkern.core.locks import hold_across_forks
+
 Key = TypeVar("Key")
 Entry = TypeVar("Entry")
+
+_changing = threading.Lock()
+hold_across_forks(_changing)
 
 
 class Lru(Generic[Key, Entry]):
@@ -14,7 +19,6 @@ class Lru(Generic[Key, Entry]):
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self.held_bytes = most_bytes, 0
         self._entries: collections.OrderedDict[Key, tuple[Entry, int]] = collections.OrderedDict()
-        self._changing = threading.Lock()
 
     def get(self, key: Key) -> Entry | None:
         try:
@@ -24,15 +28,15 @@ class Lru(Generic[Key, Entry]):
             return None
 
     def put(self, key: Key, entry: Entry, size: int) -> None:
-        # Never waits: a forked child may have inherited the lock, and a cache can do without an entry.
-        if size <= self.most_bytes and self._changing.acquire(blocking=False):
+        # Never waits, since a fork or a finaliser may be waiting for this thread. A cache can do without an entry.
+        if size <= self.most_bytes and _changing.acquire(blocking=False):
             try:
                 self.held_bytes += size - self._entries.pop(key, (None, 0))[1]
                 self._entries[key] = entry, size
                 while self.held_bytes > self.most_bytes:
                     self.held_bytes -= self._entries.popitem(last=False)[1][1]
             finally:
-                self._changing.release()
+                _changing.release()
 
     def clear(self) -> None:
         self._entries, self.held_bytes = collections.OrderedDict(), 0

@@ -18,6 +18,7 @@ from xkern.core.dtypes import DType
 
 LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
 _HUGE_PAGE = 2 << 20
+_MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's. A Python built with old headers, as conda-forge's is, lacks the names
 
 _dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
 
@@ -28,7 +29,7 @@ def recycles(shape: Sequence[int], dtype: DType) -> bool:
 
 def _keep(block: mmap.mmap) -> None:
     with contextlib.suppress(OSError):
-        block.madvise(mmap.MADV_FREE)
+        block.madvise(_MADV_FREE)
         _dropped.append(block)
 
 
@@ -40,7 +41,7 @@ def _take(size: int) -> mmap.mmap:
                 return block
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
-        block.madvise(mmap.MADV_HUGEPAGE)
+        block.madvise(_MADV_HUGEPAGE)
     return block
 
 

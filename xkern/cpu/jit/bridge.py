@@ -19,6 +19,7 @@ from numba.extending import models, register_model
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from xkern.core.dtypes import DType, bfloat16, float16, int64
+from xkern.cpu import machine
 from xkern.cpu.simd.lowering import I64, Lowering, llvm_type
 from xkern.cpu.simd.memory import BYTE_POINTER, Pointer
 from xkern.formulas.value import Value
@@ -144,7 +145,8 @@ def _implementation(function: Any, argument_types: tuple[Any, ...]) -> tuple[Any
 def apply(target: Lowering, function: Any, *arguments: Any) -> Any:
     """What numba makes of an operator or a function, such as `operator.add` or `math.floor`."""
     signature, implementation = _implementation(function, tuple(map(type_of, arguments)))
-    refs = [to_llvm(target, *pair) for pair in zip(arguments, signature.args, strict=True)]
+    refs = [to_llvm(target, *pair) for pair in zip(arguments, signature.args, strict=False)]
+    refs += [_context().get_constant_generic(target.builder, each, each.value) for each in signature.args[len(refs) :]]
     return from_llvm(target, signature.return_type, implementation(target.builder, refs))
 
 
@@ -162,13 +164,17 @@ class Libraries(NamedTuple):
 
 @contextlib.contextmanager
 def compiling() -> Iterator[Libraries]:
-    """Everything else here is used inside this. NUMBA_DISABLE_JIT is ignored: kernels cannot run as Python."""
-    with global_compiler_lock, _context().push_code_library(libraries := Libraries({})):
-        is_disabled, config.DISABLE_JIT = config.DISABLE_JIT, 0
+    """Everything else here is used inside this, which shields it from settings meant for the user's own functions."""
+    with global_compiler_lock:
+        settings = config.DISABLE_JIT, config.CPU_FEATURES
+        config.DISABLE_JIT = 0  # kernels cannot run as Python
+        if machine.IS_X86 and config.CPU_FEATURES is not None:  # or an unknown NUMBA_CPU_NAME would end the process
+            config.CPU_FEATURES = f"+64bit,{config.CPU_FEATURES}".rstrip(",")
         try:
-            yield libraries
+            with _context().push_code_library(libraries := Libraries({})):
+                yield libraries
         finally:
-            config.DISABLE_JIT = is_disabled
+            config.DISABLE_JIT, config.CPU_FEATURES = settings
 
 
 def define(module: Any, name: str, words: int, body: Callable[[Lowering, list[Value]], Any]) -> None:

@@ -15,15 +15,15 @@ ENTRY = "xkern_entry"
 bounds_table = np.zeros(4096, np.int64)
 
 
-def _immortal(holder: Any) -> Any:
-    """Helper threads are still inside compiled code when the interpreter exits, so it is never unloaded."""
+def immortal(holder: Any) -> Any:
+    """Helper threads are still inside compiled code when the interpreter exits, so what they use is never freed."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(holder))
     return holder
 
 
 @functools.cache
 def _linker() -> Any:
-    return _immortal(llvm.create_lljit_compiler(machine.target_machine(), use_jit_link=machine.LINKS_IN_ONE_PIECE))
+    return immortal(llvm.create_lljit_compiler(machine.target_machine(), use_jit_link=machine.LINKS_IN_ONE_PIECE))
 
 
 _library_numbers = itertools.count()
@@ -33,4 +33,4 @@ def load(code: bytes) -> int:
     """The address of its entry."""
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
     library.import_symbol(BOUNDS_SYMBOL, bounds_table.ctypes.data)
-    return int(_immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))[ENTRY])
+    return int(immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))[ENTRY])

@@ -7,15 +7,14 @@ by another works alone.
 
 import ctypes
 import os
-import threading
-from collections.abc import Callable
 
 import numpy as np
 
+from xkern.core import cache
 from xkern.core.dtypes import int64
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import words_at
-from xkern.cpu.jit.linker import bounds_table
+from xkern.cpu.jit.linker import bounds_table, immortal
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
 
@@ -29,7 +28,7 @@ _ACQUIRE, _RELEASE, _NEVER_FREE = 0, 1, 2  # CPython's portable lock functions, 
 STARTED = 3  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
 _WORKERS = 4 * _LINE
-_NEXT_TASK, _ASLEEP, _SEMAPHORE = 0, 1, 2  # the words of each thread
+_NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER = range(4)  # the words of each thread
 
 _HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
 _CALLER_SPINS = 4000
@@ -63,7 +62,7 @@ def run_job(job: int) -> None:
 
 
 @Signature
-def _serve(shared: Pointer, thread: int) -> None:
+def _serve(worker: Pointer) -> None:
     """A helper's whole life."""
 
 
@@ -120,9 +119,10 @@ def _lead() -> Source:
 
 @_serve.routine
 def _help() -> Source:
-    def help_forever(shared: Pointer, thread: int) -> None:
+    def help_forever(worker: Pointer) -> None:
         _set_float_mode(0)
-        worker = shared + _WORKERS + thread * _LINE
+        thread = worker[_NUMBER]
+        shared = worker - (_WORKERS + thread * _LINE)
         seen, spins = 0, 0
         while shared[_NEVER_FREE]:
             serial = _read(shared + _SERIAL)
@@ -144,7 +144,7 @@ def _help() -> Source:
                     _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
                 spins = 0
 
-    return source(help_forever, shared=int64)
+    return source(help_forever, worker=int64)
 
 
 def _held_lock() -> int:
@@ -153,12 +153,18 @@ def _held_lock() -> int:
     return int(lock)
 
 
+def _start_thread(function: int, argument: int) -> bool:
+    """A thread of the system's. One from `threading` would be a greenlet under gevent, and block all others."""
+    start = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_int64, ctypes.c_int64)
+    return bool(start(("PyThread_start_new_thread", ctypes.pythonapi))(function, argument) != -1)
+
+
 class Pool:
     def __init__(self) -> None:
         # Calls through CFUNCTYPE release the GIL.
         self.lead = _lead().address
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_char_p)(self.lead)
-        self._memory = np.zeros(_WORKERS + (MAX_THREADS + 1) * _LINE, np.int64)
+        self._memory = immortal(np.zeros(_WORKERS + (MAX_THREADS + 1) * _LINE, np.int64))
         self.shared = self._memory[-self._memory.ctypes.data % 128 // 8 :]
         self.address: int = self.shared.ctypes.data
         bounds_table[1:4] = 1, self.address, self.address + self.shared.nbytes
@@ -169,7 +175,6 @@ class Pool:
     def reset(self) -> None:
         """Starts with no helpers, as a forked child must."""
         self._threads = 1
-        self._starting = threading.Lock()
         self.shared[:] = 0
         for word, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
             self.shared[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
@@ -177,19 +182,13 @@ class Pool:
 
     def start_helpers(self, threads: int) -> int:
         """Starts helpers until `threads` can work, the caller included. Returns how many can."""
+        threads = min(threads, MAX_THREADS)
         if threads > self._threads:
-            serve = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(_help().address)
-            with self._starting:
-                for thread in range(self._threads, min(threads, MAX_THREADS)):
-                    self.shared[_WORKERS + thread * _LINE + _SEMAPHORE] = _held_lock()
-                    helper = threading.Thread(None, self._serve, f"xkern-{thread}", (serve, thread), daemon=True)
-                    try:
-                        helper.start()
-                    except RuntimeError:  # the system allows no more threads
+            with cache.compile_lock:  # an interrupt must not leave a helper uncounted
+                for thread in range(self._threads, threads):
+                    worker = self.shared[_WORKERS + thread * _LINE :]
+                    worker[_NUMBER], worker[_SEMAPHORE] = thread, worker[_SEMAPHORE] or _held_lock()
+                    if not _start_thread(_help().address, worker.ctypes.data):  # the system allows no more
                         break
                     self._threads, self.shared[STARTED] = thread + 1, thread
         return min(threads, self._threads)
-
-    def _serve(self, serve: Callable[[int, int], None], thread: int) -> None:
-        """Never returns, and so keeps the shared words alive for as long as the thread."""
-        serve(self.address, thread)
