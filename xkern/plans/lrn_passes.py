@@ -14,7 +14,7 @@ from xkern.plans.lrn_operations import MOST_TAPS, AddTaps, ApplyStep, Geometry, 
 from xkern.plans.operations import copy
 
 _RADIX = 8
-_VECTOR = 32  # temporaries are padded to a multiple of this, so that kernels need no tails for them
+_VECTOR = 64  # temporaries are padded to a multiple of this, so that kernels need no tails for them
 # Independent parts of the array are taken about this many elements at a time, which bounds the temporaries.
 SLAB = {"cpu": 1 << 18, "cuda": 1 << 23}
 

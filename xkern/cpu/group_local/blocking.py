@@ -5,17 +5,21 @@ from typing import NamedTuple
 
 from xkern.core.dtypes import DType
 from xkern.core.integers import ceil_div
+from xkern.cpu import machine
 from xkern.cpu.group_local.microkernels import Block, weighted_sums
-from xkern.cpu.group_local.packing import full_lanes
+from xkern.cpu.group_local.packing import full_lanes, transposed_lanes
 from xkern.cpu.group_local.transposed import square_side, sums_across_positions
 from xkern.cpu.jit import Routine
 from xkern.plans.group_local_operations import Plan, links
 
-_MOST_ROWS = {1: 8, 2: 6, 3: 4, 4: 2}  # by the number of vectors: what 16 registers hold
+# By the number of vectors: what the registers hold, beside the factors.
+_MOST_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if machine.VECTOR_REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
+FEW_CHANNELS = 4  # fewer do not repay lying across the lanes
+_MOST_SINGLE_IMAGES = 4  # of a microkernel that transposes its weights
 CHAINS = 8  # independent multiply-adds that keep a core busy
 # The costs here are cycles of a core that does two multiply-adds or two loads in each. They only rank the microkernels,
 # and `make sweeps FAMILY=group_local` shows a wrong choice as a cliff.
-_LOOP_CYCLES = 0.3
+_LOOP_CYCLES, _FMA_LATENCY = 0.3, 4
 _SHUFFLE_CYCLES, _LANE_LOAD_CYCLES = 0.6, 0.5
 _WIDE_PENALTY = 1.1  # three or four vectors load more from the level 2 cache than two do
 
@@ -39,7 +43,8 @@ def divide(channels: int, most: int, unit: int = 1) -> list[int]:
 
 
 def _together(rows: int, vectors: int) -> int:
-    return 4 if rows * vectors <= 2 else 2 if rows * vectors <= 4 else 1
+    """How many positions a small block takes at once, to have enough chains."""
+    return max(1, CHAINS // max(2, 1 << (rows * vectors - 1).bit_length()))
 
 
 def _block_cycles(rows: int, vectors: int) -> float:
@@ -85,7 +90,7 @@ def _transposing_cycles(count: int, dtype: DType, lanes: int) -> float:
 
 
 def _scattering(plan: Plan, dtype: DType) -> Blocking:
-    lanes, rows = lanes_for(plan.in_channels, dtype), plan.batch
+    lanes, rows = min(lanes_for(plan.in_channels, dtype), transposed_lanes(dtype)), plan.batch
     each = _transposing_cycles(plan.out_channels, dtype, lanes) + rows / 2
     block = Block("channels", lanes, rows, 1, 2 if rows <= 2 else 1)
     cycles = each * ceil_div(plan.in_channels, lanes)
@@ -93,26 +98,26 @@ def _scattering(plan: Plan, dtype: DType) -> Blocking:
 
 
 def _across_positions(plan: Plan, channels: int, dtype: DType, backward: bool) -> Blocking:
-    lanes, axis = full_lanes(dtype), links(plan.axes[2], backward)
-    images = ceil_div(plan.batch, ceil_div(plan.batch, min(4, CHAINS // channels)))
+    lanes, axis = transposed_lanes(dtype), links(plan.axes[2], backward)
+    images = ceil_div(plan.batch, ceil_div(plan.batch, min(_MOST_SINGLE_IMAGES, CHAINS // channels)))
     each = _transposing_cycles(plan.out_channels if backward else plan.taps, dtype, lanes) + images / 2
     # A target that lacks some of its taps has a vector to itself.
     width, origins = ceil_div(axis.targets, axis.period), axis.origins[1:-1].tolist() or [0]
     inner = min(width, ceil_div(axis.partners - max(origins), axis.step)) - max(0, -(min(origins) // axis.step))
     vectors = width - max(inner, 0) + ceil_div(max(inner, 0), lanes)
-    cycles = max(4, each * channels) * vectors / width * ceil_div(plan.batch, images)
+    cycles = max(_FMA_LATENCY, each * channels) * vectors / width * ceil_div(plan.batch, images)
     return Blocking(cycles, images, [channels], lambda rows: Block("positions", lanes, rows, images))
 
 
 def choose_blocking(plan: Plan, dtype: DType, backward: bool) -> Blocking:
     batch, channels = plan.batch, plan.in_channels if backward else plan.out_channels
-    widths = (1, 2, 3, 4) if batch > full_lanes(dtype) else (1,)
+    widths = tuple(_MOST_ROWS) if batch > full_lanes(dtype) else (1,)
     options = [_across_images(batch, channels, dtype, vectors) for vectors in widths]
     if not backward and channels > 1 and batch < 2 * full_lanes(dtype):
         options.append(_across_channels(batch, channels, dtype))
-    if backward and min(channels, plan.out_channels) >= 4 and batch <= 4:
+    if backward and min(channels, plan.out_channels) >= FEW_CHANNELS and batch <= _MOST_SINGLE_IMAGES:
         options.append(_scattering(plan, dtype))
-    if channels < 4 and batch < full_lanes(dtype):
+    if channels < FEW_CHANNELS and batch < transposed_lanes(dtype):
         options.append(_across_positions(plan, channels, dtype, backward))
     return min(options, key=lambda each: each.cycles * (_WIDE_PENALTY if each.images > 2 * full_lanes(dtype) else 1))
 

@@ -4,14 +4,8 @@ import math
 from typing import Any
 
 from xkern.core.view import View
-from xkern.cpu.group_local.blocking import (
-    choose_blocking,
-)
-from xkern.cpu.group_local.loops import (
-    Image,
-    outer_tiles,
-    weighted_tiles,
-)
+from xkern.cpu.group_local.blocking import choose_blocking
+from xkern.cpu.group_local.loops import Image, outer_tiles, weighted_tiles
 from xkern.cpu.group_local.outer_schedule import OuterScheduler
 from xkern.cpu.group_local.packing import Box
 from xkern.cpu.group_local.scatter import scattered_tiles

@@ -68,9 +68,7 @@ class SumJob(NamedTuple):
     channels: int
     block_count: int
     by_channel: int
-    position_step: (
-        int  # the positions that one block does before the next has its turn, while their weights are in cache
-    )
+    position_step: int  # that one block does before the next has its turn, while their weights are in cache
     outer_step: int  # likewise, the steps of the sums' outer loop
     unpack: int
     sums_at: int

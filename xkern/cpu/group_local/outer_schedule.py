@@ -8,25 +8,19 @@ import numpy as np
 
 from xkern.core.dtypes import DType, arithmetic
 from xkern.core.integers import ceil_div, round_up
+from xkern.cpu import machine
 from xkern.cpu.group_local import tiling
-from xkern.cpu.group_local.blocking import (
-    CHAINS,
-    divide,
-    lanes_for,
-    lanes_within,
-)
-from xkern.cpu.group_local.loops import (
-    OuterJob,
-    TiledAxis,
-    Tiles,
-)
+from xkern.cpu.group_local.blocking import CHAINS, FEW_CHANNELS, divide, lanes_for, lanes_within
+from xkern.cpu.group_local.loops import OuterJob, TiledAxis, Tiles
 from xkern.cpu.group_local.microkernels import Block, OuterStrides, outer_products
-from xkern.cpu.group_local.packing import Box, full_lanes, move
-from xkern.cpu.group_local.tiling import ROW_CYCLES, Schedule, Strips, odd_lines, packing_cycles
+from xkern.cpu.group_local.packing import Box, move, transposed_lanes
+from xkern.cpu.group_local.tiling import CACHE_LINE, ROW_CYCLES, Schedule, Strips, odd_lines, packing_cycles
 from xkern.cpu.jit import Routine
 from xkern.plans.group_local_operations import Links, Plan, links
 
 _IMAGES_PER_BAND = 64
+# The rows that a microkernel may have, by its vectors. Few, since each is compiled; 5 divides the taps of 5×5.
+_ROW_COUNTS = {1: (8, 5), 2: (8, 5), 3: (8, 5)} if machine.VECTOR_REGISTERS == 32 else {1: (8, 5), 2: (6, 5), 3: (4,)}
 _PRODUCT_CYCLES, _SUM_CYCLES = 0.6, 3  # for a vector of one image's terms, and to start and store a vector of sums
 
 
@@ -44,10 +38,10 @@ class _Scratch(NamedTuple):
 
 class OuterScheduler:
     def __init__(self, plan: Plan, dtype: DType) -> None:
-        self.plan, self.dtype, self.full = plan, dtype, full_lanes(dtype)
+        self.plan, self.dtype, self.full = plan, dtype, transposed_lanes(dtype)
         self.axes, self.real_size = [links(axis, False) for axis in plan.axes], arithmetic(dtype).itemsize
         outputs = plan.out_channels
-        self.by_channel = by_channel = outputs >= 4
+        self.by_channel = by_channel = outputs >= FEW_CHANNELS
         self.lanes = lanes = lanes_within(outputs, dtype) if by_channel else self.full
         self.sizes = divide(outputs, 3 if outputs <= 3 * lanes else 2, lanes) if by_channel else [outputs]
         self.image_tiles = ceil_div(plan.batch, _IMAGES_PER_BAND)
@@ -77,7 +71,7 @@ class OuterScheduler:
 
     def _microkernel(self, rows: int, outputs: int) -> Routine:
         vectors = ceil_div(outputs, self.grad_lanes)
-        options = {1: (8, 5), 2: (6, 5), 3: (4,)}[vectors]
+        options = _ROW_COUNTS[vectors]
         best = min(options, key=lambda option: ceil_div(rows, option) * max(option * vectors, CHAINS))
         return outer_products(
             self.dtype, Block("channels" if self.by_channel else "positions", self.lanes, best, vectors)
@@ -115,8 +109,8 @@ class OuterScheduler:
             channel = odd_lines(h.tile * width * size)
             grad = Box(odd_lines(outputs * channel), channel, width * size, size)
             grad_bytes, partial = images * grad.plane, partial._replace(lane=width * size, column=size)
-        grad_at = round_up(band_bytes, 64)
-        partial_at = grad_at + round_up(grad_bytes, 64)
+        grad_at = round_up(band_bytes, CACHE_LINE)
+        partial_at = grad_at + round_up(grad_bytes, CACHE_LINE)
         end = partial_at + d.tile * partial.plane * self.keeps_partial
         return _Scratch(tiled, band, grad, partial, grad_at, partial_at, end)
 

@@ -6,13 +6,14 @@ Scratch holds the arithmetic type. Pointers are to bytes, and strides count byte
 from typing import NamedTuple
 
 from xkern.core.dtypes import DType, arithmetic, uint8
+from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, minimum
 
-VECTOR_BYTES = 32
+_MOST_COLUMNS = 8  # of a square. A shorter row moves element by element
 
 
 class Box(NamedTuple):
@@ -25,13 +26,24 @@ class Box(NamedTuple):
 
 
 def full_lanes(dtype: DType) -> int:
-    return VECTOR_BYTES // arithmetic(dtype).itemsize
+    return machine.VECTOR_BYTES // arithmetic(dtype).itemsize
+
+
+def transposed_lanes(dtype: DType) -> int:
+    """Of vectors that are put together from pieces of weights. Beyond 32 bytes, that costs more than it gains."""
+    return min(machine.VECTOR_BYTES, 32) // arithmetic(dtype).itemsize
 
 
 def _transposed(vectors: list[Value]) -> list[Value]:
     rows, columns = len(vectors), vectors[0].lanes
     if rows == columns:
         return lanes.transpose(vectors)
+    if rows > columns > 1:
+        squares = [lanes.transpose(vectors[i : i + columns]) for i in range(0, rows, columns)]
+        return [lanes.concat(parts) for parts in zip(*squares, strict=True)]
+    if columns > rows > 1:
+        squares = list(zip(*[lanes.split(each, rows) for each in vectors], strict=True))
+        return [column for square in squares for column in lanes.transpose(square)]
     order = (row * columns + column for column in range(columns) for row in range(rows))
     return lanes.split(lanes.shuffle(lanes.concat(vectors), order), rows)
 
@@ -47,7 +59,7 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
 
     Lanes past the box's end repeat the last one on the way in, and are dropped on the way out.
     """
-    wide, side = arithmetic(dtype), full_lanes(dtype)
+    wide, side = arithmetic(dtype), min(full_lanes(dtype), _MOST_COLUMNS)
 
     def read(at: Pointer, count: int) -> Value:
         return convert(at.view(dtype).load(count), wide)

@@ -6,15 +6,11 @@ from collections.abc import Sequence
 from xkern.core.dtypes import DType, arithmetic
 from xkern.core.integers import ceil_div, round_up
 from xkern.cpu.group_local import tiling
-from xkern.cpu.group_local.blocking import (
-    Blocking,
-)
-from xkern.cpu.group_local.loops import (
-    TiledAxis,
-)
+from xkern.cpu.group_local.blocking import Blocking
+from xkern.cpu.group_local.loops import TiledAxis
 from xkern.cpu.group_local.packing import Box, move
 from xkern.cpu.group_local.scatter import ScatterJob, ScatterStrides, scattered_products
-from xkern.cpu.group_local.tiling import ROW_CYCLES, Schedule, Strips, packing_cycles
+from xkern.cpu.group_local.tiling import CACHE_LINE, ROW_CYCLES, TAP_BYTES, Schedule, Strips, packing_cycles
 from xkern.plans.group_local_operations import Plan, links
 
 _VECTOR_CYCLES = 50  # to start on one vector of channels at one position
@@ -39,7 +35,7 @@ class ScatterScheduler:
         per_channel = plan.taps * plan.out_channels * self.dtype.itemsize
         strides = ScatterStrides(plan.out_channels, per_channel, w.weight_position, w.sums * w.step)
         tasks = plan.groups * ceil_div(self.vectors, part) * tiling.tile_count(tiled)
-        scratch = job.taps_at + 16 * math.prod(min(each.links, each.tile) for each in tiled)
+        scratch = job.taps_at + TAP_BYTES * math.prod(min(each.links, each.tile) for each in tiled)
         return Schedule(tasks, cycles, scratch, True, (job, strides, tiled))
 
     def _cost(self, tile: Sequence[int]) -> tuple[float, int]:
@@ -56,7 +52,7 @@ class ScatterScheduler:
 
     def _job(self, part: int, tiled: Sequence[TiledAxis]) -> ScatterJob:
         (d, h, w), plan, block = tiled, self.plan, self.block
-        sums_bytes = round_up(d.tile * d.sums, 64)
+        sums_bytes = round_up(d.tile * d.sums, CACHE_LINE)
         return ScatterJob(
             batch=plan.batch,
             channels=plan.in_channels,
@@ -65,6 +61,6 @@ class ScatterScheduler:
             block=scattered_products(self.dtype, block).address,
             unpack=move(self.dtype, block.lanes, True, False).address,
             sums_bytes=sums_bytes,
-            taps_at=sums_bytes + round_up(plan.out_channels * block.rows * self.real_size, 64),
+            taps_at=sums_bytes + round_up(plan.out_channels * block.rows * self.real_size, CACHE_LINE),
             sums=Box(block.lanes * self.real_size, self.pitch, h.sums, w.sums),
         )

@@ -7,19 +7,11 @@ from typing import NamedTuple
 from xkern.core.dtypes import DType, arithmetic
 from xkern.core.integers import ceil_div, round_up
 from xkern.cpu.group_local import tiling
-from xkern.cpu.group_local.blocking import (
-    Blocking,
-    lanes_for,
-    sum_routine,
-)
-from xkern.cpu.group_local.loops import (
-    SumJob,
-    TiledAxis,
-    Tiles,
-)
+from xkern.cpu.group_local.blocking import Blocking, lanes_for, sum_routine
+from xkern.cpu.group_local.loops import SumJob, TiledAxis, Tiles
 from xkern.cpu.group_local.microkernels import SumStrides
 from xkern.cpu.group_local.packing import Box, move
-from xkern.cpu.group_local.tiling import ROW_CYCLES, Schedule, Strips, odd_lines, packing_cycles
+from xkern.cpu.group_local.tiling import CACHE_LINE, ROW_CYCLES, TAP_BYTES, Schedule, Strips, odd_lines, packing_cycles
 from xkern.cpu.jit import Routine
 from xkern.plans.group_local_operations import Plan, links
 
@@ -115,9 +107,9 @@ class SumScheduler:
                 each._replace(plane=self.blocking.images * each.plane, lane=each.plane) for each in (band, sums)
             )
         band_bytes = band.plane if interleaved else self.depth * band.plane + self.by_position * self.block.lanes * size
-        sums_at = round_up(band_bytes, 64)
-        taps_at = sums_at + round_up(planes * sums.plane, 64)
-        end = taps_at + 16 * math.prod(max(1, min(each.links, each.partners)) for each in tiled)
+        sums_at = round_up(band_bytes, CACHE_LINE)
+        taps_at = sums_at + round_up(planes * sums.plane, CACHE_LINE)
+        end = taps_at + TAP_BYTES * math.prod(max(1, min(each.links, each.partners)) for each in tiled)
         return _Scratch(
             tiled, band._replace(plane=self.slot_bytes) if interleaved else band, sums, sums_at, taps_at, end
         )

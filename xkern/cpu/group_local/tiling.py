@@ -12,6 +12,8 @@ from xkern.core.view import dense_strides
 from xkern.cpu.group_local.loops import TiledAxis
 from xkern.plans.group_local_operations import Links, Plan
 
+CACHE_LINE = 64
+TAP_BYTES = 16  # in a list of taps: an offset in the band, and one in the weights
 SCRATCH_BYTES = 448 << 10  # what stays in a level 2 cache while the weights stream through it
 _MOST_SCRATCH_BYTES = 2 << 20  # worth exceeding the cache for, if smaller tiles would mostly copy their halos
 _MOST_HALO_COST = 1.5  # the slowdown at which shrinking a tile to fit the cache stops
@@ -42,7 +44,7 @@ class Strips(NamedTuple):
 
 def odd_lines(size: int) -> int:
     """An odd number of cache lines keeps the planes of scratch from evicting one another."""
-    return (ceil_div(size, 64) | 1) * 64 if size > 256 else size
+    return (ceil_div(size, CACHE_LINE) | 1) * CACHE_LINE if size > 4 * CACHE_LINE else size
 
 
 def microkernel_table(sizes: list[int], routine_for: Callable[[int], Any]) -> np.ndarray:

@@ -14,8 +14,8 @@ from xkern.cpu.runtime.driver import must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer
 from xkern.plans.lrn_operations import MOST_TAPS, Step, WindowAxis
 
-# In elements. They were chosen by timing the benchmark's lrn cases and sweeps on a Zen 3.
-_LINE, _LONE_LINE = 1024, 4096  # the second where a task has one stage, whose ring is all that fills the cache
+# In elements. They were chosen by timing the benchmark's lrn cases and sweeps on a Zen 3 and an Ice Lake.
+_LINE = 1024  # a ring of a few stays in the level 1 cache
 _SHORTEST_ROW = 256  # an axis with a shorter stride is not worth a ring
 _MOST_ROWS = 128  # of a task
 _ROWS_PER_HALO, _LINE_PER_HALO = 16, 8  # a task is at least this many times what it shares with its neighbours
@@ -103,7 +103,7 @@ def tile(size: int, axes: Pointer, count: int, block: int, backward: int, thread
     for i in range(shifted):
         axis = read_axis(axes, i)
         halo, period = halo + (axis.before + axis.after) * axis.stride * (1 + backward), axis.length * axis.stride
-    most = _LONE_LINE if is_fused and not shifted else _LINE
+    most = _LINE
     while most > _SHORTEST_ROW and columns * width < _TASKS_PER_THREAD * threads * most:
         most >>= 1
     most = max(most, _LINE_PER_HALO * halo)

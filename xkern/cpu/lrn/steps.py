@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType, int32, int64
+from xkern.cpu import machine
 from xkern.cpu.jit import Routine, Signature, Source, source, traced
 from xkern.cpu.lrn.sums import Window
 from xkern.cpu.simd import lanes
@@ -65,8 +66,8 @@ def _read_numbers(table: Pointer) -> Numbers:
 @run_step.routine
 def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Source:
     real, has_power = dtypes.arithmetic(dtype), step.has_power
-    register, read = 32 // real.itemsize, traced(window.read, real=real)
-    width = _REGISTERS * register
+    register, read = machine.VECTOR_BYTES // real.itemsize, traced(window.read, real=real)
+    width = max(_REGISTERS * register, window.block)
 
     @traced
     def square(target: Pointer, x: Pointer, count: Value) -> None:
@@ -149,7 +150,7 @@ def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Sou
                 if is_ordinary(total, numbers):
                     factor = ordinary(total, numbers)
                 else:
-                    for _ in range(_REGISTERS):
+                    for _ in range(width // register):
                         factor = rotate(factor, numbers)
             finish(total, factor, x + i, g + i, own + i, target + i, numbers, count - i, padding)
             i += width

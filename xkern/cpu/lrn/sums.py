@@ -9,6 +9,7 @@ import operator
 from typing import NamedTuple
 
 from xkern.core.dtypes import DType, int8, int32, int64
+from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.simd import lanes
@@ -16,6 +17,7 @@ from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, where
 
 EDGE_LANES = 8  # lanes of a masked vector
+_STRIDE_BYTES = 4 * machine.VECTOR_BYTES  # of a loop
 
 
 def _in_order(terms: list[Value]) -> Value:
@@ -56,7 +58,7 @@ def sum_rows(target: Pointer, length: int, addresses: Pointer) -> None:
 
 @sum_rows.routine
 def of_rows(real: DType, window: Window) -> Source:
-    width = 128 // real.itemsize if window.block == 1 else 16
+    width = _STRIDE_BYTES // real.itemsize if window.block == 1 else 16
     read = traced(window.read, real=real)
 
     @traced
@@ -88,7 +90,7 @@ def sum_shifts(target: Pointer, length: int, terms: Pointer, stride: int, cuts: 
 @sum_shifts.routine
 def of_shifts(real: DType, before: int, after: int) -> Source:
     """The terms lie in one line, `stride` apart. All are added, and then the edges are done again with masks."""
-    width, offsets = 128 // real.itemsize, range(-before, after + 1)
+    width, offsets = _STRIDE_BYTES // real.itemsize, range(-before, after + 1)
 
     @traced
     def add(target: Pointer, terms: Pointer, stride: Value) -> None:
