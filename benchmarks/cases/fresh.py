@@ -154,12 +154,18 @@ def _lrn() -> Case:
 
 
 def cpu_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
-    yield "uint8 RGB crop to 224²", lambda: _linear(lambda crop: xk.resample(crop, (SIDE, SIDE), layout="HWC"))
-    yield "uint8 RGB crop to 224², compat.cv2", lambda: _linear(lambda crop: our_cv2.resize(crop, (SIDE, SIDE)))
-    yield "uint8 RGB crop to 224², area", _area
-    yield "uint8 RGB crop to 224², antialiased", _antialiased
-    yield "mask, both sizes random, nearest, compat.cv2", _mask
-    yield "8 feature maps, xt.interpolate", _features
-    yield "uint8 RGB patch, remap", _patches
-    yield "rows of a changing length plus a bias", _rows
-    yield "16 feature maps, lrn", _lrn
+    yield (
+        "resample: uint8 RGB crop to 224²",
+        lambda: _linear(lambda crop: xk.resample(crop, (SIDE, SIDE), layout="HWC")),
+    )
+    yield (
+        "resample: uint8 RGB crop to 224², compat.cv2",
+        lambda: _linear(lambda crop: our_cv2.resize(crop, (SIDE, SIDE))),
+    )
+    yield "resample: uint8 RGB crop to 224², area", _area
+    yield "resample: uint8 RGB crop to 224², antialiased", _antialiased
+    yield "resample: a mask, both sizes random, nearest, compat.cv2", _mask
+    yield "resample: 8 feature maps, xt.interpolate", _features
+    yield "remap: a uint8 RGB patch", _patches
+    yield "elemwise: rows of a changing length plus a bias", _rows
+    yield "lrn: 16 feature maps", _lrn

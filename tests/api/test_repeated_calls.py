@@ -45,6 +45,10 @@ def test_arguments_that_compare_equal_are_told_apart():
         xk.lrn(np.ones((1, 4)), size)
     with pytest.raises((TypeError, ValueError)):
         xk.lrn(np.ones((1, 4)), 3.0)
+    for _ in range(3):
+        xk.lrn(np.ones((1, 4)), size=3)
+    with pytest.raises(TypeError):
+        xk.lrn(np.ones((1, 4)), "size", 3)
 
 
 def test_arrays_that_python_reads_are_read_each_time():

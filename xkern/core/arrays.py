@@ -15,7 +15,7 @@ import numpy as np
 from xkern.core import conversion, dtypes, recycling
 from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
-from xkern.core.view import CPU, Buffer, Memory, View, address_of, dense_strides, view_of_numpy
+from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, Memory, View, address_of, dense_strides, view_of_numpy
 
 
 class Kind(abc.ABC):
@@ -108,7 +108,7 @@ class _CuPy(Kind):
 
     def identify(self, array: Any) -> tuple[Any, int] | None:
         memory = array.data
-        return (array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & 15), memory.ptr
+        return (array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & ALIGNMENT_MASK), memory.ptr
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
@@ -188,7 +188,7 @@ class _Torch(Kind):
     def identify(self, array: Any) -> tuple[Any, int] | None:
         if not (address := self._plain_address(array)) or array.is_nested:
             return None
-        return (array.shape, array.stride(), array.dtype, array.device, address & 15), address
+        return (array.shape, array.stride(), array.dtype, array.device, address & ALIGNMENT_MASK), address
 
     def host_memory(self, array: Any) -> Memory | None:
         if not array.is_cpu or not (address := self._plain_address(array)):

@@ -18,9 +18,16 @@ CURRENT_GPU = -2  # stands for a place until a session looks it up
 DATA_FIELDS = (ctypes.c_uint64 * 2**57).from_address(object.__basicsize__)
 
 
+ALIGNMENT_MASK = 15  # the bits of an address on which a launch may depend
+
+
 def address_of(array: np.ndarray) -> int:
     """`array.ctypes.data`, twenty times quicker."""
     return DATA_FIELDS[id(array) >> 3]
+
+
+if address_of(_probe := np.empty(1)) != _probe.ctypes.data:
+    raise ImportError(f"xkern cannot read the arrays of NumPy {np.__version__} on this Python")
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:

@@ -76,17 +76,20 @@ class Call(Reader):
         return written[0] if len(results) == 1 else tuple(written)
 
     def _launch(self, description: Description, session: Session) -> None:
-        pairs = list(zip(self.outputs, description.results, strict=True))
-        targets = [self._target(*pair) for pair in pairs] if self.outputs[0].memory.size else []
-        for operation in description.operations(self._fetch, *targets) if targets else ():
+        if not any(output.memory.size for output in self.outputs):
+            self.program = Program((), self.place)
+            return
+        targets = [self._target(*pair) for pair in zip(self.outputs, description.results, strict=True)]
+        for operation in description.operations(self._fetch, *targets):
             self._operations.append(operation)  # one at a time, since fetching adds copies in between
-        staged = list(zip(targets, self.outputs, strict=False))
+        staged = list(zip(targets, self.outputs, strict=True))
         if self._home == self.place:
             self._operations += [copy(x, _view(output)) for x, output in staged if x.owner.size is not None]
         self.program = Program(self._operations, self.place)
         self.program.run({buffer: memory.address for buffer, memory in self._memory.items()}, session)
-        for target, output in staged if self._home != self.place else ():
-            transfers.deposit(self._memory[target.owner], output.memory, self.stream_kind)
+        if self._home != self.place:
+            for target, output in staged:
+                transfers.deposit(self._memory[target.owner], output.memory, self.stream_kind)
 
     def _target(self, output: Argument, result: Result) -> View:
         """Where the operations write: the output itself if they can, or else memory from which it is copied."""

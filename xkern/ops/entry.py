@@ -12,7 +12,7 @@ from xkern.core.conversion import is_lazy
 from xkern.core.errors import add_name
 from xkern.core.lru import Lru
 from xkern.core.threads import get_num_threads
-from xkern.core.view import DATA_FIELDS
+from xkern.core.view import ALIGNMENT_MASK, DATA_FIELDS
 from xkern.formulas.taps import Rule
 from xkern.ops import dynamo
 from xkern.ops.call import Call
@@ -84,7 +84,7 @@ def _identify(arguments: Iterable[Any], key: list[Any], arrays: list[Any], addre
             key.append(argument)
         elif kind is np.ndarray:
             address = DATA_FIELDS[id(argument) >> 3]
-            key += argument.shape, argument.strides, argument.dtype, address & 7
+            key += argument.shape, argument.strides, argument.dtype, address & ALIGNMENT_MASK
             arrays.append(argument)
             addresses.append(address)
         elif kind in _EXACT:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xkern.core.arrays import Kind, check_fits
 from xkern.core.dtypes import DType
-from xkern.core.view import CPU, Buffer, View, dense_strides
+from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, View, dense_strides
 from xkern.ops import backends
 from xkern.ops.program import Program
 from xkern.plans.backend import Session
@@ -19,7 +19,7 @@ def _session(place: int, kind: Kind) -> contextlib.closing[Session]:
 
 def in_buffer(view: View) -> View:
     """The same elements, as launches see them. Its buffer starts at the view's own address."""
-    origin = view.address & 15
+    origin = view.address & ALIGNMENT_MASK
     return View(origin, view.shape, view.strides, view.dtype, view.place, Buffer(origin))
 
 

@@ -16,6 +16,7 @@ from xkern.plans.group_local_operations import Plan, links
 _MOST_ROWS = {1: 8, 2: 8, 3: 8, 4: 6} if machine.VECTOR_REGISTERS == 32 else {1: 8, 2: 6, 3: 4, 4: 2}
 FEW_CHANNELS = 4  # fewer do not repay lying across the lanes
 _MOST_SINGLE_IMAGES = 4  # of a microkernel that transposes its weights
+_MOST_CHANNELS = 32  # of a block across channels, so that a layer of few positions still has tasks for many cores
 CHAINS = 8  # independent multiply-adds that keep a core busy
 # The costs here are cycles of a core that does two multiply-adds or two loads in each. They only rank the microkernels,
 # and `make sweeps FAMILY=group_local` shows a wrong choice as a cliff.
@@ -74,7 +75,8 @@ def _across_images(batch: int, channels: int, dtype: DType, vectors: int) -> Blo
 
 def _across_channels(batch: int, channels: int, dtype: DType) -> Blocking:
     lanes, rows = lanes_within(channels, dtype), ceil_div(batch, ceil_div(batch, _MOST_ROWS[2]))
-    sizes = divide(channels, max(vectors for vectors, most in _MOST_ROWS.items() if most >= rows), lanes)
+    fitting = max(vectors for vectors, most in _MOST_ROWS.items() if most >= rows)
+    sizes = divide(channels, min(fitting, _MOST_CHANNELS // lanes), lanes)
 
     def block_for(size: int) -> Block:
         return Block("channels", lanes, rows, ceil_div(size, lanes), _together(rows, ceil_div(size, lanes)))
