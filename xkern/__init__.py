@@ -15,6 +15,7 @@ from xkern.ops.lrn import lrn, lrn_backward
 from xkern.ops.remap import remap, remap_backward_data, remap_backward_map
 from xkern.ops.reorder import reorder
 from xkern.ops.resample import resample, resample_backward, resample_many
+from xkern.ops.warp import warp, warp_backward_data, warp_backward_matrix
 
 __version__ = "0.1.0"
 
@@ -40,4 +41,7 @@ __all__ = [
     "resample_many",
     "set_num_threads",
     "to_device",
+    "warp",
+    "warp_backward_data",
+    "warp_backward_matrix",
 ]

@@ -93,7 +93,6 @@ def test_a_nan_coordinate_on_an_axis_of_one_pixel(device):
 
 def test_a_tap_counts_even_with_zero_weight(device):
     assert np.isnan(sample([1, NAN, 3, INF], [0, 2], device=device)).all()
-    assert np.isnan(sample([1, 2], [1], border="constant", border_value=NAN, device=device)).all()
     gradient = xk.remap_backward_data(along_x([0]), np.float32([[INF]]), (1, 3), device=device)
     assert_close(gradient, [[NAN, NAN, 0]])
 
@@ -303,7 +302,7 @@ GOOD = {
     xk.remap_backward_map: {"src": X, "map_xy": MAP, "grad_out": UPSTREAM},
 }
 BAD = [
-    ({"interpolation": "lanczos"}, ValueError, "interpolation must be one of 'nearest', 'linear', 'cubic'"),
+    ({"interpolation": "area"}, ValueError, "interpolation must be one of 'nearest', 'linear', 'cubic'"),
     ({"interpolation": 1}, TypeError, "interpolation"),
     ({"border": "transparent"}, ValueError, "border must be one of"),
     ({"border": "isolated"}, ValueError, "border must be one of"),
@@ -316,12 +315,12 @@ BAD = [
     ({"layout": "HWC"}, ValueError, "must have 3 axes"),
     ({"channels": 4}, ValueError, "channels must be 3"),
     ({"src": X[0]}, ValueError, "ambiguous"),
-    ({"src": X[0, 0]}, ValueError, "map_xy must have no N axis"),
     ({"src": X[:, :, :0]}, ValueError, "at least one pixel"),
     ({"src": X.astype("int32")}, TypeError, "the dtype of src"),
     ({"src": X.astype("complex64")}, TypeError, "src must hold"),
     ({"map_xy": MAP[..., :1]}, ValueError, r"map_xy must have shape \(N, OH, OW, 2\)"),
     ({"map_xy": MAP[0, 0]}, ValueError, "map_xy must have shape"),
+    ({"map_xy": np.ones((8, 8, 3))}, ValueError, r"for a slice or points of a volume, add .*: map_xy\[None\]"),
     ({"map_xy": 3}, ValueError, "map_xy must have shape"),
     ({"map_xy": [PLANE, PLANE]}, ValueError, "map_xy must have shape"),
     ({"map_xy": MAP[[0, 0, 0]]}, ValueError, "the N of map_xy must be 1 or that of src"),

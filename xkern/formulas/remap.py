@@ -1,9 +1,11 @@
 """Where a map's coordinate falls along one axis: its taps and the pixels they fold to. And how taps blend."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xkern.core.dtypes import int32
+from xkern.core.dtypes import int32, unsigned
 from xkern.formulas.filters import FILTERS, Filter
 from xkern.formulas.value import Value, clamp, floor, fma, maximum, minimum, quotient, rarely, rint, where
 
@@ -27,7 +29,10 @@ def pixels_per_unit(coordinates: str, length: Value) -> Value:
 
 
 def split(interpolation: str, coordinates: str, given: Value, position: Value, length: Value) -> tuple[Value, Value]:
-    """The index of the first tap, and the fraction. `position` is the output pixel's index. NaN acts as -FARTHEST."""
+    """The index of the first tap, and the fraction. `position` is the output pixel's index. NaN acts as -FARTHEST.
+
+    `length` is the plan's `unit_size`. Its `shift` is added to the index afterwards.
+    """
     if coordinates.startswith("normalized"):
         from_corner = clamp(given, -FARTHEST, FARTHEST) + 1
         scale = pixels_per_unit(coordinates, length.astype(given.dtype))
@@ -59,6 +64,11 @@ def fold(index: Value, length: Value, border: Value) -> Value:
     return rarely((border >= REFLECT) & (nearest != index), periodic, nearest)
 
 
+def filler(fill: Value, is_idle: Value) -> Value:
+    """What a forward tap reads for the fill. It `is_idle` if its weight along any axis is 0: a NaN must not spread."""
+    return where(is_idle, 0, fill)
+
+
 def blend(
     filter: Filter,
     read_row: ReadRow,
@@ -68,28 +78,49 @@ def blend(
     loop: Loop,
     looped_from: int,
 ) -> list[Value]:
+    """`blend_weighted`, from each axis's fraction."""
+    assert filter.slopes or not sloped
+    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped and filter.slopes else None
+    return blend_weighted(read_row, [filter.weights(each) for each in fractions], slopes, fields, loop, looped_from)
+
+
+def blend_weighted(
+    read_row: ReadRow,
+    weights: Sequence[Sequence[Value]],
+    slopes: Sequence[Sequence[Value]] | None,
+    fields: int,
+    loop: Loop,
+    looped_from: int,
+) -> list[Value]:
     """Blends along x, then y, then z. This order defines remap's bits.
 
-    It gives each field's sample or, if `sloped`, its derivatives: all fields' along x, then along y, then z.
+    It gives each field's sample or, with `slopes`, its derivatives: all fields' along x, then along y, then z.
     Wide filters take the axes from `looped_from` on in a real loop, which keeps the code short.
     """
-    weights = [filter.weights(fraction) for fraction in fractions]
-    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped and filter.slopes else weights
-    zero = fractions[0].like(-0.0)  # adding to -0 changes nothing
+    zero, support = weights[0][0].like(-0.0), len(weights[0])  # adding to -0 changes nothing
 
     def along(axis: int, outer: tuple[Any, ...]) -> list[Value]:
         row = [] if axis else read_row(outer)
 
-        def add(sums: list[Value], tap: Any, weight: Value, slope: Value) -> list[Value]:
+        def add(sums: list[Value], tap: Any, weight: Value, slope: Value | None = None) -> list[Value]:
             inner = along(axis - 1, (tap, *outer)) if axis else row[tap * fields : (tap + 1) * fields]
-            terms = [(weight, x) for x in inner] + [(slope, x) for x in inner[:fields] if sloped]
+            terms = [(weight, x) for x in inner] + [(slope, x) for x in inner[:fields] if slope is not None]
             return [fma(*term, total) for term, total in zip(terms, sums, strict=True)]
 
-        sums = [zero] * fields * (axis + 2 if sloped else 1)
-        if axis >= looped_from and filter.support > 2:
-            return loop(add, sums, weights[axis], slopes[axis])
-        for tap in range(filter.support):
-            sums = add(sums, tap, weights[axis][tap], slopes[axis][tap])
+        sums = [zero] * fields * (axis + 2 if slopes else 1)
+        columns = [weights[axis], slopes[axis]] if slopes else [weights[axis]]
+        if axis >= looped_from and support > 2:
+            return loop(add, sums, *columns)
+        for tap, factors in enumerate(zip(*columns, strict=True)):
+            sums = add(sums, tap, *factors)
         return sums
 
-    return along(len(fractions) - 1, ())[fields if sloped else 0 :]
+    return along(len(weights) - 1, ())[fields if slopes else 0 :]
+
+
+def byte_swapped(x: Value) -> Value:
+    """An element that was stored in the other byte order."""
+    size = x.dtype.itemsize
+    bits = x.view(unsigned(size))
+    moved = [(bits >> 8 * i & 0xFF) << 8 * (size - 1 - i) for i in range(size)]
+    return functools.reduce(operator.or_, moved).view(x.dtype)

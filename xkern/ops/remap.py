@@ -1,5 +1,6 @@
 """Sampling an image or a volume at the positions in a map, and the two gradients of that."""
 
+from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from xkern.core.hints import (
@@ -16,33 +17,49 @@ from xkern.core.hints import (
     Synonym,
 )
 from xkern.ops.entry import run
+from xkern.ops.remap_direct import as_stored, remap_directly
 from xkern.plans import remap as plans
+from xkern.plans.post import PostOp
 
 
 def remap(
     src: ArrayT | Plain,
     map_xy: ArrayLike,
     *,
+    index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
     border_value: Reals = 0,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
+    out_layout: LayoutName | None = None,
+    out_dtype: Any = None,
+    post_ops: Sequence[PostOp] = (),
+    nodata: float | None = None,
+    min_valid: float = 0.5,
+    alpha: bool | None = None,
     out: Any = None,
     device: Device = None,
 ) -> ArrayT:
     """Samples `src` at the position that `map_xy` gives for each output pixel.
 
     `map_xy` has shape (N, OH, OW, 2) and holds (x, y), or (N, OD, OH, OW, 3) for a volume. It may also be a tuple with
-    an array for each of x, y and z. Without N, or with N = 1, it serves the whole batch.
+    an array for each of x, y and z. Without N, or with N = 1, it serves the whole batch. Many maps may sample one
+    image, or map k the image `index[k]`.
 
-    `interpolation` is "nearest", "linear" or "cubic". `border` is "replicate", "reflect", "reflect_101", "wrap" or
-    "constant", which reads `border_value`: one number, or one for each channel. `coordinates` is "pixel", "offset"
-    (from the output pixel, as optical flow), or torch's "normalized" or "normalized_align_corners".
+    `interpolation` is "nearest", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4" or "spline". `border` is
+    "replicate", "reflect", "reflect_101", "wrap" or "constant", which reads `border_value`: one number, or one for each
+    channel. `coordinates` is "pixel", "offset" (from the output pixel, as optical flow), or torch's "normalized" or
+    "normalized_align_corners".
+
+    Samples that equal `nodata` are left out, and with `alpha` the last channel weighs the others. Each value goes
+    through `post_ops` (see `xkern.post`), and is rounded once to `out_dtype` and written in `out_layout`.
     """
     settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    return run("remap", plans.describe, (src, map_xy, settings), out, device)
+    stored, swapped = as_stored(src, interpolation)
+    extras = plans.Extras(out_layout, out_dtype, post_ops, nodata, min_valid, alpha, swapped)
+    return run("remap", plans.describe, (stored, map_xy, settings, index, extras), out, device, remap_directly)
 
 
 def remap_backward_data(
@@ -50,6 +67,7 @@ def remap_backward_data(
     grad_out: ArrayLike,
     src_shape: Integers,
     *,
+    index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
     border_value: Reals = 0,
@@ -61,9 +79,8 @@ def remap_backward_data(
 ) -> ArrayT:
     """The gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
     settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    return run(
-        "remap_backward_data", plans.describe_data_gradient, (map_xy, grad_out, src_shape, settings), out, device
-    )
+    arguments = map_xy, grad_out, src_shape, settings, index
+    return run("remap_backward_data", plans.describe_data_gradient, arguments, out, device)
 
 
 def remap_backward_map(
@@ -71,6 +88,7 @@ def remap_backward_map(
     map_xy: ArrayLike,
     grad_out: ArrayLike,
     *,
+    index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
     border_value: Reals = 0,
@@ -85,4 +103,4 @@ def remap_backward_map(
     For a tuple of arrays the result and `out` are tuples. A map that serves a whole batch gets the batch's sum.
     """
     settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    return run("remap_backward_map", plans.describe_map_gradient, (src, map_xy, grad_out, settings), out, device)
+    return run("remap_backward_map", plans.describe_map_gradient, (src, map_xy, grad_out, settings, index), out, device)

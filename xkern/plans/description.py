@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from xkern.core.arrays import view_of
 from xkern.core.dtypes import DType
-from xkern.core.view import View
+from xkern.core.view import CPU, View
 from xkern.plans.backend import Operation
 
 Fits = Callable[[View], bool]
@@ -25,6 +25,14 @@ class Reader:
     def __call__(self, name: str, array: Any) -> View:
         """An input. The first one decides the result's kind and place."""
         return view_of(name, array)
+
+    def on_host(self, name: str, array: Any) -> View | None:
+        """The real memory of an array whose values decide the call, unless it has none or lies on a GPU.
+
+        It does not count as an input, so such a call is never kept to run again.
+        """
+        memory = view_of(name, array)
+        return memory if memory.place == CPU else None
 
     def out_dtype(self) -> DType | None:
         """That of the `out` argument, if there is one."""

@@ -1,6 +1,13 @@
-"""What remap's back ends receive: a plan, a map, and images in the canonical form of `core.layouts`."""
+"""What the back ends of remap and warp receive: a plan, positions, and images in the canonical form of `core.layouts`.
 
-from typing import NamedTuple
+A result, or `grad_out`, has one image for each map or matrix, unless one of those serves the whole batch. Its image k
+comes from the source's image k or, with an index, from image index[k]. If that is out of range, every position of the
+result is void, as a NaN position is: it gives the fill, and no gradient.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +16,8 @@ from xkern.core.dtypes import DType
 from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
+from xkern.plans.resample_operations import Step
+from xkern.plans.weighing import Weighing
 
 # The map gradient keeps this many partial sums, and channel c goes to number c % PARTIAL_SUMS.
 PARTIAL_SUMS = 8
@@ -20,12 +29,18 @@ SHORT_SIDE = 2**29
 
 class Plan(NamedTuple):
     interpolation: str
-    coordinates: str
+    coordinates: str  # "pixel" for a matrix
     border: int  # a position in BORDERS
     fill: bytes  # one element of the data's type, or one for each channel
     channels: int  # without padding lanes
     source_size: tuple[int, ...]  # like a map's entries: width, height and, for a volume, depth
     output_size: tuple[int, ...]
+    unit_size: tuple[int, ...]  # the size that normalized coordinates span
+    shift: tuple[int, ...]  # added to a tap's index before the border rule applies
+    output_start: tuple[int, ...]  # added to an output pixel's index, for a matrix and for "offset"
+    samples: int  # along each axis of an output pixel; 1 for a map
+    # If set, a void position is not blank: its taps read the fill and its fractions are NaN, so that it gives NaN.
+    spreads_nan: bool
 
     @property
     def rank(self) -> int:
@@ -33,12 +48,22 @@ class Plan(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """Of one output pixel."""
+        """Of one sample."""
         return int(FILTERS[self.interpolation].support ** self.rank)
 
     @property
     def has_short_sides(self) -> bool:
-        return max(*self.source_size, *self.output_size) < SHORT_SIDE
+        sides = zip(self.source_size, self.output_size, self.shift, self.output_start, strict=True)
+        return max(max(source, output + start) + abs(shift) for source, output, shift, start in sides) < SHORT_SIDE
+
+    @property
+    def pixel_samples(self) -> int:
+        """Of one output pixel."""
+        return int(self.samples**self.rank)
+
+    @property
+    def output_pixels(self) -> int:
+        return math.prod(self.output_size)
 
 
 class Map(NamedTuple):
@@ -48,6 +73,7 @@ class Map(NamedTuple):
     """
 
     parts: tuple[View, ...]
+    index: View | None = None  # type: ignore[assignment]  # dense int64s, one for each map
 
     @property
     def dtype(self) -> DType:
@@ -66,26 +92,82 @@ class Map(NamedTuple):
         return len(self.parts) == 1
 
 
+class Matrices(NamedTuple):
+    """Dense, of shape (images, rows, rank + 1), and float64 unless they are a gradient. See `formulas.warp`.
+
+    On a GPU, `entries` and `index` may lie on the host. Their `owner` is then the array, a constant.
+    """
+
+    entries: View
+    index: View | None = None  # type: ignore[assignment]
+
+    @property
+    def images(self) -> int:
+        return self.entries.shape[0]
+
+    @property
+    def is_projective(self) -> bool:
+        return self.entries.shape[1] == self.entries.shape[2]
+
+
+Positions: TypeAlias = Map | Matrices
+
+
+class Finish(NamedTuple):
+    """What a forward pass does besides blending, in this order.
+
+    It weighs the taps. It blends them; if all read the fill, that gives the fill's own fields exactly. It adds up the
+    samples from the first to the last, and divides each field by their number. It divides as `formulas.weighing` says,
+    applies the steps, and rounds with `convert_ties_away`.
+    """
+
+    work: DType  # of all that arithmetic
+    copies: bool  # nearest with nothing else to do, on elements of any type: their bits are moved
+    swapped: bool  # the source's bytes are in the other order; the fill's are not
+    weighing: Weighing | None
+    steps: tuple[Step, ...]
+    operands: Sequence[View | np.ndarray]  # the memory of the steps', where a NumPy array is a constant
+
+
 class Forward(NamedTuple):
+    """`src` has any strides and may differ from `out` in type and lanes. `out` has `lines_of`.
+
+    Without an index both have the same N. A fill tap reads `formulas.remap.filler`.
+    """
+
     plan: Plan
     src: View
-    given: Map
+    given: Positions
     out: View
+    finish: Finish
 
 
 class DataGradient(NamedTuple):
+    """Without an index, `out` has the N of `upstream`, or one image to which all add. Both have `lines_of`.
+
+    A source pixel's terms are ordered by result, sample, output pixel and tap. A tap's weight is ((s·wz)·wy)·wx, where
+    s is 1 / `pixel_samples`, rounded.
+    """
+
     plan: Plan
-    given: Map
+    given: Positions
     upstream: View
     out: View
 
 
 class MapGradient(NamedTuple):
+    """`out` has the form of `given`. `src` has packed rows and, without an index, the N of `upstream`.
+
+    For matrices, each sample's gradient is summed as a map's is. A pixel's sums start at 0 and take its samples in
+    order, by `add_matrix_terms`. The pixels, flat, are then added pairwise: neighbours first, with 0 for those that are
+    lacking to a power of two. 0 is added to the total, which is divided by `pixel_samples` and rounded.
+    """
+
     plan: Plan
     src: View
-    given: Map
+    given: Positions
     upstream: View
-    out: Map
+    out: Positions
 
 
 def coordinate_type(map_type: DType, real: DType) -> DType:

@@ -1,7 +1,11 @@
-"""Remap on the CPU."""
+"""Remap and warp on the CPU."""
 
-from xkern.cpu.remap import gather, scatter
+from xkern.cpu.remap import driver, positions_gradient, scatter
 from xkern.plans.backend import Preparers
 from xkern.plans.remap_operations import DataGradient, Forward, MapGradient
 
-PREPARERS: Preparers = {Forward: gather.forward, DataGradient: scatter.backward_data, MapGradient: gather.backward_map}
+PREPARERS: Preparers = {
+    Forward: driver.forward,
+    DataGradient: scatter.backward_data,
+    MapGradient: positions_gradient.backward_positions,
+}

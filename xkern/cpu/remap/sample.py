@@ -4,306 +4,328 @@ A pixel of up to FEW_LANES channels is one lane of a vector of pixels. Pixels wi
 """
 
 import functools
+import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, int32, uint8
+from xkern.core.dtypes import DType, bool_, int64, uint8, unsigned
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import moved
-from xkern.cpu.remap.taps import BLANK, GROUP, Table, is_at_edge, tap_bit
+from xkern.cpu.remap.table import ALL_BLANK, BLANK, Table, group_flags, tap_bits
+from xkern.cpu.remap.tiles import GROUP, Tile
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.cpu.simd.records import deinterleave, gather_fields, interleave, padded_size
-from xkern.formulas import remap as formulas
+from xkern.cpu.simd.records import gather_fields, interleave, padded_size
 from xkern.formulas.convert import convert, convert_ties_away
-from xkern.formulas.filters import FILTERS
-from xkern.formulas.remap import ReadRow
-from xkern.formulas.value import Value, rarely, where
-from xkern.plans.remap_operations import PARTIAL_SUMS
+from xkern.formulas.remap import blend_weighted, byte_swapped, filler
+from xkern.formulas.value import Value, quotient, rarely, where
+from xkern.formulas.weighing import weighed_by_alpha, weighed_by_presence
 
-FEW_LANES = 7
+CHANNELS = 8  # in a vector of channels
+FEW_LANES = CHANNELS - 1
+WIDEST_MOVE = 32  # bytes
 # The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
-_RESULT_LEAD = 1024  # bytes
-assert PARTIAL_SUMS == GROUP  # a vector of channels holds the partial sums, and a group's are transposed as a square
+RESULT_LEAD = 1024  # bytes
+# How samples are weighed, besides by the filter.
+UNWEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
+
+
+class Pixel(NamedTuple):
+    """How a source's pixels of a few lanes are read."""
+
+    dtype: DType
+    lanes: int
+    packed: bool = True  # a row has no gaps
+    flipped: bool = False  # the lanes run backwards, as when BGR is viewed as RGB
+    swapped: bool = False
+    weighing: int = UNWEIGHED
+
+    @property
+    def has_distant_alpha(self) -> bool:
+        """Then it is read as a second lane."""
+        return self.weighing == BY_ALPHA and self.lanes == 1
 
 
 class Block(NamedTuple):
-    """What every routine of this stage knows of its block of channels."""
+    """What every routine of this stage knows of a block of channels."""
 
     lanes: int
-    first_channel: int
-    channels: int  # from the first on; the map gradient ignores lanes beyond them
-    strides: tuple[int, int]  # bytes along y and z
+    strides: tuple[int, int, int]  # of the source, in bytes along x, y and z
     lead: int  # bytes from a pixel's first tap to source pixels that a smooth map will soon reach
+    zeros: int  # the address of a pixel of zeros
+    nodata: int  # its address
+
+
+class Part(NamedTuple):
+    """What differs from block to block, and from sample to sample. Distances are in bytes."""
+
+    pitch: int  # from one row of the target to the next
+    step: int  # in the target: between the planes of staged fields, or between copied pixels
+    adds: int  # whether staged fields add to what is there
+    to_alpha: int
+    to_alpha_fill: int
 
 
 @Signature
-def sample_run(table: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
-    """Writes a run of output pixels."""
-
-
-@Signature
-def add_slopes(
-    table: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
+def sample_tile(
+    table: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
 ) -> None:
-    """Adds a run's terms to the map gradient's partial sums."""
+    """Writes a tile's pixels: into the result, or `staged` as sums of the type in which they are blended."""
 
 
-def slack_for(side: int, dtype: DType, count: int) -> int | None:
-    """The `slack` of `taps.prepare` for pixels of `count` lanes."""
-    if count > FEW_LANES:
-        return None
+def slack_for(side: int, dtype: DType, count: int) -> int:
+    """How many pixels of `count` lanes are read beyond an interior row's taps."""
     pixel = count * dtype.itemsize
-    return 0 if dtype.itemsize == 8 else -(-padded_size(side * pixel) // pixel) - side
+    return (padded_size(side * pixel) - 1) // pixel + 1 - side
 
 
-def _blend(form: Table, read_row: ReadRow, fractions: list[Value], fields: int, sloped: bool) -> list[Value]:
-    return formulas.blend(FILTERS[form.interpolation], read_row, fractions, fields, sloped, rolled, looped_from=1)
+def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
+    """Traced functions that give a group's fields: away from the edge, at it, and where only the fill is read.
 
+    The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
+    """
+    real, count = form.real, pixel.lanes
 
-def _row_taps(form: Table, outer: tuple[Any, ...]) -> list[tuple[Any, Any]]:
-    """The number and the flags of each tap of a row."""
-    first = sum(tap * form.side ** (axis + 1) for axis, tap in enumerate(outer))
-    bits = sum(tap_bit(axis + 1, tap) for axis, tap in enumerate(outer))
-    bits = bits.astype(int32) if isinstance(bits, Value) else bits
-    return [(first + tap, bits + tap_bit(0, tap)) for tap in range(form.side)]
+    def weighed(channels: list[Value], block: Any) -> list[Value]:
+        if pixel.weighing == BY_PRESENCE:
+            pairs = [weighed_by_presence(each, pointer_at(block.nodata, pixel.dtype)[0], real) for each in channels]
+            return [term for term, _ in pairs] + [weight for _, weight in pairs]
+        if pixel.weighing == BY_ALPHA:
+            pairs = [weighed_by_alpha(colour, channels[-1], real) for colour in channels[:-1]]
+            return [term for term, _ in pairs] + [pairs[0][1]]
+        return [convert(each, real) for each in channels]
 
+    def read(image: Pointer, offsets: list[Pointer], taps: int, padded: bool, block: Any, part: Any) -> list[Value]:
+        """The fields of consecutive taps."""
+        found = gather_fields(image - (count - 1) * pixel.flipped, offsets, GROUP, taps * count, padded)
+        if pixel.has_distant_alpha:
+            found += gather_fields(moved(image, part.to_alpha), offsets, GROUP, 1, padded=False)
+        found = [byte_swapped(each) for each in found] if pixel.swapped else found
+        size = len(found) // taps
+        pixels = [found[i * size : (i + 1) * size][:: -1 if pixel.flipped else 1] for i in range(taps)]
+        return [field for channels in pixels for field in weighed(channels, block)]
 
-def _across_pixels(form: Table, count: int, sloped: bool) -> tuple[Any, Any]:
-    """Traced functions that `_blend` a group of pixels with `count` lanes: away from the edge, and at it."""
-
-    def fractions(group: Pointer) -> list[Value]:
-        return [form.fractions(group, axis).load(GROUP) for axis in range(form.rank)]
+    def blend(group: Pointer, read_row: Callable[..., list[Value]]) -> list[Value]:
+        fields = 2 * count if pixel.weighing == BY_PRESENCE else count + pixel.has_distant_alpha
+        return blend_weighted(read_row, *form.weights(group), fields, rolled, looped_from=1)
 
     @traced
-    def interior(group: Pointer, image: Pointer, block: Any) -> list[Value]:
-        offsets = [form.offsets(group, 0)[i] for i in range(GROUP)]
-        moved(moved(image, block.lead), offsets[0]).prefetch()
+    def interior(group: Pointer, image: Pointer, block: Any, part: Any) -> list[Value]:
+        offsets = [form.offsets(group)]
+        moved(moved(image, block.lead), offsets[0][0]).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
-            row = moved(image, sum(stride * tap for stride, tap in zip(block.strides, outer, strict=False)))
-            found = gather_fields([moved(row, offset) for offset in offsets], form.side * count, padded=True)
-            return [convert(field, form.real) for field in found]
+            row = moved(image, sum(stride * tap for stride, tap in zip(block.strides[1:], outer, strict=False)))
+            if pixel.packed:
+                return read(row, offsets, form.side, True, block, part)
+            taps = [moved(row, block.strides[0] * tap) for tap in range(form.side)]
+            return [field for tap in taps for field in read(tap, offsets, 1, False, block, part)]
 
-        return _blend(form, read_row, fractions(group), count, sloped)
+        return blend(group, read_row)
+
+    def fill_fields(fill: Pointer, block: Any, part: Any) -> list[Value]:
+        alpha = [moved(fill, part.to_alpha_fill)[0]] if pixel.has_distant_alpha else []
+        return weighed([fill[i] for i in range(count)] + alpha, block)
 
     @traced
-    def edge(group: Pointer, image: Pointer, fill: Pointer) -> list[Value]:
-        flags, fills = form.flags(group).load(GROUP), [convert(fill[i], form.real) for i in range(count)]
+    def edge(group: Pointer, image: Pointer, fill: Pointer, block: Any, part: Any) -> list[Value]:
+        flags, idle, fills = form.flags(group).load(GROUP), form.idle(group).load(GROUP), fill_fields(fill, block, part)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = []
-            for tap, bits in _row_taps(form, outer):
-                pixels = [moved(image, form.offsets(group, tap)[i]) for i in range(GROUP)]
-                found = zip(fills, gather_fields(pixels, count, padded=False), strict=True)
-                row += [where((flags & bits) == 0, convert(field, form.real), value) for value, field in found]
+            for tap in range(form.side):
+                bits, found = (
+                    tap_bits((tap, *outer)),
+                    read(image, form.summands(group, (tap, *outer)), 1, False, block, part),
+                )
+                beyond = fills if form.sloped else [filler(each, (idle & bits) != 0) for each in fills]
+                row += [where((flags & bits) == 0, *pair) for pair in zip(found, beyond, strict=True)]
             return row
 
-        blended = _blend(form, read_row, fractions(group), count, sloped)
-        return blended if sloped else [where((flags & BLANK) == 0, *pair) for pair in zip(blended, fills, strict=True)]
-
-    return interior, edge
-
-
-@sample_run.routine
-def sample_few(form: Table, dtype: DType, count: int) -> Source:
-    interior, edge = _across_pixels(form, count, sloped=False)
-    group_bytes = form.group_bytes
+        blended = blend(group, read_row)
+        return (
+            blended
+            if form.sloped
+            else [where((flags & BLANK) == 0, *pair) for pair in zip(blended, fills, strict=True)]
+        )
 
     @traced
-    def put(out: Pointer, samples: tuple[Value, ...], pixels: Value) -> None:
-        moved(out, _RESULT_LEAD).prefetch(for_writing=True)
-        out.store(interleave([convert_ties_away(sample, dtype) for sample in samples]), pixels * count)
+    def blank(fill: Pointer, block: Any, part: Any) -> list[Value]:
+        return [lanes.splat(each, GROUP) for each in fill_fields(fill, block, part)]
 
-    def sample(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
-        while pixels > 0:
-            samples = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block)
-            put(out, samples, pixels)
-            group, out, pixels = group + group_bytes, out + GROUP * count, pixels - GROUP
-
-    return source(sample, group=uint8, image=dtype, fill=dtype, out=dtype)
+    return interior, edge, blank
 
 
-@add_slopes.routine
-def slope_few(form: Table, dtype: DType, count: int) -> Source:
-    """Adds to `sums`, which holds a vector of pixels for each group, partial sum and axis."""
-    interior, edge = _across_pixels(form, count, sloped=True)
-    group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
+@sample_tile.routine
+def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
+    interior, edge, blank = across_pixels(form, pixel)
+    group_bytes, count = form.group_bytes, pixel.lanes
 
     @traced
-    def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, block: Any) -> None:
-        moved(upstream, _RESULT_LEAD).prefetch()
-        factors = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
-        for lane, factor in enumerate(factors):
-            for axis in range(form.rank):
-                at = sums + (((block.first_channel + lane) & PARTIAL_SUMS - 1) * form.rank + axis) * GROUP
-                term = factor * slopes[axis * count + lane]
-                at.store(at.load(GROUP) + (where(block.channels > lane, term, 0) if lane else term))
+    def put(out: Pointer, column: Value, fields: tuple[Value, ...], tile: Any, part: Any) -> None:
+        if staged:
+            for i, field in enumerate(fields):
+                at = moved(out, i * part.step) + column
+                at.store(where(part.adds != 0, at.load(GROUP) + field, field))
+        else:
+            moved(out + column * count, RESULT_LEAD).prefetch(for_writing=True)
+            elements = interleave([convert_ties_away(field, pixel.dtype) for field in fields])
+            (out + column * count).store(elements, (tile.columns - column) * count)
 
-    def slope(
-        group: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
+    def sample(
+        group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
-        while pixels > 0:
-            slopes = edge(group, image, fill) if is_at_edge(group) else interior(group, image, block)
-            add(sums, slopes, upstream, pixels, block)
-            group, upstream, sums, pixels = (
-                group + group_bytes,
-                upstream + GROUP * count,
-                sums + group_sums,
-                pixels - GROUP,
+        for _ in range(tile.rows):
+            for column in range(0, tile.columns, GROUP):
+                flags = group_flags(group)
+                if not flags:
+                    fields = interior(group, image, block, part)
+                elif flags & ALL_BLANK:
+                    fields = blank(fill, block, part)
+                else:
+                    fields = edge(group, image, fill, block, part)
+                put(out, column, fields, tile, part)
+                group += group_bytes
+            out = moved(out, part.pitch)
+
+    return source(sample, group=uint8, image=pixel.dtype, fill=pixel.dtype, out=form.real if staged else pixel.dtype)
+
+
+def across_channels(form: Table) -> tuple[Any, Any]:
+    """Traced functions that find a pixel's taps, flags first, and that blend a vector of its channels."""
+
+    def row_of(outer: Any, group: Pointer, member: Value, image: Pointer, fill: Pointer, zeros: Value) -> list[Pointer]:
+        def beyond(bits: Any) -> Value:
+            return (
+                fill.address() if form.sloped else where((form.idle(group)[member] & bits) != 0, zeros, fill.address())
             )
 
-    return source(slope, group=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
-
-
-def _across_channels(form: Table, sloped: bool) -> tuple[Any, Any]:
-    """Traced functions that find a pixel's taps, flags first, and that `_blend` eight of its channels."""
-
-    def row_of(outer: Any, flags: Value, offsets: Pointer, image: Pointer, fill: Pointer) -> list[Pointer]:
-        addresses = (
-            where((flags & bits) == 0, moved(image, offsets[tap * GROUP]).address(), fill.address())
-            for tap, bits in _row_taps(form, outer)
-        )
-        return [pointer_at(address, image.dtype) for address in addresses]
+        flags, row = form.flags(group)[member], []
+        for tap in range(form.side):
+            offsets = [each[member].astype(int64) for each in form.summands(group, (tap, *outer))]
+            bits, inside = tap_bits((tap, *outer)), functools.reduce(operator.add, offsets, image.address())
+            row.append(pointer_at(rarely((flags & bits) != 0, functools.partial(beyond, bits), inside), image.dtype))
+        return row
 
     @traced
-    def find(table: Pointer, number: Value, image: Pointer, fill: Pointer) -> tuple[Any, ...]:
-        """The addresses of linear taps stay in registers. Cubic ones are too many, and are found row by row."""
-        group, member = table + (number >> 3) * form.group_bytes, number & GROUP - 1
-        flags, pointers = form.flags(group)[member], (form.offsets(group, 0) + member, image, fill)
-        fractions = [lanes.splat(form.fractions(group, axis)[member], 8) for axis in range(form.rank)]
-        if form.side == 2:
-            return flags, fractions, [each for tap in form.taps[::2] for each in row_of(tap[1:], flags, *pointers)]
-        return flags, fractions, pointers
+    def find(table: Pointer, column: Value, image: Pointer, fill: Pointer, block: Any) -> tuple[Any, ...]:
+        """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
+        group, member = table + quotient(column, GROUP) * form.group_bytes, column & GROUP - 1
+        factors = [
+            [[lanes.splat(x, CHANNELS) for x in axis] for axis in each] for each in form.weights(group, member) if each
+        ]
+        place: Any = group, member, image, fill, block.zeros
+        if not form.is_wide:
+            place = [row_of(taps[1:], *place) for taps in form.taps[:: form.side]]
+        return form.flags(group)[member], factors, place
 
     @traced
     def blend(pixel: tuple[Any, ...], start: Value) -> list[Value]:
-        flags, fractions, pointers = pixel
+        _, factors, place = pixel
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
-            known = form.side == 2
-            row = [pointers[tap] for tap, _ in _row_taps(form, outer)] if known else row_of(outer, flags, *pointers)
-            return [convert((tap + start).load(8), form.real) for tap in row]
+            row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]
+            return [convert((tap + start).load(CHANNELS), form.real) for tap in row]
 
-        return _blend(form, read_row, fractions, 1, sloped)
+        return blend_weighted(read_row, factors[0], factors[1] if form.sloped else None, 1, rolled, looped_from=1)
 
     return find, blend
 
 
-@sample_run.routine
-def sample_many(form: Table, dtype: DType) -> Source:
-    """A pixel's last vector of channels overlaps the one before."""
-    find, blend = _across_channels(form, sloped=False)
+@traced
+def next_row(table: Pointer, tile: Any, group_bytes: Value) -> Pointer:
+    return table + quotient(tile.columns + (GROUP - 1), GROUP) * group_bytes
+
+
+@sample_tile.routine
+def sample_many(form: Table, dtype: DType, staged: bool) -> Source:
+    """A pixel's last vector of channels overlaps the one before, so what it adds to is read beforehand."""
+    find, blend = across_channels(form)
+    group_bytes = form.group_bytes
 
     @traced
-    def put(out: Pointer, pixel: tuple[Any, ...], start: Value) -> None:
-        (out + start).store(convert_ties_away(blend(pixel, start)[0], dtype))
+    def held(at: Pointer) -> Value:
+        return at.load(CHANNELS) if staged else at.address()
 
     @traced
-    def put_fill(out: Pointer, fill: Pointer, start: Value) -> None:
-        (out + start).store((fill + start).load(8))
-
-    def sample(table: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
-        last = block.lanes - 8
-        for number in range(pixels):
-            pixel, start = find(table, number, image, fill), 0
-            if pixel[0] & BLANK:
-                while start < block.lanes:
-                    put_fill(out, fill, min(start, last))
-                    start += 8
-            while start < block.lanes:
-                put(out, pixel, min(start, last))
-                start += 8
-            out += block.lanes
-
-    return source(sample, table=uint8, image=dtype, fill=dtype, out=dtype)
-
-
-@add_slopes.routine
-def slope_many(form: Table, dtype: DType) -> Source:
-    """Adds to `sums`, which holds a vector of partial sums for each pixel and axis."""
-    find, blend = _across_channels(form, sloped=True)
-    pixel_sums = form.rank * PARTIAL_SUMS
+    def put(out: Pointer, start: Value, sample: Value, last: Value, held_last: Value, part: Any) -> None:
+        if staged:
+            before = where(start == last, held_last, (out + start).load(CHANNELS))
+            (out + start).store(where(part.adds != 0, before + sample, sample))
+        else:
+            (out + start).store(convert_ties_away(sample, dtype))
 
     @traced
-    def fetch(sums: Pointer) -> list[Value]:
-        return [(sums + axis * PARTIAL_SUMS).load(PARTIAL_SUMS) for axis in range(form.rank)]
+    def widened(fill: Pointer) -> Value:
+        return convert(fill.load(CHANNELS), form.real)
 
-    @traced
-    def keep(sums: Pointer, totals: tuple[Value, ...]) -> None:
-        sums.store(lanes.concat(totals))
-
-    @traced
-    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, start: Value, end: Value) -> Any:
-        """Adds the channels from `wanted` up to `end`, of the eight from `start`."""
-        factor, ramp = convert((upstream + start).load(8), form.real), lanes.vector(wanted, range(8), int32)
-
-        def aligned(term: Value) -> Value:
-            shifted = lanes.permute(term, ramp + (wanted - start).astype(int32))
-            return where(ramp < (end - wanted).astype(int32), shifted, 0)
-
-        terms = [factor * slope for slope in blend(pixel, start)]
-        terms = [rarely(end - wanted < 8, functools.partial(aligned, term), term) for term in terms]
-        return [total + term for total, term in zip(totals, terms, strict=True)]
-
-    def slope(
-        table: Pointer, image: Pointer, fill: Pointer, upstream: Pointer, pixels: int, block: Block, sums: Pointer
+    def sample(
+        table: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
-        end = min(block.lanes, block.channels)
-        for number in range(pixels):
-            pixel, totals, wanted = find(table, number, image, fill), fetch(sums), 0
-            while wanted < end:
-                totals = add(totals, pixel, upstream, wanted, min(wanted, block.lanes - 8), end)
-                wanted += 8
-            keep(sums, totals)
-            upstream, sums = upstream + block.lanes, sums + pixel_sums
+        last = block.lanes - CHANNELS
+        for _ in range(tile.rows):
+            for column in range(tile.columns):
+                pixel, target, start = find(table, column, image, fill, block), out + column * block.lanes, 0
+                held_last = held(target + last)
+                if pixel[0] & BLANK:
+                    while start < block.lanes:
+                        put(target, min(start, last), widened(fill + min(start, last)), last, held_last, part)
+                        start += CHANNELS
+                while start < block.lanes:
+                    put(target, min(start, last), blend(pixel, min(start, last))[0], last, held_last, part)
+                    start += CHANNELS
+            table, out = next_row(table, tile, group_bytes), moved(out, part.pitch)
 
-    return source(slope, table=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+    return source(sample, table=uint8, image=dtype, fill=dtype, out=form.real if staged else dtype)
 
 
-@sample_run.routine
-def copy_nearest(offset: DType, piece: int, pieces: int | None) -> Source:
+@sample_tile.routine
+def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> Source:
     """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap.
 
-    With two pieces it needs a slack of one pixel.
+    With two pieces, both rows must be packed, and it needs a slack of one pixel. A `swapped` pixel is one element.
     """
-    form = Table("nearest", 2, offset, offset)
     group_bytes, unrolls = form.group_bytes, pieces is not None
 
     @traced
-    def move(target: Pointer, origin: Pointer, start: Value | int) -> None:
-        (target + start).store((origin + start).load(piece))
+    def move(target: Pointer, origin: Pointer, start: Value | int, is_fill: Value) -> None:
+        if swapped:
+            element = origin.view(unsigned(piece))[0]
+            target.view(element.dtype).store(where(is_fill, element, byte_swapped(element)))
+        else:
+            (target + start).store((origin + start).load(piece))
 
     @traced
-    def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any) -> None:
-        size, pixels = block.lanes, [image + form.offsets(group, 0)[i] for i in range(GROUP)]
-        (pixels[0] + block.lead).prefetch()
-        (out + _RESULT_LEAD).prefetch(for_writing=True)
-        for i, pixel in enumerate(pixels):
-            target = out + (piece if pieces == 1 else size) * i
+    def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
+        (image + form.offsets(group)[0] + block.lead).prefetch()
+        (out + RESULT_LEAD).prefetch(for_writing=True)
+        for i in range(GROUP):
+            pixel = image + form.offsets(group)[i]
             if pieces == 2 and i < GROUP - 1:  # both at once: the next pixel overwrites the excess
-                target.store(pixel.load(2 * piece))
+                out.store(pixel.load(2 * piece))
             else:
-                for start in (0,) if pieces == 1 else (0, size - piece):
-                    move(target, pixel, start)
+                for start in (0,) if pieces == 1 else (0, block.lanes - piece):
+                    move(out, pixel, start, out.target.constant(False, bool_))
+            out += part.step
 
     @traced
-    def find(group: Pointer, i: Value, image: Pointer, fill: Pointer) -> Pointer:
-        found = (image + form.offsets(group, 0)[i]).address()
-        return pointer_at(where((form.flags(group)[i] & BLANK) == 0, found, fill.address()), uint8)
+    def find(group: Pointer, i: Value, image: Pointer, fill: Pointer) -> tuple[Pointer, Value]:
+        is_fill = (form.flags(group)[i] & BLANK) != 0
+        return pointer_at(where(is_fill, fill.address(), (image + form.offsets(group)[i]).address()), uint8), is_fill
 
-    def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, pixels: int, block: Block) -> None:
-        size = block.lanes
-        while pixels > 0:
-            if unrolls and pixels >= GROUP and not is_at_edge(group):
-                move_group(out, group, image, block)
-            else:
-                for i in range(min(pixels, GROUP)):
-                    pixel, start = find(group, i, image, fill), 0
-                    while start < size - piece:
-                        move(out + i * size, pixel, start)
-                        start += piece
-                    move(out + i * size, pixel, size - piece)
-            group, out, pixels = group + group_bytes, out + GROUP * size, pixels - GROUP
+    def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part) -> None:
+        last = block.lanes - piece
+        for row in range(tile.rows):
+            for column in range(0, tile.columns, GROUP):
+                target = out + row * part.pitch + column * part.step
+                if unrolls and column + GROUP <= tile.columns and not group_flags(group):
+                    move_group(target, group, image, block, part)
+                else:
+                    for i in range(min(tile.columns - column, GROUP)):
+                        pixel, is_fill = find(group, i, image, fill)
+                        for start in range(0, block.lanes, piece):
+                            move(target + i * part.step, pixel, min(start, last), is_fill)
+                group += group_bytes
 
     return source(copy, group=uint8, image=uint8, fill=uint8, out=uint8)

@@ -1,48 +1,61 @@
-"""Remap's data gradient. A task owns a band of source pixels in a few channels, and walks the map in order.
+"""Remap's data gradient. A task owns a band of source pixels in a few channels, and walks the positions in order.
 
 Its sums lie in scratch with the channels of a pixel side by side, so that a tap is one vector addition in any layout.
 """
 
+import functools
+import itertools
 import math
+import operator
 from typing import Any, NamedTuple
 
 from xkern.core import dtypes
 from xkern.core.arrays import temporary
-from xkern.core.dtypes import DType, bool_, int32, int64, uint8, uint16, uint64, unsigned
+from xkern.core.dtypes import DType, int64, uint8, uint16, uint64, unsigned
+from xkern.core.integers import ceil_div, round_up
 from xkern.core.layouts import Axes
 from xkern.core.view import View
-from xkern.cpu.jit import Signature, Source, source, traced
-from xkern.cpu.jit.helpers import ceil_div, moved
-from xkern.cpu.remap.runs import Runs, Strides, place, runs_of, strides_of
-from xkern.cpu.remap.taps import GROUP, Locator, Table, locate, prepare, tap_bit, three
+from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.jit.helpers import bytes_at
+from xkern.cpu.remap.table import ALL_BLANK, Table, group_flags, tap_bits
+from xkern.cpu.remap.taps import Locator, gradient_locator, locate
+from xkern.cpu.remap.tiles import (
+    CLEARED_BYTES,
+    GROUP,
+    Strided,
+    Tile,
+    Walk,
+    clear,
+    is_one_row,
+    offset_of,
+    plane_at,
+    strided,
+    three,
+    tile_at,
+    walk_of,
+)
+from xkern.cpu.remap.transfer import Pitches, move_pixels, transfer
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import deinterleave, interleave
-from xkern.formulas.convert import convert
-from xkern.formulas.filters import FILTERS
-from xkern.formulas.value import Value, fma, maximum, minimum, where
+from xkern.formulas.value import Value, fma, maximum, minimum, quotient, where
 from xkern.plans.backend import Steps
-from xkern.plans.remap_operations import CHAIN, Map, Plan
+from xkern.plans.remap_operations import CHAIN, Plan, Positions
 
-RUN = 256
+_TILE = 256  # pixels
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
-# Rough nanoseconds on one AVX2 core, which only decide how many threads pay: for a term and for each of its lanes, to
+# Rough nanoseconds on one Zen 3 core, which only decide how many threads pay: for a term and for each of its lanes, to
 # clear and write a lane of a sum, and to find a pixel's span.
 _TERM, _TERM_LANE, _SUM_LANE, _SPAN = 1, 0.05, 0.2, 0.8
 _WIDEST = 16  # channels in a chunk: a multiple of every layout's block
+_COUNTS = 16  # pixels whose counts are looked at together
 
 
 @Signature
-def _move_pixels(buffer: Pointer, image: Pointer, strides: Strides, pixels: int, channels: int) -> None:
-    """Between an image and scratch."""
-
-
-@Signature
-def _find_span(table: Pointer, pixels: int, span: Pointer) -> None:
+def _find_span(table: Pointer, groups: int, span: Pointer) -> None:
     """Writes two numbers."""
 
 
@@ -51,12 +64,16 @@ def _add_terms(
     table: Pointer,
     pixels: int,
     upstream: Pointer,
-    weights: Pointer,
+    taps: tuple[Pointer, Pointer],
+    samples: int,
     first: int,
     size: int,
     band: tuple[Pointer, Pointer, Pointer],
 ) -> None:
-    """To the `size` source pixels from `first` on. The band is their counts, sums and totals."""
+    """Of a row, to the `size` source pixels from `first` on. The band is their counts, sums and totals.
+
+    `taps` has room for a group's targets and weights.
+    """
 
 
 @Signature
@@ -64,70 +81,26 @@ def _join_chains(size: int, width: int, band: tuple[Pointer, Pointer, Pointer]) 
     """Finishes the band's sums."""
 
 
-@_move_pixels.routine
-def _transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
-    """Converts `pixels` pixels of `channels` channels between an image and a buffer, where each has `width` lanes.
-
-    In the image, up to `part` channels lie side by side, and then comes the next block. Spare lanes hold anything.
-    """
-    real, side = dtypes.arithmetic(dtype), min(width, GROUP)
-
-    @traced
-    def square(buffer: Pointer, image: Pointer, stride: Value, pixels: Value, channels: Value) -> None:
-        """A vector of pixels in up to `side` planes. Beyond the last plane it repeats that one."""
-        planes = [moved(image, minimum(channels - 1, i) * stride) for i in range(side)]
-        if to_image:
-            if side < GROUP:
-                rows = deinterleave(buffer.load(GROUP * side), side)
-            else:
-                rows = lanes.transpose([(buffer + i * width).load(side) for i in range(GROUP)])
-            for plane, row in reversed(list(zip(planes, rows, strict=True))):
-                plane.store(convert(row, dtype), pixels)
-            return
-        rows = [convert(plane.load(GROUP, pixels), real) for plane in planes]
-        if side < GROUP:
-            buffer.store(interleave(rows))
-        else:
-            for i, column in enumerate(lanes.transpose(rows)):
-                (buffer + i * width).store(column)
-
-    @traced
-    def pixel(buffer: Pointer, image: Pointer, count: Value) -> None:
-        if to_image:
-            image.store(convert(buffer.load(part), dtype), count)
-        else:
-            buffer.store(convert(image.load(part, count), real))
-
-    def by_planes(buffer: Pointer, image: Pointer, strides: Strides, pixels: int, channels: int) -> None:
-        for channel in range(0, channels, side):
-            for start in range(0, pixels, GROUP):
-                planes = moved(image, channel * strides.block) + start
-                square(buffer + start * width + channel, planes, strides.block, pixels - start, channels - channel)
-
-    itemsize = dtype.itemsize
-
-    def by_pixels(buffer: Pointer, image: Pointer, strides: Strides, pixels: int, channels: int) -> None:
-        whole = channels * itemsize == strides.pixel  # then a vector may run on into the pixels that follow
-        for channel in range(0, channels, part):
-            for i in range(pixels):
-                count = (pixels - i) * channels if whole else channels
-                pixel(buffer + i * width + channel, moved(image, i * strides.pixel), count)
-            image = moved(image, strides.block)
-
-    return source(by_planes if part == 1 else by_pixels, buffer=real, image=dtype)
+def _row_taps(form: Table, row: Value) -> tuple[Value, ...]:
+    """The numbers along y and z of a row of taps."""
+    z = quotient(row, form.side)
+    return (row - z * form.side, z)[: form.rank - 1]
 
 
-def _targets(form: Table, group: Pointer) -> list[Value]:
-    """Each tap's source pixels, or -1 where it reads the fill."""
-    flags = form.flags(group).load(GROUP)
-    bits = [sum(tap_bit(*pair) for pair in enumerate(tap)) for tap in form.taps]
-    return [where((flags & mask) == 0, form.offsets(group, tap).load(GROUP), -1) for tap, mask in enumerate(bits)]
+def _targets(form: Table, group: Pointer, row: Value) -> list[Value]:
+    """The source pixels of each tap of a row, or -1 where it reads the fill."""
+    flags, found = form.flags(group).load(GROUP), []
+    for tap in range(form.side):
+        taps = tap, *_row_taps(form, row)
+        offsets = functools.reduce(operator.add, [each.load(GROUP) for each in form.summands(group, taps)])
+        found.append(where((flags & tap_bits(taps)) == 0, offsets, -1))
+    return found
 
 
 @_find_span.routine
 def _span(form: Table) -> Source:
     """Finds the first and the last source pixel that a table's taps reach."""
-    group_bytes, bits = form.group_bytes, unsigned(form.offset.itemsize)
+    group_bytes, rows, bits = form.group_bytes, form.side ** (form.rank - 1), unsigned(form.offset.itemsize)
 
     @traced
     def nothing(group: Pointer) -> tuple[Value, Value]:
@@ -135,9 +108,9 @@ def _span(form: Table) -> Source:
         return none.view(bits), none
 
     @traced
-    def widen(ends: tuple[Value, Value], group: Pointer) -> tuple[Value, Value]:
+    def widen(ends: tuple[Value, Value], group: Pointer, row: Value) -> tuple[Value, Value]:
         low, high = ends
-        for targets in _targets(form, group):
+        for targets in _targets(form, group, row):
             low, high = minimum(low, targets.view(bits)), maximum(high, targets)
         return low, high
 
@@ -148,10 +121,11 @@ def _span(form: Table) -> Source:
                 end = better(*lanes.split(end, end.lanes // 2))
             (span + i).store(end.view(form.offset).astype(int64))
 
-    def measure(group: Pointer, pixels: int, span: Pointer) -> None:
+    def measure(group: Pointer, groups: int, span: Pointer) -> None:
         ends = nothing(group)
-        for number in range(ceil_div(pixels, GROUP)):
-            ends = widen(ends, group + number * group_bytes)
+        for number in range(groups):
+            for row in range(rows):
+                ends = widen(ends, group + number * group_bytes, row)
         put(span, ends)
 
     return source(measure, group=uint8, span=int64)
@@ -159,34 +133,35 @@ def _span(form: Table) -> Source:
 
 @_add_terms.routine
 def _scatter(form: Table, width: int) -> Source:
-    """Adds a run's terms to the band's `sums`, and moves each full chain to `totals`.
+    """Adds a row's terms to the band's `sums`, and moves each full chain to `totals`.
 
     `counts` has a pixel's number of terms; after its first full chain, CHAIN plus the number in the chain under way.
     """
     taps, group_bytes, bits = len(form.taps), form.group_bytes, unsigned(form.offset.itemsize)
+    rows, unrolled = taps // form.side, 4 if form.side == 2 else form.side
 
     @traced
-    def weigh(group: Pointer, weights: Pointer, first: Value, size: Value) -> Value:
-        """Makes a group's offsets count from the band's start, and says whether any is within the band."""
-        fractions = [form.fractions(group, axis).load(GROUP) for axis in range(form.rank * (taps > 1))]
-        along = [FILTERS[form.interpolation].weights(fraction) for fraction in fractions]
-        within = first.target.constant(False, bool_)
-        for number, (tap, targets) in enumerate(zip(form.taps, _targets(form, group), strict=True)):
-            factors = [each[i] for each, i in zip(along, tap, strict=False)][::-1]
-            one = lanes.splat(group.target.constant(1, form.real), GROUP)
-            (weights + number * GROUP).store(math.prod(factors, start=one))
-            targets -= first.astype(form.offset)
-            form.offsets(group, number).store(targets)
-            within |= targets.view(bits) < size.astype(bits)
-        return lanes.any_lane(within)
+    def weigh(group: Pointer, row: Value, kept: Any, samples: Value, first: Value, size: Value) -> Value:
+        """Keeps a row's weights, and its targets counted from the band's start. Says whether any is within the band."""
+        along, outer, within = form.weights(group)[0], 1 / samples.astype(form.real), []
+        for axis, tap in reversed(list(enumerate(_row_taps(form, row), 1))):
+            outer *= (
+                form.factors(group, axis, tap).load(GROUP)
+                if form.is_wide
+                else where(tap == 0, along[axis][0], along[axis][-1])
+            )
+        for tap, targets in enumerate(_targets(form, group, row)):
+            slot, targets = (row * form.side + tap) * GROUP, targets - first.astype(form.offset)
+            (kept[0] + slot).store(targets)
+            (kept[1] + slot).store(lanes.splat(outer * along[0][tap], GROUP))
+            within.append(targets.view(bits) < size.astype(bits))
+        return lanes.any_lane(functools.reduce(operator.or_, within))
 
-    @traced
-    def add(group: Pointer, member: Value, tap: Value, weights: Pointer, factor: Value, band: Any) -> None:
+    def add(target: Value, weight: Value, factor: Value, band: Any) -> None:
         size, counts, sums, totals = band
-        target = form.offsets(group, tap)[member].view(bits).astype(int64)
         with only_if(target.view(uint64) < size.view(uint64), likely=True):
             at, count = sums + target * width, counts[target] + 1
-            total = fma(weights[tap * GROUP + member], factor, at.load(width))
+            total = fma(weight, factor, at.load(width))
             at.store(total)
             counts[target] = count
             with only_if((count & CHAIN - 1) == 0, likely=False):
@@ -195,19 +170,20 @@ def _scatter(form: Table, width: int) -> Source:
                 at.store(lanes.splat(total.like(0), width))
                 counts[target] = CHAIN
 
-    unrolled = min(taps, 4)
-
     @traced
-    def add_some(group: Pointer, member: Value, tap: Value, weights: Pointer, upstream: Pointer, band: Any) -> None:
+    def add_some(kept: Any, member: Value, tap: Value, upstream: Pointer, band: Any) -> None:
         factor = upstream.load(width)
         for i in range(unrolled):
-            add(group, member, tap + i, weights, factor, band)
+            slot = (tap + i) * GROUP + member
+            add(kept[0][slot].view(bits).astype(int64), kept[1][slot], factor, band)
 
     def scatter(
         group: Pointer,
         pixels: int,
         upstream: Pointer,
+        targets: Pointer,
         weights: Pointer,
+        samples: int,
         first: int,
         size: int,
         counts: Pointer,
@@ -215,15 +191,19 @@ def _scatter(form: Table, width: int) -> Source:
         totals: Pointer,
     ) -> None:
         for start in range(0, pixels, GROUP):
-            if weigh(group, weights, first, size):
-                for member in range(min(GROUP, pixels - start)):
-                    factor = upstream + (start + member) * width
-                    for tap in range(0, taps, unrolled):
-                        add_some(group, member, tap, weights, factor, (size, counts, sums, totals))
+            is_within = False
+            for row in range(0 if group_flags(group) & ALL_BLANK else rows):
+                is_within |= weigh(group, row, (targets, weights), samples, first, size)
+            for member in range(min(GROUP, pixels - start) if is_within else 0):
+                factor = upstream + (start + member) * width
+                for tap in range(0, taps, unrolled):
+                    add_some((targets, weights), member, tap, factor, (size, counts, sums, totals))
             group += group_bytes
 
     real = form.real
-    return source(scatter, group=uint8, upstream=real, weights=real, counts=uint16, sums=real, totals=real)
+    return source(
+        scatter, group=uint8, upstream=real, targets=form.offset, weights=real, counts=uint16, sums=real, totals=real
+    )
 
 
 @_join_chains.routine
@@ -232,12 +212,12 @@ def _join(real: DType) -> Source:
 
     @traced
     def any_full(counts: Pointer) -> Value:
-        return lanes.any_lane(counts.load(16) >= CHAIN)
+        return lanes.any_lane(counts.load(_COUNTS) >= CHAIN)
 
     def join(size: int, width: int, counts: Pointer, sums: Pointer, totals: Pointer) -> None:
-        for start in range(0, size, 16):
+        for start in range(0, size, _COUNTS):
             if any_full(counts + start):
-                for pixel in range(start, start + 16):
+                for pixel in range(start, start + _COUNTS):
                     if counts[pixel] >= CHAIN:
                         for i in range(pixel * width, (pixel + 1) * width):
                             sums[i] = totals[i] + sums[i]
@@ -248,30 +228,45 @@ def _join(real: DType) -> Source:
 @launch.kernel
 def _spans() -> Source:
     def loop(
-        first: int,
-        last: int,
-        table: Pointer,
-        parts: tuple[Pointer, Pointer, Pointer],
-        spans: Pointer,
-        locator: Locator,
-        runs: Runs,
-        measure: int,
+        first: int, last: int, table: Pointer, spans: Pointer, locator: Locator, walk: Walk, samples: int, measure: int
     ) -> None:
         for task in range(first, last):
-            pixel, count, _ = place(runs, task % runs.number, Strides(0, 0, 0, 0))
-            locate(locator, table, parts, task // runs.number, pixel, count)
-            _find_span(measure, table, count, spans + 2 * task)
+            rest, tile = task // walk.tiles, tile_at(walk, task % walk.tiles)
+            locate(table, locator, rest // samples, tile, rest % samples)
+            _find_span(measure, table, tile.rows * ((tile.columns + GROUP - 1) // GROUP), spans + 2 * task)
 
-    return source(loop, table=uint8, parts=uint8, spans=int64)
+    return source(loop, table=uint8, spans=int64)
 
 
-class Side(NamedTuple):
-    """How `grad_out` or the result lies in memory."""
+@launch.kernel
+def _link_results() -> Source:
+    """Makes a list, in order, of the results that each image has: `firsts` has its start, and `nexts` its links."""
 
-    transfer: int
-    strides: Strides
-    chunk: int  # bytes from one chunk of channels to the next
-    line_length: int
+    def loop(
+        first: int,
+        last: int,
+        scratch: Pointer,
+        firsts: Pointer,
+        nexts: Pointer,
+        index: Pointer,
+        results: int,
+        images: int,
+    ) -> None:
+        for image in range(images):
+            firsts[image] = results
+        for result in range(results - 1, -1, -1):
+            if 0 <= index[result] < images:
+                nexts[result] = firsts[index[result]]
+                firsts[index[result]] = result
+
+    return source(loop, scratch=uint8, firsts=int64, nexts=int64, index=int64)
+
+
+class Moved(NamedTuple):
+    """`grad_out` or the result, with the routine that moves its pixels."""
+
+    routine: int
+    at: Strided
 
 
 class Work(NamedTuple):
@@ -280,11 +275,16 @@ class Work(NamedTuple):
     bands: int
     band_size: int
     source_pixels: int
+    row_length: int  # of the result, or all its pixels if its rows have no gaps
     channels: int
     chunks: int
     width: int
     pixel_bytes: int
-    shared: int
+    group_bytes: int
+    samples: int
+    results: int
+    results_per_image: int  # without an index
+    shares_positions: int
     scatter: int
     join: int
 
@@ -293,16 +293,26 @@ class Scratch(NamedTuple):
     """Where each part starts. The table of taps comes first."""
 
     upstream: int
+    targets: int
     weights: int
     counts: int
     sums: int
     totals: int
+    end: int
 
 
-@traced
-def clear(at: Pointer) -> None:
-    """Zeroes 64 bytes."""
-    at.view(int32).store(lanes.splat(at.target.constant(0, int32), 16))
+@inline
+def _add_tile(
+    table: Pointer, tile: Tile, upstream: int, channels: int, low: int, high: int, read: Moved, work: Work, at: Scratch
+) -> None:
+    band, kept = (table + at.counts, table + at.sums, table + at.totals), (table + at.targets, table + at.weights)
+    for row in range(tile.rows):
+        factors = bytes_at(upstream + offset_of(read.at, tile) + row * read.at.y)
+        move_pixels(
+            read.routine, table + at.upstream, factors, Pitches(read.at.block, read.at.x), tile.columns, channels
+        )
+        groups = table + row * ((tile.columns + GROUP - 1) // GROUP) * work.group_bytes
+        _add_terms(work.scatter, groups, tile.columns, table + at.upstream, kept, work.samples, low, high - low, band)
 
 
 @launch.kernel
@@ -311,87 +321,116 @@ def _bands() -> Source:
         first: int,
         last: int,
         table: Pointer,
-        parts: tuple[Pointer, Pointer, Pointer],
-        upstream: Pointer,
-        out: Pointer,
         spans: Pointer,
+        firsts: Pointer,
+        nexts: Pointer,
         locator: Locator,
-        runs: Runs,
-        read: Side,
-        written: Side,
+        walk: Walk,
+        read: Moved,
+        written: Moved,
         work: Work,
         at: Scratch,
     ) -> None:
-        staged, band = table + at.upstream, (table + at.counts, table + at.sums, table + at.totals)
+        has_index, band = locator.picks.address != 0, (table + at.counts, table + at.sums, table + at.totals)
         for task in range(first, last):
             low, rest = task % work.bands * work.band_size, task // work.bands
-            n, chunk = divmod(rest, work.chunks)
-            high, image = min(low + work.band_size, work.source_pixels), 0 if work.shared else n
-            channels = min(work.width, work.channels - chunk * work.width)
-            for start in range(at.counts, at.totals, 64):
-                clear(table + start)
-            origin = upstream + n * read.strides.image + chunk * read.chunk
-            for run in range(runs.number):
-                span = 2 * (image * runs.number + run)
-                if work.bands == 1 or (spans[span] < high and spans[span + 1] >= low):
-                    pixel, count, offset = place(runs, run, read.strides)
-                    locate(locator, table, parts, image, pixel, count)
-                    _move_pixels(read.transfer, staged, origin + offset, read.strides, count, channels)
-                    _add_terms(work.scatter, table, count, staged, table + at.weights, low, high - low, band)
+            n, channel = rest // work.chunks, rest % work.chunks * work.width
+            high, channels = min(low + work.band_size, work.source_pixels), min(work.width, work.channels - channel)
+            clear(table + at.counts, at.totals - at.counts)
+            result, end = (firsts[n], work.results) if has_index else (n, n + work.results_per_image)
+            while result < end:
+                number, upstream = 0 if work.shares_positions else result, plane_at(read.at, result, channel)
+                for step in range(work.samples * walk.tiles):
+                    span = 2 * (number * work.samples * walk.tiles + step)
+                    if work.bands == 1 or (spans[span] < high and spans[span + 1] >= low):
+                        tile = tile_at(walk, step % walk.tiles)
+                        locate(table, locator, number, tile, step // walk.tiles)
+                        _add_tile(table, tile, upstream, channels, low, high, read, work, at)
+                result = nexts[result] if has_index else result + 1
             _join_chains(work.join, high - low, work.width, band)
-            target, pixel = out + n * written.strides.image + chunk * written.chunk, low
+            target, pixel, pitches = plane_at(written.at, n, channel), low, Pitches(written.at.block, written.at.x)
             while pixel < high:
-                line, start = divmod(pixel, written.line_length)
-                count = min(high - pixel, written.line_length - start, RUN)
-                offset, sums = (
-                    line * written.strides.line + start * written.strides.pixel,
-                    (pixel - low) * work.pixel_bytes,
+                row, start = divmod(pixel, work.row_length)
+                count, sums = (
+                    min(high - pixel, work.row_length - start, _TILE),
+                    band[1] + (pixel - low) * work.pixel_bytes,
                 )
-                _move_pixels(written.transfer, band[1] + sums, target + offset, written.strides, count, channels)
+                move_pixels(
+                    written.routine,
+                    sums,
+                    bytes_at(target + row * written.at.y + start * written.at.x),
+                    pitches,
+                    count,
+                    channels,
+                )
                 pixel += count
 
-    return source(loop, table=uint8, parts=uint8, upstream=uint8, out=uint8, spans=int64)
+    return source(loop, table=uint8, spans=int64, firsts=int64, nexts=int64)
 
 
-def _side(image: View, width: int, to_image: bool) -> Side:
-    sizes, strides = Axes(*image.shape), strides_of(image)
-    if sizes.block > 1:
-        part, chunk = sizes.lane, width // sizes.lane * strides.block
-    else:
-        part, chunk = width, width * image.dtype.itemsize
-    transfer = _transfer(image.dtype, width, part, to_image)
-    return Side(transfer.address, strides, chunk, runs_of(image, RUN).line_length)
+def _moved(image: View, width: int, to_image: bool) -> Moved:
+    sizes = Axes(*image.shape)
+    return Moved(
+        transfer(image.dtype, width, sizes.lane if sizes.block > 1 else width, to_image).address, strided(image)
+    )
 
 
-def backward_data(plan: Plan, given: Map, upstream: View, out: View) -> Steps:
-    sizes, real = Axes(*out.shape), dtypes.arithmetic(out.dtype)
-    form, locator = prepare(plan, given, real, (1, sizes.w, sizes.w * sizes.h), None)
-    channels = sizes.block * sizes.lane
+def _scratch(form: Table, walk: Walk, band_size: int, pixel_bytes: int) -> Scratch:
+    padded, taps = band_size + _COUNTS, len(form.taps) * GROUP  # vectors of pixels may run past the band's end
+    sizes = [walk.groups * form.group_bytes, round_up(walk.columns, GROUP) * pixel_bytes]
+    sizes += [taps * form.offset.itemsize, taps * form.real.itemsize]
+    sizes += [padded * uint16.itemsize, padded * pixel_bytes, padded * pixel_bytes]
+    return Scratch(*itertools.accumulate(round_up(size, CLEARED_BYTES) for size in sizes))
+
+
+def _band_size(pixels: int, pixel_bytes: int, tasks: int, nanoseconds: float) -> int:
+    """`tasks` is how many there would be with one band."""
+    by_threads = ceil_div(launch.threads_for(nanoseconds), tasks)
+    return ceil_div(pixels, max(by_threads, min(_MOST_BANDS, pixels * pixel_bytes // BAND_BYTES)))
+
+
+def backward_data(plan: Plan, given: Positions, upstream: View, out: View) -> Steps:
+    sizes, results, real = Axes(*out.shape), upstream.shape[0], dtypes.arithmetic(out.dtype)
+    form, locator = gradient_locator(plan, given, sizes.n, real, (1, sizes.w, sizes.w * sizes.h), None, sloped=False)
+    channels, samples, walk = sizes.block * sizes.lane, plan.pixel_samples, walk_of(plan, given, upstream, _TILE)
     width = min(_WIDEST, 1 << (channels - 1).bit_length())
     chunks, pixels, pixel_bytes = ceil_div(channels, width), math.prod(plan.source_size), width * real.itemsize
-    whole = sizes.n * chunks
-    nanoseconds = whole * (given.pixels * plan.taps * (_TERM + _TERM_LANE * width) + pixels * _SUM_LANE * width)
-    bands = max(-(-launch.threads_for(nanoseconds) // whole), min(_MOST_BANDS, pixels * pixel_bytes // BAND_BYTES))
-    band_size = ceil_div(pixels, bands)
-    bands, runs, parts = ceil_div(pixels, band_size), runs_of(upstream, RUN), three(given.parts)
+    terms = results * plan.output_pixels * samples * plan.taps
+    nanoseconds = chunks * (terms * (_TERM + _TERM_LANE * width) + sizes.n * pixels * _SUM_LANE * width)
+    band_size = _band_size(pixels, pixel_bytes, sizes.n * chunks, nanoseconds)
+    bands, scratch = ceil_div(pixels, band_size), _scratch(form, walk, band_size, pixel_bytes)
 
-    table_bytes, spans = runs.length // GROUP * form.group_bytes, None
+    spans = firsts = nexts = None
     if bands > 1:
-        spans = temporary((given.images, runs.number, 2), int64, out.place)
-        arguments = parts, spans, locator, runs, _span(form).address
-        yield _spans().launch(
-            given.images * runs.number, given.images * given.pixels * _SPAN, *arguments, scratch=table_bytes
+        spans = temporary((given.images, samples, walk.tiles, 2), int64, out.place)
+        arguments, located = (
+            (spans, locator, walk, samples, _span(form).address),
+            given.images * samples * plan.output_pixels,
         )
+        yield _spans().launch(spans.size // 2, located * _SPAN, *arguments, scratch=scratch.upstream)
+    if given.index is not None:
+        firsts, nexts = (temporary((count,), int64, out.place) for count in (sizes.n, results))
+        yield _link_results().launch(1, 0, firsts, nexts, given.index, results, sizes.n)
 
-    padded, ends = band_size + 16, [0]  # vectors of pixels may run past the band's end
-    band_bytes = padded * pixel_bytes
-    weight_bytes = plan.taps * GROUP * real.itemsize
-    for size in (table_bytes, runs.length * pixel_bytes, weight_bytes, padded * 2, band_bytes, band_bytes):
-        ends.append(ends[-1] + size + -size % 64)
-    routines = _scatter(form, width).address, _join(real).address
-    work = Work(bands, band_size, pixels, channels, chunks, width, pixel_bytes, given.images == 1, *routines)
-    sides = _side(upstream, width, to_image=False), _side(out, width, to_image=True)
-    arrays = parts, upstream, out, spans
-    yield _bands().launch(
-        whole * bands, nanoseconds, *arrays, locator, runs, *sides, work, Scratch(*ends[1:6]), scratch=ends[6]
+    read, written = _moved(upstream, width, to_image=False), _moved(out, width, to_image=True)
+    if sizes.h == 1:  # its rows are evenly spaced, but here only the slices say how
+        written = written._replace(at=written.at._replace(y=written.at.z))
+    work = Work(
+        bands,
+        band_size,
+        pixels,
+        row_length=pixels if is_one_row(strided(out), three(plan.source_size, 1)) else sizes.w,
+        channels=channels,
+        chunks=chunks,
+        width=width,
+        pixel_bytes=pixel_bytes,
+        group_bytes=form.group_bytes,
+        samples=samples,
+        results=results,
+        results_per_image=results if sizes.n == 1 else 1,
+        shares_positions=given.images == 1,
+        scatter=_scatter(form, width).address,
+        join=_join(real).address,
     )
+    arrays = spans, firsts, nexts, locator, walk, read, written
+    yield _bands().launch(sizes.n * chunks * bands, nanoseconds, *arrays, work, scratch, scratch=scratch.end)

@@ -1,241 +1,283 @@
-"""Remap's first stage: turns a run of a map's entries into a table of taps, which every channel then shares."""
+"""Remap's first stage: turns the positions of a tile, from a map or from a matrix, into a table of taps."""
 
 import functools
+import operator
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, bool_, int32, int64, uint8, unsigned
-from xkern.core.view import View
-from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.core.dtypes import DType, float64, int32, int64, uint8, unsigned
+from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.remap.table import ALL_BLANK, AT_EDGE, BLANK, VOID, Table, tap_bit
+from xkern.cpu.remap.tiles import GROUP, Tile, offset_of, three
 from xkern.cpu.simd import lanes
-from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import deinterleave
 from xkern.formulas import remap as formulas
+from xkern.formulas import warp
 from xkern.formulas.convert import convert
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.value import Value, isnan, quotient, rarely, where
-from xkern.plans.remap_operations import Map, Plan, coordinate_type
+from xkern.formulas.value import Value, isnan, rarely, where
+from xkern.plans.remap_operations import Map, Plan, Positions, coordinate_type
 
-GROUP = 8  # pixels in a vector
 _MAP_LEAD = 256  # how many pixels ahead the map is prefetched
-
-# A pixel's flags. Below these, bit 4·axis + tap says that this tap along this axis reads the fill.
-BLANK = 1 << 12  # all its taps read the fill
-VOID = 1 << 13  # a coordinate is NaN
-AT_EDGE = 1 << 14  # set throughout a group if any of its taps needs the border rule
+# The forms in which positions come.
+SEPARATE, INTERLEAVED, AFFINE, PROJECTIVE = range(4)
 
 
-def tap_bit(axis: int, tap: Any) -> Any:
-    return (tap.like(1 << 4 * axis) if isinstance(tap, Value) else 1 << 4 * axis) << tap
+class Entries(NamedTuple):
+    """Where a map or its gradient lies: each axis's first entry, with strides in bytes.
 
-
-class Table(NamedTuple):
-    """The form of a table of taps. Each group of pixels has vectors of flags, of fractions, and of taps' offsets.
-
-    Taps are numbered with x fastest. Away from the edge, a group has only tap 0's offsets, unless all are asked for.
+    A matrix has only the first address. Its columns lie along x, and its rows along y.
     """
 
-    interpolation: str
-    rank: int
-    real: DType
-    offset: DType
-
-    @property
-    def side(self) -> int:
-        return FILTERS[self.interpolation].support
-
-    @property
-    def taps(self) -> list[tuple[int, ...]]:
-        """Each tap's number along x, y and z."""
-        numbers = range(self.side**self.rank)
-        return [tuple(number // self.side**axis % self.side for axis in range(self.rank)) for number in numbers]
-
-    @property
-    def _head_bytes(self) -> int:
-        return GROUP * (4 + (self.side > 1) * self.rank * self.real.itemsize)
-
-    @property
-    def group_bytes(self) -> int:
-        return self._head_bytes + GROUP * len(self.taps) * self.offset.itemsize
-
-    def flags(self, group: Pointer) -> Pointer:
-        return group.view(int32)
-
-    def fractions(self, group: Pointer, axis: int) -> Pointer:
-        return (group + 4 * GROUP).view(self.real) + axis * GROUP
-
-    def offsets(self, group: Pointer, tap: Any) -> Pointer:
-        return (group + self._head_bytes).view(self.offset) + tap * GROUP
-
-
-@traced
-def is_at_edge(group: Pointer) -> Value:
-    return group.view(int32)[0] != 0
+    addresses: tuple[int, int, int]
+    images: tuple[int, int, int]
+    x: int
+    y: int
+    z: int
 
 
 class SourceAxis(NamedTuple):
     length: int
     stride: int  # in the unit that offsets are wanted in
     interior: int  # first taps from 0 up to this need no border rule
-    output_length: int
-    map_stride: int  # bytes from one image's map to the next
+    unit: int  # these three are the plan's
+    shift: int
+    output_start: int
+
+
+class Index(NamedTuple):
+    address: int  # 0 if there is none
+    stride: int  # in elements
+    images: int  # of the source
 
 
 class Locator(NamedTuple):
     """The first stage of one call."""
 
     routine: int
-    entry_bytes: int
+    entries: Entries
+    picks: Index
     border: int
+    spreads_nan: int
+    samples: int
     all_offsets: int
     axes: tuple[SourceAxis, SourceAxis, SourceAxis]
 
 
 @Signature
-def _fill_table(
-    table: Pointer,
-    entries: tuple[Pointer, Pointer, Pointer],
-    first: int,
-    count: int,
-    border: int,
-    all_offsets: int,
-    axes: tuple[SourceAxis, SourceAxis, SourceAxis],
-) -> None:
-    """`entries` are the map's, from output pixel `first` on."""
+def _fill_table(table: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
+    """For one sample of each pixel of a tile, by the map or matrix of this `number`."""
 
 
 @traced
-def moved_to(parts: tuple[Pointer, ...], strides: tuple[Value, ...], image: Value, offset: Value) -> Any:
-    return tuple(part + (image * stride + offset) for part, stride in zip(parts, strides, strict=True))
+def locate(table: Pointer, locator: Any, number: Value, tile: Any, sample: Value) -> None:
+    _fill_table(locator.routine, table, locator, number, tile, sample)
 
 
-@inline
-def locate(locator: Locator, table: Pointer, parts: Any, image: int, first: int, count: int) -> None:
-    """Fills `table` for `count` output pixels from number `first` on."""
-    x, y, z = locator.axes
-    entries = moved_to(parts, (x.map_stride, y.map_stride, z.map_stride), image, first * locator.entry_bytes)
-    _fill_table(locator.routine, table, entries, first, count, locator.border, locator.all_offsets, locator.axes)
+def _looked_up(picks: Any, number: Value) -> tuple[Value, Value]:
+    """The image that a map samples, and whether the source lacks it."""
+    found = rarely(picks.address != 0, lambda: pointer_at(picks.address, int64)[number * picks.stride], number)
+    return found, (picks.address != 0) & ((found < 0) | (found >= picks.images))
+
+
+@traced
+def picked(picks: Any, number: Value) -> Value:
+    """The first source image of a map or matrix. For an index out of range it is one whose pixels are not used."""
+    found, is_absent = _looked_up(picks, number)
+    return where(is_absent, 0, found)
+
+
+def entries_at(entries: Any, number: Value, tile: Any, row: Value, dtype: DType) -> list[Pointer]:
+    """Where a row of a tile starts in each of a map's arrays."""
+    offset = offset_of(entries, tile) + row * entries.y
+    return [pointer_at(at + number * step + offset, dtype) for at, step in zip(*entries[:2], strict=True)]
+
+
+def read_matrix(entries: Any, number: Value, kind: int, rank: int, dtype: DType) -> list[list[Value]]:
+    start = entries.addresses[0] + number * entries.images[0]
+    return [
+        [
+            pointer_at(start + row * entries.y + column * entries.x, dtype)[0].astype(float64)
+            for column in range(rank + 1)
+        ]
+        for row in range(rank + (kind == PROJECTIVE))
+    ]
+
+
+def _pixels(locator: Any, tile: Any, row: Value, column: Value, rank: int, dtype: DType) -> list[Value]:
+    """The indices of a group's output pixels: a vector for x, and then scalars."""
+    corner = zip((tile.x + column, tile.y + row, tile.z)[:rank], locator.axes, strict=False)
+    x, *others = [(index + axis.output_start).astype(dtype) for index, axis in corner]
+    return [x + lanes.vector(x, range(GROUP), dtype), *others]
+
+
+def sample_points(locator: Any, tile: Any, row: Value, column: Value, offsets: Any) -> list[Value]:
+    indices = _pixels(locator, tile, row, column, len(offsets), float64)
+    return [index + offset for index, offset in zip(indices, offsets, strict=True)]
+
+
+def _any(conditions: Any) -> Any:
+    return functools.reduce(operator.or_, conditions)
 
 
 @_fill_table.routine
-def _taps(form: Table, coordinates: str, map_type: DType, interleaved: bool) -> Source:
-    rank, group_bytes, relative = form.rank, form.group_bytes, coordinates == "offset"
-
-    def read(entries: tuple[Pointer, ...], start: Value, count: Value) -> list[Value]:
-        wide = coordinate_type(map_type, form.real)
-        for part in entries[: 1 if interleaved else rank]:
-            (part + (start + _MAP_LEAD) * (rank if interleaved else 1)).prefetch()
-        if interleaved:
-            return deinterleave(convert((entries[0] + start * rank).load(GROUP * rank, count * rank), wide), rank)
-        return [convert((part + start).load(GROUP, count), wide) for part in entries[:rank]]
-
-    def positions(corner: tuple[Value, ...], axes: Any) -> list[Value]:
-        """Of a group's pixels, which may span rows."""
-        carry, found = lanes.vector(corner[0], range(GROUP), form.offset), []
-        for start, axis in zip(corner[:rank], axes, strict=False):
-            along, length = carry + start.astype(form.offset), axis.output_length.astype(form.offset)
-            carry = rarely(along >= length, functools.partial(quotient, along, length), along.like(0))
-            found.append(along - carry * length)
-        return found
+def table_filler(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> Source:
+    rank, group_bytes, filter, skips_blanks = form.rank, form.group_bytes, FILTERS[interpolation], not form.sloped
 
     @traced
-    def split(group: Pointer, entries: Any, start: Value, count: Value, corner: Any, axes: Any) -> Any:
-        given, firsts = read(entries, start, count), []
-        places = positions(corner, axes) if relative else given
-        void, inside = isnan(given[0]), start.target.constant(True, bool_)
-        for number, (entry, place, axis) in enumerate(zip(given, places, axes, strict=False)):
-            first, fraction = formulas.split(
-                form.interpolation, coordinates, entry, place, axis.length.astype(form.offset)
-            )
-            if form.side > 1:
-                form.fractions(group, number).store(fraction.astype(form.real))
-            bits = unsigned(form.offset.itemsize)
-            void, inside = void | isnan(entry), inside & (first.view(bits) < axis.interior.astype(bits))
-            firsts.append(first)
+    def begin(locator: Any, number: Value, sample: Value) -> Any:
+        """What all groups share."""
+        is_absent = _looked_up(locator.picks, number)[1]
+        if kind < AFFINE:
+            return is_absent, number, number
+        matrix = read_matrix(locator.entries, number, kind, rank, entry)
+        return is_absent, matrix, warp.sample_offsets(sample, locator.samples, rank)
+
+    def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> tuple[list[Value], Any]:
+        parts, count = entries_at(locator.entries, number, tile, row, entry), tile.columns - column
+        wide, step = coordinate_type(entry, form.real), rank if kind == INTERLEAVED else 1
+        for part in parts[: rank // step]:
+            (part + (column + _MAP_LEAD) * step).prefetch()
+        found = [
+            convert((part + column * step).load(GROUP * step, count * step), wide) for part in parts[: rank // step]
+        ]
+        found = deinterleave(found[0], rank) if kind == INTERLEAVED else found
+        columns = zip(found, _pixels(locator, tile, row, column, rank, form.offset), locator.axes, strict=False)
+        return found, [
+            formulas.split(interpolation, coordinates, *at, axis.unit.astype(form.offset)) for *at, axis in columns
+        ]
+
+    @traced
+    def split(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
+        """Writes the weights. Gives each axis's first taps, which pixels are void, and whether all are interior."""
+        is_absent, given, offsets = shared
+        if kind < AFFINE:
+            positions, pairs = from_map(locator, given, tile, row, column)
+        else:
+            positions = warp.positions(given, sample_points(locator, tile, row, column, offsets), form.real)
+            pairs = [warp.split_position(interpolation, each, form.real, form.offset) for each in positions]
+        firsts, outside, bits = [], [], unsigned(form.offset.itemsize)
+        for number, ((first, fraction), axis) in enumerate(zip(pairs, locator.axes, strict=False)):
+            factors = [fraction.astype(form.real)]
+            if form.is_wide:
+                factors = filter.weights(*factors) + (filter.slopes(*factors) if form.sloped else [])
+            for i in range(form.factors_per_axis):
+                form.factors(group, number, i).store(factors[i])
+            firsts.append(first + axis.shift.astype(form.offset))
+            outside.append(firsts[-1].view(bits) >= where(is_absent, 0, axis.interior).astype(bits))
+        void = _any(map(isnan, positions))
         if form.offset == int64:  # only such sides are long enough for a position to make up for NaN's -FARTHEST
-            inside &= ~void
-        return firsts, void, lanes.all_lanes(inside)
+            outside.append(void)
+        return firsts, void | is_absent, ~lanes.any_lane(_any(outside))
+
+    def put_flags(group: Pointer, flags: int) -> None:
+        form.flags(group).store(lanes.splat(group.target.constant(flags, int32), GROUP))
+
+    def put_offsets(group: Pointer, along: list[list[Value]]) -> None:
+        """From those of each tap of each axis."""
+        if form.is_wide:
+            slots = [offsets for axis in along for offsets in axis]
+        else:
+            slots = [functools.reduce(operator.add, map(operator.getitem, along, taps)) for taps in form.taps]
+        for slot, offsets in enumerate(slots):
+            form.offsets(group, slot).store(offsets)
+
+    def strides(locator: Any) -> list[Value]:
+        return [axis.stride.astype(form.offset) for axis in locator.axes[:rank]]
 
     @traced
-    def put_interior(group: Pointer, firsts: Any, axes: Any) -> Value:
-        offsets: Any = sum(first * axis.stride.astype(form.offset) for first, axis in zip(firsts, axes, strict=False))
-        form.flags(group).store(lanes.vector(offsets, [0] * GROUP, int32))
-        form.offsets(group, 0).store(offsets)
-        return offsets
+    def put_first(group: Pointer, firsts: Any, locator: Any) -> None:
+        put_flags(group, 0)
+        form.offsets(group).store(functools.reduce(operator.add, map(operator.mul, firsts, strides(locator))))
 
     @traced
-    def put_neighbours(group: Pointer, offsets: Value, axes: Any) -> None:
-        for number, tap in list(enumerate(form.taps))[1:]:
-            distance: Any = sum(axis.stride * steps for steps, axis in zip(tap, axes, strict=False))
-            form.offsets(group, number).store(offsets + distance.astype(form.offset))
+    def put_all(group: Pointer, firsts: Any, locator: Any) -> None:
+        put_flags(group, 0)
+        pairs = zip(firsts, strides(locator), strict=True)
+        put_offsets(group, [[first * stride + stride * tap for tap in range(form.side)] for first, stride in pairs])
 
     @traced
-    def put_edge(group: Pointer, firsts: Any, void: Value, border: Value, axes: Any) -> None:
-        flags = where(void, group.target.constant(2 * AT_EDGE - 1, int32), AT_EDGE)
-        border, folded = border.astype(form.offset), []
-        for number, (first, axis) in enumerate(zip(firsts, axes, strict=False)):
-            length, stride = axis.length.astype(form.offset), axis.stride.astype(form.offset)
+    def is_all_blank(firsts: Any, void: Value, locator: Any) -> Value:
+        pairs = zip(firsts, locator.axes, strict=False)
+        beyond = _any((first <= -form.side) | (first >= axis.length.astype(form.offset)) for first, axis in pairs)
+        return (locator.border == formulas.CONSTANT) & ~lanes.any_lane(~beyond | void)
+
+    @traced
+    def put_blank(group: Pointer) -> None:
+        put_flags(group, ALL_BLANK | AT_EDGE | VOID - 1)
+
+    @traced
+    def put_edge(group: Pointer, firsts: Any, void: Value, locator: Any) -> None:
+        zero, border, folded = group.target.constant(0, int32), locator.border.astype(form.offset), []
+        flags, idle, weights = zero + AT_EDGE, lanes.splat(zero, GROUP), form.weights(group)[0]
+        for number, (first, axis, stride) in enumerate(zip(firsts, locator.axes, strides(locator), strict=False)):
+            length, bits = axis.length.astype(form.offset), [tap_bit(number, tap) for tap in range(form.side)]
             folded.append([formulas.fold(first + tap, length, border) * stride for tap in range(form.side)])
-            for tap in range(form.side):
-                flags |= where(formulas.reads_fill(first + tap, length, border), flags.like(tap_bit(number, tap)), 0)
-            every = sum(tap_bit(number, tap) for tap in range(form.side))
-            flags |= where((flags & every) == every, flags.like(BLANK), 0)
-        form.flags(group).store(flags)
-        for number, steps in enumerate(form.taps):
-            offsets: Any = sum(along[step] for along, step in zip(folded, steps, strict=True))
-            form.offsets(group, number).store(offsets)
+            for tap, bit in enumerate(bits):
+                flags |= where(formulas.reads_fill(first + tap, length, border), zero + bit, 0)
+                idle |= where(weights[number][tap] == 0, zero + bit, 0)
+            flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
+        spreads = locator.spreads_nan != 0
+        form.flags(group).store(where(void, AT_EDGE | VOID | BLANK - 1 | where(spreads, zero, BLANK), flags))
+        form.idle(group).store(idle)
+        if form.side > 1 and not form.sloped:
+            form.factors(group, 0).store(where(void & spreads, float("nan"), form.factors(group, 0).load(GROUP)))
+        put_offsets(group, folded)
 
-    def fill_table(
-        group: Pointer,
-        entries: tuple[Pointer, Pointer, Pointer],
-        first: int,
-        count: int,
-        border: int,
-        all_offsets: int,
-        axes: tuple[SourceAxis, SourceAxis, SourceAxis],
-    ) -> None:
-        x, y, z = first, 0, 0
-        for start in range(0, count, GROUP):
-            if relative and x >= axes[0].output_length:
-                x, y = x % axes[0].output_length, y + x // axes[0].output_length
-                if y >= axes[1].output_length:
-                    y, z = y % axes[1].output_length, z + y // axes[1].output_length
-            firsts, void, inside = split(group, entries, start, count - start, (x, y, z), axes)
-            if inside:
-                offsets = put_interior(group, firsts, axes)
-                if all_offsets:
-                    put_neighbours(group, offsets, axes)
-            else:
-                put_edge(group, firsts, void, border, axes)
-            group, x = group + group_bytes, x + GROUP
+    def fill_table(group: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
+        shared = begin(locator, number, sample)
+        for row in range(tile.rows):
+            for column in range(0, tile.columns, GROUP):
+                firsts, void, is_interior = split(group, shared, locator, tile, row, column)
+                if is_interior:
+                    if locator.all_offsets:
+                        put_all(group, firsts, locator)
+                    else:
+                        put_first(group, firsts, locator)
+                elif skips_blanks and is_all_blank(firsts, void, locator):
+                    put_blank(group)
+                else:
+                    put_edge(group, firsts, void, locator)
+                group += group_bytes
 
-    return source(fill_table, group=uint8, entries=map_type)
+    return source(fill_table, group=uint8)
 
 
-def three(items: tuple[Any, ...]) -> tuple[Any, Any, Any]:
-    """Kernels take three axes, and ignore those that a call lacks."""
-    x, y, z = (*items, items[0], items[0])[:3]
-    return x, y, z
+def kind_of(given: Positions) -> int:
+    if isinstance(given, Map):
+        return INTERLEAVED if given.interleaved else SEPARATE
+    return PROJECTIVE if given.is_projective else AFFINE
 
 
-def map_strides(given: Map) -> tuple[int, int, int]:
-    return three(tuple([part.strides[0] * part.dtype.itemsize for part in given.parts]))
+def entries_of(given: Positions, size: tuple[int, ...]) -> Entries:
+    """`size` is the result's, x first."""
+    parts = given.parts if isinstance(given, Map) else (given.entries,)
+    itemsize = parts[0].dtype.itemsize
+    images = three(tuple([part.strides[0] * itemsize for part in parts]), 0)
+    if isinstance(given, Map):
+        x = itemsize * (len(size) if given.interleaved else 1)
+        return Entries(three(parts, 0), images, x, x * size[0], x * size[0] * size[1])
+    return Entries(three(parts, 0), images, itemsize, itemsize * given.entries.shape[2], 0)
 
 
-def byte_strides(image: View) -> tuple[int, ...]:
-    """Along x, y and z."""
-    size = image.dtype.itemsize
-    return image.shape[5] * size, image.strides[3] * size, image.strides[2] * size
-
-
-def prepare(plan: Plan, given: Map, real: DType, strides: tuple[int, ...], slack: int | None) -> tuple[Table, Locator]:
+def gradient_locator(
+    plan: Plan, given: Positions, images: int, real: DType, strides: tuple[int, ...], slack: int | None, sloped: bool
+) -> tuple[Table, Locator]:
     """`slack` is how many pixels the second stage reads beyond an interior row's taps; None asks for all offsets."""
+    side = FILTERS[plan.interpolation].support
     reach = sum(length * abs(stride) for length, stride in zip(plan.source_size, strides, strict=False))
-    form = Table(plan.interpolation, plan.rank, real, int32 if reach < 2**31 and plan.has_short_sides else int64)
-    margins = (form.side - 1 + (slack or 0), form.side - 1, form.side - 1)
-    columns = zip(plan.source_size, strides, margins, plan.output_size, map_strides(given), strict=False)
-    axes = tuple(
-        [SourceAxis(length, stride, max(0, length - margin), *rest) for length, stride, margin, *rest in columns]
+    form = Table(side, plan.rank, real, int32 if reach < 2**31 and plan.has_short_sides else int64, sloped)
+    margins = (side - 1 + (slack or 0), side - 1, side - 1)
+    columns = zip(plan.source_size, strides, margins, plan.unit_size, plan.shift, plan.output_start, strict=False)
+    axes = [SourceAxis(length, stride, max(0, length - margin), *rest) for length, stride, margin, *rest in columns]
+    entry = given.dtype if isinstance(given, Map) else float64
+    return form, Locator(
+        table_filler(form, plan.interpolation, plan.coordinates, kind_of(given), entry).address,
+        entries_of(given, plan.output_size),
+        Index(given.index or 0, 1, images),  # type: ignore[arg-type]
+        plan.border,
+        spreads_nan=False,
+        samples=plan.samples,
+        all_offsets=slack is None,
+        axes=three(tuple(axes), axes[0]),
     )
-    compiled = _taps(form, plan.coordinates, given.dtype, given.interleaved)
-    entry_bytes = given.dtype.itemsize * (plan.rank if given.interleaved else 1)
-    return form, Locator(compiled.address, entry_bytes, plan.border, int(slack is None), three(axes))

@@ -1,5 +1,7 @@
 """Short records, such as pixels, turned into one vector for each field, and back."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 from xkern.core.dtypes import float32, int64, uint8, uint32, unsigned
@@ -14,20 +16,24 @@ def padded_size(size: int) -> int:
     return size - rest + next(load for load in (0, 4, 8, 16) if load >= rest)
 
 
-def gather_fields(records: Sequence[Pointer], fields: int, padded: bool) -> list[Value]:
-    """The first `fields` elements of eight records. If `padded`, each may be read up to its `padded_size`."""
-    dtype = records[0].dtype
+def gather_fields(base: Pointer, offsets: Sequence[Pointer], count: int, fields: int, padded: bool) -> list[Value]:
+    """The first `fields` elements of `count` records. If `padded`, each may be read up to its `padded_size`.
+
+    A record lies at the sum of its entries in the arrays `offsets`, which count bytes from `base`.
+    """
+    dtype, start = base.dtype, base.view(uint8)
+    records = [start + functools.reduce(operator.add, [each[i] for each in offsets]) for i in range(count)]
     if dtype.itemsize == 8:
-        return [concat([record[field] for record in records]) for field in range(fields)]
+        return [concat([record.view(dtype)[field] for record in records]) for field in range(fields)]
     size = padded_size(fields * dtype.itemsize) if padded else fields * dtype.itemsize
     found: list[Value] = []
-    start = 0
-    while start < size:
-        load = min(16, 1 << (size - start).bit_length() - 1)
-        for word in _words([record.view(uint8) + start for record in records], load):
+    done = 0
+    while done < size:
+        load = min(16, 1 << (size - done).bit_length() - 1)
+        for word in _words([record + done for record in records], load):
             for bit in range(0, 8 * min(load, 4), 8 * dtype.itemsize):
                 found.append((word.view(uint32) >> bit).astype(unsigned(dtype.itemsize)).view(dtype))
-        start += load
+        done += load
     return found[:fields]
 
 
@@ -35,13 +41,21 @@ def _words(records: Sequence[Pointer], size: int) -> list[Value]:
     """A vector for each 4 of `size` bytes. Loads are placed so that no shuffle crosses a 16-byte boundary."""
     if size <= 4:
         return [concat([record.view(unsigned(size))[0].astype(uint32) for record in records])]
-    evens, odds = (0, 2, 8, 10, 4, 6, 12, 14), (1, 3, 9, 11, 5, 7, 13, 15)
+    count = len(records)
+    quads = range(0, count, 4)
+
+    def picked(a: Value, b: Value, pair: tuple[int, int]) -> Value:
+        """Of each four lanes, two from `a` and the same two from `b`."""
+        return shuffle(a, [quad + side + i for quad in quads for side in (0, count) for i in pair], b)
+
     if size == 8:
-        a, b = (reinterpret(concat([records[i + j].view(int64)[0] for j in (0, 1, 4, 5)]), float32) for i in (0, 2))
-        return [shuffle(a, evens, b), shuffle(a, odds, b)]
-    a, b, c, d = (concat([records[i + j].view(float32).load(4) for j in (0, 4)]) for i in range(4))
-    halves = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
-    return [shuffle(shuffle(a, half, b), pick, shuffle(c, half, d)) for half in halves for pick in (evens, odds)]
+        pairs = ([records[quad + i + j].view(int64)[0] for quad in quads for j in (0, 1)] for i in (0, 2))
+        a, b = (reinterpret(concat(each), float32) for each in pairs)
+        return [picked(a, b, (0, 2)), picked(a, b, (1, 3))]
+    a, b, c, d = (concat([records[quad + i].view(float32).load(4) for quad in quads]) for i in range(4))
+    return [
+        picked(picked(a, b, half), picked(c, d, half), pair) for half in ((0, 1), (2, 3)) for pair in ((0, 2), (1, 3))
+    ]
 
 
 def deinterleave(x: Value, fields: int) -> list[Value]:

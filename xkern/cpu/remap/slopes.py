@@ -1,0 +1,286 @@
+"""The gradient for the positions of a tile: its taps' slopes times `grad_out`, summed over channels and images."""
+
+import functools
+from typing import Any, NamedTuple
+
+from xkern.core import dtypes
+from xkern.core.dtypes import DType, int32, uint8
+from xkern.core.layouts import Axes
+from xkern.core.view import View
+from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.jit.helpers import bytes_at, moved
+from xkern.cpu.remap import taps
+from xkern.cpu.remap.driver import NANOSECONDS_PER_PIXEL, NANOSECONDS_PER_TAP
+from xkern.cpu.remap.sample import (
+    CHANNELS,
+    FEW_LANES,
+    RESULT_LEAD,
+    Block,
+    Pixel,
+    across_channels,
+    across_pixels,
+    next_row,
+    slack_for,
+)
+from xkern.cpu.remap.table import VOID, Table, group_flags
+from xkern.cpu.remap.taps import Entries, Locator, entries_at, locate, picked
+from xkern.cpu.remap.tiles import GROUP, Strided, Tile, clear, offset_of, plane_at, strided
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.records import deinterleave, interleave
+from xkern.formulas.convert import convert
+from xkern.formulas.filters import FILTERS
+from xkern.formulas.remap import pixels_per_unit
+from xkern.formulas.value import Value, rarely, where
+from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions, fill_table
+
+assert PARTIAL_SUMS == CHANNELS  # a vector of channels holds the partial sums
+_COST = 1.5  # of a slope, relative to a sample
+
+
+class Factors(NamedTuple):
+    """A block of `grad_out`."""
+
+    pitch: int
+    first_channel: int
+    channels: int  # from the first on; lanes beyond them are padding
+
+
+@Signature
+def _add_slopes(
+    table: Pointer,
+    image: Pointer,
+    fill: Pointer,
+    upstream: Pointer,
+    sums: Pointer,
+    tile: Tile,
+    block: Block,
+    factors: Factors,
+) -> None:
+    """Adds a tile's terms to the partial sums."""
+
+
+@Signature
+def _write_totals(
+    table: Pointer, sums: Pointer, out: Entries, number: int, tile: Tile, partials: int, units: tuple[int, int, int]
+) -> None:
+    """Finishes the gradient of a tile."""
+
+
+@_add_slopes.routine
+def _slope_few(form: Table, dtype: DType, count: int) -> Source:
+    """`sums` holds a vector of pixels for each group, partial sum and axis."""
+    interior, edge, _ = across_pixels(form, Pixel(dtype, count))
+    group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
+
+    @traced
+    def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, factors: Any) -> None:
+        moved(upstream, RESULT_LEAD).prefetch()
+        found = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
+        for lane, factor in enumerate(found):
+            for axis in range(form.rank):
+                at = sums + (((factors.first_channel + lane) & PARTIAL_SUMS - 1) * form.rank + axis) * GROUP
+                term = factor * slopes[axis * count + lane]
+                at.store(at.load(GROUP) + (where(factors.channels > lane, term, 0) if lane else term))
+
+    def slope(
+        group: Pointer,
+        image: Pointer,
+        fill: Pointer,
+        upstream: Pointer,
+        sums: Pointer,
+        tile: Tile,
+        block: Block,
+        factors: Factors,
+    ) -> None:
+        for _ in range(tile.rows):
+            for column in range(0, tile.columns, GROUP):
+                slopes = (
+                    edge(group, image, fill, block, None) if group_flags(group) else interior(group, image, block, None)
+                )
+                add(sums, slopes, upstream + column * count, tile.columns - column, factors)
+                group, sums = group + group_bytes, sums + group_sums
+            upstream = moved(upstream, factors.pitch)
+
+    return source(slope, group=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+
+
+@_add_slopes.routine
+def _slope_many(form: Table, dtype: DType) -> Source:
+    """`sums` holds a vector of partial sums for each pixel and axis."""
+    find, blend = across_channels(form)
+    group_bytes, pixel_sums = form.group_bytes, form.rank * PARTIAL_SUMS
+
+    @traced
+    def fetch(sums: Pointer) -> list[Value]:
+        return [(sums + axis * PARTIAL_SUMS).load(PARTIAL_SUMS) for axis in range(form.rank)]
+
+    @traced
+    def keep(sums: Pointer, totals: tuple[Value, ...]) -> None:
+        for axis, total in enumerate(totals):
+            (sums + axis * PARTIAL_SUMS).store(total)
+
+    @traced
+    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, start: Value, end: Value) -> Any:
+        """Adds the channels from `wanted` up to `end`, of the vector from `start`."""
+        factor = convert((upstream + start).load(CHANNELS), form.real)
+        ramp = lanes.vector(wanted, range(CHANNELS), int32)
+
+        def aligned(term: Value) -> Value:
+            shifted = lanes.permute(term, ramp + (wanted - start).astype(int32))
+            return where(ramp < (end - wanted).astype(int32), shifted, 0)
+
+        terms = [factor * slope for slope in blend(pixel, start)]
+        terms = [rarely(end - wanted < CHANNELS, functools.partial(aligned, term), term) for term in terms]
+        return [total + term for total, term in zip(totals, terms, strict=True)]
+
+    def slope(
+        table: Pointer,
+        image: Pointer,
+        fill: Pointer,
+        upstream: Pointer,
+        sums: Pointer,
+        tile: Tile,
+        block: Block,
+        factors: Factors,
+    ) -> None:
+        end = min(block.lanes, factors.channels)
+        for _ in range(tile.rows):
+            for column in range(tile.columns):
+                pixel, totals = find(table, column, image, fill, block), fetch(sums + column * pixel_sums)
+                for wanted in range(0, end, CHANNELS):
+                    start = min(wanted, block.lanes - CHANNELS)
+                    totals = add(totals, pixel, upstream + column * block.lanes, wanted, start, end)
+                keep(sums + column * pixel_sums, totals)
+            table, upstream = next_row(table, tile, group_bytes), moved(upstream, factors.pitch)
+            sums += (tile.columns + GROUP - 1 & -GROUP) * pixel_sums
+
+    return source(slope, table=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+
+
+@_write_totals.routine
+def _total(form: Table, coordinates: str, dtype: DType, interleaved: bool, by_pixel: bool) -> Source:
+    """Adds up the partial sums, which lie as `_slope_many` (`by_pixel`) or `_slope_few` leaves them."""
+    rank, group_bytes = form.rank, form.group_bytes
+
+    @traced
+    def fetch(sums: Pointer, partial: Value) -> list[Value]:
+        if not by_pixel:
+            return [(sums + (partial * rank + axis) * GROUP).load(GROUP) for axis in range(rank)]
+
+        def square(first: int, axis: int) -> Value:
+            pixels = range(first, first + PARTIAL_SUMS)
+            columns = lanes.transpose([(sums + (i * rank + axis) * PARTIAL_SUMS).load(PARTIAL_SUMS) for i in pixels])
+            return sum(columns[1:], columns[0])
+
+        return [lanes.concat([square(first, axis) for first in range(0, GROUP, PARTIAL_SUMS)]) for axis in range(rank)]
+
+    @traced
+    def add(totals: tuple[Value, ...], more: tuple[Value, ...]) -> list[Value]:
+        return [a + b for a, b in zip(totals, more, strict=True)]
+
+    @traced
+    def put(place: Any, column: Value, count: Value, totals: Any, group: Pointer, units: Any) -> None:
+        known, parts = (form.flags(group).load(GROUP) & VOID) == 0, entries_at(*place, dtype)
+        scaled = [
+            where(known, total * pixels_per_unit(coordinates, unit.astype(form.real)), 0).astype(dtype)
+            for total, unit in zip(totals, units, strict=False)
+        ]
+        if interleaved:
+            (parts[0] + column * rank).store(interleave(scaled), count * rank)
+        else:
+            for part, x in zip(parts, scaled, strict=False):
+                (part + column).store(x, count)
+
+    def total(
+        group: Pointer, sums: Pointer, out: Entries, number: int, tile: Tile, partials: int, units: tuple[int, int, int]
+    ) -> None:
+        for row in range(tile.rows):
+            for column in range(0, tile.columns, GROUP):
+                totals = fetch(sums, 0)
+                for partial in range(1, 1 if by_pixel else partials):
+                    totals = add(totals, fetch(sums, partial))
+                put((out, number, tile, row), column, tile.columns - column, totals, group, units)
+                group, sums = group + group_bytes, sums + PARTIAL_SUMS * rank * GROUP
+
+    return source(total, group=uint8, sums=form.real)
+
+
+class Slopes(NamedTuple):
+    """All that `differentiate` needs."""
+
+    locator: Locator
+    src: Strided
+    upstream: Strided
+    fill: int
+    fill_step: int  # bytes from block to block
+    channels: int
+    blocks: int
+    sharing: int  # how many images share a map
+    block: Block
+    add: int
+    total: int
+    partials: int
+    table_bytes: int  # these three are for one group of pixels
+    sums_bytes: int
+    used_bytes: int
+
+
+@inline
+def differentiate(table: Pointer, slopes: Slopes, number: int, tile: Tile, sample: int, out: Entries) -> None:
+    """Writes one sample's gradient for each pixel of a tile. In the scratch, the sums follow the `table`."""
+    groups, (x, y, z) = tile.rows * ((tile.columns + GROUP - 1) // GROUP), slopes.locator.axes
+    sums, first = table + groups * slopes.table_bytes, picked(slopes.locator.picks, number)
+    locate(table, slopes.locator, number, tile, sample)
+    for group in range(groups):
+        clear(sums + group * slopes.sums_bytes, slopes.used_bytes)
+    for image in range(slopes.sharing):
+        for block in range(slopes.blocks):
+            channel = block * slopes.block.lanes
+            origin, fill = (
+                bytes_at(plane_at(slopes.src, first + image, channel)),
+                bytes_at(slopes.fill + block * slopes.fill_step),
+            )
+            upstream = bytes_at(plane_at(slopes.upstream, number + image, channel) + offset_of(slopes.upstream, tile))
+            factors = Factors(slopes.upstream.y, channel, slopes.channels - channel)
+            _add_slopes(slopes.add, table, origin, fill, upstream, sums, tile, slopes.block, factors)
+    _write_totals(slopes.total, table, sums, out, number, tile, slopes.partials, (x.unit, y.unit, z.unit))
+
+
+def prepare(
+    plan: Plan, src: View, given: Positions, upstream: View, dtype: DType, interleaved: bool
+) -> tuple[Slopes, float]:
+    """For a gradient of this `dtype`. Also gives about how many nanoseconds it all takes."""
+    sizes, real, at, side = (
+        Axes(*src.shape),
+        dtypes.arithmetic(src.dtype),
+        strided(src),
+        FILTERS[plan.interpolation].support,
+    )
+    by_pixel, strides = sizes.lane > FEW_LANES, (at.x, at.y, at.z)
+    slack = None if by_pixel else slack_for(side, src.dtype, sizes.lane)
+    form, locator = taps.gradient_locator(plan, given, sizes.n, real, strides, slack, sloped=True)
+    fill, fill_stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
+    partials = PARTIAL_SUMS if by_pixel else min(PARTIAL_SUMS, sizes.block * sizes.lane)
+    partial_bytes = plan.rank * GROUP * real.itemsize
+    slopes = Slopes(
+        locator,
+        at,
+        strided(upstream),
+        fill=fill,  # type: ignore[arg-type]
+        fill_step=fill_stride * src.dtype.itemsize,
+        channels=plan.channels,
+        blocks=sizes.block,
+        sharing=upstream.shape[0] // given.images,
+        block=Block(sizes.lane, strides, (side - 1) * sum(strides[1 : plan.rank]) + 2 * at.y, 0, 0),
+        add=(_slope_many(form, src.dtype) if by_pixel else _slope_few(form, src.dtype, sizes.lane)).address,
+        total=_total(form, plan.coordinates, dtype, interleaved, by_pixel).address,
+        partials=partials,
+        table_bytes=form.group_bytes,
+        sums_bytes=PARTIAL_SUMS * partial_bytes,
+        used_bytes=partials * partial_bytes,
+    )
+    forward = (
+        NANOSECONDS_PER_PIXEL * given.images * plan.output_pixels + NANOSECONDS_PER_TAP * plan.taps * upstream.size
+    )
+    return slopes, _COST * plan.pixel_samples * forward

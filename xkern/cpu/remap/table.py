@@ -1,0 +1,108 @@
+"""The table of taps that the first stage writes for a tile, and that every channel then shares."""
+
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import DType, int32
+from xkern.cpu.jit import traced
+from xkern.cpu.remap.tiles import GROUP
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.filters import FILTERS
+from xkern.formulas.value import Value
+
+_MOST_TAPS = 8  # along an axis
+assert all(each.support <= _MOST_TAPS for each in FILTERS.values())
+# A pixel's flags. Below these, `tap_bit` says that a tap along an axis reads the fill.
+BLANK = 1 << 3 * _MOST_TAPS  # all its taps read the fill
+VOID = BLANK << 1  # it has no position
+AT_EDGE = VOID << 1  # set throughout a group if any of its taps needs the border rule
+ALL_BLANK = AT_EDGE << 1  # set throughout a group that has no valid offsets, since none is needed
+
+
+def tap_bit(axis: int, tap: Any) -> Any:
+    first = 1 << _MOST_TAPS * axis
+    return tap.target.constant(first, int32) << tap.astype(int32) if isinstance(tap, Value) else first << tap
+
+
+def tap_bits(taps: tuple[Any, ...]) -> Any:
+    """Of the tap with these numbers along x, y and z."""
+    return sum(tap_bit(axis, tap) for axis, tap in enumerate(taps))
+
+
+class Table(NamedTuple):
+    """The form of a table. Each group of pixels has vectors of flags, of idle taps, of weights and of offsets.
+
+    Linear filters keep only the fraction, and an offset for each tap, x fastest. Wider ones keep their weights, and
+    their slopes if the table is `sloped`, and an offset for each tap of each axis. Away from the edge a group has only
+    the whole offset of its first tap, unless all are asked for.
+    """
+
+    side: int  # taps along an axis
+    rank: int
+    real: DType
+    offset: DType
+    sloped: bool = False
+
+    @property
+    def is_wide(self) -> bool:
+        return self.side > 2
+
+    @property
+    def taps(self) -> list[tuple[int, ...]]:
+        """Each tap's number along x, y and z."""
+        numbers = range(self.side**self.rank)
+        return [tuple(number // self.side**axis % self.side for axis in range(self.rank)) for number in numbers]
+
+    @property
+    def factors_per_axis(self) -> int:
+        return self.side * (1 + self.sloped) if self.is_wide else self.side - 1
+
+    @property
+    def _head_bytes(self) -> int:
+        return GROUP * (2 * int32.itemsize + self.rank * self.factors_per_axis * self.real.itemsize)
+
+    @property
+    def group_bytes(self) -> int:
+        offsets = self.side * self.rank if self.is_wide else self.side**self.rank
+        return self._head_bytes + GROUP * offsets * self.offset.itemsize
+
+    def flags(self, group: Pointer) -> Pointer:
+        return group.view(int32)
+
+    def idle(self, group: Pointer) -> Pointer:
+        """At the edge, the `tap_bit`s of taps whose weight is 0."""
+        return group.view(int32) + GROUP
+
+    def factors(self, group: Pointer, axis: int, number: Any = 0) -> Pointer:
+        return (self.idle(group) + GROUP).view(self.real) + (axis * self.factors_per_axis + number) * GROUP
+
+    def offsets(self, group: Pointer, slot: Any = 0) -> Pointer:
+        return (group + self._head_bytes).view(self.offset) + slot * GROUP
+
+    def summands(self, group: Pointer, taps: tuple[Any, ...]) -> list[Pointer]:
+        """The vectors that add up to a tap's offsets, in a group that has them all."""
+        if self.is_wide:
+            return [self.offsets(group, axis * self.side + tap) for axis, tap in enumerate(taps)]
+        return [self.offsets(group, sum(tap * self.side**axis for axis, tap in enumerate(taps)))]
+
+    def weights(self, group: Pointer, member: Value | None = None) -> tuple[list[list[Value]], Any]:
+        """Each axis's weights and, if the table is `sloped`, their slopes: of one `member`, or as vectors."""
+
+        def read(axis: int, number: int) -> Any:
+            at = self.factors(group, axis, number)
+            return at.load(GROUP) if member is None else at[member]
+
+        kept = [[read(axis, i) for i in range(self.factors_per_axis)] for axis in range(self.rank)]
+        if self.is_wide:
+            weights, slopes = [each[: self.side] for each in kept], [each[self.side :] for each in kept]
+        elif self.side == 2:
+            linear = FILTERS["linear"]
+            weights, slopes = ([function(*each) for each in kept] for function in (linear.weights, linear.slopes))
+        else:
+            weights = slopes = [[group.target.constant(1, self.real)]] * self.rank
+        return weights, slopes if self.sloped else None
+
+
+@traced
+def group_flags(group: Pointer) -> Value:
+    """0 away from the edge. Only the flags that are set throughout a group mean anything."""
+    return group.view(int32)[0]  # type: ignore[no-any-return]

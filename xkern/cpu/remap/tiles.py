@@ -1,0 +1,124 @@
+"""How remap's kernels walk a result: in tiles of a few rows, and block of channels by block."""
+
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import uint8
+from xkern.core.layouts import Axes
+from xkern.core.view import View
+from xkern.cpu import machine
+from xkern.cpu.jit import inline, traced
+from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value, maximum, minimum, quotient
+from xkern.plans.remap_operations import Map, Plan, Positions
+
+GROUP = max(8, machine.VECTOR_BYTES // 4)  # pixels in a vector. Each row of a tile starts a new group
+CLEARED_BYTES = 4 * GROUP
+
+
+class Strided(NamedTuple):
+    """A canonical image. Its strides are in bytes."""
+
+    address: int
+    image: int
+    block: int
+    lane: int
+    lanes: int
+    x: int
+    y: int
+    z: int
+
+
+class Walk(NamedTuple):
+    """The pixels of an image, cut into tiles. If all arrays allow it, the pixels count as one long row."""
+
+    width: int
+    height: int
+    columns: int  # of a whole tile
+    rows: int
+    across: int  # tiles
+    down: int
+    tiles: int
+    groups: int  # in a whole tile
+
+
+class Tile(NamedTuple):
+    x: int
+    y: int
+    z: int
+    columns: int
+    rows: int
+
+
+def strided(image: View) -> Strided:
+    sizes, strides = Axes(*image.shape), Axes(*[stride * image.dtype.itemsize for stride in image.strides])
+    x = strides.w if sizes.w > 1 else sizes.lane * image.dtype.itemsize
+    return Strided(image, strides.n, strides.block, strides.lane, sizes.lane, x, strides.h, strides.d)  # type: ignore[arg-type]
+
+
+@traced
+def is_one_row(steps: Any, size: Any) -> Any:
+    """Whether an image of this (width, height, depth) has one stride from each pixel to the next."""
+    width, height, depth = size
+    return ((height == 1) | (steps.y == width * steps.x)) & ((depth == 1) | (steps.z == height * width * steps.x))
+
+
+@traced
+def cut(size: Any, pixels: Any, widest: Any) -> Any:
+    """Into tiles of about `pixels`. Unless they are narrower than that, their order is that of the pixels.
+
+    It also takes Python's integers.
+    """
+    width, height, depth = size
+    least, most, divide = (minimum, maximum, quotient) if isinstance(width, Value) else (min, max, int.__floordiv__)
+    widest = least(widest, pixels)
+    columns = least(width, even_parts(width, widest, least(widest, GROUP)))
+    rows = even_parts(height, most(divide(pixels, round_up(columns, GROUP)), 1), 1)
+    across, down = ceil_div(width, columns), ceil_div(height, rows)
+    return Walk(width, height, columns, rows, across, down, across * down * depth, rows * ceil_div(columns, GROUP))
+
+
+@traced
+def tile_at(walk: Any, number: Value) -> Any:
+    band = quotient(number, walk.across)
+    z = quotient(band, walk.down)
+    x, y = (number - band * walk.across) * walk.columns, (band - z * walk.down) * walk.rows
+    return Tile(x, y, z, minimum(walk.columns, walk.width - x), minimum(walk.rows, walk.height - y))  # type: ignore[arg-type]
+
+
+@traced
+def plane_at(image: Any, n: Value, channel: Value) -> Value:
+    """The address of a channel's first pixel."""
+    block = quotient(channel, image.lanes)
+    return image.address + n * image.image + block * image.block + (channel - block * image.lanes) * image.lane  # type: ignore[no-any-return]
+
+
+@traced
+def offset_of(steps: Any, tile: Any) -> Any:
+    return tile.x * steps.x + tile.y * steps.y + tile.z * steps.z
+
+
+def three(items: tuple[Any, ...], absent: Any) -> tuple[Any, Any, Any]:
+    """Kernels take three axes, x first."""
+    x, y, z = (*items, absent, absent)[:3]
+    return x, y, z
+
+
+def walk_of(plan: Plan, given: Positions, image: View, pixels: int) -> Walk:
+    """For a gradient, whose `grad_out` is `image`. The tiles follow the order of the pixels."""
+    size = three(plan.output_size, 1)
+    is_flat = isinstance(given, Map) and plan.coordinates != "offset" and is_one_row(strided(image), size)
+    return cut((plan.output_pixels, 1, 1) if is_flat else size, pixels, pixels)  # type: ignore[no-any-return]
+
+
+@traced
+def _clear_vector(at: Pointer) -> None:
+    at.store(lanes.splat(at.target.constant(0, uint8), CLEARED_BYTES))
+
+
+@inline
+def clear(at: Pointer, size: int) -> None:
+    """Zeroes a multiple of CLEARED_BYTES."""
+    for start in range(0, size, CLEARED_BYTES):
+        _clear_vector(at + start)

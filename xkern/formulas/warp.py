@@ -1,0 +1,77 @@
+"""Where a matrix sends an output pixel, and the matrix's gradient. Points and matrices are float64."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from xkern.core.dtypes import DType, float64, int32, int64
+from xkern.formulas.filters import FILTERS
+from xkern.formulas.remap import FARTHEST, split
+from xkern.formulas.value import Value, fma, maximum, minimum, quotient, where
+
+# Its rows. An affine one has one for each axis of the point, and a projective one has one more.
+Matrix: TypeAlias = Sequence[Sequence[Value]]
+
+# For float32 work, a position is rounded to this many binary places. Its precision then does not depend on its size.
+_PLACES = 21
+# Adding this leaves a position of up to ±FARTHEST, plus FARTHEST, in fixed point in the low bits of the sum.
+_ALIGNER = 1.5 * 2.0 ** (52 - _PLACES)
+
+
+def sample_offsets(number: Value, samples: Value, rank: int) -> list[Value]:
+    """Along x, y and z, from a pixel's centre to its sample `number` of `samples` ** rank. x runs fastest."""
+    offsets = []
+    for _ in range(rank):
+        rest = quotient(number, samples)
+        offsets.append(((number - rest * samples).astype(float64) + 0.5) / samples.astype(float64) - 0.5)
+        number = rest
+    return offsets
+
+
+def _applied(row: Sequence[Value], point: Sequence[Value]) -> Value:
+    """x comes last, so that a row of pixels shares the rest."""
+    total = row[len(point)]
+    for entry, coordinate in reversed(list(zip(row, point, strict=False))):
+        total = fma(entry, coordinate, total)
+    return total
+
+
+def positions(matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
+    """In the source, of `point`: an output pixel's index plus its sample's offset. NaN where the divisor is 0."""
+    found = [_applied(row, point) for row in matrix]
+    if len(matrix) == len(point):
+        return found
+    divisor = where(found[-1] == 0, float("nan"), found[-1])
+    if real == float64:
+        return [each / divisor for each in found[:-1]]
+    inverse = 1 / divisor  # `split_position` rounds its error away
+    return [each * inverse for each in found[:-1]]
+
+
+def split_position(interpolation: str, position: Value, real: DType, index_type: DType) -> tuple[Value, Value]:
+    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST."""
+    if real == float64 or interpolation == "nearest":
+        unused = position.target.constant(0, index_type)
+        first, fraction = split(interpolation, "pixel", position, unused, unused)
+        return first, fraction.astype(real)
+    fixed = (minimum(maximum(position, -FARTHEST), FARTHEST) + _ALIGNER).view(int64)
+    first = (fixed >> _PLACES).astype(int32) - (int(FARTHEST) + (FILTERS[interpolation].support - 1) // 2)
+    return first.astype(index_type), (fixed.astype(int32) & (1 << _PLACES) - 1).astype(real) * 2.0**-_PLACES
+
+
+def add_matrix_terms(
+    sums: Sequence[Value], matrix: Matrix, point: Sequence[Value], slopes: Sequence[Value]
+) -> list[Value]:
+    """Adds one sample's terms to its pixel's `sums`, one for each entry, row by row.
+
+    `slopes` is the gradient for the sample's position, as a map's would be. Where it is 0 the position may be anything.
+    """
+    factors = [slope.astype(float64) for slope in slopes]
+    if len(matrix) > len(point):
+        *found, divisor = (_applied(row, point) for row in matrix)
+        inverse, last = 1 / divisor, divisor.like(0)
+        for axis, slope in enumerate(factors):
+            factors[axis] = where(slope == 0, 0, slope * inverse)
+            last = where(slope == 0, last, fma(-factors[axis], found[axis] * inverse, last))
+        factors.append(last)
+    pairs = [(factor, coordinate) for factor in factors for coordinate in (*point, 1)]
+    return [fma(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
