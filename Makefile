@@ -4,7 +4,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test bounds lint bench sweeps nvrtc oldest gpu-report gpu-test gpu-bench
+.PHONY: demo test bounds lint bench sweeps nvrtc oldest aarch64 qemu gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -41,7 +41,25 @@ oldest:
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist \
 		numba==0.62.0 numpy==2.1.0 nvidia-cuda-nvrtc-cu12==12.1.105
-	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto tests/runtime/test_cuda_compile.py tests/api/test_arrays.py
+	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto \
+		tests/runtime/test_cuda_compile.py tests/runtime/test_compiler.py tests/api/test_arrays.py
+
+# Compiles a sample of every family's kernels for 64-bit Arm, on an x86 machine.
+aarch64: $(VENV)/.test
+	$(RUN) -m tests.support.aarch64
+
+# Runs that sample on an emulated Arm processor, and compares the bits. It needs qemu-user and micromamba.
+ARM := $(abspath $(VENV))/aarch64
+qemu: $(VENV)/.test $(ARM)/packages
+	$(RUN) -m tests.support.digests > $(ARM)/here.txt
+	PYTHONPATH=$(ARM)/packages qemu-aarch64 -cpu neoverse-n1 -L $(ARM)/aarch64-conda-linux-gnu/sysroot \
+		$(ARM)/bin/python -m tests.support.digests | tee $(ARM)/arm.txt
+	diff $(ARM)/here.txt $(ARM)/arm.txt
+
+$(ARM)/packages: | $(RUN)
+	micromamba create -q -y -p $(ARM) --platform linux-aarch64 -c conda-forge python=3.12 sysroot_linux-aarch64=2.28
+	$(RUN) -m pip install -q --target $@ --python-version 3.12 --only-binary :all: --no-compile \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba ml_dtypes platformdirs
 
 # These install nothing. $(PYTHON) must have xkern's dependencies, CuPy, torch and pytest.
 gpu-report:

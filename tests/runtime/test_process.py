@@ -141,22 +141,6 @@ assert numba.njit(lambda x: x[0] + 1)(np.ones(1)) == 2
     python(script, XKERN_CACHE_DIR="")
 
 
-def test_a_processor_without_avx_fma_or_f16c_gives_the_same_bits():
-    script = """
-import hashlib, numpy as np, xkern as xk
-from tests.support.data import random, random_bits
-from tests.support.samples import SAMPLES
-rng = np.random.default_rng(0)
-results = [call(*(x.astype("float16") for x in arrays)) for call, arrays in (make(rng) for make in SAMPLES.values())]
-halves, photo = np.arange(2**16, dtype="uint16").view("float16"), random(rng, (40, 50, 3), "uint8")
-results += [xk.binary.mul(halves, halves[::-1] if i else 0.3) for i in range(2)]
-results += [xk.binary.pow(*random_bits(rng, (2, 999), "float32")), xk.resample(photo, (33, 77), layout="HWC")]
-results += [xk.remap(photo, 20 * random(rng, (30, 30, 2)), layout="HWC")]
-print(*(hashlib.sha256(np.where(x != x, 0, x).tobytes()).hexdigest() for x in results))
-"""
-    assert python(script, NUMBA_CPU_NAME="generic").split() == python(script).split()
-
-
 def test_bounds_checking_catches_a_stray_load():
     script = """
 import numpy as np, xkern as xk

@@ -1,0 +1,60 @@
+"""`python -m tests.support.digests` prints a hash of the result of some calls of each family, one to a line.
+
+Every processor must print the same. The inputs come from integers alone, and their sizes leave part of a vector over.
+"""
+
+import hashlib
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+import xkern as xk
+
+
+def _data(*shape, dtype="float32", spread=8):
+    whole = np.random.default_rng(shape).integers(0, 1 << 20, shape)
+    return (whole if np.dtype(dtype).kind in "iu" else (whole / (1 << 20) - 0.25) * spread).astype(dtype)
+
+
+def _calls():
+    planes, pixels, photo = _data(2, 5, 19, 77), _data(2, 11, 13, 37), _data(41, 83, 3, dtype="uint8")
+    halves, rows = np.arange(2**16, dtype="uint16").view("float16"), _data(9, 211)
+    yield "elemwise pow", xk.binary.pow(rows, rows[::-1])
+    yield "elemwise float16", xk.binary.mul(halves, halves[::-1])
+    yield "elemwise bfloat16", xk.binary.silu_grad(rows.astype(bfloat16), rows[0].astype(bfloat16))
+    yield "elemwise transposed", xk.binary.floor_div(_data(37, 45, dtype="int32"), _data(45, 37, dtype="int32").T >> 12)
+
+    where = _data(17, 59, 2, spread=70)
+    yield "remap pixels", xk.remap(photo, where, layout="HWC", border="reflect")
+    yield "remap planes", xk.remap(planes, where, interpolation="cubic", border="constant")
+    yield "remap channels", xk.remap(pixels, where / 4, layout="NHWC")
+    yield "remap_backward_data", xk.remap_backward_data(where, _data(2, 5, 17, 59), planes.shape)
+    yield "remap_backward_map", xk.remap_backward_map(pixels, where / 4, _data(2, 17, 59, 37), layout="NHWC")
+
+    yield "resample pixels", xk.resample(photo, (33, 101), layout="HWC")
+    yield "resample halved", xk.resample(photo[:40, :82], (20, 41), layout="HWC", interpolation="area")
+    finish = {"out_layout": "CHW", "out_dtype": "float16", "post_ops": [xk.post.eltwise("log")]}
+    yield "resample antialiased", xk.resample(photo, (9, 21), layout="HWC", antialias=True, **finish)
+    yield "resample channels", xk.resample(pixels, (22, 29), layout="NHWC")
+    yield "resample_backward", xk.resample_backward(planes, (12, 50), interpolation="cubic")
+
+    yield "lrn planes", xk.lrn(planes, alpha=1)
+    yield "lrn channels", xk.lrn(pixels, 7, alpha=1, beta=0.6, layout="NHWC")
+    yield "lrn_backward", xk.lrn_backward(planes, planes[::-1], 3, alpha=1, mode="within")
+
+    x, weight, upstream = _data(19, 6, 5, 6), _data(2, 5, 6, 3, 3, 3, 21), _data(19, 42, 5, 6)
+    yield "group_local images", xk.group_local(x, weight, padding=1)
+    yield "group_local channels", xk.group_local(x[:1], weight, padding=1)
+    yield "group_local_backward_data", xk.group_local_backward_data(weight, upstream, x.shape, padding=1)
+    yield "group_local_backward_weight", xk.group_local_backward_weight(x, upstream, weight.shape, padding=1)
+
+
+def main():
+    for name, result in _calls():
+        is_nan = result != result  # whose sign and payload are the processor's
+        content = is_nan.tobytes() + result[~is_nan].tobytes()
+        print(f"{name}: {hashlib.sha256(content).hexdigest()[:16]}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
