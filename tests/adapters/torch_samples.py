@@ -18,6 +18,15 @@ SAMPLES = {
         lambda m, x, u, v: m.remap(x, (u, v), layout="NHWC", border="constant", border_value=(1, 2.5, 3)),
         [(2, 4, 5, 3), (3, 4), (3, 4)],
     ),
+    "remap-index": (
+        lambda m, x, at: m.remap(x, at, index=[1, 0, 1], coordinates="normalized", layout="NHWC", out_layout="NCHW"),
+        [(2, 4, 5, 3), (3, 2, 3, 2)],
+    ),
+    "warp": (lambda m, x, matrix: m.warp(x, 1 + matrix / 2, (3, 4), samples=2, border_value=2), [(2, 3, 4, 5), (2, 3)]),
+    "warp-projective": (
+        lambda m, x, matrix: m.warp(x, torch.eye(3, device=x.device) + matrix / 16, layout="HWC", border="reflect"),
+        [(4, 5, 3), (2, 3, 3)],
+    ),
     "resample": (lambda m, x: m.resample(x, (7, 3)), [(2, 3, 4, 5)]),
     "resample-scale": (lambda m, x: m.resample(x, scale=1.5, layout="HWC", out_layout="NCHW"), [(4, 5, 3)]),
     "resample-blocked": (lambda m, x: m.resample(x, 3, layout="NCHW", out_layout="nChw8c"), [(2, 3, 4, 5)]),

@@ -7,6 +7,7 @@ from xkern.torch.lrn_op import lrn
 from xkern.torch.modules import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d, LocalResponseNorm
 from xkern.torch.remap_op import remap
 from xkern.torch.resample_op import resample
+from xkern.torch.warp_op import warp
 
 __all__ = [
     "LocalResponseNorm",
@@ -21,4 +22,5 @@ __all__ = [
     "lrn",
     "remap",
     "resample",
+    "warp",
 ]

@@ -15,7 +15,8 @@ from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
 from xkern.torch.recording import is_recording, scripted_as
 from xkern.torch.registry import as_list, call, needs_autocast, traceable
-from xkern.torch.remap_op import remap
+from xkern.torch.remap_op import PASSES
+from xkern.torch.sampling import PLAIN
 
 _INTERPOLATIONS = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
 _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
@@ -94,18 +95,18 @@ def grid_sample(
 
     aligned, lengths = bool(align_corners), list(input.shape[2:])[::-1]
     interpolation, border = _INTERPOLATIONS[mode], _BORDERS[padding_mode]
+    coordinates = "normalized_align_corners" if aligned else "normalized"
     if border == "reflect" and mode != "bicubic":
         parts = zip(_at_least_float32(grid).unbind(-1), lengths, strict=True)
-        return remap(input, tuple([_reflected(*part, aligned) for part in parts]), interpolation=interpolation)
-    if border == "replicate" and mode == "bilinear" and (grid.requires_grad or not is_unobserved(grid)):
+        grid, border, coordinates = (
+            torch.stack([_reflected(*part, aligned) for part in parts], -1),
+            "replicate",
+            "pixel",
+        )
+    elif border == "replicate" and mode == "bilinear" and (grid.requires_grad or not is_unobserved(grid)):
         grid = _flat_at_first_pixels(grid, lengths, aligned)
-    return remap(
-        input,
-        grid,
-        interpolation=interpolation,
-        border="reflect_101" if border == "reflect" and aligned else border,
-        coordinates="normalized_align_corners" if aligned else "normalized",
-    )
+    border = "reflect_101" if border == "reflect" and aligned else border
+    return PASSES.forward(input, grid, None, *PLAIN, interpolation, border, [], [0], None, None, coordinates, True)
 
 
 def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:

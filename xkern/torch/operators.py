@@ -129,7 +129,12 @@ class Operator:
 
     def _fake_kernel(self, *given: Any) -> Any:
         arguments = self.signature.completed(given)
-        devices = list(dict.fromkeys(str(x.device) for x in self.signature.slots(arguments) if x is not None))
+        # An index on the host serves any device: there it can be checked without waiting.
+        placed = [
+            None if name == "index" and x is not None and x.is_cpu else x
+            for name, x in zip(self.signature.names, arguments, strict=True)
+        ]
+        devices = list(dict.fromkeys(str(x.device) for x in self.signature.slots(placed) if x is not None))
         if len(devices) > 1:
             raise ValueError(f"{self.name}: all tensors must be on one device, got {' and '.join(devices)}")
         return self._fake(*arguments)

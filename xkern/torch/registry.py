@@ -93,6 +93,9 @@ class _Shapes(Reader):
     def __call__(self, name: str, array: Any) -> View:
         return View(0, tuple(array.shape), (0,) * array.ndim, dtypes.parse(name, array.dtype), CPU, None)
 
+    def on_host(self, name: str, array: Any) -> None:
+        """Its values are not known."""
+
 
 def define_call(schema: str) -> Callable[[Callable[..., Invocation]], Operator]:
     """Makes the operator of `schema` from a function that translates its arguments."""

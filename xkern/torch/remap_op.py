@@ -6,36 +6,50 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from xkern.ops import remap_direct
 from xkern.plans import remap as plans
 from xkern.torch import sampling
 from xkern.torch.registry import Invocation, call, define_call, order_of, traceable
-from xkern.torch.sampling import FINISH, PLAIN, Motion, Passes, Sampler
+from xkern.torch.sampler import Sampler
+from xkern.torch.sampling import FINISH, Motion, Passes, as_tensor
 
-_SETTINGS = f"{sampling.SETTINGS}, str coordinates"
+_SETTINGS = f"{sampling.SETTINGS}, str coordinates, bool spreads_nan"
 
 
-def _settings(given: sampling.Settings, index: Any) -> plans.Settings:
-    if index is not None:
-        raise NotImplementedError("remap: vmap needs a map and an image for each result")
-    return plans.Settings(given.interpolation, given.border, given.fill, given.own[0], given.layout, given.channels)
+def _settings(given: sampling.Settings) -> plans.Settings:
+    coordinates, spreads_nan = given.own
+    return plans.Settings(
+        given.interpolation,
+        given.border,
+        given.fill,
+        coordinates,
+        given.layout,
+        given.channels,
+        spreads_nan=spreads_nan,
+    )
 
 
 @define_call(f"remap(Tensor src, Tensor map_xy, Tensor? index, {FINISH}, {_SETTINGS}) -> Tensor")
-def _forward(src: Tensor, map_xy: Tensor, index: Any, *rest: Any) -> Invocation:
-    return Invocation("remap", plans.describe, (src, map_xy, _settings(sampling.split(rest)[1], index)), order_of(src))
+def _forward(src: Tensor, map_xy: Tensor, index: Tensor | None, *rest: Any) -> Invocation:
+    finish, settings = sampling.split(rest)
+    arguments, order = (
+        (src, map_xy, _settings(settings), index, finish.extras),
+        None if finish.out_layout else order_of(src),
+    )
+    return Invocation("remap", plans.describe, arguments, order, remap_direct.remap_directly)
 
 
 @define_call(
     f"remap_backward_data(Tensor grad_out, Tensor map_xy, Tensor? index, SymInt[] src_shape, {_SETTINGS}) -> Tensor"
 )
-def _backward_data(grad_out: Tensor, map_xy: Tensor, index: Any, src_shape: list[int], *rest: Any) -> Invocation:
-    arguments = map_xy, grad_out, src_shape, _settings(sampling.Settings.of(rest), index)
+def _backward_data(grad_out: Tensor, map_xy: Tensor, index: Tensor | None, src_shape: Any, *rest: Any) -> Invocation:
+    arguments = map_xy, grad_out, src_shape, _settings(sampling.Settings.of(rest)), index
     return Invocation("remap_backward_data", plans.describe_data_gradient, arguments, order_of(grad_out))
 
 
 @define_call(f"remap_backward_map(Tensor src, Tensor map_xy, Tensor? index, Tensor grad_out, {_SETTINGS}) -> Tensor")
-def _backward_map(src: Tensor, map_xy: Tensor, index: Any, grad_out: Tensor, *rest: Any) -> Invocation:
-    arguments = src, map_xy, grad_out, _settings(sampling.Settings.of(rest), index)
+def _backward_map(src: Tensor, map_xy: Tensor, index: Tensor | None, grad_out: Tensor, *rest: Any) -> Invocation:
+    arguments = src, map_xy, grad_out, _settings(sampling.Settings.of(rest)), index
     return Invocation("remap_backward_map", plans.describe_map_gradient, arguments)
 
 
@@ -45,7 +59,7 @@ def pixel_indices(size: Sequence[int], like: Tensor) -> Tensor:
     return torch.stack(axes[::-1], -1)
 
 
-def _motions(map_xy: Tensor, direction: Tensor, src_size: Any, size: Any, coordinates: str) -> list[Motion]:
+def _motions(map_xy: Tensor, direction: Tensor, src_size: Any, size: Any, coordinates: str, _: bool) -> list[Motion]:
     coordinates, positions, scale = coordinates.lower(), map_xy.double(), map_xy.new_ones((), dtype=torch.float64)
     if coordinates == "offset":
         positions = positions + pixel_indices(size, positions)
@@ -78,14 +92,23 @@ def remap(
     src: Tensor,
     map_xy: Tensor | tuple[Tensor, ...],
     *,
+    index: Any = None,
     interpolation: str = "linear",
     border: str = "replicate",
     border_value: Any = 0,
     coordinates: str = "pixel",
     layout: str | None = None,
     channels: int | None = None,
+    out_layout: str | None = None,
+    out_dtype: Any = None,
+    post_ops: Sequence[Any] = (),
+    nodata: float | None = None,
+    min_valid: float = 0.5,
+    alpha: bool | None = None,
 ) -> Tensor:
-    """`xkern.remap`, differentiable in `src` and `map_xy`. Neither gradient uses atomics."""
+    """`xkern.remap`, differentiable in `src` and `map_xy`. `post_ops`, `nodata` and `alpha` have no derivative."""
+    finish = sampling.finish_of("remap", out_layout, out_dtype, post_ops, nodata, min_valid, alpha)
     map_xy = _stacked(map_xy) if isinstance(map_xy, tuple) else map_xy
-    settings = interpolation, border, *sampling.fill_lists(border_value), layout, channels, coordinates
-    return call("remap", _forward, src, map_xy, None, *PLAIN, *settings)
+    index = None if index is None else as_tensor("remap", "index", index)
+    settings = interpolation, border, *sampling.fill_lists(border_value), layout, channels, coordinates, False
+    return call("remap", _forward, src, map_xy, index, *finish, *settings)

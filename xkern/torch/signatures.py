@@ -84,6 +84,7 @@ def _parameter(name: str, annotation: Any) -> _Parameter:
 class Signature:
     def __init__(self, schema: torch.FunctionSchema) -> None:
         self._parameters = [_parameter(each.name, each.real_type) for each in schema.arguments]
+        self.names = [each.name for each in self._parameters]
         self._defaults = tuple([each.default_value for each in schema.arguments])
         self._tensors = [(i, each.is_list) for i, each in enumerate(self._parameters) if each.convert is _tensor]
         self.gives_list = schema.returns[0].type.kind() == "ListType"
