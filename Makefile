@@ -59,7 +59,7 @@ qemu: $(VENV)/.test $(ARM)/packages
 $(ARM)/packages: | $(RUN)
 	micromamba create -q -y -p $(ARM) --platform linux-aarch64 -c conda-forge python=3.12 sysroot_linux-aarch64=2.28
 	$(RUN) -m pip install -q --target $@ --python-version 3.12 --only-binary :all: --no-compile \
-		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba ml_dtypes platformdirs
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba "ml_dtypes!=0.7.0" platformdirs
 
 # These install nothing. $(PYTHON) must have xkern's dependencies, CuPy, torch and pytest.
 gpu-report:
