@@ -71,13 +71,14 @@ class Pool:
     """Counts the requests that a caching allocator would pass on to the driver: those that no free block can hold."""
 
     def __init__(self):
-        self.misses, self._free = 0, []
+        self.misses, self.lent_bytes, self._free = 0, 0, []
 
     def lend(self, size, owner):
         size += -size % 512
         with _one_at_a_time:
             position = bisect.bisect_left(self._free, size)
             self.misses += position == len(self._free)
+            self.lent_bytes += size
             size = self._free.pop(position) if position < len(self._free) else size
         weakref.finalize(owner, bisect.insort, self._free, size)
 

@@ -71,6 +71,14 @@ PLANTED = {
     "two threads write": ("out[i / 2] = 0;", "race: global"),
     "two blocks write": ("out[t] = 0; __syncthreads();", "race: global"),
     "read what another block writes": ("out[i] = 0; __syncthreads(); out[i] += out[127 - i];", "race|unwritten"),
+    "wait for a later block": (
+        "if (!i) out[0] = 0; __syncthreads(); if (!i) wait_for((unsigned*)out, 1);",
+        "waits for work that has not started",
+    ),
+    "no phase between two shares": (
+        "out[i] = 0; __syncthreads(); if (!t) wait_for((const unsigned*)x, 0); __syncthreads(); out[i] = out[i];",
+        "race: global",
+    ),
     "unwritten output": ("if (i != 77) out[i] = 0;", "unwritten output: 4 of 512 bytes, from byte 308"),
     "accumulate without zeroing": ("out[i] += x[i];", "read of unwritten"),
     "index overflow": ("out[i] = float(n * (1 << 24) + i);", "integer overflow"),

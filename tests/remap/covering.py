@@ -14,6 +14,16 @@ def _call(name, dtype, layout, channels, map_type="float32", as_tuple=False, sid
     return lambda: getattr(xk, name)(*arguments[name], layout=layout, device="cuda", **options)
 
 
+def _warp(name, dtype, layout, channels, count=2, projective=False, **options):
+    rank = 3 if "D" in layout else 2
+    x = np.moveaxis(np.ones((2, channels, *(16,) * rank), dtype), 1, layout.index("C")).copy()
+    given = np.zeros((count, rank + projective, rank + 1))
+    arguments = {"warp": (x, given), "warp_backward_data": (given, x, x.shape), "warp_backward_matrix": (x, given, x)}
+    return lambda: getattr(xk, name)(*arguments[name], layout=layout, device="cuda", **options)
+
+
+_TO_PLANES = {"out_layout": "NCHW", "out_dtype": "float16", "post_ops": [xk.post.normalize([1, 2, 3], [4, 5, 6])]}
+
 CALLS = {
     "planar": Covering(_call("remap", "float32", "NCHW", 8, side=512, coordinates="normalized")),
     "packs": Covering(_call("remap", "float16", "NHWC", 32, "float16", coordinates="offset"), wide=True),
@@ -21,6 +31,27 @@ CALLS = {
     "nearest": Covering(_call("remap", "int64", "NHWC", 2, "int32", interpolation="nearest"), wide=True, doubles=True),
     "bytes-volume": Covering(_call("remap", "int8", "NDHWC", 16, border="constant"), wide=True),
     "cubic-volume": Covering(_call("remap", "float32", "NDHWC", 4, interpolation="cubic"), wide=True),
+    "rgb-words": Covering(_call("remap", "uint8", "NHWC", 3, side=1024)),
+    "rgb-to-planes": Covering(_call("remap", "uint8", "NHWC", 3, index=[1, 0], **_TO_PLANES)),
+    "lanczos-alpha": Covering(
+        _call("remap", "uint8", "NHWC", 4, interpolation="lanczos", border="constant", alpha=True)
+    ),
+    "nodata": Covering(_call("remap", "float32", "NHWC", 8, interpolation="catmull_rom", nodata=np.nan), wide=True),
+    "warp-one-matrix": Covering(_warp("warp", "uint8", "NHWC", 3, count=1, **_TO_PLANES), doubles=True),
+    "warp-samples": Covering(
+        _warp("warp", "float16", "NCHW", 8, projective=True, samples=2, index=[1, 1]), doubles=True
+    ),
+    "warp-lanczos4-volume": Covering(
+        _warp("warp", "float64", "NDHWC", 4, interpolation="lanczos4"), wide=True, doubles=True, wide_indices=True
+    ),
+    "warp-data": Covering(_warp("warp_backward_data", "float32", "NHWC", 32, samples=2, index=[1, 1]), doubles=True),
+    "warp-matrix": Covering(_warp("warp_backward_matrix", "float32", "NCHW", 3, count=1), doubles=True),
+    "warp-matrix-volume": Covering(
+        _warp("warp_backward_matrix", "float32", "NDHWC", 8, projective=True, interpolation="lanczos4"), doubles=True
+    ),
+    "data-rgb": Covering(_call("remap_backward_data", "float32", "NCHW", 3, side=32, coordinates="normalized")),
+    "data-lanczos": Covering(_call("remap_backward_data", "float16", "NCDHW", 2, interpolation="lanczos4", side=32)),
+    "map-rgb": Covering(_call("remap_backward_map", "float32", "NCHW", 3, coordinates="offset")),
     "data-planar": Covering(_call("remap_backward_data", "float32", "NCHW", 32)),
     "data-cubic": Covering(
         _call("remap_backward_data", bfloat16, "NDHWC", 8, interpolation="cubic"), wide=True, wide_indices=True

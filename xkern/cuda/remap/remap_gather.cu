@@ -1,85 +1,85 @@
-// Remap's data gradient: a thread sums one source pixel's sorted list of terms, for up to STEPS packs of channels.
-//
-// A long list is cut into chains of CHAIN terms. Each full chain holds just one place that is a multiple of CHAIN.
-// The launch with CHAINS has a thread for each such place, not each pixel, and leaves the chain's sum in `chain_sums`.
+// The data gradient: a thread sums one source pixel's terms, for up to STEPS packs of channels.
+// A pixel with too many candidates for one thread is left to remap_piles.cu.
 
 #include "remap_grid.cuh"
+#include "remap_terms.cuh"
 
 using Sums = List<List<Real, WIDTH>, STEPS>;
 
-INLINE const Index* sorted_terms(const Inverse& inverse, Index length) {
-    bool second = false;
-    for (Index runs = (length - 1) / FIRST_RUN; runs > 0; runs /= FAN) second = !second;
-    return second ? inverse.sorted[1] : inverse.sorted[0];
-}
+struct Chain {
+    const Data* __restrict__ upstream;
+    const Image& image;
+    const Lines& lines;
+    Index start, steps;
+    List<List<Data, WIDTH>, STEPS> factors;
+    Sums sums;
 
-// Puts the sum of the full chains, which take the places from `start` up to `end`, in front of that of the last chain.
-INLINE void add_chains(Sums& sums, const Real* chain_sums, Index chain_stride, Index step_stride, Index steps,
-                       Index start, Index end) {
-    Sums totals;
-#pragma unroll
-    for (int i = 0; i < STEPS * WIDTH; ++i) totals[i / WIDTH][i % WIDTH] = -Real(0);
-#pragma unroll UNROLLED_TERMS
-    for (Index chain = (start + CHAIN - 1) / CHAIN; chain < (end + CHAIN - 1) / CHAIN; ++chain)
-#pragma unroll
-        for (int i = 0; i < STEPS * WIDTH; ++i)
-            totals[i / WIDTH][i % WIDTH] +=
-                chain_sums[chain * chain_stride + min(Index(i / WIDTH), steps - 1) * step_stride + i % WIDTH];
-#pragma unroll
-    for (int i = 0; i < STEPS * WIDTH; ++i) sums[i / WIDTH][i % WIDTH] += totals[i / WIDTH][i % WIDTH];
-}
+    INLINE bool proceeds() const { return true; }
 
-extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(PARAMETERS) {
-    Task task = task_of(grid);
-    if (task.pixel >= grid.pixels || task.steps <= 0) return;
-    const Index place = CHAINS ? task.pixel * CHAIN : 0;
-    if (CHAINS && place >= inverse.ends[inverse.lists - 1]) return;
-    const Index list = CHAINS ? inverse.owners[place]
-                              : (inverse.is_shared ? 0 : task.outer * inverse.source_pixels.divisor) + task.pixel;
-    const Index start = list ? inverse.ends[list - 1] : 0, end = inverse.ends[list];
-    const Index first = start + ((CHAINS ? place : end) - start) / CHAIN * CHAIN;
-    if (CHAINS && first + CHAIN > end) return;
-    const Index map_image = inverse.source_pixels.quotient(list);
-    if (!inverse.is_shared) task.outer = map_image;
-
-    const Index* terms = sorted_terms(inverse, end - start);
-    upstream += start_of(to_upstream, task);
-    Sums sums{};
-    const Index last = CHAINS ? first + CHAIN : end;
-#pragma unroll UNROLLED_TERMS
-    for (Index at = first; at < last; ++at) {
-        const Index term = terms[at];
-        const Real weight = inverse.weights[term];
-        const Index pixel = (term >> inverse.tap_bits) - map_image * inverse.pixels;
-        const Data* factors = upstream + offset_of(upstream_lines, pixel);
+    INLINE void begin(const Sample& sample) {
+        const Index pixel = start + upstream_offset(image, lines, sample);
 #pragma unroll
-        for (int step = 0; step < STEPS; ++step) {
-            // Steps beyond the last repeat it, since a branch would make the loads queue.
-            const List<Real, WIDTH> pack = read_widened(factors + min(Index(step), task.steps - 1) * to_upstream.inner);
-#pragma unroll
-            for (int i = 0; i < WIDTH; ++i) sums[step][i] = fma(weight, pack[i], sums[step][i]);
+        for (int step = 0; step < STEPS; ++step) {  // those beyond the last repeat it: a branch would make the loads queue
+            const Index offset = pixel + (step ? min(Index(step), steps - 1) * image.step : 0);
+            factors[step] = read_pack<MOVED>(upstream + offset, image.lane);
         }
     }
 
-    const Index chain_stride = grid.packs * WIDTH, step_stride = grid.slots.divisor * WIDTH;
-    if (inverse.is_shared) chain_sums += task.outer * inverse.places * chain_stride;
-    chain_sums += task.first_step * step_stride + task.slot * WIDTH;
-    if constexpr (!CHAINS) {
-        if (first > start) add_chains(sums, chain_sums, chain_stride, step_stride, task.steps, start, first);
-        out += start_of(to_out, task) + offset_of(out_lines, task.pixel);
+    INLINE void add(Real weight) {
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+#pragma unroll
+            for (int i = 0; i < WIDTH; ++i) sums[step][i] = fma(weight, widen(factors[step][i]), sums[step][i]);
+    }
+};
+
+// For a pixel that may have more terms than one chain takes.
+struct Chains : Chain {
+    Sums totals;
+    int left = CHAIN;
+
+    INLINE Chains(const Chain& first) : Chain(first) {
+#pragma unroll
+        for (int i = 0; i < STEPS * WIDTH; ++i) totals[i / WIDTH][i % WIDTH] = -Real(0);  // adding to -0 changes nothing
+    }
+
+    INLINE void add(Real weight) {
+        Chain::add(weight);
+        if (!--left) end_chain();
+    }
+
+    INLINE void end_chain() {
+        left = CHAIN;
+#pragma unroll
+        for (int step = 0; step < STEPS; ++step)
+#pragma unroll
+            for (int i = 0; i < WIDTH; ++i) totals[step][i] += sums[step][i], sums[step][i] = 0;
+    }
+};
+
+extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(PARAMETERS) {
+    const Task task = task_of(grid);
+    if (task.pixel >= grid.pixels || task.steps <= 0) return;
+    const Candidates candidates = candidates_of(inverse, geometry, cells, inverse.is_shared ? 0 : task.image, task.pixel);
+    const Index count = candidates.count();
+    if (count > inverse.most_candidates) return;
+
+    out += task.image * in_out.image + channel_offset(in_out, task.channel) + pixel_offset(out_lines, task.pixel);
+    const Index start = (inverse.is_shared ? task.image * in_upstream.image : 0) + channel_offset(in_upstream, task.channel);
+    Chain chain{upstream, in_upstream, upstream_lines, start, task.steps};
+    if (count < CHAIN && has_simple_terms(candidates, geometry)) {
+        visit_terms<true>(candidates, inverse, geometry, cells, chain);
+    } else {
+        Chains chains(chain);
+        visit_terms(candidates, inverse, geometry, cells, chains);
+        chains.end_chain();
+        chain.sums = chains.totals;
     }
 #pragma unroll
     for (int step = 0; step < STEPS; ++step) {
-        if (step >= task.steps) break;
-        if constexpr (CHAINS) {
+        List<Data, WIDTH> pack;
 #pragma unroll
-            for (int i = 0; i < WIDTH; ++i)
-                chain_sums[task.pixel * chain_stride + step * step_stride + i] = sums[step][i];
-        } else {
-            List<Data, WIDTH> pack;
-#pragma unroll
-            for (int i = 0; i < WIDTH; ++i) pack[i] = narrow(sums[step][i]);
-            write_pack(out + step * to_out.inner, pack);
-        }
+        for (int i = 0; i < WIDTH; ++i) pack[i] = narrow(chain.sums[step][i]);
+        if (step < task.steps) write_pack<MOVED>(out + step * in_out.step, in_out.lane, pack);
     }
 }

@@ -1,58 +1,49 @@
 // How remap's kernels share out pixels and channels. A pixel's packs of WIDTH channels go to `slots` threads in turn.
+// If a thread is ALONE, it has all of them.
+
+#include "remap_images.cuh"
 
 constexpr int STRIPS = 8;  // a block is (32, STRIPS) threads
 
 struct Task {
-    Index outer, pixel, slot, first_step, steps;
+    Index image, channel;  // of its first step
+    Index pixel, slot, steps;
 };
 
 INLINE Task task_of(const Grid& grid) {
     Index rest = blockIdx.x;
-    const Index share = grid.shares.take(rest), column = grid.columns.take(rest), band = grid.bands.take(rest);
-    Index pixel = ((band * STRIPS + Index(threadIdx.y)) * grid.columns.divisor + column) * 32 + Index(threadIdx.x);
+    const Index share = ALONE ? 0 : grid.shares.take(rest), column = grid.columns.take(rest), band = grid.bands.take(rest);
+    Index pixel = ((band * grid.turns * STRIPS + Index(threadIdx.y)) * grid.columns.divisor + column) * 32;
+    pixel += Index(threadIdx.x);
+    if constexpr (ALONE) return {rest, 0, pixel, 0, grid.packs};
     const Index slot = grid.slots.take(pixel), first_step = share * grid.steps;
-    const Index all_steps = grid.slots.quotient(grid.packs - 1 - slot) + 1;
-    return {rest, pixel, slot, first_step, min(grid.steps, all_steps - first_step)};
+    const Index all_steps = grid.slots.quotient(grid.packs - 1 - slot + grid.slots.divisor);
+    return {rest + first_step * grid.image_step, slot * WIDTH + first_step * grid.channel_step, pixel, slot,
+            min(grid.steps, all_steps - first_step)};
 }
 
-template <class TaskStrides>  // which not every kernel has among its parameters
-INLINE Index start_of(const TaskStrides& steps, const Task& task) {
-    return task.outer * steps.outer + task.first_step * steps.inner + task.slot * WIDTH;
-}
-
-INLINE Index offset_of(const Lines& lines, Index pixel) {
-    const Index along = lines.length.take(pixel);
-    return pixel * lines.pitch + along * lines.lanes;
-}
-
-// A pack is aligned, unless its WIDTH is 3.
-constexpr int MOVED = WIDTH == 3 ? 1 : WIDTH;
-
-INLINE List<Data, WIDTH> read_pack(const Data* __restrict__ from) {
-    List<Data, WIDTH> values;
+// MOVED of a pack's channels move as one access. If that is 0, they lie `stride` apart.
+template <int MOVED, class T>
+INLINE List<T, WIDTH> read_pack(const T* __restrict__ from, Index stride) {
+    constexpr int PIECE = MOVED ? MOVED : 1;
+    List<T, WIDTH> values;
 #pragma unroll
-    for (int start = 0; start < WIDTH; start += MOVED) {
-        const Pack<Data, MOVED> pack = load<MOVED>(from + start);
+    for (int start = 0; start < WIDTH; start += PIECE) {
+        const Pack<T, PIECE> pack = load<PIECE>(from + (MOVED ? start : start * stride));
 #pragma unroll
-        for (int i = 0; i < MOVED; ++i) values[start + i] = pack[i];
+        for (int i = 0; i < PIECE; ++i) values[start + i] = pack[i];
     }
     return values;
 }
 
-INLINE List<Real, WIDTH> read_widened(const Data* __restrict__ from) {
-    const List<Data, WIDTH> pack = read_pack(from);
-    List<Real, WIDTH> values;
+template <int MOVED, class T>
+INLINE void write_pack(T* to, Index stride, const List<T, WIDTH>& values) {
+    constexpr int PIECE = MOVED ? MOVED : 1;
 #pragma unroll
-    for (int i = 0; i < WIDTH; ++i) values[i] = widen(pack[i]);
-    return values;
-}
-
-INLINE void write_pack(Data* __restrict__ to, const List<Data, WIDTH>& values) {
+    for (int start = 0; start < WIDTH; start += PIECE) {
+        Pack<T, PIECE> pack;
 #pragma unroll
-    for (int start = 0; start < WIDTH; start += MOVED) {
-        Pack<Data, MOVED> pack;
-#pragma unroll
-        for (int i = 0; i < MOVED; ++i) pack[i] = values[start + i];
-        store(to + start, pack);
+        for (int i = 0; i < PIECE; ++i) pack[i] = values[start + i];
+        store(to + (MOVED ? start : start * stride), pack);
     }
 }

@@ -1,36 +1,129 @@
-// Remap. A thread finds its pixel's taps once, then steps through packs of channels, or images that share a map.
+// Remap and warp. A thread takes a few pixels in turn. It finds each one's taps, and then steps through packs of
+// channels, or through images that share their positions.
 
-#include "remap_blend.cuh"
+#include "remap_positions.cuh"
+#include "remap_grid.cuh"
+#include "remap_taps.cuh"
 
-INLINE List<Data, WIDTH> sample(const Taps& taps, const Data* __restrict__ image, const Data* __restrict__ fill) {
-    if constexpr (SIDE == 1) {
-        Index offset = 0;
+// A pack of channels of the source and of the fill. What is blended is their fields: see `weigh`.
+struct Pixels {
+    using Fields = List<Work, FIELDS>;
+    const Data* __restrict__ src;
+    const Data* __restrict__ fill;
+    Index start, stride, to_alpha, fill_to_alpha;
+    const Ending& ending;
+
+    INLINE Fields at(Index offset) const {
+        offset += start;  // in as few bits as will do
+        List<Data, WIDTH> pack = read_pack<SOURCE_MOVED>(src + offset, stride);
 #pragma unroll
-        for (int axis = 0; axis < RANK; ++axis) offset += taps.offsets[axis][0];
-        return read_pack(image + offset);
-    } else {
-        const List<Real, WIDTH> blended = blend_all(taps, image, fill);
-        List<Data, WIDTH> result;
+        for (int i = 0; i < WIDTH; ++i) pack[i] = in_native_order(pack[i]);
+        const Data alpha = ALPHA_APART ? in_native_order(src[offset + to_alpha]) : pack[WIDTH - 1];
+        return weigh(pack, alpha, ending.source_nodata);
+    }
+
+    INLINE Fields filler() const {
+        const List<Data, WIDTH> pack = read_pack<WIDTH & -WIDTH>(fill, 1);
+        return weigh(pack, ALPHA_APART ? fill[fill_to_alpha] : pack[WIDTH - 1], ending.source_nodata);
+    }
+};
+
+using Fields = Pixels::Fields;
+
+// If it is PLAIN, the caller has seen that no tap reads the fill.
+template <bool PLAIN>
+INLINE Fields sample(const Taps& taps, const Pixels& pixels) {
+    if (!PLAIN && taps.is_blank) return pixels.filler();
+    if constexpr (FILLS && !PLAIN)
+        if (taps.filled)
+            return blend(TapReader<Pixels, true>{taps, pixels, pixels.filler(), idle_taps(taps.fractions)}, taps.fractions);
+    return blend(TapReader<Pixels, false>{taps, pixels}, taps.fractions);
+}
+
+INLINE uint64 read_word(const char* operand, Index offset, int bytes) {
+    return bytes == 1   ? reinterpret_cast<const uint8*>(operand)[offset]
+           : bytes == 2 ? reinterpret_cast<const uint16*>(operand)[offset]
+           : bytes == 4 ? reinterpret_cast<const uint32*>(operand)[offset]
+                        : reinterpret_cast<const uint64*>(operand)[offset];
+}
+
+// The bits of each post-op's operands, for one element of the result.
+INLINE List<uint64, OPERAND_ROOM> operands_of(const Post& post, const Ending& ending, Index image, Index channel,
+                                              const Place& place) {
+    const List<int32, OPERAND_ROOM> sizes = operand_sizes(0), varies = varies_by_pixel(0);
+    const Index lane = ending.lanes.take(channel);
+    List<uint64, OPERAND_ROOM> words{};
 #pragma unroll
-        for (int i = 0; i < WIDTH; ++i) result[i] = narrow(blended[i]);
-        return result;
+    for (int j = 0; j < OPERANDS; ++j) {
+        const Strides& strides = post.operands[j].strides;
+        Index offset = image * strides.n + channel * strides.block + lane * strides.lane;
+        if (varies[j]) offset += place[0] * strides.w + place[1] * strides.h + (RANK - 2) * place[RANK - 1] * strides.d;
+        words[j] = read_word(post.operands[j].at, offset, sizes[j]);
+    }
+    return words;
+}
+
+// Four neighbouring threads' pixels of three bytes each go out as three words.
+INLINE void write_words(Out* to, const List<Out, WIDTH>& pixel) {
+    uint32 own = 0;
+#pragma unroll
+    for (int i = 0; i < WIDTH * WORDS; ++i) own |= uint32(byte_of(pixel[i])) << 8 * i;
+    const uint32 next = __shfl_down_sync(~0u, own, 1), member = threadIdx.x % 4;
+    if (member < 3) *reinterpret_cast<uint32*>(to + member) = own >> 8 * member | next << (24 - 8 * member);
+}
+
+template <bool PLAIN>
+INLINE void take_steps(const Task& task, const Taps& taps, Out* out, const Data* __restrict__ src, Index start,
+                       const Data* __restrict__ fill, const Geometry& geometry, const Grid& grid, const Image& in_src,
+                       const Image& in_out, const Ending& ending, const Post& post) {
+    constexpr int UNROLLED = PLAIN ? UNROLLED_STEPS : 1;
+#pragma unroll UNROLLED
+    for (Index step = 0; step < (ONE_STEP ? 1 : task.steps); ++step) {
+        const Index image = task.image + step * grid.image_step, channel = ONE_PACK ? 0 : task.channel + step * grid.channel_step;
+        const Index after = ONE_PACK ? WIDTH - 1 : ending.last_channel - channel;
+        const Index to_alpha = channel_offset(in_src, ending.last_channel) - channel_offset(in_src, channel);
+        const Pixels pixels{src, fill + channel, start + step * in_src.step, in_src.lane, to_alpha, after, ending};
+        Fields sums;
+        if constexpr (SAMPLED) {
+#pragma unroll
+            for (int i = 0; i < FIELDS; ++i) sums[i] = -Work(0);
+#pragma unroll 1
+            for (Index number = 0; number < geometry.pixel_samples.divisor; ++number) {
+                const Spot spot = spot_of(geometry, task.image, task.pixel, number);
+                const Fields fields = sample<false>(taps_of(geometry, spot), pixels);
+#pragma unroll
+                for (int i = 0; i < FIELDS; ++i) sums[i] += fields[i];
+            }
+        } else {
+            sums = sample<PLAIN>(taps, pixels);
+        }
+        const auto found = divide(sums, ending.samples, ending.least, after);
+        const Place place = place_of(geometry.output_sides, task.pixel);
+        List<Out, WIDTH> results;
+#pragma unroll
+        for (int i = 0; i < WIDTH; ++i) {
+            const Work value = post_ops(found.values[i], post.scalars, operands_of(post, ending, image, channel + i, place));
+            results[i] = found.missing[i] ? ending.result_nodata : narrow(value);
+        }
+        if constexpr (WORDS) write_words(out + step * in_out.step, results);
+        else write_pack<OUT_MOVED>(out + step * in_out.step, in_out.lane, results);
     }
 }
 
 extern "C" __global__ void __launch_bounds__(256, 1) remap_sample(PARAMETERS) {
-    const Task task = task_of(grid);
-    if (task.pixel >= grid.pixels || task.steps <= 0) return;
-    const Taps taps = taps_of(geometry, task.outer, task.pixel);
-    out += start_of(to_out, task) + offset_of(lines, task.pixel);
-    src += start_of(to_src, task);
-    fill += start_of(to_fill, task);
-    if (taps.is_blank) {
+    Task task = task_of(grid);
+    if constexpr (ONE_PACK) task.channel = 0;
+    if (task.steps <= 0) return;
+    out += task.image * in_out.image + channel_offset(in_out, task.channel);
+    const Index start = max(image_for(geometry, task.image), Index(0)) * in_src.image + channel_offset(in_src, task.channel);
+    const Index stride = STRIPS * 32 * grid.columns.divisor, end = min(grid.pixels, task.pixel + grid.turns * stride);
 #pragma unroll 1
-        for (Index step = 0; step < task.steps; ++step)
-            write_pack(out + step * to_out.inner, read_pack(fill + step * to_fill.inner));
-        return;
+    for (; task.pixel < end; task.pixel += stride) {
+        const Taps taps = SAMPLED ? Taps{} : taps_of(geometry, spot_of(geometry, task.image, task.pixel, 0));
+        Out* to = out + (WORDS ? 3 * task.pixel : pixel_offset(lines, task.pixel));
+        if (UNROLLED_STEPS > 1 && !taps.is_blank && !taps.filled)
+            take_steps<(UNROLLED_STEPS > 1)>(task, taps, to, src, start, fill, geometry, grid, in_src, in_out, ending, post);
+        else take_steps<false>(task, taps, to, src, start, fill, geometry, grid, in_src, in_out, ending, post);
+        if (!ONE_PACK || !ONE_STEP) break;
     }
-#pragma unroll UNROLLED_STEPS
-    for (Index step = 0; step < task.steps; ++step)
-        write_pack(out + step * to_out.inner, sample(taps, src + step * to_src.inner, fill + step * to_fill.inner));
 }

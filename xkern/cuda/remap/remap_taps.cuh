@@ -1,45 +1,23 @@
-// Finds an output pixel's taps: SIDE of them along each of RANK axes, x first.
-
-// A map, or its gradient, is one array for each axis, or one that interleaves them, perhaps in aligned pairs.
-constexpr int SEPARATE = 0, INTERLEAVED = 1, PAIRED = 2;
+// A sample's taps: SIDE of them along each of RANK axes, x first.
 
 struct Taps {
     List<Index, SIDE> offsets[RANK];
     List<Real, RANK> fractions;
     uint32 filled;  // bit SIDE·axis + tap says that this tap along this axis reads the fill
-    bool is_blank;  // all taps read the fill, or a coordinate is NaN
-    bool is_void;   // a coordinate is NaN
+    bool is_blank;  // the sample is the fill: all taps read it, or the position is void
+    bool is_void;
 };
 
-INLINE List<Entry, RANK> entries_of(const Geometry& geometry, Index image, Index pixel) {
-    List<Entry, RANK> entries;
-    if constexpr (MAP_FORM == PAIRED) {
-        const Pack<Entry, 2> pair = load<2>(geometry.map[0] + (image * geometry.map_strides[0] + pixel * 2));
-        entries[0] = pair[0], entries[1] = pair[1];
-    } else {
-#pragma unroll
-        for (int axis = 0; axis < RANK; ++axis) {
-            const Index within = MAP_FORM == SEPARATE ? pixel : pixel * RANK + axis;
-            entries[axis] = geometry.map[axis][image * geometry.map_strides[axis] + within];
-        }
-    }
-    return entries;
-}
-
-INLINE Taps taps_of(const Geometry& geometry, Index image, Index pixel) {
-    const List<Entry, RANK> entries = entries_of(geometry, image, pixel);
+INLINE Taps taps_of(const Geometry& geometry, const Spot& spot) {
     Taps taps;
-    taps.filled = 0, taps.is_blank = taps.is_void = false;
+    taps.fractions = spot.fractions, taps.filled = 0, taps.is_blank = taps.is_void = spot.is_void;
 #pragma unroll
     for (int axis = 0; axis < RANK; ++axis) {
-        const Index length = geometry.lengths[axis];
-        const auto place = locate(entries[axis], geometry.output_lengths[axis].take(pixel), length);
-        taps.fractions[axis] = place.fraction;
-        taps.is_void |= place.is_void;
         List<Index, SIDE> indices;
 #pragma unroll
-        for (int tap = 0; tap < SIDE; ++tap) indices[tap] = place.first + tap;
-        if ((place.first < 0) | (place.first > length - SIDE)) {
+        for (int tap = 0; tap < SIDE; ++tap) indices[tap] = spot.first[axis] + tap;
+        if (!is_inside(geometry, axis, spot.first[axis])) {
+            const Index length = geometry.source_sides[axis].divisor;
             uint32 filled = 0;
 #pragma unroll
             for (int tap = 0; tap < SIDE; ++tap) {
@@ -52,15 +30,36 @@ INLINE Taps taps_of(const Geometry& geometry, Index image, Index pixel) {
 #pragma unroll
         for (int tap = 0; tap < SIDE; ++tap) taps.offsets[axis][tap] = indices[tap] * geometry.strides[axis];
     }
-    taps.is_blank |= taps.is_void;
+    if (SPREADS_NAN && spot.is_void) {
+        taps.is_blank = false;
+#pragma unroll
+        for (int axis = 0; axis < RANK; ++axis) taps.fractions[axis] = __uint_as_float(0x7FC00000);
+    }
     return taps;
 }
 
-// `items[i]`, which stays in registers when a rolled loop gives `i`.
-template <class T>
-INLINE T pick(const List<T, SIDE>& items, int i) {
-    T picked = items[0];
+// Reads one sample's taps for `blend`. `Pixels` gives the `Fields` at an offset, or those of the fill.
+// Only with FILLED may a tap read the fill. Its nearest pixel is loaded all the same: a branch would make loads queue.
+template <class Pixels, bool FILLED>
+struct TapReader {
+    const Taps& taps;
+    const Pixels& pixels;
+    typename Pixels::Fields filler;
+    uint32 idle;  // like `filled`, for the taps that weigh nothing and so must not read a fill that may be NaN
+
+    INLINE typename Pixels::Fields operator()(int x, int y, int z = 0) const {
+        const List<int, 3> numbers = {{x, y, z}};
+        Index offset = 0;
+        uint32 bits = 0;
 #pragma unroll
-    for (int other = 1; other < SIDE; ++other) picked = i == other ? items[other] : picked;
-    return picked;
-}
+        for (int axis = RANK - 1; axis >= 0; --axis) {
+            offset += pick(taps.offsets[axis], numbers[axis]);
+            bits |= 1u << (SIDE * axis + numbers[axis]);
+        }
+        typename Pixels::Fields fields = pixels.at(offset);
+#pragma unroll
+        for (int i = 0; i < FIELDS * FILLED; ++i)
+            fields[i] = taps.filled & bits ? (idle & bits ? 0 : filler[i]) : fields[i];
+        return fields;
+    }
+};

@@ -1,121 +1,185 @@
-"""Remap and its map gradient."""
+"""The forward pass of remap and warp."""
 
-from collections.abc import Callable
-from typing import Any
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from xkern.core import dtypes
-from xkern.core.dtypes import DType, float32, int32
-from xkern.core.layouts import Axes
+from xkern.core.dtypes import DType, bool_, float32, int32, uint8, uint32
+from xkern.core.integers import round_up
 from xkern.core.view import View
-from xkern.cuda.jit.emit import Callback, Formula, rolled
+from xkern.cuda.jit.emit import Formula
 from xkern.cuda.jit.program import Definitions
-from xkern.cuda.remap import grid
-from xkern.cuda.remap.arguments import (
-    Channels,
-    SampleArguments,
-    SlopeArguments,
-    Target,
-)
-from xkern.cuda.remap.grid import BLOCK, Lookup, Split
+from xkern.cuda.remap import blend, grid, positions
+from xkern.cuda.remap.arguments import Ending, SampleArguments
+from xkern.cuda.remap.grid import BLOCK
+from xkern.cuda.remap.positions import Lookup
 from xkern.cuda.runtime import launch
+from xkern.cuda.runtime.post import Post, PostOps
 from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas import remap as formulas
+from xkern.formulas import weighing
 from xkern.formulas.convert import convert, convert_ties_away
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.remap import CONSTANT
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, where
 from xkern.plans.backend import Steps
-from xkern.plans.remap_operations import PARTIAL_SUMS, Map, Plan, fill_table
+from xkern.plans.remap_operations import Finish, Plan, Positions
+
+_UNWEIGHED, _BY_PRESENCE, _BY_ALPHA = range(3)
+_FLOAT_WITH_UNIT_BITS = 0x4B400000  # 1.5·2²³, whose last bit is worth 1
 
 
-def _widen(x: Value, real: DType) -> Value:
-    """A GPU converts integers at an eighth of the rate of additions, so small ones are put into a float's low bits."""
-    if dtypes.is_float(x.dtype) or x.dtype.itemsize > 2:
-        return convert(x, real)
-    return (x.astype(int32) + 0x4B400000).view(float32) - 1.5 * 2**23
+class _Divided(NamedTuple):
+    values: Sequence[Value]
+    missing: Sequence[Value]
 
 
-def _blending(lookup: Lookup, dtype: DType, width: int, fills: bool, sloped: bool) -> Definitions:
-    filter = FILTERS[lookup.interpolation]
+class _Fields(NamedTuple):
+    """What is blended for a pack of `width` channels, and how their values come from that."""
 
-    def blend(read: Callable[..., list[Value]], fractions: list[Value]) -> list[Value]:
-        def read_row(outer: tuple[Any, ...]) -> list[Value]:
-            return [lane for tap in range(filter.support) for lane in read(tap, *outer)]
+    source: DType
+    work: DType
+    width: int
+    weighing: int
+    sampled: bool
 
-        return formulas.blend(filter, read_row, fractions, width, sloped, rolled, looped_from=2)
+    @property
+    def number(self) -> int:
+        return {_UNWEIGHED: self.width, _BY_PRESENCE: 2 * self.width, _BY_ALPHA: self.width + 1}[self.weighing]
 
-    return {
-        **lookup.definitions(),
-        "Data": dtype,
-        "WIDTH": width,
-        "FILLS": fills,
-        "blend": Formula(blend, Callback(lookup.real, width), (lookup.real, lookup.rank)),
-        "widen": Formula(lambda x: _widen(x, lookup.real), dtype),
-    }
+    def _widen(self, x: Value) -> Value:
+        """A GPU converts integers at a fraction of the rate of additions, so small ones go into a float's low bits."""
+        if dtypes.is_float(x.dtype) or x.dtype.itemsize > 2 or self.work != float32:
+            return convert(x, self.work)
+        return (x.astype(int32) + _FLOAT_WITH_UNIT_BITS).view(float32) - 1.5 * 2**23
+
+    def weigh(self, pack: list[Value], alpha: Value, nodata: Value) -> list[Value]:
+        if self.weighing == _BY_PRESENCE:
+            terms, weights = zip(*[weighing.weighed_by_presence(x, nodata, self.work) for x in pack], strict=True)
+            return [*terms, *weights]
+        if self.weighing == _BY_ALPHA:
+            terms, weights = zip(*[weighing.weighed_by_alpha(x, alpha, self.work) for x in pack], strict=True)
+            return [*terms, weights[0]]
+        return [self._widen(x) for x in pack]
+
+    def divide(self, sums: list[Value], samples: Value, least: Value, to_alpha: Value) -> _Divided:
+        """The alpha channel is number `to_alpha` of the pack."""
+        means = [total / samples for total in sums] if self.sampled else sums
+        totals, last = means[: self.width], means[-1]
+        if self.weighing == _BY_PRESENCE:
+            pairs = zip(totals, means[self.width :], strict=True)
+            return _Divided(*zip(*[weighing.mean_of_present(*pair, least) for pair in pairs], strict=True))
+        if self.weighing == _BY_ALPHA:
+            totals = [where(to_alpha == i, last, weighing.straight_colour(x, last)) for i, x in enumerate(totals)]
+        return _Divided(totals, [last.target.constant(False, bool_)] * self.width)
+
+
+class _Moves(NamedTuple):
+    """How a thread goes about its pixels: see remap_sample.cu."""
+
+    source_moved: int
+    out_moved: int
+    words: bool
+    alone: bool
+    one_pack: bool
+    one_step: bool
+    unrolled_steps: int
+
+
+def _idle_taps(lookup: Lookup, fractions: list[Value]) -> Value:
+    weights = [weight for fraction in fractions for weight in FILTERS[lookup.interpolation].weights(fraction)]
+    return functools.reduce(operator.or_, [(weight == 0).astype(uint32) << i for i, weight in enumerate(weights)])
 
 
 @launch.kernel("remap_sample", SampleArguments)
-def _sample(lookup: Lookup, dtype: DType, width: int, fills: bool, unrolled: int) -> Definitions:
+def _sample(
+    lookup: Lookup, fields: _Fields, moves: _Moves, post: PostOps, varying: tuple[bool, ...], out: DType, *flags: bool
+) -> Definitions:
+    fills, swapped = flags
+    source, work, real = fields.source, fields.work, lookup.real
     return {
-        **_blending(lookup, dtype, width, fills, sloped=False),
-        "narrow": Formula(lambda x: convert_ties_away(x, dtype), lookup.real),
-        "UNROLLED_STEPS": unrolled,
+        **lookup.definitions(),
+        **post.definitions(),
+        **{name.upper(): choice for name, choice in moves._asdict().items()},
+        "Data": source,
+        "Out": out,
+        "WIDTH": fields.width,
+        "FIELDS": fields.number,
+        "FILLS": fills,
+        "ALPHA_APART": fields.weighing == _BY_ALPHA and not moves.one_pack,
+        "in_native_order": Formula(formulas.byte_swapped if swapped else lambda x: x, source),
+        "weigh": Formula(fields.weigh, (source, fields.width), source, source),
+        "idle_taps": Formula(functools.partial(_idle_taps, lookup), (real, lookup.rank)),
+        "blend": blend.blend(lookup, work, fields.number, sloped=False),
+        "divide": Formula(fields.divide, (work, fields.number), real, real, lookup.index_type),
+        "varies_by_pixel": Formula(lambda unused: [unused.like(int(each)) for each in varying or (False,)], int32),
+        "narrow": Formula(lambda x: x if work == out else convert_ties_away(x, out), work),
+        "byte_of": Formula(lambda x: x.view(dtypes.unsigned(out.itemsize)).astype(uint8), out),
     }
 
 
-@launch.kernel("remap_slopes", SlopeArguments)
-def _slopes(lookup: Lookup, dtype: DType, width: int, fills: bool, slots: int, result: DType, form: int) -> Definitions:
-    scale = Formula(lambda n: formulas.pixels_per_unit(lookup.coordinates, n.astype(lookup.real)), lookup.index_type)
-    return {
-        **_blending(lookup, dtype, width, fills, sloped=True),
-        "Result": result,
-        "OUT_FORM": form,
-        "SLOTS": slots,
-        "PARTIAL_SUMS": PARTIAL_SUMS,
-        "pixels_per_unit": scale,
-    }
+def _writes_words(plan: Plan, out: View) -> bool:
+    """Whether whole warps write RGB bytes without gaps."""
+    lines = grid.lines(out)
+    is_rgb = out.dtype.itemsize == 1 and lines.lanes == plan.channels == 3 and lines.length == plan.output_pixels
+    is_aligned = launch.is_aligned(out, 4) and (out.shape[0] == 1 or out.strides[0] % 4 == 0)
+    return is_rgb and is_aligned and plan.output_pixels % BLOCK[0] == 0
 
 
-def _source_strides(src: View) -> tuple[int, int, int]:
-    return src.shape[5], src.strides[3], src.strides[2]
+def _ending(plan: Plan, finish: Finish, real: DType, src: View, out: View) -> Ending:
+    rule = finish.weighing
+    given = (rule.source_nodata, rule.result_nodata) if rule else (b"", b"")
+    nodata = [
+        np.frombuffer(each or bytes(x.dtype.itemsize), x.dtype)[0] for each, x in zip(given, (src, out), strict=True)
+    ]
+    return Ending(*nodata, rule.least(real) if rule else 0, plan.pixel_samples, plan.channels - 1, out.shape[5])
 
 
-def forward(plan: Plan, src: View, given: Map, out: View) -> Steps:
-    sizes, real = Axes(*src.shape), dtypes.arithmetic(src.dtype)
-    if plan.interpolation == "nearest":
-        src, out = (image.retype(dtypes.unsigned(image.dtype.itemsize)) for image in (src, out))
-    fill, fill_stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
-    lookup = grid.lookup_for(plan, given, real, src, out)
-    split = grid.split_of(given, 16 if plan.taps <= 8 else 4, src, out)
-    threads = given.pixels * split.slots * split.outer
-    steps = max(1, min(tuned("remap.most_steps"), split.steps * threads // tuned("remap.enough_threads")))
-    blocks, tiles = grid.tiles(split, given.pixels, plan.output_size[0], steps)
-    geometry = grid.geometry(plan, given, _source_strides(src))
-    strides = split.strides(*out.strides[:2]), split.strides(*src.strides[:2]), split.strides(0, fill_stride)
-    # Unrolling puts enough loads in flight. For a few steps it would only cost registers, and so threads.
-    unrolled = max(1, min(4, 16 // (plan.taps * min(split.width, 2)))) if steps >= 4 else 1
-    kernel = _sample(lookup, src.dtype, split.width, plan.border == CONSTANT and plan.taps > 1, unrolled)
-    yield kernel.launch(blocks, BLOCK, SampleArguments(out, src, fill, geometry, tiles, grid.lines(out), *strides))
+def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) -> Steps:
+    real = work = finish.work
+    if finish.copies:
+        work = dtypes.unsigned(out.dtype.itemsize)
+        src, out = src.retype(work), out.retype(work)
+    rule = None if finish.copies else finish.weighing
+    arrays = [each for step in finish.steps for each in step.operands]
+    extents = [sum(abs(size * stride) for size, stride in zip(x.shape, x.strides, strict=True)) for x in arrays]
+    lookup = positions.lookup_for(plan, given, real, src, out, *extents)
 
+    most = 16 if plan.taps <= 8 and not (rule or finish.steps or lookup.sampled) else 4
+    width = grid.pack_width(plan.channels, most, src, out)
+    split = grid.split_of(plan.channels, width, grid.LINE_BYTES, given.images < out.shape[0], out, src)
+    spare_threads = plan.output_pixels * split.slots * split.outer * split.steps // tuned("remap.enough_threads")
+    steps = max(1, min(tuned("remap.most_steps"), split.steps, spare_threads))
+    one_pack = width == plan.channels
+    turns = tuned("remap.turns") if one_pack and split.steps == 1 and spare_threads else 1
+    blocks, tiles = grid.tiles(split, plan.output_pixels, plan.output_size[0], steps, turns)
 
-def backward_map(plan: Plan, src: View, given: Map, upstream: View, out: Map) -> Steps:
-    sizes = Axes(*src.shape)
-    fill, fill_stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
-    lookup = grid.lookup_for(plan, given, dtypes.arithmetic(src.dtype), src, upstream, *out.parts)
-    width = grid.pack_width(PARTIAL_SUMS if plan.taps <= 8 else 4, src, upstream)
-    slots = PARTIAL_SUMS // width if sizes.lane > 4 else 1
-    blocks, tiles = grid.tiles(Split("lanes", width, slots, slots, given.images), given.pixels, plan.output_size[0], 1)
-    channels = Channels(
-        plan.channels,
-        sizes.n // given.images,
-        (sizes.lane - 1).bit_length(),
-        src.strides[0],
-        src.strides[1],
-        upstream.strides[0],
-        upstream.strides[1],
-        fill_stride,
+    fields = _Fields(
+        src.dtype, work, width, (_BY_ALPHA if rule.alpha else _BY_PRESENCE) if rule else _UNWEIGHED, lookup.sampled
     )
-    geometry = grid.geometry(plan, given, _source_strides(src))
-    kernel = _slopes(lookup, src.dtype, width, plan.border == CONSTANT, slots, out.dtype, grid.form_of(out))
-    arrays = Target(*grid.parts_of(out, plan.rank)), src, upstream, fill
-    yield kernel.launch(blocks, BLOCK, SlopeArguments(*arrays, geometry, tiles, grid.lines(upstream), channels))
+    words = _writes_words(plan, out) and not arrays
+    # Unrolling puts enough loads in flight. For a few steps it would only cost registers, and so threads.
+    is_long = steps >= 4 and not (words or lookup.sampled or finish.steps)
+    unrolled = max(1, min(4, tuned("remap.loads_in_flight") // (plan.taps * min(width, 2)))) if is_long else 1
+    moves = _Moves(
+        grid.moved(width, src), grid.moved(width, out), words, grid.is_alone(tiles), one_pack, steps == 1, unrolled
+    )
+    varying = tuple([any(each.strides[2:5]) for each in arrays])
+    fills = plan.border == formulas.CONSTANT and plan.taps > 1
+    kernel = _sample(lookup, fields, moves, PostOps.of(finish.steps, work), varying, out.dtype, fills, finish.swapped)
+    arguments = SampleArguments(
+        out=out,
+        src=src,
+        fill=blend.fills(plan, src.dtype, round_up(plan.channels, width)),
+        geometry=positions.geometry(plan, given, src),
+        grid=tiles,
+        lines=grid.lines(out),
+        in_out=split.addressing(out),
+        in_src=split.addressing(src),
+        ending=_ending(plan, finish, real, src, out),
+        post=Post.of(finish.steps, finish.operands),
+    )
+    yield kernel.launch(blocks, BLOCK, arguments)

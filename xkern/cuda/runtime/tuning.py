@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar, cast
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+MULTIPROCESSORS = 132
 
 
 class Tunable(NamedTuple):
@@ -22,8 +23,19 @@ TABLE = {
     #
     # Remap and warp
     # A thread takes all that shares its taps, up to `most_steps` packs, once there are this many threads.
-    "remap.enough_threads": Tunable(1 << 20, (1 << 18, 1 << 22), "remap: flow"),
-    "remap.most_steps": Tunable(32, (8, 128), "remap: flow"),
+    "remap.enough_threads": Tunable(1 << 20, (1 << 18, 1 << 22), "remap: (flow, N|undistort)"),
+    "remap.most_steps": Tunable(32, (8, 128), "remap: flow, N"),
+    "remap.turns": Tunable(4, (1, 8), "remap: undistort|gpu: warp"),  # pixels that a thread with one pack takes
+    "remap.loads_in_flight": Tunable(16, (4, 32), "remap: flow, N"),  # which sets how far steps are unrolled
+    "remap.slope_blocks": Tunable(4, (1, 2), "map gradient"),  # on a multiprocessor, which bounds the registers
+    "remap.total_items": Tunable(8, (2,), "gradient for the matrix"),  # that a thread adds up; a power of two
+    # The data gradient.
+    "remap.most_sums": Tunable(16, (8, 32), "flow, data gradient"),  # in a thread's registers
+    "remap.first_run": Tunable(32, (8, 128), "gpu: .*data gradient"),
+    "remap.bin_blocks": Tunable(4, (2, 6), "gpu: .*data gradient"),  # on a multiprocessor, like the warps below
+    "remap.most_candidates": Tunable(512, (128, 2048), "gpu: .*pile"),  # beyond which a pixel is a pile
+    "remap.piece": Tunable(128, (32,), "gpu: .*pile"),  # of a pile's candidates, for one thread
+    "remap.pile_warps": Tunable(16, (4,), "gpu: .*pile"),
     # Resampling
     #
     # Local response normalization
@@ -32,8 +44,8 @@ TABLE = {
     # Group-local convolution
     # The turned copies of part of a batch, which then stay in the level 2 cache.
     "group_local.turned_bytes": Tunable(32 << 20, (8 << 20, 128 << 20), "group_local: "),
-    # With fewer threads than this, 12 warps on each of 132 multiprocessors, each takes fewer of a tile's rows.
-    "group_local.enough_threads": Tunable(132 * 12 * 32, (0, 132 * 32 * 32), "group_local: .*16 → 16"),
+    # With fewer threads than this, 12 warps on each multiprocessor, each takes fewer of a tile's rows.
+    "group_local.enough_threads": Tunable(MULTIPROCESSORS * 12 * 32, (0, 1 << 17), "group_local: .*16 → 16"),
     "group_local.most_columns": Tunable(64, (32,), "group_local: .*16 → 16"),
     "group_local.staged_bytes": Tunable(128, (64,), "group_local: .*16 → 16"),  # of each row's terms at a time
 }

@@ -1,0 +1,36 @@
+"""What the forward pass and the positions' gradient share: the blend that remap_taps.cuh reads for, and the fill."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xkern.core.dtypes import DType
+from xkern.cuda.jit.emit import Callback, Formula, rolled
+from xkern.cuda.remap.positions import Lookup
+from xkern.formulas import remap as formulas
+from xkern.formulas.filters import FILTERS
+from xkern.formulas.value import Value
+from xkern.plans.remap_operations import Plan
+
+_MOST_UNROLLED_TAPS = 16
+
+
+def blend(lookup: Lookup, work: DType, fields: int, sloped: bool) -> Formula:
+    filter = FILTERS[lookup.interpolation]
+
+    def formula(read: Callable[..., list[Value]], fractions: list[Value]) -> list[Value]:
+        def read_row(outer: tuple[Any, ...]) -> list[Value]:
+            return [field for tap in range(filter.support) for field in read(tap, *outer)]
+
+        if filter.support == 1:
+            return read_row((0,))
+        looped_from = 2 if filter.support**2 <= _MOST_UNROLLED_TAPS else 1
+        return formulas.blend(filter, read_row, fractions, fields, sloped, rolled, looped_from)
+
+    return Formula(formula, Callback(work, fields), (lookup.real, lookup.rank))
+
+
+def fills(plan: Plan, dtype: DType, count: int) -> np.ndarray:
+    """For each of `count` channels, some of which may be padding."""
+    return np.resize(np.frombuffer(plan.fill, dtype), count)
