@@ -15,6 +15,9 @@ from benchmarks import peers
 from benchmarks.case import Run
 from xkern.cpu.runtime import scratch
 
+_QUEUED_CALLS = 8
+_BALLAST_BYTES = 512 << 20  # copying this takes any GPU longer than a call takes the host
+
 
 def elapsed(run: Run) -> float:
     start = time.perf_counter()
@@ -79,6 +82,15 @@ class GpuClock:
         """CuPy and torch both use the default stream, so one pair of events times either."""
         calls = max(len(runs), min(40, int(0.02 / self._between_events(runs[:1]))))
         return self._between_events(list(itertools.islice(itertools.cycle(runs), calls))) / calls
+
+    def device_seconds(self, run: Run) -> float:
+        """Without the host's share: the calls queue up while the GPU is busy with some long copies."""
+        ballast, times = self.cupy.empty((2, _BALLAST_BYTES), np.uint8), []
+        for _ in range(3):
+            for _ in range(_QUEUED_CALLS):
+                ballast[0].data.copy_from_device_async(ballast[1].data, _BALLAST_BYTES)
+            times.append(self._between_events([run] * _QUEUED_CALLS) / _QUEUED_CALLS)
+        return statistics.median(times)
 
     def _between_events(self, runs: Sequence[Run]) -> float:
         start, stop = self.cupy.cuda.Event(), self.cupy.cuda.Event()

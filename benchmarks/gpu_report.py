@@ -1,4 +1,4 @@
-"""All that a GPU can show, most important first: each family's bits, the tests, then the benchmark.
+"""All that a GPU can show, most important first: each family's bits, the tests, the benchmark, then the constants.
 
 It saves after every step. Run again, it does the steps that have not passed yet.
 """
@@ -121,6 +121,8 @@ def main() -> int:
     for family in FAMILIES:
         for name in gpu_steps.cases_of(family):
             report.run(f"time of {family}: {name}", report.in_worker, gpu_steps.time_case, family, name)
+    for (family, name), constants in gpu_steps.swept_cases().items():
+        report.run(f"sweep of {family}: {name}", report.in_worker, gpu_steps.sweep_case, family, name, constants)
     report.stop_worker()
 
     failed = sum(not step["passed"] for step in report.steps.values())

@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from benchmarks import gpu_report
+from benchmarks import gpu_report, gpu_steps
 from tests.support.process import python
+from xkern.cuda.runtime import tuning
 
 
 def test_a_rehearsal_runs_each_kind_of_step_and_resumes(tmp_path):
@@ -20,12 +21,20 @@ def test_a_rehearsal_runs_each_kind_of_step_and_resumes(tmp_path):
 
     assert "0 passed, 0 failed, 2 left" in rehearse("bits of reorder", "--minutes", 0)
     assert "2 passed, 0 failed, 0 left" in rehearse("bits of reorder")
-    printed = rehearse("bits of reorder|test_hardware|time of remap: flow, NCHW$")
-    assert "4 passed, 0 failed, 0 left" in printed and "bits of" not in printed
+    printed = rehearse("bits of reorder|test_hardware|(time|sweep) of remap: flow, NCHW$")
+    assert "5 passed, 0 failed, 0 left" in printed and "bits of" not in printed
     saved = json.loads(path.read_text())
     row = saved["families"]["remap"]["flow, NCHW"]
     assert "emulated" in saved["hardware"]
     assert set(row["peers"]) == {"torch", "torch.compile"} and "cupyx" in row["skipped"]
+    assert "remap.most_steps=8" in saved["steps"]["sweep of remap: flow, NCHW"]["shares"]
+
+
+def test_the_sweep_tries_every_constant_in_few_enough_trials():
+    """A trial compiles a kernel or two and runs 25 calls. Ten minutes leave each two seconds."""
+    constants = [constant for each in gpu_steps.swept_cases().values() for constant in each]
+    assert set(constants) == set(tuning.TABLE)
+    assert sum(len(tuning.TABLE[constant].alternatives) for constant in constants) <= 300
 
 
 def test_an_error_a_crash_and_a_hang_are_recorded_and_passed_over(tmp_path, monkeypatch):
