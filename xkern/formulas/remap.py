@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xkern.core.dtypes import int32, unsigned
+from xkern.formulas.elementary import fmod
 from xkern.formulas.filters import FILTERS, Filter
 from xkern.formulas.value import Value, clamp, floor, fma, maximum, minimum, quotient, rarely, rint, where
 
@@ -14,6 +15,8 @@ BORDERS = ("replicate", "constant", "reflect", "reflect_101", "wrap")
 CONSTANT, REFLECT, REFLECT_101 = (BORDERS.index(name) for name in ("constant", "reflect", "reflect_101"))
 
 FARTHEST = 2.0**30
+# For adapters: the two normalized coordinates, reflected into the source before they are split, as torch does.
+REFLECTED = ("reflected", "reflected_align_corners")
 
 # Given a row's taps along y and z, its values: one for each tap along x and each field, fields fastest.
 ReadRow = Callable[[tuple[Any, ...]], list[Value]]
@@ -22,10 +25,21 @@ Loop = Callable[..., list[Value]]
 
 
 def pixels_per_unit(coordinates: str, length: Value) -> Value:
-    """How far a sample moves when its coordinate grows by 1. `length` is the axis's, as a float."""
-    if coordinates == "normalized":
-        return length * 0.5
-    return (length - 1) * 0.5 if coordinates == "normalized_align_corners" else length.like(1)
+    """How far a sample moves when its coordinate grows by 1. `length` is the axis's, as a float.
+
+    For `REFLECTED` coordinates this lacks its sign, which the adapter supplies.
+    """
+    if coordinates in ("pixel", "offset"):
+        return length.like(1)
+    return (length - 1) * 0.5 if coordinates.endswith("align_corners") else length * 0.5
+
+
+def _reflected(coordinates: str, given: Value, length: Value) -> Value:
+    scale = pixels_per_unit(coordinates, length)
+    period, distance = maximum(4 * scale, 1), abs((given + 1) * scale)
+    phase = rarely(distance >= period, lambda: fmod(distance, period), distance)
+    from_edge = where(2 * phase > period, period - phase, phase)
+    return from_edge if coordinates.endswith("align_corners") else from_edge - 0.5
 
 
 def split(interpolation: str, coordinates: str, given: Value, position: Value, length: Value) -> tuple[Value, Value]:
@@ -37,6 +51,8 @@ def split(interpolation: str, coordinates: str, given: Value, position: Value, l
         from_corner = clamp(given, -FARTHEST, FARTHEST) + 1
         scale = pixels_per_unit(coordinates, length.astype(given.dtype))
         given = fma(from_corner, scale, -0.5) if coordinates == "normalized" else from_corner * scale
+    elif coordinates in REFLECTED:
+        given = _reflected(coordinates, given, length.astype(given.dtype))
     given = minimum(maximum(given, -FARTHEST), FARTHEST)
     whole = rint(given) if interpolation == "nearest" else floor(given)
     index, fraction = whole.astype(int32).astype(length.dtype), given - whole

@@ -15,7 +15,7 @@ from xkern.core.layouts import Axes, Layout
 from xkern.core.options import shown
 from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.remap import BORDERS
+from xkern.formulas.remap import BORDERS, REFLECTED
 from xkern.plans import spline
 from xkern.plans.backend import Operation
 from xkern.plans.description import Description, Fetch, Reader, Result, any_strides
@@ -42,7 +42,8 @@ class Settings(NamedTuple):
     layout: Any
     channels: Any
     samples: Any = 1
-    spreads_nan: bool = False  # for adapters: a NaN position gives NaN and not the fill, unless pixels are copied
+    # For adapters: a NaN position gives NaN and not the fill, unless pixels are copied. It also admits `REFLECTED`.
+    spreads_nan: bool = False
 
 
 class Extras(NamedTuple):
@@ -288,7 +289,7 @@ def _call(
     """`layout`, `shape` and `dtype` are the source's, and `name` is the argument that they come from."""
     interpolation = options.choice("interpolation", settings.interpolation, _FILTERS)
     border = options.choice("border", settings.border, BORDERS)
-    coordinates = options.choice("coordinates", settings.coordinates, _COORDINATES)
+    coordinates = options.choice("coordinates", settings.coordinates, _COORDINATES + REFLECTED * settings.spreads_nan)
     batch, channels = layout.sizes(shape).n, layout.channel_count(shape, settings.channels)
     picked, images = read_index(read, index, given, batch), batch
     if given.batch is not None and (picked is not None or given.batch != 1):
