@@ -5,12 +5,20 @@ import itertools
 import numpy as np
 
 
-def keys(distance, derivative=False):
-    d, a = np.abs(distance), -0.75
+def keys(distance, a, derivative=False):
+    d = np.abs(distance)
     if derivative:
         inner, outer = 3 * (a + 2) * d**2 - 2 * (a + 3) * d, 3 * a * d**2 - 10 * a * d + 8 * a
         return np.sign(distance) * np.where(d <= 1, inner, outer)
     return np.where(d <= 1, (a + 2) * d**3 - (a + 3) * d**2 + 1, a * d**3 - 5 * a * d**2 + 8 * a * d - 4 * a)
+
+
+def lanczos(fraction, lobes):
+    """Each tap's weight and derivative. The latter comes from a step along the imaginary axis, and so is exact."""
+    step = 1e-20
+    distances = [fraction + 1j * step - i for i in range(1 - lobes, 1 + lobes)]
+    raw = [np.where(abs(d) < 1e-9, 1, np.sinc(d) * np.sinc(d / lobes)) for d in distances]
+    return [((each / sum(raw)).real, (each / sum(raw)).imag / step) for each in raw]
 
 
 def folded(p, length, border):
@@ -36,7 +44,11 @@ def axis_taps(map_xy, entry, length, interpolation, coordinates):
     q = np.floor(x).astype(np.int64)
     if interpolation == "linear":
         return [(q, 1 - (x - q), np.full_like(x, -scale)), (q + 1, x - q, np.full_like(x, scale))]
-    return [(q + i, keys(x - q - i), scale * keys(x - q - i, derivative=True)) for i in (-1, 0, 1, 2)]
+    if interpolation.startswith("lanczos"):
+        lobes = 4 if interpolation == "lanczos4" else 3
+        return [(q + i, w, scale * slope) for i, (w, slope) in enumerate(lanczos(x - q, lobes), 1 - lobes)]
+    a = {"cubic": -0.75, "catmull_rom": -0.5}[interpolation]
+    return [(q + i, keys(x - q - i, a), scale * keys(x - q - i, a, derivative=True)) for i in (-1, 0, 1, 2)]
 
 
 def taps(map_xy, shape, interpolation="linear", border="replicate", coordinates="pixel"):
@@ -78,3 +90,33 @@ def backward_map(src, map_xy, grad_out, border_value=0, **options):
     )
     total = np.where(np.isnan(map_xy.astype(np.float64)).any(axis=-1, keepdims=True), 0, total)
     return total.sum(axis=0, keepdims=True) if len(map_xy) == 1 else total
+
+
+def maps_of(matrices, size, samples=1):
+    """For matrices of shape (K, rows, columns): each sample's map, its homogeneous points, and the divisors."""
+    rank = len(size)
+    for offset in itertools.product((np.arange(samples) + 0.5) / samples - 0.5, repeat=rank):
+        points = np.moveaxis(np.indices(size)[::-1], 0, -1) + offset
+        points = np.concatenate([points, np.ones((*size, 1))], axis=-1)
+        mapped = np.einsum("kij,...j->k...i", np.asarray(matrices, np.float64), points)
+        divisor = mapped[..., rank:] if mapped.shape[-1] > rank else np.ones_like(mapped[..., :1])
+        yield mapped[..., :rank] / np.where(divisor == 0, np.nan, divisor), points, divisor
+
+
+def warp(src, matrices, size, samples=1, **options):
+    return np.mean([forward(src, at, **options) for at, *_ in maps_of(matrices, size, samples)], axis=0)
+
+
+def warp_backward_data(matrices, grad_out, shape, samples=1, **options):
+    maps = maps_of(matrices, grad_out.shape[2:], samples)
+    return np.mean([backward_data(at, grad_out, shape, **options) for at, *_ in maps], axis=0)
+
+
+def warp_backward_matrix(src, matrices, grad_out, samples=1, **options):
+    found = []
+    for at, points, divisor in maps_of(matrices, grad_out.shape[2:], samples):
+        slopes = backward_map(src, at, grad_out, **options) / divisor
+        slopes = np.concatenate([slopes, -(slopes * at).sum(axis=-1, keepdims=True)], axis=-1)
+        terms = slopes[..., : matrices.shape[1], None] * points[..., None, :]
+        found.append(terms.reshape(len(matrices), -1, *matrices.shape[1:]).sum(axis=1))
+    return np.mean(found, axis=0)

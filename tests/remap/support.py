@@ -13,6 +13,28 @@ BORDERS = ["replicate", "constant", "reflect", "reflect_101", "wrap"]
 BLOCKS = {"NHWCD4": 4, "nChw8c": 8, "nChw16c": 16}
 
 
+def on(device, function):
+    """`function` on `device`. On a GPU it must also give the bits that it does on the CPU."""
+
+    def call(*arguments, **options):
+        result = function(*arguments, **options, device=device)
+        if device != "cpu":
+            assert_same_bits(result, function(*arguments, **options))
+        return result
+
+    return call
+
+
+def matrices(rng, count, size, output_size, projective=False):
+    """Each turns and scales the output about its centre onto the source's, so that some of it falls outside."""
+    rank, lengths, output_lengths = len(size), np.array(size[::-1]), np.array(output_size[::-1])
+    linear = (np.eye(rank) + rng.uniform(-0.4, 0.4, (count, rank, rank))) * lengths[:, None] / output_lengths
+    shift = (lengths - 1) / 2 + rng.uniform(-1, 1, (count, rank)) - linear @ ((output_lengths - 1) / 2)
+    affine = np.concatenate([linear, shift[..., None]], axis=-1)
+    last = np.concatenate([rng.uniform(-0.1, 0.1, (count, 1, rank)) / output_lengths, np.ones((count, 1, 1))], axis=-1)
+    return np.concatenate([affine, last], axis=1) * rng.uniform(-3, 3, (count, 1, 1)) if projective else affine
+
+
 def in_layout(x, layout):
     """Padding lanes hold NaN, or the largest integer."""
     if layout not in BLOCKS:
