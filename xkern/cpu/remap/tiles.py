@@ -101,7 +101,7 @@ def offset_of(steps: Any, tile: Any) -> Any:
 
 def three(items: tuple[Any, ...], absent: Any) -> tuple[Any, Any, Any]:
     """Kernels take three axes, x first."""
-    x, y, z = (*items, absent, absent)[:3]
+    x, y, z = (*items, absent, absent, absent)[:3]
     return x, y, z
 
 
