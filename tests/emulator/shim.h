@@ -61,6 +61,11 @@ UNCHECKED int __popc(unsigned x) { return x ? (x & 1) + __popc(x >> 1) : 0; }
 UNCHECKED int __ffs(int x) { return __builtin_ffs(x); }
 UNCHECKED int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 UNCHECKED int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+UNCHECKED unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    unsigned picked = 0;
+    for (int i = 0; i < 4; ++i) picked |= unsigned(((unsigned long long)high << 32 | low) >> 8 * (selectors >> 4 * i & 7) & 255) << 8 * i;
+    return picked;
+}
 UNCHECKED unsigned __funnelshift_r(unsigned low, unsigned high, unsigned by) {
     return ((unsigned long long)high << 32 | low) >> (by & 31);
 }

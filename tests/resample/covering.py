@@ -24,14 +24,29 @@ TO_TENSOR = {"layout": "NHWC", "out_layout": "NCHW", "out_dtype": "float16", "po
 EVERY_ELTWISE = [xk.post.eltwise(name, 1, 2) for name in ELTWISE]
 EVERY_BINARY = [xk.post.binary(name, 2, 1 if name == "select" else None) for name in BINARY]
 
+
+def _many(size, **options):
+    images = [np.ones((90 + n, 160 - n, 4), "uint8") for n in range(3)]
+    return lambda: xk.resample_many(images, size, layout="HWC", antialias=True, device="cuda", **options)
+
+
+MIXED = {"interpolation": ("area", "lanczos", "spline"), "function": xk.resample_backward}
+
 CALLS = {
-    "across-first-float32": Covering(_call(PLANES, (64, 128)), wide=True),
-    "across-first-bfloat16-cubic": Covering(_call(PLANES, (64, 128), bfloat16, interpolation="cubic"), wide=True),
-    "across-first-uint8": Covering(_call(PHOTO, (120, 224), "uint8", layout="NHWC"), wide=True),
-    "across-first-copy": Covering(_call(PLANES, (64, 128), "uint8", interpolation="nearest"), wide=True),
-    "across-first-odd-float64": Covering(_call((1, 1, 9, 30, 40), (15, 41, 57), "float64"), doubles=True),
-    "across-first-sum": Covering(_summing, wide=True),
-    "across-first-wide-indices": Covering(_call(PLANES, (64, 128), "int16"), wide_indices=True),
+    "walk-float32": Covering(_call(PLANES, (64, 128)), wide=True),
+    "walk-bfloat16-cubic": Covering(_call(PLANES, (64, 128), bfloat16, interpolation="cubic")),
+    "walk-uint8": Covering(_call(PHOTO, (120, 224), "uint8", layout="NHWC")),
+    "walk-copy": Covering(_call(PLANES, (64, 128), "uint8", interpolation="nearest")),
+    "walk-odd-float64": Covering(_call((1, 1, 9, 30, 40), (15, 41, 57), "float64"), doubles=True),
+    "walk-sum": Covering(_summing),
+    "walk-wide-indices": Covering(_call(PLANES, (64, 128), "int16"), wide_indices=True),
+    "walk-to-planes": Covering(_call(PHOTO, (120, 224), "uint8", **TO_TENSOR), wide_indices=True),
+    "walk-nodata-lanczos": Covering(_call(PLANES, (64, 128), interpolation="lanczos", nodata=0), wide=True),
+    "walk-many": Covering(_many((96, 128), out_layout="NCHW", out_dtype="float32"), wide=True),
+    "rows-first-many-alpha": Covering(_many((24, 24), alpha=True)),
+    "rows-first-three-rules": Covering(_call((1, 1, 20, 30, 32), (9, 11, 13), **MIXED), wide_loads=True),
+    "ruled": Covering(_call((300_000,), 100_000, antialias=True), doubles=True),
+    "ruled-gradient": Covering(_call((7,), 300_000, function=xk.resample_backward, antialias=True), doubles=True),
     "rows-first-gradient": Covering(_call(PLANES, (16, 32), function=xk.resample_backward), wide_loads=True),
     "rows-first-uint8": Covering(_call(PHOTO, (24, 24), "uint8", antialias=True, **TO_TENSOR), wide_loads=True),
     "rows-first-odd": Covering(_call((2, 4, 33, 65), (9, 9), "int32", antialias=True), wide_indices=True),
@@ -41,7 +56,6 @@ CALLS = {
         _call(PIXELS, (32, 32), "int8", layout="NHWC", interpolation="cubic"), wide=True
     ),
     "direct-packs-copy": Covering(_call(PIXELS, (32, 32), "int64", layout="NHWC", interpolation="nearest"), wide=True),
-    "direct-to-planes": Covering(_call(PHOTO, (120, 224), "uint8", **TO_TENSOR), wide_indices=True),
     "two-passes": Covering(_call((1, 1, 200, 800), (2, 2), interpolation="area"), wide_loads=True),
     "every-eltwise": Covering(_call((9,), 5, post_ops=EVERY_ELTWISE)),
     "every-binary": Covering(_call((9,), 5, post_ops=EVERY_BINARY)),

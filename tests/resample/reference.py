@@ -23,25 +23,71 @@ def cubic(x, a):
     return a * (x**3 - 5 * x**2 + 8 * x - 4) if x < 2 else 0
 
 
-def matrix(source, size, interpolation="linear", coordinates="half_pixel", antialias=False):
-    weights = np.zeros((size, source))
-    for o, row in enumerate(weights):
-        s = position(o, source, size, coordinates)
-        if interpolation == "nearest":
-            row[math.floor(s if coordinates == "asymmetric" else s + HALF)] = 1
-        elif interpolation == "area":
-            low, high = Fraction(o * source, size), Fraction((o + 1) * source, size)
-            for i in range(math.floor(low), math.ceil(high)):
-                row[i] = (min(i + 1, high) - max(i, low)) / (high - low)
-        else:
-            stretch = max(Fraction(source, size), 1) if antialias else 1
-            for i in range(math.floor(s - 2 * stretch), math.ceil(s + 2 * stretch) + 1):
-                x = float((i - s) / stretch)
-                weight = max(1 - abs(x), 0) if interpolation == "linear" else cubic(x, -0.5 if antialias else -0.75)
+def lanczos(x, lobes):
+    return float(np.sinc(x) * np.sinc(x / lobes)) if abs(x) < lobes and (x == 0 or x != round(x)) else 0
+
+
+def b_spline(x):
+    return sum(sign * max(end - abs(x), 0) ** 3 for sign, end in ((1, 2), (-4, 1))) / 6
+
+
+# Each with how far it reaches.
+KERNELS = {
+    "linear": (lambda x: max(1 - abs(x), 0), 1),
+    "cubic": (lambda x: cubic(x, -0.75), 2),
+    "catmull_rom": (lambda x: cubic(x, -0.5), 2),
+    "lanczos": (lambda x: lanczos(x, 3), 3),
+    "lanczos4": (lambda x: lanczos(x, 4), 4),
+}
+_SPLINE_PADDING = 40
+
+
+def _spline_rows(source, positions):
+    """The spline through the source with its edges repeated far enough, by solving for its coefficients."""
+    knots = np.arange(-_SPLINE_PADDING, source + _SPLINE_PADDING)
+    at_knots = (4 * np.eye(len(knots)) + np.eye(len(knots), k=1) + np.eye(len(knots), k=-1)) / 6
+    at_knots[0, 0] = at_knots[-1, -1] = 5 / 6
+    coefficients = np.linalg.solve(at_knots, np.eye(source)[knots.clip(0, source - 1)])
+    within = [min(max(s, knots[2]), knots[-3]) for s in positions]
+    return np.array([[b_spline(float(s - k)) for k in knots.tolist()] for s in within]) @ coefficients
+
+
+def matrix(source, size, interpolation="linear", coordinates="half_pixel", antialias=False, edges=None):
+    """`edges` are those of a box along this axis."""
+    left, right = map(Fraction, edges or (0, source))
+    start, stop = max(math.floor(min(left, right)), 0), min(math.ceil(max(left, right)), source)
+    whole, step, source = np.zeros((size, source)), (right - left) / size, stop - start
+    weights, antialias = whole[:, start:stop], antialias and interpolation in KERNELS
+    positions = [
+        left - start + (o + HALF) * step - HALF if edges else position(o, source, size, coordinates)
+        for o in range(size)
+    ]
+    if interpolation == "spline":
+        weights[:] = _spline_rows(source, positions)
+        return whole
+    for s, row in zip(positions, weights, strict=True):
+        if interpolation == "area":
+            low, high = s + HALF - abs(step) / 2, s + HALF + abs(step) / 2
+            for i in range(max(math.floor(low), 0), min(math.ceil(high), source)):
+                row[i] = min(i + 1, high) - max(i, low)
+        elif interpolation != "nearest":
+            kernel, reach = KERNELS["catmull_rom" if antialias and interpolation == "cubic" else interpolation]
+            stretch = max(abs(step), 1) if antialias else 1
+            is_lost = antialias and edges and reach > 1 and max(-HALF - s, s + HALF - source) >= stretch / 2
+            for i in () if is_lost else range(math.floor(s - reach * stretch), math.ceil(s + reach * stretch) + 1):
                 if 0 <= i < source or not antialias:
-                    row[min(max(i, 0), source - 1)] += weight
-            row /= row.sum()
-    return weights
+                    row[min(max(i, 0), source - 1)] += kernel(float((i - s) / stretch))
+        if not row.any():
+            row[min(max(math.floor(s if coordinates == "asymmetric" else s + HALF), 0), source - 1)] = 1
+        row /= row.sum()
+    return whole
+
+
+def matrices(src_size, size, interpolation="linear", box=None, **rule):
+    rank = len(size)
+    names = [interpolation] * rank if isinstance(interpolation, str) else interpolation
+    edges = [None if box is None else (box[rank - 1 - axis], box[2 * rank - 1 - axis]) for axis in range(rank)]
+    return [matrix(*each[:3], edges=each[3], **rule) for each in zip(src_size, size, names, edges, strict=True)]
 
 
 def apply(x, matrices):
@@ -53,11 +99,26 @@ def apply(x, matrices):
 
 
 def forward(x, size, **rule):
-    return apply(x, [matrix(*pair, **rule) for pair in zip(x.shape[-len(size) :], size, strict=True)])
+    return apply(x, matrices(x.shape[-len(size) :], size, **rule))
 
 
 def backward(grad, src_size, **rule):
-    return apply(grad, [matrix(*pair, **rule).T for pair in zip(src_size, grad.shape[-len(src_size) :], strict=True)])
+    return apply(grad, [each.T for each in matrices(src_size, grad.shape[-len(src_size) :], **rule)])
+
+
+def without_nodata(x, size, nodata, min_valid=0.5, **rule):
+    """The result, and where the share of valid weight is too near `min_valid` to tell."""
+    is_valid = ~np.isnan(x.astype(float)) if math.isnan(nodata) else x != nodata
+    total, share = forward(np.where(is_valid, x, 0), size, **rule), forward(is_valid, size, **rule)
+    is_kept = (share > 0) & (share >= min_valid)
+    return np.where(is_kept, total / np.where(is_kept, share, 1), nodata), abs(share - min_valid) < 1e-4
+
+
+def with_alpha(x, size, **rule):
+    """Axis 1 holds the channels."""
+    alpha = forward(x[:, -1:], size, **rule)
+    colours = forward(x[:, :-1].astype(float) * x[:, -1:], size, **rule)
+    return np.concatenate([np.where(alpha > 0, colours / np.where(alpha > 0, alpha, 1), 0), alpha], axis=1)
 
 
 BLOCKS = {"NHWCD4": 4, "nChw8c": 8, "nChw16c": 16}

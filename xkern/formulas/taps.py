@@ -73,6 +73,12 @@ def graphs(rule: Rule, work: DType) -> tuple[Graph, Graph]:
     return record(window, *inputs), record(lambda index, *given: taps(*given).weight(index), int64, *inputs)
 
 
+@functools.cache
+def may_be_outside(rule: Rule, work: DType) -> bool:
+    window = graphs(rule, work)[0]
+    return window.nodes[window.outputs[2]].operation != "constant"
+
+
 def real(whole: Value) -> Value:
     return whole.astype(float64)
 
@@ -83,6 +89,13 @@ def below(position: Value) -> Value:
 
 def pick(index: Value) -> Taps:
     return Taps(index, index + 1, lambda i: i.target.constant(1, float64))
+
+
+def _kept(output: Value, axis: Stretch) -> Taps:
+    return pick(output)
+
+
+KEPT = Rule(_kept, picks=True)  # for an axis that a pass leaves as it is
 
 
 def around(position: Value, filter: Filter, widening: Operand = 1) -> Taps:

@@ -13,7 +13,7 @@ import numpy as np
 from xkern.core.dtypes import DType, float64
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
 from xkern.formulas.on_arrays import evaluate
-from xkern.formulas.taps import graphs, own_taps
+from xkern.formulas.taps import KEPT, graphs, own_taps
 from xkern.plans.resample_operations import Axis, Census, Geometry, is_rows_first
 
 _PIECE = 1 << 14  # outputs or taps that are evaluated at once
@@ -104,6 +104,8 @@ def _whole(axis: Axis) -> Axis:
 
 def envelope(axis: Axis, work: DType) -> Envelope:
     """Of the whole axis, even for a window. It leaves out the outputs that are outside."""
+    if axis.rule is KEPT:
+        return Envelope(1, 0, 0, 1, 1)
     return _own_envelope(axis, work) if axis.rule.formula is own_taps else _measured_envelope(_whole(axis), work)
 
 

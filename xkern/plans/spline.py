@@ -15,7 +15,7 @@ from xkern.core.view import View
 from xkern.formulas.convert import convert
 from xkern.formulas.filters import SPLINE_POLE, SPLINE_REACH, spline_decay
 from xkern.formulas.graph import record
-from xkern.formulas.taps import Rule, Stretch, Taps, pick
+from xkern.formulas.taps import KEPT, Rule, Stretch, Taps
 from xkern.formulas.value import Value
 from xkern.plans.backend import Operation
 from xkern.plans.operations import Elementwise, copy, fill
@@ -131,17 +131,13 @@ def _taps(output: Value, axis: Stretch) -> Taps:
     return Taps(centre - reach, centre + reach + 1, lambda i: spline_decay(abs(i - centre)) * (1 / total))
 
 
-def _kept(output: Value, axis: Stretch) -> Taps:
-    return pick(output)
-
-
 def _filter(given: View, result: View, rank: int, work: DType, transposed: bool) -> Iterator[Operation]:
     """D has a pass of its own, since in one pass each of its taps would meet each of H's."""
     passes = [(given, result, (Rule(_taps),) * rank)]
     if rank == 3:
         middle = temporary(Axes(*given.shape)._replace(d=Axes(*result.shape).d), work, given.place)
-        filtered, kept = Rule(_taps), Rule(_kept, picks=True)
-        passes = [(given, middle, (filtered, kept, kept)), (middle, result, (kept, filtered, filtered))]
+        filtered = Rule(_taps)
+        passes = [(given, middle, (filtered, KEPT, KEPT)), (middle, result, (KEPT, filtered, filtered))]
     for src, out, rules in passes:
         before, after = (out, src) if transposed else (src, out)
         axes = [Axis(rule, before.shape[i], after.shape[i]) for rule, i in zip(rules, _spatial(rank), strict=True)]

@@ -1,128 +1,146 @@
 """The parameters of the resampling kernels. Strides count elements."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, NamedTuple, TypeAlias
 
 from xkern.cuda.jit.parameters import Divider, Int, Memory
+from xkern.cuda.runtime.post import Post, Strides
+from xkern.formulas.taps import NUMBERS
+
+Long: TypeAlias = Annotated[int, "int64"]
+Bits: TypeAlias = Annotated[int, "uint64"]  # of one element, in the low bytes
+Real: TypeAlias = Annotated[float, "float64"]
 
 
-class Taps(NamedTuple):
-    """Output o has the entries from starts[o] up to starts[o + 1]."""
+class Stretch(NamedTuple):
+    """What differs between the images of one launch. The last three are those of the axis's `Envelope`."""
 
-    starts: Annotated[Memory, "const Index*"]
+    source: Long
+    numbers: Annotated[Sequence[Real], NUMBERS]
+    slope: Real
+    low: Real
+    high: Real
+
+
+class AxisRule(NamedTuple):
+    rule: Int  # among the call's distinct ones
+    normalises: Int
+    size: Long
+    first_output: Long
+    first_sample: Long
+    held: Long  # samples in the source array
+    totals: Annotated[Memory, "const float64*"]  # of each output's raw weights, if they have been added up
+    stretch: Stretch
+
+
+class NewTable(NamedTuple):
+    """The first and the last output have `edge_pitch` entries, the others `pitch`, and an image `room` in all."""
+
+    ranges: Annotated[Memory, "struct Range*"]
+    entries: Annotated[Memory, "struct Tap*"]
+    totals: Annotated[Memory, "float64*"]
+    outputs: int
+    pitch: int
+    edge_pitch: int
+    room: int
+    team: Int
+
+
+class TapsArguments(NamedTuple):
+    axes: Annotated[Sequence[AxisRule], 3]
+    tables: Annotated[Sequence[NewTable], 3]
+    stretches: Annotated[Memory, "const Stretch*"]  # for each image and axis, if there are many images
+    chunk: Int
+
+
+class Table(NamedTuple):
+    ranges: Annotated[Memory, "const struct Range*"]
     entries: Annotated[Memory, "const struct Tap*"]
+    outputs: int
 
 
-class Strides(NamedTuple):
-    n: int
-    block: int
-    d: int
-    h: int
-    w: int
-    lane: int
-
-
-class Operand(NamedTuple):
-    at: Annotated[Memory, "const char*"]
+class Source(NamedTuple):
+    images: Annotated[Sequence[Annotated[Memory, "const In*"]], "IMAGE_ROOM"]
+    placements: Annotated[
+        Memory, "const Index*"
+    ]  # for each of many: its n in the result, and its block, d and h strides
+    nodata: Bits
     strides: Strides
+    lanes: Divider
 
 
-class Post(NamedTuple):
-    operands: Annotated[Sequence[Operand], "OPERAND_ROOM"]
-    scalars: Annotated[Sequence[Annotated[float, "Work"]], "SCALAR_ROOM"]
+class Target(NamedTuple):
+    data: Annotated[Memory, "Out*"]
+    post: Post
+    fill: Bits  # of an output that is outside, or has too little data
+    least: Annotated[float, "Weight"]
+    strides: Strides
+    lanes: Divider
+    channels: int
 
 
 class Grid(NamedTuple):
     """Of the result."""
 
-    packs: Divider  # in a row
+    shares: Divider  # of a row, each for one thread
     bands: Divider  # of rows in a slice
     slices: Divider
     blocks: Divider
-    lanes: Divider
-    source_lanes: Divider
     band: int
     height: int
-    channels: int
+    row_length: int
     threads: int
 
 
 class DirectArguments(NamedTuple):
-    out: Annotated[Memory, "Out*"]
-    src: Annotated[Memory, "const In* __restrict__"]
-    to: Strides
-    of: Strides
-    deep: Taps
-    down: Taps
-    across: Taps
+    source: Source
+    target: Target
+    deep: Table
+    down: Table
+    across: Table
     grid: Grid
-    post: Post
 
 
-class Sweep(NamedTuple):
-    """D or H. Band b reads listed[lists[b]] up to listed[lists[b + 1]], and its taps count from there."""
-
-    band: Divider
-    bands: Divider
-    longest_list: Divider
-    size: int
-    lists: Annotated[Memory, "const Index*"]
-    listed: Annotated[Memory, "const Index*"]
-    taps: Taps
+class RuledArguments(NamedTuple):
+    source: Source
+    target: Target
+    deep: AxisRule
+    down: AxisRule
+    across: AxisRule
+    grid: Grid
 
 
-class AcrossTiles(NamedTuple):
-    columns: Divider
-    run: Divider
-    packs: Divider
-    staged_packs: Divider
-    lanes: Divider
-    blocks: Divider
-    row_length: int
-    planes: int
-    all_planes: int
-    segment: Int
+class Rings(NamedTuple):
+    mask: Int  # a ring's rows, less 1
     pitch: Int
-    staged_from: Annotated[Memory, "const Index*"]  # for each column, an element of the source's rows
 
 
-class AcrossFirstArguments(NamedTuple):
-    out: Annotated[Memory, "Out*"]
-    src: Annotated[Memory, "const In* __restrict__"]
-    to: Strides
-    of: Strides
-    deep: Sweep
-    down: Sweep
-    across: Taps
-    tiles: AcrossTiles
-    post: Post
+class WalkArguments(NamedTuple):
+    source: Source
+    target: Target
+    deep: Table
+    down: Table
+    across: Table
+    grid: Grid
+    rings: Rings
 
 
 class RowTiles(NamedTuple):
     columns: Divider
-    height: Divider
+    pixels: Divider  # in a column
+    members: Divider  # threads that share a group of rows
+    groups: Divider  # in a slice
     slices: Divider
     blocks: Divider  # the source's
-    lanes: Divider
-    source_lanes: Divider
-    pixels: Divider
-    width: int
-    lines: int
-    channels: int
-    blended_pitch: Int  # odd, like the next
-    resized_pitch: Int
-    spans: Annotated[
-        Memory, "const Index*"
-    ]  # for each column, the first element of the source's rows that it blends, and how many
+    groups_in_block: int
+    all_groups: int
+    pitch: Int  # of a group in shared memory
 
 
 class RowsFirstArguments(NamedTuple):
-    out: Annotated[Memory, "Out*"]
-    src: Annotated[Memory, "const In* __restrict__"]
-    to: Strides
-    of: Strides
-    deep: Taps
-    down: Taps
-    across: Taps
+    source: Source
+    target: Target
+    deep: Table
+    down: Table
+    across: Table
     tiles: RowTiles
-    post: Post

@@ -1,4 +1,4 @@
-"""Resampling on CUDA: chooses one of three kernels and its tiles. They all sum in the geometry's order."""
+"""Resampling on CUDA: one launch builds the tables of taps, and one applies them in the geometry's order."""
 
 import math
 from collections.abc import Sequence
@@ -7,281 +7,199 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xkern.core.arrays import temporary
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import int32
 from xkern.core.integers import ceil_div
-from xkern.core.layouts import Axes
-from xkern.core.view import View, dense_strides
-from xkern.cuda.resample import variants as variants
-from xkern.cuda.resample.arguments import (
-    AcrossFirstArguments,
-    AcrossTiles,
-    DirectArguments,
-    Grid,
-    Operand,
-    Post,
-    RowsFirstArguments,
-    RowTiles,
-    Strides,
-    Sweep,
-    Taps,
-)
-from xkern.cuda.resample.variants import THREADS, Variant
+from xkern.core.view import View
+from xkern.cuda.resample import tables, tiling, variants
+from xkern.cuda.resample.arguments import RuledArguments, Source, Table, Target
+from xkern.cuda.resample.tables import Bounds
+from xkern.cuda.resample.tiling import Choice, Job
+from xkern.cuda.resample.variants import Variant
 from xkern.cuda.runtime import launch
-from xkern.plans import resample_operations, resample_tables
+from xkern.cuda.runtime.post import Post, PostOps, Strides
+from xkern.formulas.taps import KEPT, may_be_outside, own_taps
+from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Steps
-from xkern.plans.resample_operations import Array, Plan
-from xkern.plans.resample_tables import Bands, Geometry, TapTable
+from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize
 
 # A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
 SMALL_CALL = 8192
-_MOST_PACKED_OPERANDS = 4
-_DIRECT_ROWS = 4  # for each thread, so that the rows it reads twice are still in the cache
-_BUSY_THREADS = 2**18
-_LONG_CHAIN = 1024  # taps for one output; beyond this the two stages are launched apart, to have more threads
-_TILE_BYTES = 32 << 10  # for `across_first`, so that an H100's multiprocessor holds six blocks
-_MOST_SLOTS = 512
-_LINES, _RESIZED_BYTES = 32, 256  # the lines of a `rows_first` tile, and the most that each makes
+FREE_TABLE_BYTES = 2 << 20  # tables may take this much, or half as much as the data
+# With more taps for one output, and fewer blocks, the two stages are launched apart to have more threads.
+_LONG_CHAIN, _FEWEST_BLOCKS = 1024, 132
+# A kernel's arguments hold 4 KB: the addresses of this many images, or of fewer beside more post-op operands.
+_MOST_IMAGES, _MOST_OPERANDS, _FEWER_IMAGES = 256, 16, 32
+_NO_TABLE = Table(None, None, 0)
+
+Operands = Sequence[View | np.ndarray]
 
 
-class _Choice(NamedTuple):
-    kernel: launch.Kernel
-    blocks: int
-    threads: int
-    shared: int
-    record: Any  # the class of its arguments
-    arguments: tuple[Any, ...]  # between the strides and the post-ops
+class _Batch(NamedTuple):
+    """Images that are summed in one order. Without `slots` there is one source, with as many images as the result."""
+
+    geometries: Sequence[Geometry]
+    sources: Sequence[View]
+    slots: Sequence[int] | None
+    rows_first: bool
 
 
-class _Setting(NamedTuple):
-    """What the choice depends on, besides the plan."""
-
-    index_type: DType
-    misalignments: tuple[int, ...]  # of the source, the result and the operands, modulo 16 bytes
-    is_small: bool
+def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Operands) -> Steps:
+    source = src.restride(plan.source.shape, plan.source.strides)
+    return _launches(_Batch([geometry], [source], None, survey.rows_first(geometry)), plan, out, operands)
 
 
-def resize(
-    given: resample_operations.Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]
+def resize_many(
+    geometries: Sequence[Geometry],
+    plan: Plan,
+    sources: Sequence[View],
+    slots: Sequence[int],
+    out: View,
+    operands: Operands,
 ) -> Steps:
-    if plan.weighing:
-        raise NotImplementedError("nodata and alpha")
-    tables = resample_tables.geometry_of(given, plan)
-    yield from _resize(tables, plan, src, out, operands)
-    yield from resample_tables.outside_fills(tables, given.fill, plan, out)
+    orders, room = list(map(survey.rows_first, geometries)), _image_room(plan)
+    for rows_first in sorted(set(orders)):
+        alike = [each[1:] for each in zip(orders, geometries, sources, slots, strict=True) if each[0] == rows_first]
+        for first in range(0, len(alike), room):
+            own_geometries, own_sources, own_slots = zip(*alike[first : first + room], strict=True)
+            yield from _launches(_Batch(own_geometries, own_sources, own_slots, rows_first), plan, out, operands)
 
 
-def _resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
-    views = [src, out, *(each for each in operands if isinstance(each, View))]
-    counts = (geometry.taps, *(each.size for each in operands))
-    misalignments = tuple(each.address % 16 if isinstance(each, View) else 0 for each in (src, out, *operands))
-    setting = _Setting(launch.index_type(*views, *counts), misalignments, src.size + out.size < SMALL_CALL)
-    chosen = geometry.derived(_choose, plan, setting)
-    if chosen is None:
-        return _in_two_passes(geometry, plan, src, out, operands)
-    scalars = [each for step in plan.steps if variants.takes_scalars(step.formula) for each in (step.alpha, step.beta)]
-    post = Post(
-        [Operand(at, Strides(*each.strides)) for at, each in zip(operands, plan.operands, strict=True)], scalars
+def _image_room(plan: Plan) -> int:
+    return _MOST_IMAGES if len(plan.operands) <= _MOST_OPERANDS else _FEWER_IMAGES
+
+
+def _launches(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Steps:
+    geometry, sources, shape = batch.geometries[0], batch.sources, plan.target.shape
+    shape = shape if batch.slots is None else shape._replace(n=len(sources))
+    bounds = tables.bounds_of(batch.geometries, sources, shape)
+    read, written = sum(each.size for each in sources), out.size // plan.target.shape.n * shape.n
+    is_small = read + written < SMALL_CALL
+    variant = _variant(batch, plan, bounds, is_small, out, operands)
+    rules = tables.rules_of(bounds, geometry.work, variant.index_type)
+    misalignments = tuple([each.address % 16 if isinstance(each, View) else 0 for each in (out, *operands)])
+    job = Job(plan, variant, bounds, sources, shape, misalignments)
+
+    data_bytes = read * plan.source.dtype.itemsize + written * out.dtype.itemsize
+    has_tables = tables.table_bytes(bounds, int32, geometry.work, variant.chunk) <= max(
+        FREE_TABLE_BYTES, data_bytes // 2
     )
-    strides = Strides(*plan.target.strides), Strides(*plan.source.strides)
-    arguments = chosen.record(out, src, *strides, *chosen.arguments, post)
-    return [chosen.kernel.launch(chosen.blocks, chosen.threads, arguments, chosen.shared)]
-
-
-def _in_two_passes(
-    geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]
-) -> Steps:
-    """The blended rows go through memory, padding lanes and all."""
-    shape = plan.source.shape._replace(d=geometry.d.size, h=geometry.h.size)
-    blended, middle = (
-        temporary(shape, geometry.work, out.place),
-        Array(geometry.work, shape, Axes(*dense_strides(shape))),
-    )
-    down, across = geometry.derived(Geometry.stages)
-    yield from _resize(
-        down, plan._replace(target=middle, channels=shape.block * shape.lane, steps=()), src, blended, ()
-    )
-    yield from _resize(across, plan._replace(source=middle), blended, out, operands)
-
-
-def _suits_two_passes(geometry: Geometry, plan: Plan) -> bool:
-    d, h, w = geometry.d, geometry.h, geometry.w
-    is_slim = 10 * d.size * h.size * geometry.work.itemsize <= d.source * h.source * plan.source.dtype.itemsize
-    return geometry.rows_first and w.most > 1 and d.most * h.most * w.most > _LONG_CHAIN and is_slim
-
-
-def _choose(geometry: Geometry, plan: Plan, setting: _Setting) -> _Choice | None:
-    """None stands for two passes."""
-    source, target = plan.source, plan.target
-    if setting.is_small:
-        return _direct(geometry, plan, setting, 1)
-    width = 16 // max(source.dtype.itemsize, target.dtype.itemsize)
-    pixels_are_packs = len(plan.operands) <= _MOST_PACKED_OPERANDS and all(
-        array.shape.lane % width == 0 and _has_packs(array, misalignment, width)
-        for array, misalignment in zip((source, target), setting.misalignments, strict=False)
-    )
-    tiled = (
-        None if pixels_are_packs else (_rows_first if geometry.rows_first else _across_first)(geometry, plan, setting)
-    )
-    return tiled or (
-        None
-        if _suits_two_passes(geometry, plan)
-        else _direct(geometry, plan, setting, width if pixels_are_packs else 1)
-    )
-
-
-def _has_packs(array: Array, misalignment: int, width: int) -> bool:
-    """Whether every row is a whole number of aligned packs."""
-    shape, strides = array.shape, array.strides
-    is_packed = (shape.lane == 1 or strides.lane == 1) and (shape.w == 1 or strides.w == shape.lane)
-    is_aligned = misalignment % min(16, width * array.dtype.itemsize) == 0
-    return is_packed and is_aligned and not any(step % width for step in (*strides[:4], shape.w * shape.lane))
-
-
-def _variant(geometry: Geometry, plan: Plan, setting: _Setting, width: int, writes_packs: bool = True) -> Variant:
-    most = max(geometry.h.most, geometry.w.most)
-    chunk = 1 if setting.is_small or most <= 1 else 2 if most == 2 else 4
-    operands = zip(plan.operands, setting.misalignments[2:], strict=True)
-    packed = sum(_has_packs(*pair, width) << j for j, pair in enumerate(operands)) if width > 1 and writes_packs else 0
-    return Variant(
-        plan.source.dtype,
-        plan.source.dtype if plan.copies else geometry.work,
-        plan.target.dtype,
-        setting.index_type,
-        plan.copies,
-        chunk,
-        setting.is_small or geometry.w.most > chunk,
-        width,
-        tuple(step.formula for step in plan.steps),
-        tuple(each.dtype for each in plan.operands),
-        packed,
-    )
-
-
-def _taps(axis: TapTable, indices: np.ndarray, index: DType) -> Taps:
-    entries = np.zeros(len(indices), np.dtype([("index", index), ("weight", axis.weights.dtype)], align=True))
-    entries["index"], entries["weight"] = indices, axis.weights
-    return Taps(axis.starts.astype(index), entries.view(np.uint8))
-
-
-def _tables(geometry: Geometry, index: DType) -> list[Taps]:
-    """For D, H and W."""
-    return [_taps(axis, axis.indices, index) for axis in (geometry.d, geometry.h, geometry.w)]
-
-
-def _direct(geometry: Geometry, plan: Plan, setting: _Setting, width: int) -> _Choice:
-    shape = plan.target.shape
-    band = _DIRECT_ROWS if math.prod(shape) >= _BUSY_THREADS * _DIRECT_ROWS * width else 1
-    counts = shape.w * shape.lane // width, ceil_div(shape.h, band), shape.d, shape.block
-    threads = shape.n * math.prod(counts)
-    grid = Grid(*counts, shape.lane, plan.source.shape.lane, band, shape.h, plan.channels, threads)
-    kernel = variants.direct(_variant(geometry, plan, setting, width), geometry.rows_first)
-    taps = geometry.derived(_tables, setting.index_type)
-    return _Choice(kernel, ceil_div(threads, THREADS), THREADS, 0, DirectArguments, (*taps, grid))
-
-
-def _spans(w: TapTable, run: int, lanes: int, width: int) -> np.ndarray:
-    """For each `run` elements of a row, the first that they read and how many: whole packs, from a sector's start."""
-    first, count = w.spans(np.append(np.arange(0, w.size * lanes, run), w.size * lanes), lanes)
-    start = first if width == 1 else first - first % (2 * width)
-    return np.stack([start, -(-(first + count - start) // width) * width], axis=1)
-
-
-def _staging(geometry: Geometry, plan: Plan, setting: _Setting, run: int) -> tuple[int, np.ndarray | None]:
-    """How many packs of each source row a column stages, and from where. None if a warp's taps would share banks."""
-    w, lanes, itemsize = geometry.w, plan.source.shape.lane, plan.source.dtype.itemsize
-    width = 16 // itemsize
-    if not _has_packs(plan.source, setting.misalignments[0], width) or 32 * itemsize * w.source > 128 * w.size:
-        return 0, None
-    spans = _spans(w, run, lanes, width)
-    longest = max(int(spans[:, 1].max()), width)
-    if longest * itemsize > 8 * THREADS:
-        return 0, None
-    return longest // width, np.minimum(spans[:, 0], w.source * lanes - longest).astype(setting.index_type)
-
-
-def _longest_band(axis: TapTable, rows: int) -> int:
-    """About the most outputs, in even bands, that read no more than `rows`. One output may read more."""
-    band = min(axis.size, max(1, int((rows - axis.most) * axis.size / max(len(axis.used), 1)) + 1), 8 * rows)
-    while band > 1 and axis.bands(band).longest > rows:
-        band = band * 3 // 4
-    even = -(-axis.size // ceil_div(axis.size, band))
-    return even if axis.bands(even).longest <= rows else band
-
-
-def _sweep(axis: TapTable, band: int, bands: Bands, index: DType) -> Sweep:
-    lists, listed = bands.lists.astype(index), bands.listed.astype(index)
-    return Sweep(band, len(lists) - 1, bands.longest, axis.size, lists, listed, _taps(axis, bands.positions, index))
-
-
-def _across_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Choice | None:
-    shape, d, h = plan.target.shape, geometry.d, geometry.h
-    if plan.source.shape.lane != shape.lane:
-        return None
-    width = 16 // plan.target.dtype.itemsize
-    if len(plan.operands) > _MOST_PACKED_OPERANDS or not _has_packs(plan.target, setting.misalignments[1], width):
-        width = 1
-    variant, row_length = _variant(geometry, plan, setting, width), shape.w * shape.lane
-    itemsize, whole_warps = variant.work.itemsize, max(32, 8 * width)
-    columns = ceil_div(row_length, THREADS)
-    run = row_length if columns == 1 else ceil_div(row_length, (columns * whole_warps)) * whole_warps
-    # Segments start at evenly spaced banks, as a warp writes an equal share of its 32 elements to each.
-    pieces = max(1, width * itemsize // 16)
-    segment = run // pieces if pieces == 1 else -(-run // pieces // 32) * 32 + 32 // pieces
-    pitch = ceil_div(pieces * segment * itemsize, 16) * 16 // itemsize
-    staged_packs, staged_from = _staging(geometry, plan, setting, run)
-    slot_bytes = pitch * itemsize + (16 * staged_packs or setting.index_type.itemsize)
-    slots = min(_MOST_SLOTS, _TILE_BYTES // slot_bytes)
-
-    slices = _longest_band(d, max(d.most, math.isqrt(slots // 2)))
-    deep = d.bands(slices)
-    rows = _longest_band(h, max(1, slots // deep.longest))
-    down = h.bands(rows)
-    if deep.longest * down.longest > slots:
-        return None
-    all_planes = shape.n * shape.block
-    planes = max(1, min(all_planes, slots // (deep.longest * down.longest), 4 * slots // (slices * rows)))
-
-    across = geometry.derived(_tables, setting.index_type)[2]
-    sweeps = _sweep(d, slices, deep, setting.index_type), _sweep(h, rows, down, setting.index_type)
-    columns = ceil_div(row_length, run)
-    dividers = columns, run, run // width, staged_packs or 1, shape.lane, shape.block
-    tiles = AcrossTiles(*dividers, row_length, planes, all_planes, segment, pitch, staged_from)
-    blocks = columns * (len(deep.lists) - 1) * (len(down.lists) - 1) * ceil_div(all_planes, planes)
-    shared = planes * deep.longest * down.longest * slot_bytes
-    threads = -(-(THREADS // run * run) // 32) * 32
-    return _Choice(
-        variants.across_first(variant, staged_packs > 0),
-        blocks,
-        threads,
-        shared,
-        AcrossFirstArguments,
-        (*sweeps, across, tiles),
-    )
-
-
-def _rows_first(geometry: Geometry, plan: Plan, setting: _Setting) -> _Choice | None:
-    source, target, w, itemsize = plan.source.shape, plan.target.shape, geometry.w, geometry.work.itemsize
-    width = 16 // plan.source.dtype.itemsize
-    width = width if _has_packs(plan.source, setting.misalignments[0], width) else 1
-    pixels = min(w.size, _RESIZED_BYTES // itemsize // source.lane)
-    while pixels:
-        spans = _spans(w, pixels * source.lane, source.lane, width)
-        pitches = -(-int(spans[:, 1].max()) // 32) * 36 | 1, pixels * source.lane | 1
-        if _LINES * sum(pitches) * itemsize <= launch.MAX_SHARED_BYTES:
-            break
-        pixels = (pixels - 1) // 8 * 8 if pixels > 8 else pixels // 2
+    if not has_tables and len(sources) > 1:
+        for part in slice(len(sources) // 2), slice(len(sources) // 2, None):
+            halved = _Batch(batch.geometries[part], sources[part], (batch.slots or ())[part], batch.rows_first)
+            yield from _launches(halved, plan, out, operands)
+        return
+    choice = None
+    if has_tables:
+        choice = tiling.direct(job, variant, batch.rows_first) if is_small else _fast_choice(job, batch.rows_first)
+    is_sparse = choice is None or choice.blocks < _FEWEST_BLOCKS
+    if is_sparse and not is_small and _suits_two_passes(batch, plan, bounds):
+        yield from _in_two_passes(geometry, plan, sources[0], out, operands)
+        return
+    axes: list[Any]
+    if has_tables:
+        choice = choice or tiling.direct(job, tiling.packed_pixels(job) or variant, batch.rows_first)
+        axes, earlier = tables.build(bounds, rules, variant.chunk, out.place)
+        axes = [_NO_TABLE, *axes][-3:]
     else:
+        grid = tiling.grid_of(shape, shape.w * shape.lane)
+        kernel = variants.ruled(variant._replace(chunk=1, long_chains=False), batch.rows_first, rules)
+        choice = Choice(
+            kernel, ceil_div(grid.threads, tiling.DIRECT_THREADS), tiling.DIRECT_THREADS, 0, RuledArguments, (grid,)
+        )
+        axes, earlier = tables.axis_rules(bounds, rules, out.place)
+        axes = [axes[0], *axes][-3:]  # a D that the arrays lack is not looked at
+    yield from earlier
+    arrays = _source(batch, plan, variant), _target(geometry, plan, out, operands)
+    yield choice.kernel.launch(
+        choice.blocks, choice.threads, choice.record(*arrays, *axes, *choice.arguments), choice.shared
+    )
+
+
+def _variant(
+    batch: _Batch, plan: Plan, bounds: Sequence[Bounds], is_small: bool, out: View, operands: Operands
+) -> Variant:
+    geometry, widest = batch.geometries[0], max(each.widest for each in bounds[-2:])
+    usual = max(each.width for each in bounds[-2:]) - geometry.transposed  # a gradient's bound is rarely reached
+    chunk = 1 if is_small or usual <= 1 else 2 if usual == 2 else 4
+    counts = [len(each.axes) * each.entries(chunk)[2] for each in bounds]
+    extents = (each if isinstance(each, View) else each.size for each in operands)
+    fills = not geometry.transposed and any(may_be_outside(axis.rule, geometry.work) for axis in geometry.axes)
+    has_own_rules = all(axis.rule.formula is own_taps or axis.rule is KEPT for axis in geometry.axes)
+    return Variant(
+        source=plan.source.dtype,
+        target=plan.target.dtype,
+        index_type=launch.index_type(*batch.sources, out, *extents, *counts),
+        copies=plan.copies,
+        weighs_by=None if plan.weighing is None else "alpha" if plan.weighing.alpha else "presence",
+        image_room=1 if batch.slots is None else _image_room(plan),
+        is_volume=len(bounds) == 3,
+        fills=fills,
+        may_be_empty=is_small or geometry.transposed or not has_own_rules,
+        chunk=chunk,
+        long_chains=is_small or widest > chunk,
+        post_ops=PostOps.of(plan.steps, plan.source.dtype if plan.copies else geometry.work),
+    )
+
+
+def _fast_choice(job: Job, rows_first: bool) -> Choice | None:
+    """None stands for `direct`, or for two passes."""
+    if tiling.packed_pixels(job):
         return None
-    lines = source.n * source.block * target.d * target.h
-    counts = len(spans), target.h, target.d, source.block, target.lane, source.lane, pixels
-    tiles = RowTiles(*counts, w.size, lines, plan.channels, *pitches, spans.astype(setting.index_type))
-    kernel = variants.rows_first(_variant(geometry, plan, setting, width, writes_packs=False))
-    arguments = (*geometry.derived(_tables, setting.index_type), tiles)
-    return _Choice(
-        kernel,
-        len(spans) * ceil_div(lines, _LINES),
-        THREADS,
-        _LINES * sum(pitches) * itemsize,
-        RowsFirstArguments,
-        arguments,
+    if rows_first:
+        return tiling.rows_first(job)
+    # Where the rows stay as they are, both orders give the same bits, and long chains along W read shared memory.
+    *rows, across = job.bounds
+    keeps_rows = all(_is_unchanged(axis) for each in rows for axis in each.axes) and job.target.h > 1
+    is_shrunk = across.width > job.variant.chunk and across.samples > 2 * across.outputs
+    return (tiling.rows_first(job) if keeps_rows and is_shrunk else None) or tiling.walk(job)
+
+
+def _is_unchanged(axis: Axis) -> bool:
+    is_whole = axis.rule.formula is own_taps and axis.numbers == NO_NUMBERS
+    return axis.rule is KEPT or (is_whole and axis.source == axis.size)
+
+
+def _suits_two_passes(batch: _Batch, plan: Plan, bounds: Sequence[Bounds]) -> bool:
+    geometry, source, target = batch.geometries[0], plan.source, plan.target
+    if batch.slots is not None or plan.weighing or not batch.rows_first or bounds[-1].width == 1:
+        return False
+    blended_bytes = target.shape.d * target.shape.h * geometry.work.itemsize
+    is_slim = 10 * blended_bytes <= source.shape.d * source.shape.h * source.dtype.itemsize
+    fills = any(may_be_outside(axis.rule, geometry.work) for axis in geometry.axes)
+    return is_slim and not fills and math.prod(each.width for each in bounds) > _LONG_CHAIN
+
+
+def _in_two_passes(geometry: Geometry, plan: Plan, src: View, out: View, operands: Operands) -> Steps:
+    """The blended rows go through memory, padding lanes and all."""
+    shape, (*rows, across) = plan.source.shape._replace(d=plan.target.shape.d, h=plan.target.shape.h), geometry.axes
+    blended = temporary(shape, geometry.work, out.place)
+    middle, kept = Array.of_canonical(blended), [Axis(KEPT, n, n) for n in (shape.d, shape.h, shape.w)]
+    down = geometry._replace(axes=(*rows, kept[-1]), rows_first=True)
+    yield Resize(down, plan._replace(target=middle, channels=shape.block * shape.lane, steps=()), src, blended, ())
+    along = geometry._replace(axes=(*kept[2 - len(rows) : 2], across), rows_first=False)
+    yield Resize(along, plan._replace(source=middle), blended, out, operands)
+
+
+def _source(batch: _Batch, plan: Plan, variant: Variant) -> Source:
+    placements, lanes = None, plan.source.shape.lane
+    if batch.slots is not None:
+        rows = [
+            (slot, *Array.of_canonical(each).strides[1:4])
+            for slot, each in zip(batch.slots, batch.sources, strict=True)
+        ]
+        placements = np.array(rows, variant.index_type)
+    nodata = int.from_bytes(plan.weighing.source_nodata if plan.weighing else b"", "little")
+    return Source(batch.sources, placements, nodata, Strides(*plan.source.strides)._replace(w=lanes), lanes)
+
+
+def _target(geometry: Geometry, plan: Plan, out: View, operands: Operands) -> Target:
+    weighing = plan.weighing
+    return Target(
+        data=out,
+        post=Post.of(plan.steps, operands),
+        fill=int.from_bytes(weighing.result_nodata if weighing else geometry.fill, "little"),
+        least=weighing.least(geometry.work) if weighing else 0,
+        strides=Strides(*plan.target.strides),
+        lanes=plan.target.shape.lane,
+        channels=plan.channels,
     )

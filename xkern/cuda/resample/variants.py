@@ -1,73 +1,147 @@
-"""The variants of the resampling kernels. A whole chain of post-ops is printed as one device function."""
+"""The variants of the resampling kernels."""
 
+import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from xkern.core.dtypes import DType, float32, int32, uint64, unsigned
+from xkern.core.dtypes import DType, bool_, float32, float64, int64, uint8, uint64, unsigned
 from xkern.cuda.jit.emit import Formula
 from xkern.cuda.jit.program import Definitions
-from xkern.cuda.resample.arguments import AcrossFirstArguments, DirectArguments, RowsFirstArguments
+from xkern.cuda.resample import arguments
 from xkern.cuda.runtime import launch
+from xkern.cuda.runtime.post import PostOps
+from xkern.formulas import weighing
 from xkern.formulas.convert import convert
 from xkern.formulas.graph import Graph
-from xkern.formulas.value import Value, fma
+from xkern.formulas.taps import NUMBERS, Rule, graphs
+from xkern.formulas.value import Value, fma, where
 
-THREADS = 256
+SPREAD = 4  # single elements that a thread takes together, where it cannot take a pack
 
 
-def takes_scalars(formula: Graph) -> bool:
-    """Those of `select` are left out, or 32 of it would outgrow a kernel's arguments."""
-    return len(formula.inputs) < 5
+def side_by_side(work: DType) -> int:
+    """Columns of `walk`, or rows of `rows_first`: as many as one access to shared memory holds."""
+    return min(16 // work.itemsize, 4)
+
+
+def _element(bits: Value, dtype: DType) -> Value:
+    return bits.astype(unsigned(dtype.itemsize)).view(dtype)
+
+
+class Rules(NamedTuple):
+    """The distinct ones of a call."""
+
+    rules: tuple[Rule, ...]
+    work: DType
+    index_type: DType
+    transposed: bool
+
+    def definitions(self) -> Definitions:
+        names: dict[str, DType | int | Formula] = {
+            **{"Index": self.index_type, "Weight": self.work, "TRANSPOSED": self.transposed},
+            **{"RULES": len(self.rules), "NORMALISES": any(rule.normalises for rule in self.rules)},
+        }
+        for number in range(3):
+            pair = graphs(self.rules[number], self.work) if number < len(self.rules) else (None, None)
+            inputs = (int64, int64, int64, (float64, NUMBERS))
+            names[f"window_{number}"] = Formula(functools.partial(_window, pair[0]), *inputs)
+            names[f"weight_{number}"] = Formula(functools.partial(_weight, pair[1]), int64, *inputs)
+        return names
+
+
+def _window(graph: Graph | None, output: Value, source: Value, size: Value, numbers: list[Value]) -> list[Value]:
+    return [each.astype(int64) for each in graph(output, source, size, *numbers)] if graph else [output] * 3
+
+
+def _weight(
+    graph: Graph | None, index: Value, output: Value, source: Value, size: Value, numbers: list[Value]
+) -> Value:
+    return graph(index, output, source, size, *numbers)[0] if graph else numbers[0]
+
+
+class _Divided(NamedTuple):
+    value: Value
+    is_missing: Value
 
 
 class Variant(NamedTuple):
     source: DType
-    work: DType
     target: DType
     index_type: DType
     copies: bool
+    weighs_by: Literal["presence", "alpha"] | None
+    image_room: int
+    is_volume: bool
+    fills: bool  # whether an output may be outside
+    may_be_empty: bool  # whether one may have no taps
     chunk: int  # taps that are fetched together
-    long_across: bool  # whether a chain along W may need more than one chunk
-    width: int  # elements in a pack
-    post_ops: tuple[Graph, ...]
-    operands: tuple[DType, ...]
-    packed_operands: int  # a bit for each operand that is read in packs
+    long_chains: bool  # whether one may need more than a chunk
+    post_ops: PostOps
+    width: int = 1  # elements in a pack
+    packed_operands: int = 0  # a bit for each operand that is read in packs
 
-    def _apply_post_ops(self, v: Value, scalars: Sequence[Value], words: Sequence[Value]) -> Value:
-        numbers = iter(scalars)
-        bits = zip(words, self.operands, strict=False)
-        operands = (convert(word.astype(unsigned(dtype.itemsize)).view(dtype), self.work) for word, dtype in bits)
-        for formula in self.post_ops:
-            alpha, beta = (next(numbers), next(numbers)) if takes_scalars(formula) else (v, v)
-            (v,) = formula(v, alpha, beta, *[next(operands) for _ in formula.inputs[3:]])
-        return convert(v, self.target)
+    @property
+    def work(self) -> DType:
+        return self.post_ops.work
+
+    @property
+    def parts(self) -> int:
+        """Chains for each element."""
+        return 2 if self.weighs_by else 1
+
+    def _weigh(self, sample: Value, alpha: Value, nodata: Value) -> Sequence[Value]:
+        if self.weighs_by == "presence":
+            return weighing.weighed_by_presence(sample, _element(nodata, self.source), self.work)
+        return weighing.weighed_by_alpha(sample, alpha, self.work) if self.weighs_by else [convert(sample, self.work)]
+
+    def _divided(self, sums: Sequence[Value], is_alpha: Value, least: Value) -> _Divided:
+        if self.weighs_by == "presence":
+            return _Divided(*weighing.mean_of_present(sums[0], sums[1], least))
+        value = where(is_alpha, sums[1], weighing.straight_colour(*sums)) if self.weighs_by else sums[0]
+        return _Divided(value, is_alpha.like(False))
+
+    def _narrowed(self, value: Value, is_filled: Value, fill: Value) -> Value:
+        return where(is_filled, _element(fill, self.target), convert(value, self.target))
 
     def definitions(self) -> Definitions:
-        work, sizes = self.work, [dtype.itemsize for dtype in self.operands] or [0]
-        weight = float32 if self.copies else work
-        scalars = max(1, 2 * sum(map(takes_scalars, self.post_ops)))
+        work, weight = self.work, float32 if self.copies else self.work
+        is_unsigned = self.source.kind == "u" and not self.copies
         return {
-            **{"In": self.source, "Work": work, "Weight": weight, "Out": self.target, "Index": self.index_type},
-            **{"LONG_ACROSS": self.long_across, "CHUNK": self.chunk, "WIDTH": self.width, "THREADS": THREADS},
-            **{"OPERANDS": len(self.operands), "OPERAND_ROOM": len(sizes), "SCALAR_ROOM": scalars},
-            "PACKED_OPERANDS": self.packed_operands,
-            "widen": Formula(lambda x: convert(x, work), self.source),
+            **{"In": self.source, "Weight": weight, "Out": self.target, "Index": self.index_type},
+            **self.post_ops.definitions(),
+            **{"PARTS": self.parts, "ALPHA": self.weighs_by == "alpha", "VOLUME": self.is_volume},
+            **{"MANY": self.image_room > 1, "IMAGE_ROOM": self.image_room},
+            **{"UNSIGNED_SAMPLES": is_unsigned, "PLAIN_BYTES": (self.source, work, self.parts) == (uint8, float32, 1)},
+            **{"FILLS": self.fills, "MAY_BE_EMPTY": self.may_be_empty},
+            **{"CHUNK": self.chunk, "LONG_CHAINS": self.long_chains},
+            **{"WIDTH": self.width, "PACKED_OPERANDS": self.packed_operands},
+            "weigh": Formula(self._weigh, self.source, self.source, uint64),
             "multiply_add": Formula((lambda a, b, c: b) if self.copies else fma, weight, work, work),
-            "operand_sizes": Formula(lambda unused: [unused.like(size) for size in sizes], int32),
-            "post_ops": Formula(self._apply_post_ops, work, (work, scalars), (uint64, len(sizes))),
+            "divided": Formula(self._divided, (work, self.parts), bool_, weight),
+            "narrowed": Formula(self._narrowed, work, bool_, uint64),
         }
 
 
-@launch.kernel("resample_direct", DirectArguments)
+@launch.kernel("resample_taps", arguments.TapsArguments)
+def taps(rules: Rules) -> Definitions:
+    return rules.definitions()
+
+
+@launch.kernel("resample_direct", arguments.DirectArguments)
 def direct(variant: Variant, rows_first: bool) -> Definitions:
     return {**variant.definitions(), "ROWS_FIRST": rows_first}
 
 
-@launch.kernel("resample_across_first", AcrossFirstArguments)
-def across_first(variant: Variant, stages: bool) -> Definitions:
-    return {**variant.definitions(), "STAGED": 16 // variant.source.itemsize if stages else 0}
+@launch.kernel("resample_ruled", arguments.RuledArguments)
+def ruled(variant: Variant, rows_first: bool, rules: Rules) -> Definitions:
+    return {**variant.definitions(), **rules.definitions(), "ROWS_FIRST": rows_first}
 
 
-@launch.kernel("resample_rows_first", RowsFirstArguments)
+@launch.kernel("resample_walk", arguments.WalkArguments)
+def walk(variant: Variant) -> Definitions:
+    return {**variant.definitions(), "COLUMNS": side_by_side(variant.work)}
+
+
+@launch.kernel("resample_rows_first", arguments.RowsFirstArguments)
 def rows_first(variant: Variant) -> Definitions:
-    return variant.definitions()
+    return {**variant.definitions(), "LINES": side_by_side(variant.work), "SPREAD": SPREAD}

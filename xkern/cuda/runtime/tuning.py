@@ -37,7 +37,15 @@ TABLE = {
     "remap.piece": Tunable(128, (32,), "gpu: .*pile"),  # of a pile's candidates, for one thread
     "remap.pile_warps": Tunable(16, (4,), "gpu: .*pile"),
     # Resampling
-    #
+    # A thread takes more rows, up to its kernel's band, once there are this many threads.
+    "resample.enough_threads": Tunable(1 << 17, (1 << 15, 1 << 19), "resample: "),
+    "resample.walk_band": Tunable(32, (8, 128), "resample: .*(RGB|NCHW|96³)"),
+    "resample.direct_band": Tunable(4, (1, 16), "resample: .*NHWC"),
+    # Up to this many bytes of a source row for each element of the result's, a walking thread writes packs.
+    "resample.packed_step_bytes": Tunable(4, (0, 32), "resample: .*(RGB|NCHW|224²)"),
+    # Of each row in a rows-first tile. Tiles shrink until there are four blocks for each of 132 multiprocessors.
+    "resample.blended_elements": Tunable(576, (288, 1152), "resample: .*(antialias|gradient)"),
+    "resample.enough_blocks": Tunable(528, (132, 2112), "resample: .*(antialias|gradient)"),
     # Local response normalization
     "lrn.blocks": Tunable(1024, (512, 4096), "lrn: "),
     "lrn.rows_at_once": Tunable(2, (1, 4), "lrn: "),  # of packs: enough bytes in flight to hide memory's latency

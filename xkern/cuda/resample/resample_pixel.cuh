@@ -1,0 +1,72 @@
+// Each thread makes WIDTH consecutive channels of one pixel straight from the source, in a few consecutive rows.
+#include "resample.cuh"
+
+// One plane of the source, or the same few channels of each pixel.
+template <class Taps>
+struct Plane {
+    const Image& image;
+    const Source& source;
+    Index offset, to_alpha;
+    const Taps& across;
+    const RowTaps<Taps>& rows;
+
+    struct Column {
+        const Plane& plane;
+        Index pixel;
+        INLINE Samples<WIDTH> operator()(Index, Index slice) const {
+            const Strides& of = plane.image.of;
+            return {plane.image.data, plane.offset + slice * of.d + pixel * of.w, of.h, plane.to_alpha, plane.source};
+        }
+    };
+
+    struct BlendedRow {
+        static constexpr Skipping SKIPPING = BY_SELECTION;
+        const Plane& plane;
+        INLINE Sums<WIDTH> operator()(Index pixel) const { return plane.rows.template chain<WIDTH>(Column{plane, pixel}); }
+    };
+
+    struct ResizedRows {
+        static constexpr Skipping SKIPPING = BY_SELECTION;
+        const Plane& plane;
+        Index slice;
+        INLINE Sums<WIDTH> operator()(Index row) const {
+            const Strides& of = plane.image.of;
+            const Index offset = plane.offset + slice * of.d + row * of.h;
+            return chain<WIDTH>(plane.across, Samples<WIDTH>{plane.image.data, offset, of.w, plane.to_alpha, plane.source});
+        }
+    };
+
+    struct ResizedSlices {
+        const Plane& plane;
+        INLINE ResizedRows operator()(Index, Index slice) const { return {plane, slice}; }
+    };
+
+    INLINE Sums<WIDTH> output() const {
+        if constexpr (ROWS_FIRST) return chain<WIDTH>(across, BlendedRow{*this});
+        else return rows.template chain<WIDTH>(ResizedSlices{*this});
+    }
+};
+
+template <class Taps, class Axis>
+INLINE void make_pixels(const Source& source, const Target& target, const Axis& deep, const Axis& down, const Axis& across, const Grid& grid) {
+    const Index thread = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x);
+    if (thread >= grid.threads) return;
+    Index pack;
+    Line line = first_line(grid, thread, pack);
+    const Image image(source, line.n);
+    Index w = pack * WIDTH;
+    const Index channel = line.block * target.lanes.divisor + target.lanes.take(w);
+    if (channel >= target.channels) return;  // a padding lane
+    const Index offset = image.channel_offset(source, channel);
+    const Index to_alpha = ALPHA ? image.channel_offset(source, target.channels - 1) - offset : 0;
+
+    const Taps column(across, image, w);
+    RowTaps<Taps> rows;
+    if constexpr (VOLUME) rows.deep = Taps(deep, image, line.d);
+#pragma unroll 1
+    for (const Index end = min(line.h + grid.band, grid.height); line.h < end; ++line.h) {
+        rows.down = Taps(down, image, line.h);
+        const Sums<WIDTH> sums = Plane<Taps>{image, source, offset, to_alpha, column, rows}.output();
+        finish<WIDTH>(sums, column.is_outside() || rows.is_outside() ? ~0u : 0, line, pack * WIDTH, target);
+    }
+}

@@ -1,0 +1,141 @@
+"""The tables of taps, which a kernel builds from the rules. The host knows only bounds on them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xkern.core.arrays import temporary
+from xkern.core.dtypes import DType, float64, int64, uint8
+from xkern.core.integers import ceil_div, round_up
+from xkern.core.view import View
+from xkern.cuda.resample import variants
+from xkern.cuda.resample.arguments import AxisRule, NewTable, Stretch, Table, TapsArguments
+from xkern.formulas.taps import KEPT, NUMBERS
+from xkern.plans import resample_survey as survey
+from xkern.plans.backend import Launch
+from xkern.plans.resample_operations import Axis, Geometry
+from xkern.plans.resample_survey import Envelope
+
+_THREADS = 128
+_MOST_SUMMED = 64  # weights that a gradient adds up again for each tap. A wider output's sum is looked up
+_MOST_ALONE = 4  # taps that one thread lists. A team takes more, since each costs it a few divisions in float64
+_ENOUGH_TEAMS = 1 << 15  # single threads then fill the GPU anyway
+_STRETCH = np.dtype([("source", int64), ("numbers", float64, NUMBERS), ("envelope", float64, 3)])
+_ABSENT = Axis(KEPT, 1, 1)
+
+
+class Bounds(NamedTuple):
+    """One axis of the images of a launch. For a gradient, `outputs` and `samples` have changed places."""
+
+    axes: Sequence[Axis]
+    envelopes: Sequence[Envelope]
+    outputs: int
+    samples: int  # in the longest source array
+    width: int  # the most taps of an output
+    edge_width: int  # of the first or the last
+    transposed: bool
+
+    @property
+    def widest(self) -> int:
+        return max(self.width, self.edge_width)
+
+    def spanned(self, outputs: int) -> int:
+        """The most samples within the envelope of some consecutive outputs."""
+        if not self.transposed:
+            return min(max(each.spanned(outputs) for each in self.envelopes) + 1, self.samples)
+        runs = (0, outputs - 1), (-math.inf, outputs - 1), (self.outputs - outputs, math.inf)
+        return min(max(self.envelopes[0].outputs_between(*run, self.samples) for run in runs) + 1, self.samples)
+
+    def entries(self, chunk: int) -> tuple[int, int, int]:
+        """Of an inner output, of one at an edge, and of an image."""
+        pitch, edge_pitch = (round_up(max(each, 1), chunk) for each in (self.width, self.edge_width))
+        return pitch, edge_pitch, edge_pitch * min(self.outputs, 2) + pitch * max(self.outputs - 2, 0)
+
+
+def bounds_of(geometries: Sequence[Geometry], sources: Sequence[View], result: Sequence[int]) -> list[Bounds]:
+    """For H and W, or D, H and W, from canonical shapes."""
+    rank, work, transposed, found = len(geometries[0].axes), geometries[0].work, geometries[0].transposed, []
+    for back in range(-max(rank, 2), 0):
+        axes = [geometry.axes[back] if back >= -rank else _ABSENT for geometry in geometries]
+        envelopes = [survey.envelope(axis, work) for axis in axes]
+        width = max(each.width for each in envelopes)
+        widths = survey.transposed_widths(axes[0], envelopes[0]) if transposed else (width, width)
+        samples = max(source.shape[back - 1] for source in sources)
+        found.append(Bounds(axes, envelopes, result[back - 1], samples, *widths, transposed))
+    return found
+
+
+def _entry_bytes(index_type: DType, work: DType) -> tuple[int, int]:
+    """Of a `Range` and a `Tap`."""
+    return 4 * index_type.itemsize, 2 * max(index_type.itemsize, work.itemsize)
+
+
+def table_bytes(bounds: Sequence[Bounds], index_type: DType, work: DType, chunk: int) -> int:
+    for_range, for_tap = _entry_bytes(index_type, work)
+    return sum(len(each.axes) * (for_range * each.outputs + for_tap * each.entries(chunk)[2]) for each in bounds)
+
+
+def rules_of(bounds: Sequence[Bounds], work: DType, index_type: DType) -> variants.Rules:
+    distinct = dict.fromkeys(each.axes[0].rule for each in bounds if each.axes[0].rule is not KEPT)
+    return variants.Rules(tuple(distinct), work, index_type, bounds[0].transposed)
+
+
+def axis_rules(bounds: Sequence[Bounds], rules: variants.Rules, place: int) -> tuple[list[AxisRule], list[Launch]]:
+    """Those of the first image, and the launch that they need before them, if any."""
+    records, summed = [], []
+    for each in bounds:
+        (rule, source, size, numbers, *window), (slope, low, high, width, _) = each.axes[0], each.envelopes[0]
+        is_summed = each.transposed and rule.normalises and width > _MOST_SUMMED
+        totals = temporary((size,), float64, place) if is_summed else None
+        number, stretch = -1 if rule is KEPT else rules.rules.index(rule), Stretch(source, numbers, slope, low, high)
+        records.append(AxisRule(number, rule.normalises, size, window[0], window[1], each.samples, totals, stretch))
+        if is_summed:
+            summed.append((records[-1]._replace(totals=None), NewTable(None, None, totals, size, 0, 0, 0, 32)))
+    if not summed:
+        return records, []
+    return records, [_launch(rules._replace(transposed=False), *zip(*summed, strict=True), None, 1)]  # type: ignore[call-arg]
+
+
+def build(bounds: Sequence[Bounds], rules: variants.Rules, chunk: int, place: int) -> tuple[list[Table], list[Launch]]:
+    """The tables, which share one temporary, and the launches that fill them."""
+    images, (for_range, for_tap) = len(bounds[0].axes), _entry_bytes(rules.index_type, rules.work)
+    sizes = [images * size for each in bounds for size in (for_range * each.outputs, for_tap * each.entries(chunk)[2])]
+    starts = [0]
+    for size in sizes:
+        starts.append(starts[-1] + round_up(size, 32))
+    memory = temporary((starts[-1],), uint8, place)
+    parts = [memory.slice(0, start, start + size) for start, size in zip(starts, sizes, strict=False)]
+    new = [
+        NewTable(ranges, entries, None, each.outputs, *each.entries(chunk), _team(each))
+        for each, ranges, entries in zip(bounds, parts[::2], parts[1::2], strict=True)
+    ]
+    records, launches = axis_rules(bounds, rules, place)
+    stretches = None
+    if images > 1:
+        stretches = np.empty((images, len(bounds)), _STRETCH)
+        for column, each in zip(stretches.T, bounds, strict=True):
+            column[:] = [
+                (axis.source, axis.numbers, own[:3]) for axis, own in zip(each.axes, each.envelopes, strict=True)
+            ]
+    launches.append(_launch(rules, records, new, stretches, chunk))
+    return [Table(each.ranges, each.entries, each.outputs) for each in new], launches
+
+
+def _team(bounds: Bounds) -> int:
+    if bounds.width <= _MOST_ALONE or bounds.outputs * len(bounds.axes) >= _ENOUGH_TEAMS:
+        return 1
+    return min(1 << (bounds.width - 1).bit_length(), 32)
+
+
+def _launch(
+    rules: variants.Rules,
+    records: Sequence[AxisRule],
+    tables: Sequence[NewTable],
+    stretches: np.ndarray | None,
+    chunk: int,
+) -> Launch:
+    blocks = ceil_div(max(each.outputs * each.team for each in tables), _THREADS)
+    grid = blocks, len(tables), 1 if stretches is None else len(stretches)
+    return variants.taps(rules).launch(grid, _THREADS, TapsArguments(records, tables, stretches, chunk))
