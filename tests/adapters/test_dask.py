@@ -5,7 +5,7 @@ import xkern as xk
 from tests.support.compare import assert_same_bits
 from tests.support.data import random
 
-da = pytest.importorskip("dask.array")
+dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
 
@@ -51,6 +51,12 @@ def _calls(rng):
         "lrn": (lambda x: xk.lrn(x, 3, alpha=1), images, (2, -1, -1, -1)),
         "lrn within": (lambda x: xk.lrn(x, 3, alpha=1, mode="within"), images, (2, 4, -1, -1)),
         "group_local": (lambda x: xk.group_local(x, weight, bias=bias), images, (2, 4, -1, -1)),
+        "index": (lambda x: xk.remap(x, maps[:4], index=[4, 0, 0, 3]), images, (2, 4, -1, -1)),
+        "lazy index": (lambda x: xk.remap(images, maps, index=x), np.array([4, 0, 0, 3, 1]), 2),
+        "many maps": (lambda x: xk.remap(images[0], x, layout="CHW"), maps, (2, -1, -1, -1)),
+        "warp": (lambda x: xk.warp(x, maps[:, :2, :3, 0] / 9, (4, 6)), images, (2, 4, -1, -1)),
+        "lazy matrix": (lambda x: xk.warp(images, x), maps[:, :2, :3, 0] / 9, (2, 1, 2)),
+        "one number": (lambda x: xk.binary.add(x[0, 0, 0, 0], x), images, (2, 4, 5, 3)),
         "reorder": (lambda x: xk.reorder(x, "NCHW", "nChw8c"), images, (2, -1, -1, -1)),
     }
 
@@ -93,7 +99,9 @@ def test_nothing_is_computed_until_asked():
     ("call", "chunks", "advice"),
     [
         (lambda x: xk.lrn(x), (2, 3, -1, -1), {1: -1}),
-        (lambda x: xk.resample(x, (3, 3)), (2, 3, 4, 4), {2: -1, 3: -1}),
+        (lambda x: xk.resample(x, (3, 3), alpha=True), (2, 3, 4, 4), {1: -1}),
+        (lambda x: xk.warp(x, np.eye(3), alpha=True), (2, 3, -1, -1), {1: -1}),
+        (lambda x: xk.lrn(x, mode="within"), (2, 3, 4, 4), {2: -1, 3: -1}),
         (lambda x: xk.remap(x, np.zeros((3, 3, 2))), (2, 3, -1, 4), {3: -1}),
         (lambda x: xk.group_local(x, np.zeros((3, 8, 8, 2, 1, 1, 1))), (2, 3, -1, -1), {1: 2}),
     ],
@@ -116,3 +124,30 @@ def test_bad_calls_are_refused_at_once():
         xk.binary.add(x, x, out=np.zeros(x.shape))
     with pytest.raises(ValueError, match="compute_chunk_sizes"):
         xk.binary.add(x[x > 0], 1)
+    with pytest.raises(TypeError, match="each chunk is a masked array"):
+        xk.resample(da.ma.masked_array(x), (3, 3))
+    with pytest.raises(TypeError, match="an option is a Dask array"):
+        xk.remap(x.rechunk({2: -1, 3: -1}), np.zeros((2, 2, 2)), channels=6, border_value=x[0, :, 0, 0])
+    with pytest.raises(TypeError, match="matrix must not be lazy"):
+        xk.warp(x, da.eye(3))
+    for call in lambda: xk.resample_many([x[0], x[1]], (3, 3), layout="CHW"), lambda: xk.binary.add([x], 1):
+        with pytest.raises(TypeError, match="compute"):
+            call()
+
+
+def test_xarray_stays_lazy(rng):
+    xarray, x = pytest.importorskip("xarray"), random(rng, (6, 8))
+    labelled = xarray.DataArray(da.from_array(x, 3), dims=("y", "x"))
+
+    def explode(*_, **__):
+        raise AssertionError("computed")
+
+    calls = [lambda v: xk.resample(v, (4, 5)), lambda v: xk.binary.add(v, v), lambda v: xk.remap(x, (v, v))]
+    with dask.config.set(scheduler=explode):
+        results = [call(labelled) for call in calls] + [calls[0](labelled.variable)]
+        with pytest.raises(TypeError, match="compute"):
+            xk.to_device(labelled, "cpu")
+        with pytest.raises(ValueError, match="different labels"):
+            xk.binary.add(labelled[:, :6], labelled[:, :6].T)
+    for result, call in zip(results, [*calls, calls[0]], strict=True):
+        assert_same_bits(result.compute(), call(x))
