@@ -161,6 +161,20 @@ def _call(
     return direct.call(found.operator, out, result, found.dtype, order, src, *parts, index, fill, found.operands)
 
 
+def image_sampler(
+    dtype: DType, shape: tuple[int, ...], form: Any, entry_type: DType, settings: plans.Settings
+) -> tuple[Operator, tuple[Any, ...]]:
+    """For adapters: the operator for (H, W) or (H, W, C) images, and its arguments after the positions' three parts.
+
+    `form` is "stacked" or "tuple" for a map, or the shape of a matrix. It may raise a refusal.
+    """
+    fill, others = settings.border_value, (*settings[:2], *settings[3:], *plans.NO_EXTRAS)
+    found = _resolved(dtype, len(shape), shape[2] if shape[2:] else 1, form, 2, False, entry_type, *others)
+    if found is None:
+        raise ValueError("to be described in full")
+    return found.operator, (None, _fill(fill, repr(fill), *found.fill_key), found.operands)
+
+
 class _Exactly(float):
     """A number that, as a key, equals only itself."""
 
