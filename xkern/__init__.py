@@ -1,10 +1,11 @@
 """Tensor kernels and their gradients, with the same bits on CPU and GPU."""
 
-from xkern import binary, post
+from xkern import binary, math, post
 from xkern.core.errors import DeviceError
 from xkern.core.threads import get_num_threads, set_num_threads
 from xkern.ops.devices import devices, to_device
 from xkern.ops.elemwise import elemwise
+from xkern.ops.fuse import fuse
 from xkern.ops.group_local import (
     group_local,
     group_local_backward_data,
@@ -24,6 +25,7 @@ __all__ = [
     "binary",
     "devices",
     "elemwise",
+    "fuse",
     "get_num_threads",
     "group_local",
     "group_local_backward_data",
@@ -31,6 +33,7 @@ __all__ = [
     "group_local_weight_shape",
     "lrn",
     "lrn_backward",
+    "math",
     "post",
     "remap",
     "remap_backward_data",

@@ -5,17 +5,19 @@ An operand is an array, a list or a number, and broadcasts against the output.
 
 import math as _math
 import warnings as _warnings
+from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
 from xkern.core import dtypes as _dtypes
 from xkern.core import hints as _hints
 from xkern.core import options as _options
 from xkern.formulas import post as _formulas
+from xkern.ops.fuse import fuse as _fuse
 from xkern.plans.post import PostOp as _PostOp
 from xkern.plans.post import as_operand as _as_operand
 from xkern.plans.post import as_statistic as _as_statistic
 
-__all__ = ["binary", "eltwise", "normalize", "prelu", "sum"]
+__all__ = ["binary", "eltwise", "formula", "normalize", "prelu", "sum"]
 
 
 class _Default(float):
@@ -77,6 +79,15 @@ def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _P
         raise ValueError(f"post.binary: condition goes only with 'select', got one with {chosen!r}")
     conditions = () if condition is None else (_as_operand("post.binary: condition", condition),)
     return _PostOp(chosen, operands=(_as_operand("post.binary: operand", operand), *conditions))
+
+
+def formula(function: _Callable[..., _Any], *operands: _Any) -> _PostOp:
+    """`function(v, *operands)`, for a function of `xkern.fuse` that gives one value."""
+    expression = _fuse(function).expression(1 + len(operands))
+    if expression.is_tuple:
+        raise ValueError("post.formula: function must return one value, got a tuple")
+    given = [_as_operand(f"post.formula: {name}", x) for name, x in zip(expression.names[1:], operands, strict=True)]
+    return _PostOp("formula", operands=tuple(given), formula=expression.text)
 
 
 def normalize(mean: _hints.Reals, std: _hints.Reals) -> _PostOp:

@@ -94,8 +94,8 @@ def test_a_gpu_gives_the_same_bits(name):
         ("remap", 1, "remap_backward_map"),
         ("group_local", 0, "group_local_backward_data"),
         ("group_local", 1, "group_local_backward_weight"),
-        ("group_local", 2, "sum_to"),
-        ("elemwise", 0, "elemwise"),
+        ("group_local", 2, "sums"),
+        ("elemwise", 0, "sums"),
     ],
 )
 def test_only_the_gradients_asked_for(name, wanted, operator):

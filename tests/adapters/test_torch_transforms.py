@@ -26,7 +26,7 @@ DROP_INS = {
         ]
     },
 }
-ALL = {name: each for name, each in (SAMPLES | DROP_INS).items() if "elemwise" not in name}
+ALL = SAMPLES | DROP_INS
 every_call = pytest.mark.parametrize("name", ALL)
 
 

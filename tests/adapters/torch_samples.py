@@ -8,6 +8,7 @@ import xkern as xk
 import xkern.torch as xt
 
 STEPPED = {"stride": (1, 2), "padding": 1, "dilation": (2, 1)}
+SWIGLU = xk.fuse(lambda x, gate, scale, bias: xk.math.silu(x * scale + bias) * gate)
 
 # By name: a function of a module (xkern or xkern.torch) and of tensors, and the tensors' shapes.
 SAMPLES = {
@@ -39,6 +40,7 @@ SAMPLES = {
         [(3, 4, 4, 5), xk.group_local_weight_shape((3, 4, 4, 5), 6, 2, groups=2, **STEPPED), (6, 4, 3)],
     ),
     "elemwise": (lambda m, a, b: m.elemwise("fuse_add_tanh", a, b), [(3, 2, 5, 3), (2, 1, 1)]),
+    "fuse": (lambda m, x, gate, bias: m.fuse(SWIGLU)(x, gate, 0.5, bias), [(2, 3, 4, 5), (4, 5), (3, 1, 1)]),
     "elemwise-number": (lambda m, b: m.elemwise("TRUE_DIV", 3, b), [(3, 4)]),
 }
 every_sample = pytest.mark.parametrize("name", SAMPLES)

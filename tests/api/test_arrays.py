@@ -185,7 +185,7 @@ def test_promotion_beyond_numpy(mode, a, b, expected, device):
         (("shl", np.float32([1]), 1), TypeError, "integer type, got float32 and int"),
         (("shr", np.int64([1]), np.uint64([1])), TypeError, "which give float64"),
         (("add", np.uint8([1]), 256), ValueError, "b must be from 0 to 255 for uint8, got 256"),
-        (("lt", -1, np.uint8([1])), ValueError, "a must be from 0 to 255"),
+        (("max", -1, np.uint8([1])), ValueError, "a must be from 0 to 255"),
         (("add", np.float32([1]), 10**5000), ValueError, "range of float64"),
         (("add", np.ones((2, 3)), np.ones(2)), ValueError, r"must broadcast.*\(2, 3\) and \(2,\)"),
         (("add", np.broadcast_to(1.0, (10**7, 1)), np.broadcast_to(1.0, 10**7)), MemoryError, "too big"),

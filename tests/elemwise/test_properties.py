@@ -13,7 +13,7 @@ DTYPES = ["uint8", "float16", "float32", "int64"]
 LENGTHS = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 48, 64, 65, 191, 192, 257, 1023, 1025, 4097, 8193]
 
 
-def _strided(rng, shape, dtype):
+def strided(rng, shape, dtype):
     """An array of this shape with its axes in any order, each perhaps reversed, stepped or cropped."""
     plain = rng.random() < 0.4
     order = np.arange(len(shape)) if plain or rng.random() < 0.5 else rng.permutation(len(shape))
@@ -29,7 +29,7 @@ def _problems(rng, dtype, count, most):
         if np.prod(shape, dtype=float) <= most:
             count -= 1
             own = [[1 if rng.random() < chance else n for n in shape] for chance in rng.permutation([0, 0.4])]
-            yield [_strided(rng, each[rng.integers(len(each)) * (rng.random() < 0.2) :], dtype) for each in own]
+            yield [strided(rng, each[rng.integers(len(each)) * (rng.random() < 0.2) :], dtype) for each in own]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -39,14 +39,14 @@ def test_any_shapes_and_strides(dtype, device, rng):
         expected = a - b
         with threads(int(rng.choice([1, 2, 5]))):
             assert_same_bits(xk.binary.sub(a, b, device=device), expected)
-            out = _strided(rng, expected.shape, dtype)
+            out = strided(rng, expected.shape, dtype)
             # On the device itself, so that its kernels meet the strides and not a dense copy.
-            x, y, z = (_as_it_lies(each, device) for each in (a, b, out))
+            x, y, z = (as_it_lies(each, device) for each in (a, b, out))
             assert xk.binary.sub(x, y, out=z) is z
             assert_same_bits(xk.to_device(z, "cpu"), expected)
 
 
-def _as_it_lies(view, device):
+def as_it_lies(view, device):
     if device == "cpu":
         return view
     import cupy

@@ -1,14 +1,16 @@
 """The error of each mathematical function, and the conversions.
 
-`python -m tests.test_formulas` measures the float32 errors that docs/elemwise.md gives, on every float32.
+`python -m tests.runtime.test_formulas [NAME ...]` measures the errors that docs/fuse.md gives.
 """
 
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+import xkern as xk
 from tests.support.compare import as_float64, assert_same_bits
 from tests.support.data import bfloat16, random_bits
 from tests.support.formulas import evaluate
@@ -16,6 +18,16 @@ from tests.support.formulas import evaluate
 
 def _erf(x):
     return pytest.importorskip("scipy.special").erf(x.astype(np.float64))
+
+
+def _gelu(x):
+    x = np.maximum(x, -50)  # which gives the limit
+    if x.dtype == np.float64:
+        return x * pytest.importorskip("scipy.special").ndtr(x)
+    mpmath = pytest.importorskip("mpmath")
+    with mpmath.workdps(25):
+        tails = [str(mpmath.ncdf(float(each))) if each < 50 else "1" for each in x]
+    return x * np.array([np.longdouble(each) for each in tails])
 
 
 # The exact function, and the most ULP by which ours may miss it in float32.
@@ -27,15 +39,25 @@ FUNCTIONS = {
     "erf": (_erf, 2),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3),
     "atan2": (np.arctan2, 2),
-    "power": (np.power, 4),
+    "pow": (np.power, 4),
+    "log1p": (np.log1p, 2),
+    "sin": (np.sin, 2),
+    "cos": (np.cos, 2),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
+    "softplus": (lambda x: np.logaddexp(x, 0), 3),
+    "silu": (lambda x: np.maximum(x, -1e4) / (1 + np.exp(-x)), 4),
+    "gelu": (_gelu, 8),
 }
+
+
+OWN_IN_FLOAT64 = [name for name in FUNCTIONS if name not in ("erf", "atan2", "pow")]
 
 
 def worst_ulp(name, *inputs):
     dtype = inputs[0].dtype
     wide = np.float64 if dtype == np.float32 else np.longdouble
     with np.errstate(all="ignore"):
-        got, exact = evaluate(name, *inputs), FUNCTIONS[name][0](*(x.astype(wide) for x in inputs))
+        got, exact = getattr(xk.math, name)(*inputs), FUNCTIONS[name][0](*(x.astype(wide) for x in inputs))
         rounded = exact.astype(dtype)
         assert np.array_equal(np.isnan(got), np.isnan(rounded))
         # Infinity counts as the number after the largest.
@@ -48,9 +70,11 @@ def worst_ulp(name, *inputs):
 
 def samples(name, rng, count, dtype=np.float32):
     """Half random bits, and half where the function is hardest."""
-    if name == "power":  # bases near 1, with results that span the whole range
+    if name == "pow":  # bases near 1, with results that span the whole range
         a = np.exp(rng.uniform(-1, 1, count) * rng.choice([1e-3, 0.35, 0.7, 50], count))
         hard = [a, rng.uniform(-104, 89, count) / np.log(a)]
+    elif name in ("sin", "cos"):  # nearest to multiples of π/2, where the reduction cancels
+        hard = [np.rint(2 ** rng.uniform(0, 40, count)) * (np.pi / 2)]
     else:
         hard = [rng.standard_normal(count) * rng.choice([0.3, 1, 4, 40], count) for _ in range(1 + (name == "atan2"))]
     return [np.concatenate([x.astype(dtype), random_bits(rng, count, dtype)]) for x in hard]
@@ -62,15 +86,24 @@ def test_float32_error(name, rng):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a type wider than float64")
-@pytest.mark.parametrize("name", ["exp", "expm1", "log", "tanh", "sigmoid"])
+@pytest.mark.parametrize("name", OWN_IN_FLOAT64)
 def test_float64_error(name, rng):
-    assert worst_ulp(name, *samples(name, rng, 50_000, np.float64)) <= 3
+    count = 1000 if name == "gelu" else 50_000  # whose reference is slow
+    assert worst_ulp(name, *samples(name, rng, count, np.float64)) <= max(FUNCTIONS[name][1], 3)
+
+
+def test_the_angles_nearest_to_a_quarter_turn():
+    """Of all floats, these lose most to cancellation."""
+    assert worst_ulp("cos", np.float32([16367173 * 2.0**72])) <= 1
+    assert xk.math.cos(6381956970095103 * 2.0**797) == pytest.approx(-4.687165924254628e-19, rel=3e-16, abs=0)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_devices_agree(name, cuda, rng):
     inputs = samples(name, rng, 20_000)
-    assert_same_bits(evaluate(name, *inputs, device=cuda), evaluate(name, *inputs))
+    function = xk.fuse(getattr(xk.math, name))
+    for given in (inputs, samples(name, rng, 2000, np.float64))[: 1 + (name in OWN_IN_FLOAT64)]:
+        assert_same_bits(function(*given, device=cuda), function(*given))
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("float16"), bfloat16], ids=str)
@@ -107,8 +140,11 @@ def test_integers_saturate(dtype, device):
 
 
 if __name__ == "__main__":
-    for name in FUNCTIONS:
-        if name in ("atan2", "power"):
+    for name in sys.argv[1:] or FUNCTIONS:
+        if name in OWN_IN_FLOAT64:
+            drawn = samples(name, np.random.default_rng(0), 2**15 if name == "gelu" else 2**20, np.float64)
+            print(f"{name} in float64: {worst_ulp(name, *drawn):.2f} ULP", flush=True)
+        if name in ("atan2", "pow"):
             batches = (samples(name, np.random.default_rng(seed), 2**20) for seed in range(128))
         else:
             batches = ([(np.arange(2**20, dtype=np.uint32) + (i << 20)).view(np.float32)] for i in range(2**12))

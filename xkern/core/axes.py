@@ -26,13 +26,13 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> LoopNest:
     return LoopNest(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else LoopNest((1,), ((1,),) * len(strides))
 
 
-def transposed_axis(nest: LoopNest, height: int, width: int) -> int | None:
-    """The axis along which an input is consecutive when the first array is so along the last.
+def transposed_axis(nest: LoopNest, outputs: int, side: int) -> int | None:
+    """The axis along which an input is consecutive when the first array is so along the last. Both are `side` long.
 
-    It must be at least `height` long, and the last axis at least `width`.
+    The inputs follow the `outputs`.
     """
-    if nest.shape[-1] >= width and nest.strides[0][-1] == 1:
-        for strides in nest.strides[1:]:
-            if abs(strides[-1]) > 1 and 1 in strides and nest.shape[strides.index(1)] >= height:
+    if nest.shape[-1] >= side and nest.strides[0][-1] == 1:
+        for strides in nest.strides[outputs:]:
+            if abs(strides[-1]) > 1 and 1 in strides and nest.shape[strides.index(1)] >= side:
                 return strides.index(1)
     return None

@@ -108,10 +108,11 @@ def exp(x: Value) -> Value:
     return _scale(_exp_reduced(r), n)
 
 
-def exp_nonpositive(x: Value) -> Value:
-    """exp(x) for x ≤ 0 or NaN."""
-    n, r = _reduce(maximum(_exp_range(x)[0], x))
-    return _exp_reduced(r) * _two_to(n + 64, x) * 2.0**-64
+def exp_nonpositive(x: Value, factor: Value | None = None) -> Value:
+    """exp(x) for x ≤ 0 or NaN. A `factor` of up to 1,000 is applied before the result can become subnormal."""
+    n, r = _reduce(maximum(_exp_range(x)[0] - 7, x))  # e⁷ exceeds any factor
+    raised = _exp_reduced(r) * _two_to(n + 64, x)
+    return (raised if factor is None else raised * factor) * 2.0**-64
 
 
 def _exp_moderate(x: Value) -> Value:
@@ -151,6 +152,17 @@ def log(x: Value) -> Value:
     mantissa, exponent = _decompose(x)
     special = where(x == 0, -INF, where(x < 0, NAN, x))
     return where((x > 0) & (x < INF), _log_reduced(mantissa - 1, exponent), special)
+
+
+def log1p(x: Value) -> Value:
+    info = np.finfo(x.dtype)
+    bits = _bits(1 + x)
+    exponent = (bits - _bits(x.like(math.sqrt(0.5)))) >> info.nmant
+    scale = _two_to(-exponent, x)
+    # (1 + x)·2⁻ᵉ - 1 is taken from x itself, unless the 1 no longer counts and 2⁻ᵉ might be subnormal.
+    f = where(x < 2.0**64, fma(x, scale, scale - 1), (bits - (exponent << info.nmant)).view(x.dtype) - 1)
+    special = where(x == -1, -INF, where(x < -1, NAN, x))
+    return where((x > -1) & (x < INF) & (x != 0), _log_reduced(f, exponent.astype(signed(4)).astype(x.dtype)), special)
 
 
 def log1p_unit(x: Value) -> Value:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, is_float
@@ -12,6 +13,8 @@ from xkern.formulas.value import Value, rarely, repeat
 
 # An addition is bound by memory, and takes as long as this many operations in registers.
 _OPERATIONS_PER_ADDITION = 7
+
+_Known = MutableMapping[int, Value]
 
 
 class Node(NamedTuple):
@@ -45,10 +48,18 @@ class Graph:
         return hash(self._digest)
 
     @functools.cached_property
+    def operations(self) -> int:
+        """How many it usually does for an element."""
+        return sum(bool(self.nodes[i].operands) for i in reached(self.nodes, self.outputs, lambda node: node.needs))
+
+    @property
     def cost(self) -> float:
         """Its time per element, roughly, relative to an addition of arrays. It decides when threads pay."""
-        usual = _reached(self.nodes, self.outputs, lambda node: node.needs)
-        return max(1, sum(bool(self.nodes[index].operands) for index in usual) / _OPERATIONS_PER_ADDITION)
+        return max(1, self.operations / _OPERATIONS_PER_ADDITION)
+
+    @property
+    def results(self) -> tuple[DType, ...]:
+        return tuple([self.nodes[index].dtype for index in self.outputs])
 
     def __call__(self, *arguments: Value) -> list[Value]:
         assert tuple(each.dtype for each in arguments) == self.inputs
@@ -56,14 +67,14 @@ class Graph:
         self._emit(self.outputs, known, arguments)
         return [known[index] for index in self.outputs]
 
-    def _emit(self, wanted: Sequence[int], known: dict[int, Value], arguments: Sequence[Value]) -> None:
-        for index in _reached(self.nodes, wanted, lambda node: node.needs, known):
+    def _emit(self, wanted: Sequence[int], known: _Known, arguments: Sequence[Value]) -> None:
+        for index in reached(self.nodes, wanted, lambda node: node.needs, known):
             known[index] = self._emit_node(self.nodes[index], known, arguments)
 
-    def _emit_node(self, node: Node, known: dict[int, Value], arguments: Sequence[Value]) -> Value:
+    def _emit_node(self, node: Node, known: _Known, arguments: Sequence[Value]) -> Value:
         def inside(index: int, state: dict[int, Value]) -> Value:
             """What a branch or a loop computes is unknown after it."""
-            self._emit([index], scope := known | state, arguments)
+            self._emit([index], scope := collections.ChainMap(state, known), arguments)
             return scope[index]
 
         target = arguments[0].target
@@ -79,15 +90,14 @@ class Graph:
         return target.apply(node.operation, node.dtype, *(known[index] for index in node.operands))
 
 
-def _reached(
-    nodes: Sequence[Node], roots: Iterable[int], follow: Callable[[Node], Iterable[int]], known: Iterable[int] = ()
+def reached(
+    nodes: Sequence[Any], roots: Iterable[int], follow: Callable[[Any], Iterable[int]], known: Container[int] = ()
 ) -> list[int]:
     """In order, the nodes that the roots lead to without passing a known one."""
-    seen, waiting, found = set(known), list(roots), []
+    found, waiting = set[int](), list(roots)
     while waiting:
-        if (index := waiting.pop()) not in seen:
-            seen.add(index)
-            found.append(index)
+        if (index := waiting.pop()) not in found and index not in known:
+            found.add(index)
             waiting += follow(nodes[index])
     return sorted(found)
 
@@ -121,6 +131,6 @@ def record(formula: Callable[..., Value | Sequence[Value]], *inputs: DType) -> G
     recorder = _Recorder()
     results = formula(*(recorder.add("input", dtype, detail=i) for i, dtype in enumerate(inputs)))
     outputs, nodes = [each.ref for each in ([results] if isinstance(results, Value) else results)], [*recorder.numbers]
-    live = {old: new for new, old in enumerate(_reached(nodes, outputs, lambda node: node.operands))}
+    live = {old: new for new, old in enumerate(reached(nodes, outputs, lambda node: node.operands))}
     kept = tuple([nodes[old]._replace(operands=tuple([live[each] for each in nodes[old].operands])) for old in live])
     return Graph(inputs, kept, tuple([live[each] for each in outputs]))

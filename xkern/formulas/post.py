@@ -7,18 +7,14 @@ from typing import NamedTuple
 
 from xkern.core.dtypes import DType
 from xkern.formulas import elementary
-from xkern.formulas.binary import largest, smallest
+from xkern.formulas.activations import softplus
 from xkern.formulas.graph import Graph, record
-from xkern.formulas.value import Value, clamp, fma, maximum, rint, sqrt, where
+from xkern.formulas.value import Value, clamp, fma, largest, rint, smallest, sqrt, where
 
 
 class PostFormula(NamedTuple):
     evaluate: Callable[..., Value]  # of (v, α, β, *operands)
     operands: int = 0
-
-
-def _softplus(x: Value) -> Value:
-    return maximum(0, x) + elementary.log1p_unit(elementary.exp_nonpositive(-abs(x)))
 
 
 def _gelu_tanh(v: Value, alpha: Value, beta: Value) -> Value:
@@ -52,8 +48,8 @@ ELTWISE: dict[str, PostFormula] = {
     "sqrt": _unary(sqrt),
     "logistic": _unary(elementary.sigmoid),
     "swish": PostFormula(lambda v, alpha, beta: v * elementary.sigmoid(alpha * v)),
-    "soft_relu": PostFormula(lambda v, alpha, beta: _softplus(alpha * v) / alpha),
-    "mish": _unary(lambda v: v * elementary.tanh(_softplus(v))),
+    "soft_relu": PostFormula(lambda v, alpha, beta: softplus(alpha * v) / alpha),
+    "mish": _unary(lambda v: v * elementary.tanh(softplus(v))),
     "gelu_erf": _unary(lambda v: 0.5 * v * (1 + elementary.erf(v * math.sqrt(0.5)))),
     "gelu_tanh": PostFormula(_gelu_tanh),
     "round": _unary(rint),

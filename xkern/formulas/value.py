@@ -126,6 +126,16 @@ def maximum(a: Operand, b: Operand) -> Value:
     return where(_apply("lt", b, a, dtype=bool_), a, b)
 
 
+def largest(a: Value, b: Value) -> Value:
+    """The larger; `b` if they are equal; NaN if either is."""
+    return where(isnan(a), a, maximum(a, b)) if is_float(a.dtype) else maximum(a, b)
+
+
+def smallest(a: Value, b: Value) -> Value:
+    """The smaller; `b` if they are equal; NaN if either is."""
+    return where(isnan(a), a, minimum(a, b)) if is_float(a.dtype) else minimum(a, b)
+
+
 def clamp(x: Value, low: Operand, high: Operand) -> Value:
     """`x` within the bounds. NaN stays NaN."""
     return minimum(high, maximum(low, x))

@@ -70,6 +70,20 @@ def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.name)
 
 
+def new_tensor(first: Any, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None) -> Any:
+    """For a call whose first array is this tensor. None if it is too big."""
+    try:
+        if order is None and type(first) is sys.modules["torch"].Tensor:
+            return first.new_empty(shape, dtype=_torch_dtype(dtype))
+        return TORCH.allocate(shape, dtype, order, CPU)
+    except RuntimeError:  # how torch refuses a size
+        return None
+
+
+def is_tensor_of(out: Any, shape: tuple[int, ...], dtype: DType) -> bool:
+    return bool(type(out) is sys.modules["torch"].Tensor and out.shape == shape and out.dtype == _torch_dtype(dtype))
+
+
 def _call_on_tensors(
     operator: Operator, out: Any, shape: tuple[int, ...], dtype: DType, order: Any, arguments: tuple[Any, ...]
 ) -> Any:
@@ -80,20 +94,9 @@ def _call_on_tensors(
     memory = [(TORCH.host_memory(each) or each) if isinstance(each, tensor) else each for each in arguments]
     if memory[0] is first:
         return None
-    if out is not None:
-        if type(out) is not tensor or out.shape != shape or out.dtype != _torch_dtype(dtype):
-            return None
-        result = out
-    else:
-        try:
-            is_plain = order is None and type(first) is tensor
-            result = (
-                first.new_empty(shape, dtype=_torch_dtype(dtype))
-                if is_plain
-                else TORCH.allocate(shape, dtype, order, CPU)
-            )
-        except RuntimeError:  # how torch refuses a size
-            return None
+    result = new_tensor(first, shape, dtype, order) if out is None else out
+    if result is None or not (out is None or is_tensor_of(out, shape, dtype)):
+        return None
     if not operator.run((TORCH.host_memory(result), *memory)):
         return None
     if out is not None:

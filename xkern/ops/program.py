@@ -12,7 +12,7 @@ def _launches(backend: Backend, steps: Steps) -> Iterator[Launch]:
     for step in steps:
         if isinstance(step, Launch):
             yield step
-        elif not isinstance(step, Elementwise) or step.out.size:
+        elif not isinstance(step, Elementwise) or step.outs[0].size:
             yield from _launches(backend, backend.prepare(step))
 
 

@@ -11,10 +11,10 @@ from xkern.plans import group_local_operations as group_local
 from xkern.plans import lrn_operations as lrn
 from xkern.plans import remap_operations as remap
 from xkern.plans import resample_operations as resample
-from xkern.plans.operations import Elementwise
+from xkern.plans.operations import Elementwise, Sum
 
 Operation: TypeAlias = (
-    Elementwise
+    Elementwise | Sum
     | remap.Forward | remap.DataGradient | remap.MapGradient
     | resample.Resize | resample.ResizeMany
     | lrn.Normalise | lrn.AddTaps | lrn.ApplyStep

@@ -1,48 +1,35 @@
-"""Binary elementwise operators: promotion, broadcasting and the choice of memory order."""
+"""Binary elementwise operators, which promote as NumPy's do."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from xkern.core import dtypes, options
-from xkern.core.arrays import NUMPY
+from xkern.core import conversion, dtypes, options
 from xkern.core.dtypes import DType, bfloat16, float16, float32, float64, int64, is_float, uint8
-from xkern.core.view import View
 from xkern.formulas import binary
-from xkern.formulas.binary import MODES
+from xkern.formulas.binary import COMPARISONS, MODES
 from xkern.formulas.convert import stored
-from xkern.plans.backend import Operation
-from xkern.plans.description import Description, Fetch, Reader, Result, any_strides
-from xkern.plans.operations import Elementwise
-
-_WEAK = (bool, int, float)  # Python numbers take the type of the array beside them
+from xkern.formulas.typed import ArgumentType, Typed, typed
+from xkern.plans.broadcasting import Arguments
+from xkern.plans.description import Description, Reader
 
 
-def describe(read: Reader, mode: Any, a: Any, b: Any) -> Description:
+def describe(
+    read: Reader, mode: Any, a: Any, b: Any, rounds_numbers: bool = True, order: tuple[int, ...] | None = None
+) -> Description:
     mode = options.choice("mode", mode, MODES)
-    first, second = _read(read, "a", a), _read(read, "b", b)
-    dtype = _result_type(mode, _type_of(first, a), _type_of(second, b))
-    x, y = first or _number("a", a, dtype), second or _number("b", b, dtype)
-    shape = _broadcast_shapes(x.shape, y.shape)
-    x, y = x.broadcast_to(shape), y.broadcast_to(shape)
-
-    def operations(fetch: Fetch, out: View) -> Iterator[Operation]:
-        inputs = [fetch(view, fits=any_strides).retype(stored(view.dtype)) for view in (x, y)]
-        yield Elementwise(binary.graph(mode, x.dtype, y.dtype, dtype), out, tuple(inputs))
-
-    return Description((Result(shape, dtype, _order(x, y), any_strides, in_place=True),), operations)
+    arguments = Arguments(read, "ab", [conversion.for_copying(x) if mode in COMPARISONS else x for x in (a, b)])
+    return arguments.evaluation(resolve(mode, rounds_numbers, *arguments.types), order)
 
 
-def _read(read: Reader, name: str, operand: Any) -> View | None:
-    """None for a Python number. Like those, a NumPy scalar has no place, and goes with an array on any device."""
-    if type(operand) in _WEAK:
-        return None
-    return NUMPY.view(name, operand) if isinstance(operand, np.generic) else read(name, operand)
-
-
-def _type_of(view: View | None, operand: Any) -> DType | type:
-    return type(operand) if view is None else stored(view.dtype)
+def resolve(mode: str, rounds_numbers: bool, *types: ArgumentType) -> Typed:
+    """With `rounds_numbers`, a number beside 16-bit floats becomes one of those first, as in NumPy."""
+    a, b = (int if each is np.uint64 else each if isinstance(each, type) else stored(each) for each in types)
+    dtype = _result_type(mode, a, b)
+    if not is_float(dtype):
+        return typed(binary.expression(mode, False), types, dtype, (dtype,))
+    work, types = dtypes.arithmetic(dtype), tuple([float if isinstance(each, type) else each for each in types])
+    return typed(binary.expression(mode, True), types, work, (dtype,), dtype if rounds_numbers else work)
 
 
 def _promote(a: DType | type, b: DType | type) -> DType:
@@ -71,30 +58,3 @@ def _result_type(mode: str, a: DType | type, b: DType | type) -> DType:
     if mode == "rmulh" and dtype.itemsize > 4:
         raise TypeError(f"mode 'rmulh' needs a and b to be integers of at most 32 bits, got {dtype}")
     return dtype
-
-
-def _number(name: str, number: float, dtype: DType) -> View:
-    if is_float(dtype):
-        exact = options.real(name, number, finite=False)
-        if isinstance(number, int) and np.isinf(exact):
-            raise ValueError(f"{name} must be within the range of float64, got {options.shown(number)}")
-        return NUMPY.view(name, dtypes.rounded(exact, dtype))
-    limits = np.iinfo(dtype)
-    if not limits.min <= number <= limits.max:
-        raise ValueError(f"{name} must be from {limits.min} to {limits.max} for {dtype}, got {options.shown(number)}")
-    return NUMPY.view(name, np.array(number, dtype))
-
-
-def _broadcast_shapes(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
-    if a == b:
-        return a
-    pairs = list(zip((1,) * (len(b) - len(a)) + a, (1,) * (len(a) - len(b)) + b, strict=True))
-    if any(m != n and 1 not in (m, n) for m, n in pairs):
-        raise ValueError(f"a and b must broadcast, with each axis equal or 1, got shapes {a} and {b}")
-    return tuple([n if m == 1 else m for m, n in pairs])
-
-
-def _order(*operands: View) -> tuple[int, ...] | None:
-    """The result follows the operands that span it, if they agree. Otherwise its last axis is the fastest."""
-    orders = {view.order() for view in operands if view.unbroadcast().shape == view.shape}
-    return orders.pop() if len(orders) == 1 else None

@@ -1,4 +1,4 @@
-"""The elementwise operation, of which copies and fills are the simplest cases. Every family uses those."""
+"""The elementwise operations, of which copies and fills are the simplest cases. Every family uses those."""
 
 import functools
 from collections.abc import Iterator
@@ -13,11 +13,24 @@ from xkern.formulas.graph import Graph, record
 
 
 class Elementwise(NamedTuple):
-    """out = formula(*inputs). All have one shape and any strides. An input may be one number on the host, repeated."""
+    """outs = formula(*inputs). All have one shape and any strides. An input may be one number on the host, repeated."""
 
     formula: Graph
-    out: View
+    outs: tuple[View, ...]
     inputs: tuple[View, ...]
+
+
+class Sum(NamedTuple):
+    """As `Elementwise`, with more results that are added up along `axis`, in the order of `plans.sums`.
+
+    The axes are merged, and slowest first. The `totals` are dense, and have length 1 along that axis.
+    """
+
+    formula: Graph
+    outs: tuple[View, ...]
+    totals: tuple[View, ...]
+    inputs: tuple[View, ...]
+    axis: int
 
 
 @functools.cache
@@ -27,7 +40,7 @@ def _identity(dtype: DType) -> Graph:
 
 def copy(source: View, target: View) -> Elementwise:
     bits = dtypes.unsigned(target.dtype.itemsize)
-    return Elementwise(_identity(bits), target.retype(bits), (source.retype(bits),))
+    return Elementwise(_identity(bits), (target.retype(bits),), (source.retype(bits),))
 
 
 def fill(target: View, number: np.ndarray | None = None) -> Elementwise:

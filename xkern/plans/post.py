@@ -1,5 +1,6 @@
 """Post-ops as the user gives them, and their checks against the result of a call."""
 
+import functools
 import math
 from collections.abc import Generator
 from typing import Any, NamedTuple
@@ -13,7 +14,10 @@ from xkern.core.layouts import Layout
 from xkern.core.view import View
 from xkern.formulas import post
 from xkern.formulas.convert import widen
-from xkern.formulas.graph import record
+from xkern.formulas.expression import parse
+from xkern.formulas.graph import Graph, record
+from xkern.formulas.typed import typed
+from xkern.formulas.value import Value
 from xkern.plans.backend import Operation
 from xkern.plans.description import Fetch, Reader, any_strides
 from xkern.plans.operations import Elementwise
@@ -41,6 +45,7 @@ class PostOp(NamedTuple):
     alpha: float = 0.0
     beta: float = 0.0
     operands: tuple[Any, ...] = ()
+    formula: str = ""  # a user's, as the text of its expression
 
 
 def as_operand(name: str, given: Any) -> Any:
@@ -110,11 +115,14 @@ class Chain:
                     f"post_ops[{index}] normalizes, which needs a float result, got {dtype}; pass out_dtype="
                 )
             op, operands = placed(op, layout, channels), []
-            for role, given in zip(_ROLES, op.operands, strict=False):
+            roles = [f"argument {each!r}" for each in parse(op.formula).names[1:]] if op.formula else _ROLES
+            for role, given in zip(roles, op.operands, strict=False):
                 name = f"the {role} of post_ops[{index}]"
                 operands.append(given if isinstance(given, Constant) else read(name, given))
                 _check_broadcast(name, operands[-1].shape, shape, layout)
             self.ops.append(op._replace(operands=tuple(operands)))
+        if (count := sum(len(op.operands) for op in self.ops)) > len(_ROLES) * MOST_POST_OPS:
+            raise ValueError(f"post_ops must have at most {len(_ROLES) * MOST_POST_OPS} operands in all, got {count}")
         self.reads_out = any(op.name == "sum" for op in self.ops)
 
     def bind(
@@ -130,8 +138,27 @@ class Chain:
                 arrays.append(Array.of(view.broadcast_to(target.shape), layout))
             # Adding 0 turns a tiny negative number, which rounds to -0, into the 0 that it equals.
             alpha, beta = (float(dtypes.rounded(scalar, work)) + 0.0 for scalar in (op.alpha, op.beta))
-            steps.append(Step(post.graph(op.name, work), alpha, beta, tuple(arrays)))
+            steps.append(Step(_graph(op, work), alpha, beta, tuple(arrays)))
         return tuple(steps), memory
+
+
+def _graph(op: PostOp, work: DType) -> Graph:
+    if not op.formula:
+        return post.graph(op.name, work)
+    is_bool = [isinstance(each, View) and each.dtype == dtypes.bool_ for each in op.operands]
+    return _users_graph(op.formula, (work, *[dtypes.bool_ if each else work for each in is_bool]))
+
+
+@functools.lru_cache(maxsize=256)
+def _users_graph(formula: str, types: tuple[DType, ...]) -> Graph:
+    """As for any post-op, its operands arrive in the working type, bools too."""
+    work = types[0]
+    graph = typed(parse(formula), types, work, (work,)).graph
+
+    def evaluate(v: Value, alpha: Value, beta: Value, *operands: Value) -> list[Value]:
+        return graph(*[x.astype(dtype) for x, dtype in zip((v, *operands), graph.inputs, strict=True)])
+
+    return record(evaluate, *[work] * (len(types) + 2))
 
 
 def _operand(
@@ -147,7 +174,7 @@ def _operand(
         return fetch(view, layout.order, lambda each: each.shape[fastest] == 1 or each.strides[fastest] == 1)
     numbers = temporary(view.shape, dtypes.uint8, target.place, layout.order)  # kernels take the byte for the number
     to_number = record(lambda x: widen(x, dtypes.bool_, dtypes.uint8), dtypes.uint8)
-    yield Elementwise(to_number, numbers, (fetch(view, fits=any_strides).retype(dtypes.uint8),))
+    yield Elementwise(to_number, (numbers,), (fetch(view, fits=any_strides).retype(dtypes.uint8),))
     return numbers
 
 

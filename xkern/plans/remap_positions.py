@@ -196,5 +196,5 @@ def converted(view: View, dtype: DType) -> Generator[Operation, None, View]:
     if view.dtype == dtype:
         return view
     result = temporary(view.shape, dtype, view.place)
-    yield Elementwise(record(lambda x: convert(x, dtype), view.dtype), result, (view,))
+    yield Elementwise(record(lambda x: convert(x, dtype), view.dtype), (result,), (view,))
     return result

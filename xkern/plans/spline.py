@@ -66,8 +66,10 @@ def prefilter_gradient(grad: View, out: View, rank: int, border: str) -> Iterato
     yield from _filter(grad, extended, rank, work, transposed=True)
     add = record(lambda a, b: a + b, work, work)
     for rim, origin in reversed(list(_repetitions(extended, rank, padding, border))):
-        yield Elementwise(add, origin, (origin, rim))
-    yield Elementwise(record(lambda x: convert(x, out.dtype), work), out, (_inside(extended, padding, _spatial(rank)),))
+        yield Elementwise(add, (origin,), (origin, rim))
+    yield Elementwise(
+        record(lambda x: convert(x, out.dtype), work), (out,), (_inside(extended, padding, _spatial(rank)),)
+    )
 
 
 def _padding(border: str, work: DType) -> int:

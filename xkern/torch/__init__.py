@@ -2,6 +2,7 @@
 
 from xkern.torch.drop_ins import grid_sample, interpolate, local_response_norm
 from xkern.torch.elemwise_op import elemwise
+from xkern.torch.fuse_op import fuse
 from xkern.torch.group_local_op import group_local
 from xkern.torch.lrn_op import lrn
 from xkern.torch.modules import LocallyConnected1d, LocallyConnected2d, LocallyConnected3d, LocalResponseNorm
@@ -15,6 +16,7 @@ __all__ = [
     "LocallyConnected2d",
     "LocallyConnected3d",
     "elemwise",
+    "fuse",
     "grid_sample",
     "group_local",
     "interpolate",

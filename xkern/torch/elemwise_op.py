@@ -1,74 +1,86 @@
 """Differentiable binary operators."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from xkern.formulas import binary
+from xkern.ops.elemwise import directly
 from xkern.plans import elemwise as plans
-from xkern.torch.derivatives import DERIVATIVES
-from xkern.torch.registry import (
-    Invocation,
-    call,
-    define_call,
-    order_of,
-)
-from xkern.torch.sums import unbroadcast
+from xkern.torch import sums
+from xkern.torch.registry import Invocation, call, define_call, traceable
+
+NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
 
 
-def _spans(x: Tensor, other: Tensor) -> bool:
-    """Whether `x` has the shape of the result."""
-    return x.ndim >= other.ndim and all(
-        n != 1 or m == 1 for n, m in zip(x.shape[::-1], other.shape[::-1], strict=False)
-    )
+def concrete(number: Any) -> Any:
+    """While torch traces, only a number's type counts."""
+    return 0.0 if type(number) is torch.SymFloat else 0 if type(number) is torch.SymInt else number
 
 
 # The number stands in for the operand that is None.
 @define_call("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor")
 def _elemwise(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Invocation:
-    number = {torch.SymFloat: 0.0, torch.SymInt: 0}.get(type(number), number)  # while tracing, only its type counts
-    tensors = [each for each in (a, b) if each is not None]
-    orders = {order_of(x) for x, other in zip(tensors, tensors[::-1], strict=True) if _spans(x, other)}
-    arguments = mode, number if a is None else a, number if b is None else b
-    return Invocation("elemwise", plans.describe, arguments, orders.pop() if len(orders) == 1 else None)
+    order = sums.promised_order([b] if a is None else [a] if b is None else [a, b])
+    operands = concrete(number) if a is None else a, concrete(number) if b is None else b
+    return Invocation("elemwise", plans.describe, (mode, *operands, False, order), order, directly)
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    mode, a, b, ctx.number = inputs
-    ctx.mode, ctx.shapes = mode.lower(), [None if each is None else each.shape for each in (a, b)]
-    saves = DERIVATIVES[ctx.mode].saves if ctx.mode in DERIVATIVES else ""
-    ctx.save_for_backward(*[each if name in saves else None for name, each in zip("aby", (a, b, output), strict=True)])
+def _formula(arguments: Sequence[Any], result: Tensor) -> sums.Formula:
+    mode, a, b, number = arguments
+    operands = [number if a is None else a, number if b is None else b]
+    return sums.Formula(
+        binary.expression(mode.lower(), True), operands, (0, 1), sums.working_type([result]), result.shape
+    )
 
 
-def _gradients(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    if ctx.mode not in DERIVATIVES:
-        raise NotImplementedError(f"elemwise: mode {ctx.mode!r} is a step function and has no derivative; detach() it")
-    derivative = DERIVATIVES[ctx.mode]
-    saved = [None if each is None else each.to(grad.dtype) for each in ctx.saved_tensors]
-    if ctx.number is not None and "a" in derivative.saves:
-        saved[ctx.shapes.index(None)] = grad.new_full((), ctx.number, dtype=torch.float64).to(grad.dtype)
-    rules = [rule if needed else None for rule, needed in zip(derivative[1:], ctx.needs_input_grad[:2], strict=True)]
-    spread = {rule: rule(grad, *saved) for rule in dict.fromkeys(rules) if rule}  # a sum's operands share theirs
-    return tuple([rule and unbroadcast(spread[rule], shape) for rule, shape in zip(rules, ctx.shapes, strict=True)])
+def _refuse_step(mode: str) -> None:
+    if mode in binary.STEPS:
+        raise NotImplementedError(f"elemwise: mode {mode!r} is a step function and has no derivative; detach() it")
 
 
-def _tangent(*arguments: Any) -> Tensor:
-    raise NotImplementedError("elemwise: xkern has no forward-mode derivative of this")
+def _save(ctx: Any, arguments: Sequence[Any], result: Tensor) -> None:
+    ctx.mode = arguments[0].lower()
+    sums.save(ctx, _formula(arguments, result), result)
+
+
+def _gradients(ctx: Any, grad: Tensor) -> list[Tensor | None]:
+    _refuse_step(ctx.mode)
+    return sums.gradients(ctx, grad)
+
+
+def _tangent(arguments: Sequence[Any], result: Tensor, tangents: Sequence[Tensor | None]) -> Tensor | None:
+    _refuse_step(arguments[0].lower())
+    return sums.tangents(_formula(arguments, result), [result], tangents)[0]
 
 
 _elemwise.differentiate(_save, _gradients, _tangent)
+_elemwise.fold(lambda count, batched, mode, a, b, number: _elemwise(mode, *sums.aligned([a, b], batched), number))
 
 
+@traceable
 def elemwise(mode: str, a: Tensor | float, b: Tensor | float) -> Tensor:
-    """`xkern.elemwise`, differentiable in both operands, of which one may be a number.
+    """`xkern.elemwise`, differentiable in both operands to any order. One may be a number, also one of NumPy's.
 
-    Comparisons and "floor_div" have no derivative, and raise in the backward pass.
+    A number is not rounded to a 16-bit type. Comparisons and "floor_div" have no derivative, and raise if asked for it.
     """
-    if isinstance(a, Tensor) and isinstance(b, (int, float)):
-        return call("elemwise", _elemwise, mode, a, None, b)
-    if isinstance(b, Tensor) and isinstance(a, (int, float)):
-        return call("elemwise", _elemwise, mode, None, b, a)
-    if not isinstance(a, Tensor) or not isinstance(b, Tensor):
-        kinds = f"{type(a).__name__} and {type(b).__name__}"
-        raise TypeError(f"elemwise: a and b must be torch tensors, or one of them a Python number, got {kinds}")
-    return call("elemwise", _elemwise, mode, a, b, None)
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return call("elemwise", _elemwise, mode, a, b, None)
+    if isinstance(a, Tensor) and is_number(b):
+        return call("elemwise", _elemwise, mode, a, None, plain(b))
+    if isinstance(b, Tensor) and is_number(a):
+        return call("elemwise", _elemwise, mode, None, b, plain(a))
+    kinds = f"{type(a).__name__} and {type(b).__name__}"
+    raise TypeError(f"elemwise: a and b must be torch tensors, or one of them a number, got {kinds}")
+
+
+def is_number(given: Any) -> bool:
+    """Dynamo turns a NumPy scalar into an array of no axes."""
+    return isinstance(given, NUMBERS) or (isinstance(given, np.ndarray) and given.ndim == 0)
+
+
+def plain(number: Any) -> Any:
+    return number.item() if isinstance(number, (np.generic, np.ndarray)) else number

@@ -7,19 +7,24 @@ from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
 
 __all__ = [
     "SingleLevelFunction",
+    "add_batch_axis",
     "allow_single_level",
     "below_autograd",
     "forward_mode",
     "is_forward_mode_on",
     "is_unobserved",
+    "older_vmap_level",
     "primal",
+    "remove_batch_axis",
     "schema_of",
 ]
 
+add_batch_axis, remove_batch_axis = torch._add_batch_dim, torch._remove_batch_dim
 below_autograd = torch._C._AutoDispatchBelowAutograd
 forward_mode = forward_ad._set_fwd_grad_enabled
 is_forward_mode_on = torch._C._is_fwd_grad_enabled
 
+_OLDER_VMAP_LEVELS = 64
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_transformed = torch._C._are_functorch_transforms_active
@@ -52,6 +57,12 @@ def is_unobserved(*tensors: torch.Tensor | None) -> bool:
 def primal(tensor: torch.Tensor) -> torch.Tensor:
     """Without its tangent. `unpack_dual` does not know the level while the compiler traces, and there is only one."""
     return torch._unpack_dual(tensor, 0).primal
+
+
+def older_vmap_level(tensor: torch.Tensor) -> int:
+    """The innermost level of torch's older vmap at which a tensor has samples, or 0."""
+    levels = range(_OLDER_VMAP_LEVELS - 1, 0, -1) if torch._C._functorch.is_legacy_batchedtensor(tensor) else ()
+    return next((level for level in levels if len(remove_batch_axis(tensor, level, 0, 0))), 0)
 
 
 def schema_of(overload: torch._ops.OpOverload) -> torch.FunctionSchema:

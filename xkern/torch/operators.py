@@ -7,6 +7,7 @@ torch's dispatcher costs more than a small kernel. A call that nothing observes 
 """
 
 import functools
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -117,7 +118,20 @@ class Operator:
             results = [x.reshape(count, *each.shape) for x, each in zip(_results(found), expected, strict=True)]
             return (results, [0] * len(results)) if self.signature.gives_list else (results[0], 0)
 
+        def older_vmap(*given: Any) -> list[Tensor]:
+            arguments = self.signature.completed(given)
+            levels = [internals.older_vmap_level(each) for each in self.signature.slots(arguments)]
+            level, tensors = max(levels), list(self.signature.slots(arguments))
+            for i in (i for i, own in enumerate(levels) if own == level):
+                tensors[i] = internals.remove_batch_axis(tensors[i], level, 0, 0)
+            dims = self.signature.with_slots(arguments, [0 if own == level else None for own in levels])
+            info = types.SimpleNamespace(batch_size=len(tensors[levels.index(level)]))
+            results, _ = vmap(info, dims, *self.signature.with_slots(arguments, tensors))
+            return [internals.add_batch_axis(each, 0, level) for each in results]
+
         torch.library.register_vmap(self.overload, vmap, lib=_library)
+        if self.signature.gives_list:  # `is_grads_batched` and `vectorize` loop over other operators by themselves
+            _library.impl(self.name, older_vmap, "Batched")
 
     def _record(self, run: Callable[..., Any], tensors: Sequence[Tensor | None], arguments: Sequence[Any]) -> Any:
         result = self._function.apply(*tensors, (run, arguments))  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
-"""Elementwise formulas, copies and fills on the CPU."""
+"""Elementwise formulas, copies, fills and sums on the CPU."""
 
-from xkern.cpu.elemwise import loop
+from xkern.cpu.elemwise import driver
 from xkern.plans.backend import Preparers
-from xkern.plans.operations import Elementwise
+from xkern.plans.operations import Elementwise, Sum
 
-PREPARERS: Preparers = {Elementwise: loop.elementwise}
+PREPARERS: Preparers = {Elementwise: driver.elementwise, Sum: driver.sum_up}

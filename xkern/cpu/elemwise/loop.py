@@ -1,129 +1,92 @@
-"""Elementwise operators and strided copies: one loop over tiles, which calls a small routine for each formula."""
+"""The kernel of all elementwise work: a loop over tiles, which stages them and calls a formula's routine."""
 
-from xkern.core.axes import merge_axes
-from xkern.core.dtypes import int64, is_float, uint8
-from xkern.core.view import View
+from typing import NamedTuple
+
+from xkern.core.dtypes import int64, uint8
+from xkern.cpu.elemwise.formula import Rows, apply_formula
 from xkern.cpu.elemwise.staging import stage_tile
-from xkern.cpu.elemwise.tiling import Access, Grid, tile
-from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import address, ceil_div, moved
+from xkern.cpu.jit import Source, inline, source
+from xkern.cpu.jit.helpers import address, as_words, bytes_at, reader, write_record
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.graph import Graph
-from xkern.formulas.value import Value
-from xkern.plans.backend import Steps
 
-_NANOSECONDS_PER_BYTE = 0.04  # of an addition's result, on one core
-
-
-@Signature
-def _apply_formula(
-    out: Pointer, a: Pointer, b: Pointer, pitches: tuple[int, int, int], advances: tuple[int, int], rows: int, run: int
-) -> None:
-    """On rows of consecutive elements. An input that does not advance holds a vector of one number."""
+ROWS_WORDS = len(Rows._fields)
+# A thread's scratch begins with these words for each array: its `Rows`, where its tile is, and which tile is staged.
+TABLE_WORDS = ROWS_WORDS + 2
 
 
-@_apply_formula.routine
-def _formula(formula: Graph) -> Source:
-    dtype = formula.nodes[formula.outputs[0]].dtype
-    # Two or more registers at a time, whose chains of dependent operations overlap.
-    lanes = 8 if dtype.itemsize == 8 else 16 if is_float(dtype) or dtype.itemsize == 4 else 32
+class Access(NamedTuple):
+    """How one array's tile is reached. Strides, pitches and `buffer` count bytes."""
 
-    @traced
-    def step(out: Pointer, a: Pointer, b: Pointer, count: Value | None) -> None:
-        out.store(formula(*(each.load(lanes, count) for each in (a, b)[: len(formula.inputs)]))[0], count)
+    address: int
+    row_stride: int
+    stage: int  # the address of a staging routine, or 0 if the array is used where it lies
+    detail: int
+    stage_short: int  # the same, for a run that the array's end cuts short
+    detail_short: int
+    buffer: int  # where in the scratch it is staged
+    buffer_pitch: int
+    advances: int
 
-    def apply(
-        out: Pointer,
-        a: Pointer,
-        b: Pointer,
-        pitches: tuple[int, int, int],
-        advances: tuple[int, int],
-        rows: int,
-        run: int,
-    ) -> None:
-        for row in range(rows):
-            z, x, y = moved(out, row * pitches[0]), moved(a, row * pitches[1]), moved(b, row * pitches[2])
-            x_step, y_step, rest = lanes * advances[0], lanes * advances[1], run % lanes
-            in_place = address(z) == address(x) or address(z) == address(y)
-            for _ in range(run // lanes):
-                step(z, x, y, None)
-                z, x, y = z + lanes, x + x_step, y + y_step
-            if rest:
-                # If it can, a row ends with a whole vector that overlaps the one before.
-                back = 0 if in_place or run < lanes else lanes - rest
-                step(z - back, x - back * advances[0], y - back * advances[1], rest + back)
 
-    return source(apply, out=dtype, a=formula.inputs[0], b=formula.inputs[-1])
+read_access = reader(Access)
+
+
+class Job(NamedTuple):
+    formula: int
+    arrays: int
+    outputs: int  # the first so many arrays
+    accesses: Pointer
+    # For each axis of the grid of tiles: its length, and each array's stride in bytes. Runs come first, then rows.
+    grid: Pointer
+    grid_rank: int
+    rows: int
+    tile_rows: int
+    run: int
+    tile_run: int
+    joins_rows: int  # each row of a tile follows the last without a gap, in the arrays or their buffers
+    in_place: int
 
 
 @inline
-def _stage(access: Access, array: Pointer, scratch: Pointer, rows: int, run: int, whole: bool) -> None:
-    routine, detail = (access.stage, access.detail) if whole else (access.stage_short, access.detail_short)
-    rows = rows if access.row_stride else 1
-    stage_tile(routine, scratch + access.buffer, access.buffer_pitch, array, access.row_stride, rows, run, detail)
-
-
-@inline
-def _locate(access: Access, array: Pointer, scratch: Pointer) -> tuple[Pointer, int]:
-    return (scratch + access.buffer, access.buffer_pitch) if access.stage else (array, access.row_stride)
+def _stage(access: Access, tile: int, scratch: Pointer, rows: int, run: int, is_whole: bool) -> None:
+    routine, detail = (access.stage, access.detail) if is_whole else (access.stage_short, access.detail_short)
+    buffer, rows = scratch + access.buffer, rows if access.buffer_pitch else 1
+    stage_tile(routine, buffer, access.buffer_pitch, bytes_at(tile), access.row_stride, rows, run, detail)
 
 
 @launch.kernel
-def _tiles() -> Source:
-    def loop(
-        first: int,
-        last: int,
-        scratch: Pointer,
-        out: Pointer,
-        a: Pointer,
-        b: Pointer,
-        formula: int,
-        outer: Pointer,
-        grid: Grid,
-        to_out: Access,
-        to_a: Access,
-        to_b: Access,
-    ) -> None:
-        across, down = ceil_div(grid.run, grid.tile_run), ceil_div(grid.rows, grid.tile_rows)
-        staged_a = staged_b = 0  # a tile that repeats is staged once
+def tiles() -> Source:
+    def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
+        table = as_words(scratch)
+        corners, staged = table + ROWS_WORDS * job.arrays, table + (ROWS_WORDS + 1) * job.arrays
+        for i in range(job.arrays):
+            staged[i] = 0
         for task in range(first, last):
-            column, row, rest = task % across, task // across % down * grid.tile_rows, task // across // down
-            z = out + row * to_out.row_stride + column * to_out.run_stride
-            x = a + row * to_a.row_stride + column * to_a.run_stride
-            y = b + row * to_b.row_stride + column * to_b.run_stride
-            for axis in range(grid.outer_rank):
-                entry = outer + 4 * axis
-                index, rest = rest % entry[0], rest // entry[0]
-                z, x, y = z + index * entry[1], x + index * entry[2], y + index * entry[3]
-            rows, run = min(grid.tile_rows, grid.rows - row), min(grid.tile_run, grid.run - column * grid.tile_run)
-            whole = run == grid.tile_run
-            reusable = whole and rows == grid.tile_rows
-            if to_a.stage and staged_a != address(x):
-                _stage(to_a, x, scratch, rows, run, whole)
-                staged_a = address(x) if reusable else 0
-            if to_b.stage and staged_b != address(y):
-                _stage(to_b, y, scratch, rows, run, whole)
-                staged_b = address(y) if reusable else 0
-            z_at, z_pitch = _locate(to_out, z, scratch)
-            x_at, x_pitch = _locate(to_a, x, scratch)
-            y_at, y_pitch = _locate(to_b, y, scratch)
-            if grid.joins_rows:
-                _apply_formula(formula, z_at, x_at, y_at, 0, 0, 0, to_a.advances, to_b.advances, 1, rows * run)
-            else:
-                _apply_formula(
-                    formula, z_at, x_at, y_at, z_pitch, x_pitch, y_pitch, to_a.advances, to_b.advances, rows, run
-                )
-            if to_out.stage:
-                _stage(to_out, z, scratch, rows, run, whole)
+            for i in range(job.arrays):
+                corners[i] = read_access(job.accesses, i).address
+            rest, rows, run = task, job.tile_rows, job.tile_run
+            for axis in range(job.grid_rank):
+                entry = job.grid + axis * (job.arrays + 1)
+                rest, index = divmod(rest, entry[0]) if rest else (0, 0)
+                for i in range(job.arrays):
+                    corners[i] += index * entry[1 + i]
+                run = min(run, job.run - index * run) if axis == 0 else run
+                rows = min(rows, job.rows - index * rows) if axis == 1 else rows
+            is_whole = run == job.tile_run
+            for i in range(job.arrays):
+                access = read_access(job.accesses, i)
+                if not access.stage:
+                    write_record(table, i, Rows(corners[i], access.row_stride, access.advances))
+                    continue
+                write_record(table, i, Rows(address(scratch + access.buffer), access.buffer_pitch, access.advances))
+                if i >= job.outputs and staged[i] != corners[i]:  # a tile that repeats is staged once
+                    _stage(access, corners[i], scratch, rows, run, is_whole)
+                    staged[i] = corners[i] if is_whole and rows == job.tile_rows else 0
+            joined = rows if job.joins_rows else 1
+            apply_formula(job.formula, table, 1 if job.joins_rows else rows, run * joined, job.in_place)
+            for i in range(job.outputs):
+                if read_access(job.accesses, i).stage:
+                    _stage(read_access(job.accesses, i), corners[i], scratch, rows, run, is_whole)
 
-    return source(loop, scratch=uint8, out=uint8, a=uint8, b=uint8, outer=int64)
-
-
-def elementwise(formula: Graph, out: View, inputs: tuple[View, ...]) -> Steps:
-    a, b = inputs if len(inputs) == 2 else (inputs[0], inputs[0].restride(out.shape, (0,) * out.ndim))  # it is not read
-    nest = merge_axes(out.shape, out.strides, a.strides, b.strides)
-    tiling = tile(nest, (out.dtype.itemsize, a.dtype.itemsize, b.dtype.itemsize))
-    nanoseconds = out.size * out.dtype.itemsize * _NANOSECONDS_PER_BYTE * formula.cost
-    arguments = _formula(formula).address, tiling.outer, tiling.grid, *tiling.accesses
-    yield _tiles().launch(tiling.tasks, nanoseconds, out, a, b, *arguments, scratch=tiling.scratch, also=tiling.tables)
+    return source(loop, scratch=uint8, accesses=int64, grid=int64)

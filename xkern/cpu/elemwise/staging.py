@@ -1,19 +1,26 @@
 """Moves a tile of a strided array to or from a dense buffer, so that formulas only ever see consecutive elements."""
 
-import numpy as np
+import functools
+import operator
 
-from xkern.core.dtypes import int64, uint8, unsigned
+from xkern.core.dtypes import DType, float64, int64, uint8, unsigned
+from xkern.cpu.elemwise.formula import STEP_BYTES
 from xkern.cpu.jit import Signature, Source, source, traced
-from xkern.cpu.jit.helpers import bytes_at, moved, words_at
+from xkern.cpu.jit.helpers import moved, words_at
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import Value, minimum
+from xkern.formulas.convert import convert
+from xkern.formulas.value import Value, minimum, where
 
-SPLAT_BYTES = 128  # no formula loads more at once
 TRANSPOSE_SIDE = 8
 NARROWEST_TRANSPOSE = 4  # fewer columns are quicker by shuffles
 _WINDOW = 16
 _MOST_WINDOWS = 8
+_NO_BYTE = 128  # the selector that gives 0
+SPARE_OFFSETS = _WINDOW
+# The words of a program of shuffles. For each window and then each piece, an entry has its start and its selectors.
+WINDOWS, _PIECES, _ENTRIES = range(3)
+_ENTRY_WORDS = 1 + _WINDOW // 8
 
 
 @traced
@@ -29,12 +36,15 @@ def stage_tile(
 
 
 @stage_tile.routine
-def splat(itemsize: int) -> Source:
-    """Each row is one element, repeated."""
+def splat(itemsize: int, conversion: tuple[DType, DType] | None) -> Source:
+    """Each row is one element, repeated. A `conversion` has the type in which a number is held, and a float type."""
 
     @traced
     def fill(buffer: Pointer, array: Pointer) -> None:
-        buffer.store(lanes.splat(array.load(0), SPLAT_BYTES // itemsize))
+        element = array.view(conversion[0] if conversion else array.dtype)[0]
+        if conversion:
+            element = convert(element.astype(float64), conversion[1]).view(array.dtype)
+        buffer.store(lanes.splat(element, STEP_BYTES // itemsize))
 
     def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, _: int) -> None:
         for row in range(rows):
@@ -92,48 +102,72 @@ def transposed(itemsize: int) -> Source:
 
 @stage_tile.routine
 def by_shuffles(windows: int) -> Source:
-    """Builds each 16 bytes of a row from a few 16-byte windows. The detail is the address of a `shuffle_program`."""
+    """Builds each 16 bytes of a row from a few 16-byte windows. The detail is the address of a `plan_shuffles`."""
 
     @traced
-    def build(buffer: Pointer, array: Pointer, starts: Pointer, selectors: Pointer) -> None:
+    def build(buffer: Pointer, array: Pointer, entry: Pointer, pieces: Value) -> None:
+        entries = [entry + pieces * (window * _ENTRY_WORDS) for window in range(windows)]
         picks = [
-            lanes.permute_bytes((array + starts[i]).load(_WINDOW), (selectors + i * _WINDOW).load(_WINDOW))
-            for i in range(windows)
+            lanes.permute_bytes((array + at[0]).load(_WINDOW), (at + 1).view(uint8).load(_WINDOW)) for at in entries
         ]
-        for pick in picks[1:]:
-            picks[0] |= pick
-        buffer.store(picks[0])
+        buffer.store(functools.reduce(operator.or_, picks))
 
     def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, _: int, program: int) -> None:
-        pieces, starts = words_at(program)[0], words_at(program) + 1
-        selectors = bytes_at(program) + 8 * (1 + pieces * windows)
+        pieces, entries = words_at(program)[_PIECES], words_at(program) + _ENTRIES
         for row in range(rows):
             dense, strided = buffer + row * buffer_pitch, array + row * pitch
             for i in range(pieces):
-                build(dense + i * _WINDOW, strided, starts + i * windows, selectors + i * windows * _WINDOW)
+                build(dense + i * _WINDOW, strided, entries + i * _ENTRY_WORDS, pieces)
 
     return source(stage, buffer=uint8, array=uint8)
 
 
-def shuffle_program(offsets: np.ndarray, itemsize: int) -> tuple[int, np.ndarray] | None:
-    """The windows per piece and the program that gather a row with these offsets, if that beats single elements.
+@Signature
+def plan_shuffles(program: Pointer, offsets: Pointer, count: int) -> None:
+    """For gathering a row with these offsets, of which there is room for `SPARE_OFFSETS` more.
 
-    No window reaches outside the row's own span.
+    The program has no windows if single elements are quicker. No window reaches outside the row's own span.
     """
-    wanted = (offsets[:, None] * itemsize + np.arange(itemsize)).ravel()
-    last_start = wanted.max() + 1 - _WINDOW
-    if last_start < wanted.min():
-        return None
-    wanted = np.pad(wanted, (0, -wanted.size % _WINDOW), mode="edge").reshape(-1, _WINDOW)
-    missing = np.ones(wanted.shape, bool)
-    starts, selectors = [], []
-    for windows in range(1, min(_MOST_WINDOWS, _WINDOW // itemsize) + 1):
-        start = np.minimum(np.where(missing, wanted, last_start).min(axis=1, keepdims=True), last_start)
-        found = missing & (wanted - start < _WINDOW)
-        starts.append(start)
-        selectors.append(np.where(found, wanted - start, 128).astype(uint8))
-        missing &= ~found
-        if not missing.any():
-            words = np.concatenate([[len(wanted)], np.hstack(starts).ravel()]).astype(int64)
-            return windows, np.concatenate([words.view(uint8), np.hstack(selectors).ravel()])
-    return None
+
+
+@traced
+def program_bytes(row_bytes: Value) -> Value:
+    return 8 * (_ENTRIES + (row_bytes + _WINDOW >> _WINDOW.bit_length() - 1) * (_MOST_WINDOWS * _ENTRY_WORDS))
+
+
+@plan_shuffles.routine
+def shuffle_planner(itemsize: int) -> Source:
+    per_piece = _WINDOW // itemsize
+    most_windows = min(_MOST_WINDOWS, per_piece)
+
+    @traced
+    def add_window(entry: Pointer, offsets: Pointer, floor: Value, last_start: Value) -> Value:
+        """For a piece whose bytes below `floor` are gathered already. Returns whether it needs more."""
+        elements = offsets.load(per_piece) * itemsize
+        lowest = minimum(where(elements >= floor, elements, last_start), last_start)
+        while lowest.lanes > 1:
+            lowest = minimum(*lanes.split(lowest, lowest.lanes // 2))
+        start = lanes.lane(lowest, 0)
+        selectors = where((elements >= floor) & (elements < start + _WINDOW), elements - start, _NO_BYTE).astype(uint8)
+        within = lanes.vector(start, [i % itemsize for i in range(_WINDOW)], uint8)
+        entry[0] = start
+        (entry + 1).view(uint8).store(lanes.shuffle(selectors, [i // itemsize for i in range(_WINDOW)]) + within)
+        return lanes.any_lane(elements >= start + _WINDOW)
+
+    def plan(program: Pointer, offsets: Pointer, count: int) -> None:
+        low, high, pieces = 0, 0, (count + per_piece - 1) // per_piece
+        for i in range(count):
+            low, high = min(low, offsets[i] * itemsize), max(high, offsets[i] * itemsize)
+        for i in range(count, pieces * per_piece):
+            offsets[i] = offsets[count - 1]
+        program[_PIECES], program[WINDOWS], last_start = pieces, 0, high + itemsize - _WINDOW
+        for window in range(most_windows if last_start >= low else 0):
+            entries, is_unfinished = program + _ENTRIES + window * pieces * _ENTRY_WORDS, False
+            for i in range(pieces):
+                floor = entries[(i - pieces) * _ENTRY_WORDS] + _WINDOW if window else low
+                is_unfinished |= add_window(entries + i * _ENTRY_WORDS, offsets + i * per_piece, floor, last_start)
+            if not is_unfinished:
+                program[WINDOWS] = window + 1
+                return
+
+    return source(plan, program=int64, offsets=int64)

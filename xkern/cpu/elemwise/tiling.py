@@ -1,133 +1,143 @@
-"""Cuts an elementwise loop nest into tiles, and decides how each array's tile is reached.
+"""Merges the axes of an elementwise call, and cuts them into tiles.
 
-A tile is some rows of one run. A run is part of the last axis or, when that is short, of several inner axes together.
+A tile is some rows of one run. A run is part of the fastest axis or, when that is short, of several axes together.
 """
 
-import functools
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+from xkern.cpu.elemwise.staging import NARROWEST_TRANSPOSE, TRANSPOSE_SIDE
+from xkern.cpu.jit import inline, traced
+from xkern.cpu.runtime.driver import Array, Arrays, item
+from xkern.cpu.simd.memory import Pointer
 
-from xkern.core.axes import LoopNest, transposed_axis
-from xkern.core.integers import ceil_div
-from xkern.core.view import address_of
-from xkern.cpu.elemwise import staging
-
-_LONG_RUN_BYTES = 192  # shorter last axes waste too much of their final vector
-_STAGED_RUN_BYTES = 4096
+LONG_RUN_BYTES = 192  # shorter axes waste too much of their final vector
+STAGED_RUN_BYTES = 4096
 _STAGED_TILE_BYTES = 8192
 _DIRECT_TILE_BYTES = 32768
-_TRANSPOSED_TILE_BYTES = (256, 1024)  # down and across: whole cache lines of both arrays
+_TRANSPOSED_DOWN_BYTES, _TRANSPOSED_ACROSS_BYTES = 256, 1024  # whole cache lines of both arrays
+_LINE_ELEMENTS = 64  # this many are whole cache lines, and whole steps of a formula, in any type
+_MOST_ROWS = 1024
+# A staged run needs a table with an entry for each element, so a small call gets a run of only this share of its size.
+_RUNS_PER_TABLE, _SHORTEST_STAGED_RUN = 32, 256
+SPARE_AXES = 2  # of length 1, after the real ones, so that there is always an axis for the run and one for the rows
 
 
-class Access(NamedTuple):
-    """How one array's tile is reached. Everything but `detail` and `advances` counts bytes."""
+class Nest(NamedTuple):
+    """Axes, fastest first. Each has its length, and then every array's stride in elements."""
 
-    row_stride: int
-    run_stride: int  # from one tile to the next along the run
-    stage: int = 0  # the address of a staging routine, or 0 if the array is used where it lies
-    detail: int = 0
-    stage_short: int = 0  # the same, for a run that the array's end cuts short
-    detail_short: int = 0
-    buffer: int = 0  # where in the scratch it is staged
-    buffer_pitch: int = 0
-    advances: int = 1  # 0 if a row is one repeated element
+    table: Pointer
+    arrays: int
+    rank: int
 
 
-class Grid(NamedTuple):
-    outer_rank: int
+class Tile(NamedTuple):
+    split: int  # the run spans `steps` of this axis, and the whole of those before it
+    steps: int
+    row_axis: int
     rows: int
-    tile_rows: int
-    run: int
-    tile_run: int
-    joins_rows: int  # each row of a tile follows the last without a gap, in the arrays or their buffers
 
 
-class Tiling(NamedTuple):
-    tasks: int
-    scratch: int
-    outer: np.ndarray  # for each further axis, fastest first: its length and each array's stride in bytes
-    grid: Grid
-    accesses: tuple[Access, ...]
-    tables: tuple[np.ndarray, ...]
+@traced
+def length(nest: Any, axis: Any) -> Any:
+    return nest.table[axis * (nest.arrays + 1)]
 
 
-def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
-    offsets = np.zeros(1, np.int64)
-    for size, stride in zip(shape, strides, strict=True):
-        offsets = (offsets[:, None] + np.arange(size) * stride).ravel()
-    return offsets
+@traced
+def stride(nest: Any, axis: Any, array: Any) -> Any:
+    return nest.table[axis * (nest.arrays + 1) + 1 + array]
 
 
-def _is_consecutive(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
-    return all(stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(strides))
+@inline
+def elements(nest: Nest, axes: int) -> int:
+    """In the first so many axes."""
+    count = 1
+    for axis in range(axes):
+        count *= length(nest, axis)
+    return count
 
 
-@functools.lru_cache(maxsize=256)
-def tile(nest: LoopNest, itemsizes: tuple[int, ...]) -> Tiling:
-    """The first array is written, and the others are read."""
-    shape, widest = nest.shape, max(itemsizes)
-    crossing = transposed_axis(nest, staging.TRANSPOSE_SIDE, staging.NARROWEST_TRANSPOSE)
-    split = len(shape) - 1  # the run spans part of this axis, and all of those after it
-    if crossing is None and shape[-1] * widest < _LONG_RUN_BYTES:
-        while split and math.prod(shape[split:]) * widest <= _STAGED_RUN_BYTES // 2:
-            split -= 1
-    group = math.prod(shape[split + 1 :])
-    row_axis = crossing if crossing is not None else split - 1 if split else None
-    rows = 1 if row_axis is None else shape[row_axis]
-    direct = [_is_consecutive(shape[split:], strides[split:]) for strides in nest.strides]
-    repeated = [not any(strides[split:]) for strides in nest.strides]
+@inline
+def kind_of_run(nest: Nest, split: int, array: int) -> tuple[bool, bool]:
+    """Whether an array's run is consecutive elements, and whether it is one element."""
+    is_direct, is_repeated, expected = True, True, 1
+    for axis in range(split + 1):
+        is_direct &= stride(nest, axis, array) == expected
+        is_repeated &= stride(nest, axis, array) == 0
+        expected *= length(nest, axis)
+    return is_direct, is_repeated
 
-    if crossing is not None:
-        tile_rows, steps = (max(size // widest, 64) for size in _TRANSPOSED_TILE_BYTES)
-        tile_rows = max(tile_rows, _STAGED_TILE_BYTES // widest // shape[split] // 64 * 64)
+
+@inline
+def all_broadcast(arrays: Arrays, out: Array) -> bool:
+    fits = True
+    for i in range(1, arrays.length):
+        array = item(arrays, i)
+        if array.rank > out.rank:
+            return False
+        for axis in range(array.rank):
+            fits &= array.shape[axis] == 1 or array.shape[axis] == out.shape[out.rank - array.rank + axis]
+    return fits
+
+
+@inline
+def merge_axes(arrays: Arrays, out: Array, table: Pointer, order: Pointer) -> Nest:
+    """Follows the memory of `out`, drops axes of length 1, and joins those that every array allows."""
+    count, rank, width = 0, 0, arrays.length + 1
+    for axis in range(out.rank):
+        if out.shape[axis] > 1:
+            place = count
+            while place and abs(out.strides[order[place - 1]]) >= abs(out.strides[axis]):
+                order[place], place = order[place - 1], place - 1
+            order[place], count = axis, count + 1
+    for place in range(count):
+        entry, joins = table + rank * width, rank > 0
+        entry[0] = out.shape[order[place]]
+        for i in range(arrays.length):
+            array = item(arrays, i)
+            axis = order[place] - out.rank + array.rank
+            entry[1 + i] = array.strides[axis] if axis >= 0 and array.shape[axis] > 1 else 0
+            joins = joins and entry[1 + i] == entry[1 + i - width] * entry[-width]
+        if joins:
+            entry[-width] *= entry[0]
+        else:
+            rank += 1
+    for word in range(SPARE_AXES * width):
+        table[rank * width + word] = word == 0 or word == width
+    return Nest(table, arrays.length, max(rank, 1))
+
+
+@inline
+def _crossing_axis(nest: Nest, outputs: int) -> int:
+    """That along which an input is consecutive when the first result is so along the fastest, or else 0."""
+    if length(nest, 0) >= NARROWEST_TRANSPOSE and stride(nest, 0, 0) == 1:
+        for i in range(outputs, nest.arrays):
+            for axis in range(1, nest.rank if abs(stride(nest, 0, i)) > 1 else 0):
+                if stride(nest, axis, i) == 1 and length(nest, axis) >= TRANSPOSE_SIDE:
+                    return axis
+    return 0
+
+
+@inline
+def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
+    """`widest` is the size of the largest element."""
+    split, group, row_axis = 0, 1, _crossing_axis(nest, outputs)
+    if row_axis:
+        steps = max(_TRANSPOSED_ACROSS_BYTES // widest, _LINE_ELEMENTS)
+        rows = max(_TRANSPOSED_DOWN_BYTES // widest, _LINE_ELEMENTS)
+        rows = max(rows, _STAGED_TILE_BYTES // (widest * length(nest, 0)) & -_LINE_ELEMENTS)
     else:
-        unstaged = all(is_direct or is_repeated for is_direct, is_repeated in zip(direct, repeated, strict=True))
-        steps = (_DIRECT_TILE_BYTES if unstaged else _STAGED_RUN_BYTES) // widest // group
-        steps -= steps % 32 if steps > 32 else 0
-        tile_rows = (
-            (_DIRECT_TILE_BYTES if unstaged else _STAGED_TILE_BYTES) // widest // (min(steps, shape[split]) * group)
-        )
-    steps, tile_rows = min(steps, shape[split]), max(1, min(tile_rows, rows, 1024))
-    outer_axes = [axis for axis in reversed(range(split)) if axis != row_axis]
-    tasks = math.prod(shape[axis] for axis in outer_axes) * ceil_div(rows, tile_rows) * ceil_div(shape[split], steps)
-
-    joins_rows = (
-        crossing is not None
-        and steps == shape[split]
-        and steps * widest < _LONG_RUN_BYTES
-        and all(
-            strides[crossing] == steps if is_direct else bool(strides[crossing]) != is_repeated
-            for strides, is_direct, is_repeated in zip(nest.strides, direct, repeated, strict=True)
-        )
-    )
-
-    accesses, tables, scratch = [], [], 0
-    for index, (strides, itemsize) in enumerate(zip(nest.strides, itemsizes, strict=True)):
-        access = Access(0 if row_axis is None else strides[row_axis] * itemsize, steps * strides[split] * itemsize)
-        if not direct[index]:
-            # An odd number of cache lines keeps the rows of a buffer from evicting one another.
-            pitch = staging.SPLAT_BYTES if repeated[index] else (ceil_div(steps * group * itemsize, 64) | 1) * 64
-            pitch = steps * itemsize if joins_rows and not repeated[index] else pitch
-            if repeated[index]:
-                whole = short = staging.splat(itemsize).address, 0
-            elif crossing is not None and strides[crossing] == 1:
-                whole = short = staging.transposed(itemsize).address, strides[-1]
-            else:
-                tables.append(_offsets((steps, *shape[split + 1 :]), strides[split:]))
-                whole = short = staging.by_table(itemsize, index == 0).address, address_of(tables[-1])
-                if index and tasks * tile_rows >= 8 and (found := staging.shuffle_program(tables[-1], itemsize)):
-                    tables.append(found[1])
-                    whole = staging.by_shuffles(found[0]).address, address_of(found[1])
-            same_rows = access.row_stride == 0
-            access = Access(*access[:2], *whole, *short, scratch, 0 if same_rows else pitch, int(not repeated[index]))
-            scratch += (pitch * (1 if same_rows else tile_rows) + 127) // 64 * 64  # staging writes whole vectors
-        accesses.append(access)
-
-    outer = [
-        [shape[axis], *(strides[axis] * itemsize for strides, itemsize in zip(nest.strides, itemsizes, strict=True))]
-        for axis in outer_axes
-    ]
-    grid = Grid(len(outer_axes), rows, tile_rows, shape[split] * group, steps * group, int(joins_rows))
-    return Tiling(tasks, scratch, np.array(outer, np.int64), grid, tuple(accesses), tuple(tables))
+        staged = max(elements(nest, nest.rank) // _RUNS_PER_TABLE, _SHORTEST_STAGED_RUN)
+        staged = min(staged, STAGED_RUN_BYTES // widest)
+        if length(nest, 0) * widest < LONG_RUN_BYTES:
+            while split + 1 < nest.rank and 2 * group * length(nest, split) <= staged:
+                split, group = split + 1, group * length(nest, split)
+        has_table, row_axis = False, split + 1
+        for i in range(nest.arrays):
+            is_direct, is_repeated = kind_of_run(nest, split, i)
+            has_table |= not (is_direct or is_repeated)
+        steps = (staged if has_table else _DIRECT_TILE_BYTES // widest) // group
+        steps = steps & -_LINE_ELEMENTS if steps > _LINE_ELEMENTS else steps
+        run_bytes = min(steps, length(nest, split)) * group * widest
+        rows = (_STAGED_TILE_BYTES if has_table else _DIRECT_TILE_BYTES) // run_bytes
+    rows = max(min(min(rows, _MOST_ROWS), length(nest, row_axis)), 1)
+    return Tile(split, min(steps, length(nest, split)), row_axis, rows)

@@ -1,7 +1,7 @@
-"""Elementwise formulas, copies and fills on CUDA."""
+"""Elementwise formulas, copies, fills and sums on CUDA."""
 
-from xkern.cuda.elemwise import launches
+from xkern.cuda.elemwise import launches, sums
 from xkern.plans.backend import Preparers
-from xkern.plans.operations import Elementwise
+from xkern.plans.operations import Elementwise, Sum
 
-PREPARERS: Preparers = {Elementwise: launches.elementwise}
+PREPARERS: Preparers = {Elementwise: launches.elementwise, Sum: sums.sum_up}

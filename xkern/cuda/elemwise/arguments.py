@@ -1,9 +1,22 @@
-"""The parameters of the elementwise kernels."""
+"""The parameters of the elementwise kernels, which move every element as an unsigned integer."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
+from xkern.core.axes import merge_axes
+from xkern.core.dtypes import DType, uint64, unsigned
+from xkern.core.view import CPU, View, dense_strides
+from xkern.cuda.jit.emit import Formula
 from xkern.cuda.jit.parameters import Divider, Int, Memory
+from xkern.cuda.jit.program import Definitions
+from xkern.cuda.runtime import launch
+from xkern.formulas.graph import Graph
+from xkern.formulas.value import Value
+
+NUMBER, FLAT, ROWS, REPEATED, SCATTERED = range(5)  # as in elemwise.cuh
+PACK_BYTES = 16
+_LEAST_RANK = 4  # so that the usual ranks share a variant
+_MOST_UNROLLED_OPERATIONS = 4096  # of all copies of a formula in a kernel. More take long to compile, and gain nothing
 
 
 class Nest(NamedTuple):
@@ -14,34 +27,102 @@ class Nest(NamedTuple):
     strides: Annotated[Sequence[int], "RANK"]
 
 
-class Plane(NamedTuple):
-    row: int  # a stride, like the next
+class Place(NamedTuple):
+    """The strides of the two axes that a kernel treats apart, if it has such, and the other axes."""
+
+    row: int
     column: int
-    outer: Nest  # from plane to plane
+    nest: Nest
+
+
+class Input(NamedTuple):
+    at: Annotated[Memory, "const void*"]
+    number: Annotated[int, "uint64"]  # the bits that stand for a null pointer
+    place: Place
+
+
+class Output(NamedTuple):
+    at: Annotated[Memory, "void*"]
+    place: Place
+
+
+Inputs = Annotated[Sequence[Input], "INPUTS"]
+Outputs = Annotated[Sequence[Output], "OUTPUTS"]
 
 
 class PackArguments(NamedTuple):
-    out: Annotated[Memory, "Out*"]
-    a: Annotated[Memory, "const A*"]
-    b: Annotated[Memory, "const B*"]
-    a_number: Annotated[Any, "A"]  # stands for a null pointer
-    b_number: Annotated[Any, "B"]
+    outputs: Outputs
+    inputs: Inputs
     total: int
-    out_nest: Nest
-    a_nest: Nest
-    b_nest: Nest
 
 
 class TileArguments(NamedTuple):
-    out: Annotated[Memory, "Out*"]
-    a: Annotated[Memory, "const A*"]
-    b: Annotated[Memory, "const B*"]
-    a_number: Annotated[Any, "A"]  # stands for a null pointer
-    b_number: Annotated[Any, "B"]
+    outputs: Outputs
+    inputs: Inputs
     height: int
     width: int
     across: Divider
     down: Divider
-    out_plane: Plane
-    a_plane: Plane
-    b_plane: Plane
+
+
+class SumArguments(NamedTuple):
+    outputs: Outputs
+    inputs: Inputs
+    terms: int  # of each whole sum
+    sums: int
+    parts: Divider  # of the grid's faster dimension: runs of terms if neighbours are summed, or else blocks of sums
+    sharing_bits: Int  # log2 of the threads that share a run
+
+
+def own_nest(shape: Sequence[int], strides: Sequence[int]) -> Nest:
+    """One array's axes often merge further than those of all arrays do together."""
+    nest = merge_axes(tuple(shape), dense_strides(shape), tuple(strides))
+    padding = max(0, 2 - len(nest.shape))
+    return Nest(len(nest.shape), [*nest.shape[::-1], *[1] * padding], [*nest.strides[1][::-1], *[0] * padding])
+
+
+def operands(views: Sequence[View], places: Sequence[Place], outputs: int) -> tuple[list[Output], list[Input]]:
+    """The first so many views are written. An input that is one number on the host is passed by value."""
+
+    def read(view: View, place: Place) -> Input:
+        if view.place != CPU:
+            return Input(view, 0, place)
+        return Input(None, int(view.restride((), ()).retype(unsigned(view.dtype.itemsize)).to_numpy()), place)
+
+    return list(map(Output, views[:outputs], places)), list(map(read, views[outputs:], places[outputs:]))
+
+
+def unrolled(formula: Graph, wanted: int) -> int:
+    """How many elements a thread does at once: a power of two, `wanted` unless the formula is long."""
+    return min(wanted, 1 << max(_MOST_UNROLLED_OPERATIONS // (formula.operations or 1), 1).bit_length() - 1)
+
+
+class Variant(NamedTuple):
+    formula: Graph
+    index_type: DType
+    rank: int
+    reaches: tuple[int, ...]  # of the results that are written whole, and then of the inputs
+
+    @staticmethod
+    def of(formula: Graph, views: Sequence[View], places: Sequence[Place], reaches: Sequence[int]) -> "Variant":
+        rank = max(_LEAST_RANK, *(place.nest.rank for place in places))
+        return Variant(formula, launch.index_type(*views), rank, tuple(reaches))
+
+    def _on_words(self, *words: Value) -> list[Value]:
+        results = self.formula(*[word.view(dtype) for word, dtype in zip(words, self.formula.inputs, strict=True)])
+        return [each.view(unsigned(each.dtype.itemsize)).astype(uint64) for each in results]
+
+    def definitions(self) -> Definitions:
+        inputs = [unsigned(dtype.itemsize) for dtype in self.formula.inputs]
+        written = [unsigned(dtype.itemsize) for dtype in self.formula.results[: len(self.reaches) - len(inputs)]]
+
+        def listed(template: str, types: Sequence[DType], reaches: Sequence[int]) -> str:
+            return ", ".join(f"{template}<{i}, {dtype.name}, {reaches[i]}>" for i, dtype in enumerate(types))
+
+        return {
+            **{"Index": self.index_type, "RANK": self.rank},
+            **{"INPUTS": len(inputs), "OUTPUTS": len(self.formula.outputs)},
+            "READERS": listed("Reader", inputs, self.reaches[len(written) :]),
+            "WRITERS": listed("Writer", written, self.reaches),
+            "formula": Formula(self._on_words, *inputs),
+        }

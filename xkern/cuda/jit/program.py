@@ -12,7 +12,7 @@ from xkern.core.dtypes import DType, int32
 from xkern.cuda.jit import parameters
 from xkern.cuda.jit.emit import Formula
 
-Definitions: TypeAlias = Mapping[str, DType | int | Formula]
+Definitions: TypeAlias = Mapping[str, DType | int | str | Formula]
 
 
 @functools.cache
@@ -26,9 +26,11 @@ def template(package: str, filename: str) -> str:
     return f'#line 1 "{filename}"\n' + re.sub(r'^#include "(.*)"$', include, text, flags=re.MULTILINE)
 
 
-def _define(name: str, meaning: DType | int | Formula) -> str:
+def _define(name: str, meaning: DType | int | str | Formula) -> str:
     if isinstance(meaning, Formula):
         return meaning.source(name)
+    if isinstance(meaning, str):
+        return f"#define {name} {meaning}"
     if isinstance(meaning, np.dtype):
         return f"using {name} = {meaning.name};"
     return f"constexpr {'bool' if isinstance(meaning, bool) else 'int'} {name} = {str(meaning).lower()};"

@@ -124,8 +124,8 @@ class GpuLaunch(Launch):
 def kernel(name: str, arguments: type) -> Callable[[Callable[..., Definitions]], Callable[..., Kernel]]:
     """Declares the kernel of <name>.cu in the same folder, by a function from its variant to the names the file uses.
 
-    A dtype becomes a type alias, an int or bool a constant, and a `Formula` a device function. The named tuple
-    `arguments` declares its parameters: see `jit.parameters`.
+    A dtype becomes a type alias, an int or bool a constant, a string a macro, and a `Formula` a device function.
+    The named tuple `arguments` declares its parameters: see `jit.parameters`.
     """
 
     def declare(define: Callable[..., Definitions]) -> Callable[..., Kernel]:

@@ -20,7 +20,11 @@ class Tunable(NamedTuple):
 
 TABLE = {
     # Elementwise operators
-    #
+    "elemwise.threads": Tunable(256, (128, 512), "(elemwise|fuse): "),
+    # For each thread and array: enough bytes in flight to hide the latency of memory.
+    "elemwise.packs": Tunable(2, (1, 4), "(elemwise|fuse): "),
+    # For each thread, of all whole inputs and sums together. A power of two.
+    "elemwise.summed_packs": Tunable(16, (8, 32), "fuse: .*(gradient|sum)"),
     # Remap and warp
     # A thread takes all that shares its taps, up to `most_steps` packs, once there are this many threads.
     "remap.enough_threads": Tunable(1 << 20, (1 << 18, 1 << 22), "remap: (flow, N|undistort)"),

@@ -1,0 +1,111 @@
+"""`xt.fuse`, and the numbers and saved tensors of `xt.elemwise`. tests/adapters has torch's transforms."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import xkern as xk
+
+torch = pytest.importorskip("torch")
+xt = pytest.importorskip("xkern.torch")
+m = xk.math
+
+
+@xk.fuse
+def swiglu(x, gate, bias):
+    z = x + bias
+    return z * m.sigmoid(z) * gate
+
+
+def _inputs(*shapes, dtype=torch.float64):
+    torch.manual_seed(0)
+    return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
+
+
+def _assert_equal(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("number", [65536, 65536.0, np.float32(65536), np.float64(65536), np.int32(65536)], ids=repr)
+def test_a_number_is_not_rounded_to_16_bits(number, dtype):
+    x = torch.tensor([0.25, 0], dtype=dtype, requires_grad=True)
+    for y in (xt.elemwise("mul", x, number), xt.elemwise("mul", number, x), xt.fuse(lambda x, n: x * n)(x, number)):
+        _assert_equal(y, torch.tensor([16384, 0], dtype=dtype))
+        _assert_equal(torch.autograd.grad(y, x, x.detach())[0], y)
+    _assert_equal(xt.elemwise("lt", torch.ones(1, dtype=dtype), 1.0001), torch.ones(1, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_autograd_has_the_bits_of_backward(dtype, memory_format):
+    x, gate, bias, upstream = _inputs((2, 3, 4, 5), (2, 3, 4, 5), (3, 1, 1), (2, 3, 4, 5), dtype=dtype)
+    x, gate, upstream = (each.contiguous(memory_format=memory_format) for each in (x, gate, upstream))
+    y = xt.fuse(swiglu)(x, gate, bias)
+    got = y, *torch.autograd.grad(y, (x, gate, bias), upstream)
+    with torch.no_grad():
+        _assert_equal(got, (swiglu(x, gate, bias), *swiglu.backward(x, gate, bias, grad_out=upstream)))
+    assert all(each.is_contiguous(memory_format=memory_format) for each in got[:3])
+
+
+def test_several_results_to_third_order():
+    @xt.fuse
+    def pair(a, n, b, index):
+        return m.where(a > 0, m.log(a) * b, m.sin(n * b)), a > b, m.gelu(a * b) * (index & 3)
+
+    def function(a, b):
+        first, mask, second = pair(a, 0.7, b, torch.arange(4))
+        assert mask.dtype == torch.bool
+        return first, second
+
+    def gradient(a, b):
+        return torch.autograd.grad(function(a, b)[0].square().sum(), (a, b), create_graph=True)
+
+    inputs = _inputs((3, 1), (4,))
+    assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(gradient, inputs, fast_mode=True)
+
+
+def test_the_branch_not_taken_stays_out_of_every_derivative():
+    root, x = xt.fuse(lambda x: m.where(x > 0, m.sqrt(x), 0)), torch.tensor([-1.0, 0, 4])
+    assert torch.func.jvp(root, (x,), (torch.ones(3),))[1].tolist() == [0, 0, 0.25]
+    assert torch.func.vmap(torch.func.grad(torch.func.grad(root)))(x).tolist() == [0, 0, -1 / 32]
+
+
+@pytest.mark.parametrize(
+    ("mode", "saves"), [("add", ""), ("mul", "b"), ("fuse_add_relu", "y"), ("fuse_add_h_swish", "ab")]
+)
+def test_only_what_the_gradient_reads_is_saved(mode, saves):
+    a, b = torch.ones(3, requires_grad=True), torch.ones(3)
+    y = xt.elemwise(mode, a, b)
+    assert [x.data_ptr() for x in y.grad_fn.saved_tensors] == [{"a": a, "b": b, "y": y}[x].data_ptr() for x in saves]
+
+
+def test_compiled_with_changing_formulas_shapes_and_numbers():
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def layer(fused, x, bias, scale):
+        return xt.fuse(fused)(x, scale, bias) + xt.elemwise("mul", x, scale)
+
+    for fused, rows, scale in [(swiglu, 3, 0.5), (xk.fuse(lambda x, s, b: x * s - b), 3, 0.5), (swiglu, 6, 2.5)]:
+        x, bias = _inputs((rows, 5), (5,))
+        got, expected = layer(fused, x, bias, scale), xt.fuse(fused)(x, scale, bias) + x * scale
+        _assert_equal(got, expected)
+        _assert_equal(*[torch.autograd.grad(each.sum(), (x, bias)) for each in (got, expected)])
+
+
+def test_it_pickles():
+    assert pickle.loads(pickle.dumps(xt.fuse(lambda x: x * 2)))(torch.ones(1)).tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        ((np.ones(3), 1, 1), {}, "must be a torch tensor or a number, got ndarray"),
+        ((1, 1, 1), {}, "at least one argument must be a torch tensor"),
+        ((torch.ones(3, requires_grad=True), 1, 1), {"out_dtype": "uint8"}, "has no derivative"),
+    ],
+)
+def test_refusals(arguments, settings, message):
+    with pytest.raises(TypeError, match=f"^fuse: .*{message}"):
+        xt.fuse(swiglu)(*arguments, **settings)

@@ -1,0 +1,89 @@
+"""The one routine that is compiled for each formula: it applies it to rows of consecutive elements."""
+
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import float32, float64, int64
+from xkern.cpu import machine
+from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.jit.helpers import reader
+from xkern.cpu.simd.lanes import splat
+from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.formulas.graph import Graph
+from xkern.formulas.value import Value
+
+STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
+_MOST_LANES = 64
+# A formula of more operations hides the test for the end of a row, and is not worth compiling twice to save it.
+_MOST_OPERATIONS_COMPILED_TWICE = 24
+
+
+class Rows(NamedTuple):
+    """Where the rows of one array's tile lie."""
+
+    address: int
+    pitch: int  # in bytes
+    advances: int  # all ones, or 0 if a row is one step's worth of the same element
+
+
+_read_rows = reader(Rows)
+
+
+@Signature
+def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int) -> None:
+    """`arrays` has the `Rows` of the results, and then those of the inputs."""
+
+
+def _lanes(formula: Graph, numbers: tuple[int, ...]) -> int:
+    arrays = [*formula.results, *(dtype for i, dtype in enumerate(formula.inputs) if i not in numbers)]
+    arithmetic = [node.dtype for node in formula.nodes if node.dtype in (float32, float64)]
+    return min(STEP_BYTES // max(dtype.itemsize for dtype in arrays + arithmetic), _MOST_LANES)
+
+
+def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
+    """The positions of the inputs that are numbers, if anything is computed from those alone, and otherwise none."""
+    varies: list[bool | None] = []  # None for a constant
+    for node in formula.nodes:
+        kinds = [varies[each] for each in node.operands if varies[each] is not None]
+        varies.append(node.detail not in numbers if node.operation == "input" else any(kinds) if kinds else None)
+    pairs = zip(formula.nodes, varies, strict=True)
+    is_wide = any(formula.inputs[each].itemsize * _lanes(formula, numbers) > STEP_BYTES for each in numbers)
+    return numbers if is_wide or any(node.operands and each is False for node, each in pairs) else ()
+
+
+@apply_formula.routine
+def formula_routine(formula: Graph, numbers: tuple[int, ...]) -> Source:
+    """The inputs at `numbers` are read before the loop, out of which LLVM then moves what depends on them alone."""
+    lanes, outputs, dtypes = _lanes(formula, numbers), len(formula.outputs), (*formula.results, *formula.inputs)
+    has_plain_loop = formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE
+
+    @traced
+    def read_arrays(table: Pointer) -> Any:
+        arrays = [_read_rows(table, i) for i in range(len(dtypes))]
+        for i in (outputs + each for each in numbers):
+            arrays[i] = splat(pointer_at(arrays[i].address, dtypes[i])[0], lanes)
+        return tuple(arrays)
+
+    @traced
+    def step(arrays: Any, row: Value, start: Value, count: Value | None) -> None:
+        def at(i: int) -> Pointer:
+            first = pointer_at(arrays[i].address + row * arrays[i].pitch, dtypes[i])
+            return first + (start if i < outputs else start & arrays[i].advances)
+
+        if count is not None or has_plain_loop:
+            given = range(outputs, len(dtypes))
+            results = formula(*[arrays[i] if i - outputs in numbers else at(i).load(lanes, count) for i in given])
+            for i, result in enumerate(results):
+                at(i).store(splat(result, lanes), count)
+
+    def apply(table: Pointer, rows: int, run: int, in_place: int) -> None:
+        arrays = read_arrays(table)
+        whole = run & -lanes if has_plain_loop else 0
+        # If it can, a row ends with a whole vector that overlaps the one before.
+        last = run if in_place or run < lanes else run - lanes
+        for row in range(rows):
+            for i in range(0, whole, lanes):
+                step(arrays, row, i, None)
+            for i in range(whole, run, lanes):
+                step(arrays, row, min(i, last), run - min(i, last))
+
+    return source(apply, table=int64)
