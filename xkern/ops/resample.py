@@ -15,6 +15,7 @@ from xkern.core.hints import (
     ResampleFilter,
     Synonym,
 )
+from xkern.ops import resample_direct as directly
 from xkern.ops.entry import run
 from xkern.plans import resample as plans
 from xkern.plans import resample_many as many
@@ -55,7 +56,7 @@ def resample(
     settings = plans.Settings(
         interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, box, nodata, min_valid, alpha
     )
-    return run("resample", plans.describe, (src, size, scale, settings, post_ops, None), out, device)
+    return run("resample", plans.describe, (src, size, scale, settings, post_ops, None), out, device, directly.resample)
 
 
 def resample_many(
@@ -86,7 +87,14 @@ def resample_many(
     settings = plans.Settings(
         interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, None, nodata, min_valid, alpha
     )
-    return run("resample_many", many.describe, (images, size, boxes, index, settings, post_ops), out, device)
+    return run(
+        "resample_many",
+        many.describe,
+        (images, size, boxes, index, settings, post_ops),
+        out,
+        device,
+        directly.resample_many,
+    )
 
 
 def resample_backward(
@@ -109,7 +117,14 @@ def resample_backward(
     `layout` describes `grad_out`, and `out_layout` the result. The gradient is 0 beyond the `box`.
     """
     settings = plans.Settings(interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, box)
-    return run("resample_backward", plans.describe_gradient, (grad_out, src_size, settings), out, device)
+    return run(
+        "resample_backward",
+        plans.describe_gradient,
+        (grad_out, src_size, settings),
+        out,
+        device,
+        directly.resample_backward,
+    )
 
 
 def resample_by_rule(
@@ -124,4 +139,11 @@ def resample_by_rule(
     post_ops: Sequence[PostOp] = (),
 ) -> Any:
     """For adapters: either pass, with another library's rule. Errors name the function `name`."""
-    return run(name, plans.describe_by_rule, (x, size, method, layout, out_dtype, post_ops), out, device)
+    return run(
+        name,
+        plans.describe_by_rule,
+        (x, size, method, layout, out_dtype, post_ops),
+        out,
+        device,
+        directly.resample_by_rule,
+    )

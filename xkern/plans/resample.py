@@ -314,7 +314,7 @@ def _describe(view: View, layout: Layout, target: Target, resizing: _Pass, setti
         if not view.size:
             return
         work = dtypes.float32 if copies else work_type(axes, dtypes.arithmetic(view.dtype, out.dtype))
-        geometry = Geometry(axes, work, transposed, _saturated(resizing.fill, out.dtype).tobytes())
+        geometry = Geometry(axes, work, transposed, saturated(resizing.fill, out.dtype).tobytes())
         if resizing.is_window:
             geometry = geometry._replace(rows_first=survey.rows_first(geometry))
         given = fetch(given, source.order, source.has_packed_rows)
@@ -328,7 +328,7 @@ def _describe(view: View, layout: Layout, target: Target, resizing: _Pass, setti
     return Description((target.result(),), operations)
 
 
-def _saturated(number: float, dtype: DType) -> np.ndarray:
+def saturated(number: float, dtype: DType) -> np.ndarray:
     """As resampling rounds a result, with ties to even."""
     if dtypes.is_float(dtype):
         return dtypes.rounded(number, dtype)

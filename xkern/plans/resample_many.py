@@ -26,7 +26,7 @@ def describe(
     channels, dtype = _check_alike(views, layout, settings.channels), views[0].dtype
     size = options.integers("size", size, len(layout.spatial), least=0)
     filtering = resample.filtering_of(settings, len(size), has_box=boxes is not None)
-    chosen, boxes = _choices(boxes, index, len(views))
+    chosen, boxes = choices(boxes, index, len(views))
     regions, all_axes = [], []
     for k, (i, box) in enumerate(zip(chosen, boxes, strict=True)):
         with named(f"images[{i}]"):
@@ -99,7 +99,7 @@ def _check_alike(views: Sequence[View], layout: Layout, channels: Any) -> int:
     return count
 
 
-def _choices(boxes: Any, index: Any, count: int) -> tuple[Sequence[int], Sequence[Any]]:
+def choices(boxes: Any, index: Any, count: int) -> tuple[Sequence[int], Sequence[Any]]:
     """The image and the box of each result."""
     boxes, index = listed("boxes", boxes), listed("index", index)
     for name, given in ("boxes", boxes), ("index", index):

@@ -1,10 +1,17 @@
-"""Resampling where a tap is a run of consecutive elements: a row for D and H, or a pixel of many channels for W."""
+"""Resampling where a tap is a run of consecutive elements: a row for D and H, or a pixel of several channels for W.
+
+Without a working type, each output has one tap, and the elements are bytes that are only copied.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int64, uint8
+from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.resample.shuffle import begin_rows, read_origins, resize_rows, store_rows
+from xkern.cpu.resample.tables import Table
+from xkern.cpu.resample.tile import Block, Program, row_of
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
@@ -12,247 +19,194 @@ from xkern.cpu.simd.streaming import fence, write
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, where
 
-BILINEAR_BYTES = 128  # the least that a pixel must have, in the working type, for `bilinear`
+_UNROLLED_TAPS = 1, 2, 4  # chains of these lengths keep their weights and rows in registers
+_SHORT_STEP_BYTES, _LONG_STEP_BYTES = 128, 256  # of sums that a short chain makes at a time, and a longer one
 
 
-class Rows(NamedTuple):
-    at: Pointer
-    pitch: int  # in bytes
+class _Chains(NamedTuple):
+    """A table's taps for one output."""
 
-
-class Chains(NamedTuple):
-    """A `TapTable` from some output on. Positions count rows, pixels or slices of whatever is being read."""
-
-    starts: Pointer
+    first: int
+    end: int
     positions: Pointer
     weights: Pointer
+    pitch: int  # in bytes, from one position to the next
 
 
 @Signature
-def blend_runs(out: Rows, origin: Rows, slice_pitch: int, rows: int, run: int, down: Chains, deep: Chains) -> None:
-    """Makes `rows` runs of `run` elements, each from the runs at its taps."""
-
-
-@Signature
-def blend_pixels(out: Rows, origin: Rows, rows: int, pixels: int, channels: int, down: Chains, across: Chains) -> None:
-    """Makes rows of pixels from their taps along both H and W."""
+def blend_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
+    """Makes each row of `run` elements as a chain over its taps along D and H."""
 
 
 _fence = traced(fence)
 
 
-def _blender(origin_type: DType, work: DType, out_type: DType, lanes: int, counted: bool) -> Callable[..., Any]:
-    """The code for `lanes` elements of one output run, or for the first `count` of them."""
-
-    @traced
-    def begin(is_empty: Value) -> Value:
-        return splat(where(is_empty, 0, is_empty.target.constant(-0.0, work)), lanes)  # -0 + x is x, for every x
-
-    @traced
-    def add(total: Value, weight: Value, at: Pointer, count: Value) -> Value:
-        return fma(weight, convert(at.view(origin_type).load(lanes, count if counted else None), work), total)
-
-    @traced
-    def store(at: Pointer, total: Value, count: Value) -> None:
-        at.view(out_type).store(rounded(total, out_type), count if counted else None)
-
-    origin_size, out_size = origin_type.itemsize, out_type.itemsize
-
-    @inline
-    def blend_lanes(
-        out: Pointer, origin: Rows, slice_pitch: int, taps: Any, down: Chains, deep: Chains, i: int, count: int
-    ) -> None:
-        first, last, front, back = taps
-        total = begin((first == last) | (front == back))
-        while front < back:
-            plane, scale = origin.at + i * origin_size + deep.positions[front] * slice_pitch, deep.weights[front]
-            k = first
-            while k < last:
-                total = add(total, scale * down.weights[k], plane + down.positions[k] * origin.pitch, count)
-                k += 1
-            front += 1
-        store(out + i * out_size, total, count)
-
-    return blend_lanes
-
-
-def _chain(weights: Sequence[Value], terms: Sequence[Value]) -> Value:
+def chain(weights: Sequence[Value], terms: Sequence[Value]) -> Value:
     total = weights[0] * terms[0]
     for weight, term in zip(weights[1:], terms[1:], strict=True):
         total = fma(weight, term, total)
     return total
 
 
-def _few_taps(
-    origin_type: DType, work: DType, out_type: DType, lanes: int, count: int, streams: bool
-) -> Callable[..., Any]:
-    """The code for a whole run of `count` taps, which stay in registers. The run is at least `lanes` long."""
+def _any_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, counted: bool) -> Callable[..., Any]:
+    """The code for a whole run, which is at least `lanes` long unless they are `counted`."""
 
     @traced
-    def find(origin: Rows, slice_pitch: Value, taps: Any, down: Chains, deep: Chains) -> tuple[Any, Any]:
-        first, last, front, _ = taps
-        k, runs, weights = first, [], []
-        for _ in range(count):
-            at = origin.at + (deep.positions[front] * slice_pitch + down.positions[k] * origin.pitch)
-            runs.append(at.view(origin_type))
-            weights.append(deep.weights[front] * down.weights[k])
-            front, k = where(k + 1 == last, front + 1, front), where(k + 1 == last, first, k + 1)
-        return runs, weights
+    def begin(is_empty: Value) -> Value:
+        return splat(where(is_empty, 0, is_empty.target.constant(-0.0, work)), lanes)  # -0 + x is x, for every x
 
     @traced
-    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value) -> None:
-        write(
-            out.view(out_type) + i,
-            rounded(_chain(weights, [convert((run + i).load(lanes), work) for run in runs]), out_type),
-            streams,
-        )
+    def carried(at: Pointer, i: Value) -> Value:
+        return (at.view(work) + i).load(lanes)
+
+    @traced
+    def add(total: Value, weight: Value, at: Pointer, i: Value, count: Value) -> Value:
+        return fma(weight, convert((at.view(origin_type) + i).load(lanes, count if counted else None), work), total)
+
+    @traced
+    def store(at: Pointer, i: Value, total: Value, count: Value) -> None:
+        (at.view(out_type) + i).store(rounded(total, out_type), count if counted else None)
+
+    can_carry = out_type == work
 
     @inline
-    def blend_run(
-        out: Pointer, origin: Rows, slice_pitch: int, taps: Any, down: Chains, deep: Chains, run: int
-    ) -> None:
-        runs, weights = find(origin, slice_pitch, taps, down, deep)
-        done, last = 0, run - lanes
-        while done < run:  # the last vector overlaps the one before
-            blend_lanes(out, runs, weights, min(done, last))
-            done += lanes
+    def blend_run(out: Pointer, carry: int, origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
+        for done in range(0, run, lanes):
+            i = max(min(done, run - lanes), 0)  # the last vector overlaps the one before
+            total = carried(out + carry, i) if can_carry and carry else begin((d.first == d.end) | (h.first == h.end))
+            for front in range(d.first, d.end):
+                plane, scale = origin + d.positions[front] * d.pitch, d.weights[front]
+                for k in range(h.first, h.end):
+                    total = add(total, scale * h.weights[k], plane + h.positions[k] * h.pitch, i, run)
+            store(out, i, total, run)
 
     return blend_run
 
 
-@blend_runs.routine
+def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, count: int, streams: bool) -> Any:
+    """The code for a whole run of `count` taps, which is at least `lanes` long."""
+
+    @traced
+    def find(origin: Pointer, d: Any, h: Any) -> tuple[Any, Any]:
+        front, k, runs, weights = d.first, h.first, [], []
+        for _ in range(count):
+            runs.append((origin + (d.positions[front] * d.pitch + h.positions[k] * h.pitch)).view(origin_type))
+            weights.append(d.weights[front] * h.weights[k])
+            front, k = where(k + 1 == h.end, front + 1, front), where(k + 1 == h.end, h.first, k + 1)
+        return runs, weights
+
+    @traced
+    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value) -> None:
+        total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
+        write(out.view(out_type) + i, rounded(total, out_type), streams)
+
+    @inline
+    def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
+        runs, weights = find(origin, d, h)
+        for done in range(0, run, lanes):
+            blend_lanes(out, runs, weights, min(done, run - lanes))
+
+    return blend_run
+
+
+@blend_rows.routine
 def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
-    """Makes each of `rows` runs as a chain over the first output of `deep` and its own output of `down`.
+    """With `streams`, short chains are written past the caches."""
+    types, vector = (origin_type, work, out_type), max(machine.VECTOR_BYTES, 32)
+    short, wide = (
+        max(_SHORT_STEP_BYTES // work.itemsize, vector // out_type.itemsize),
+        _LONG_STEP_BYTES // work.itemsize,
+    )
+    one, two, four = (_few_taps(*types, short, count, streams) for count in _UNROLLED_TAPS)
+    blend_wide, blend_narrow = _any_taps(*types, wide, False), _any_taps(*types, 64 // work.itemsize, True)
 
-    With `streams`, short chains are written past the caches.
-    """
-    wide, narrow = 256 // work.itemsize, 64 // work.itemsize
-    blend_wide, blend_narrow = (_blender(origin_type, work, out_type, lanes, False) for lanes in (wide, narrow))
-    middle = 128 // work.itemsize
-    one, two, four = (_few_taps(origin_type, work, out_type, middle, count, streams) for count in (1, 2, 4))
-    blend_short = _blender(origin_type, work, out_type, narrow, True)
+    @traced
+    def chains(table: Any, output: Value, pitch: Value) -> Any:
+        return _Chains(table.starts[output], table.starts[output + 1], table.positions, table.weights.view(work), pitch)
 
-    def run_rows(out: Rows, origin: Rows, slice_pitch: int, rows: int, run: int, down: Chains, deep: Chains) -> None:
-        front, back = deep.starts[0], deep.starts[1]
-        for row in range(rows):
-            at, taps = out.at + row * out.pitch, (down.starts[row], down.starts[row + 1], front, back)
-            count = (taps[1] - taps[0]) * (back - front) if run >= middle else 0
-            if count == 2:
-                two(at, origin, slice_pitch, taps, down, deep, run)
-            elif count == 4:
-                four(at, origin, slice_pitch, taps, down, deep, run)
-            elif count == 1:
-                one(at, origin, slice_pitch, taps, down, deep, run)
-            elif run < narrow:
-                blend_short(at, origin, slice_pitch, taps, down, deep, 0, run)
-            else:
-                done = 0
-                while done + wide <= run:
-                    blend_wide(at, origin, slice_pitch, taps, down, deep, done, 0)
-                    done += wide
-                while done < run:
-                    blend_narrow(at, origin, slice_pitch, taps, down, deep, min(done, run - narrow), 0)
-                    done += narrow
+    def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
+        carry, pitch, starts = out.carry, out.row, h.starts
+        for plane in range(planes):
+            for i in range(d.count):
+                at, taps = row_of(out, plane, i, 0), row_of(origin, plane, 0, 0)
+                deep, down = chains(d, i, origin.slice), chains(h, 0, origin.row)
+                unrolled = deep.end - deep.first if run >= short and not carry else 0
+                for row in range(h.count):
+                    own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
+                    count = (own.end - own.first) * unrolled
+                    if count == 2:
+                        two(at, taps, deep, own, run)
+                    elif count == 4:
+                        four(at, taps, deep, own, run)
+                    elif count == 1:
+                        one(at, taps, deep, own, run)
+                    elif run >= wide:
+                        blend_wide(at, carry, taps, deep, own, run)
+                    else:
+                        blend_narrow(at, carry, taps, deep, own, run)
+                    at += pitch
         if streams:
             _fence(out.at)
 
-    return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
+    return source(run_rows)
 
 
-def _pixel_blender(types: tuple[DType, DType, DType], tall: int, made: int) -> Callable[..., Any]:
-    """The code for `made` rows of pixels that all read the same `tall` rows."""
-    origin_type, work, out_type = types
-    lanes = BILINEAR_BYTES // work.itemsize
-
-    @traced
-    def read_taps(origin: Rows, down: Chains) -> tuple[list[Pointer], list[Value]]:
-        rows = [(origin.at + down.positions[j] * origin.pitch).view(origin_type) for j in range(tall)]
-        return rows, [down.weights[j] for j in range(made * tall)]
-
-    def blend_lanes(out: Rows, taps: Any, across: Chains, pixel: Value, channels: Value, i: Value, broad: int) -> None:
-        rows, row_weights = taps
-        offsets = [across.positions[k] * channels + i for k in range(broad)]
-        weights = [across.weights[k] for k in range(broad)]
-        resized = [_chain(weights, [convert((row + each).load(lanes), work) for each in offsets]) for row in rows]
-        for j in range(made):
-            at = (out.at + out.pitch * j).view(out_type) + (pixel * channels + i)
-            at.store(rounded(_chain(row_weights[j * tall : (j + 1) * tall], resized), out_type))
-
-    single, double = traced(blend_lanes, broad=1), traced(blend_lanes, broad=2)
-
-    @inline
-    def blend_rows(out: Rows, origin: Rows, pixels: int, channels: int, down: Chains, across: Chains) -> None:
-        taps = read_taps(origin, down)
-        for pixel in range(pixels):
-            first = across.starts[pixel]
-            own, is_single = _at_tap(across, first), across.starts[pixel + 1] == first + 1
-            done = 0
-            while done < channels:  # the last vector overlaps the one before
-                if is_single:
-                    single(out, taps, own, pixel, channels, min(done, channels - lanes))
-                else:
-                    double(out, taps, own, pixel, channels, min(done, channels - lanes))
-                done += lanes
-
-    return blend_rows
-
-
-@traced
-def _at_tap(chains: Chains, tap: Value) -> Chains:
-    return Chains(chains.starts, chains.positions + tap, chains.weights + tap)
-
-
-@blend_pixels.routine
-def bilinear(origin_type: DType, work: DType, out_type: DType) -> Source:
-    """Both stages at once, for pixels of many channels with one or two taps along each of H and W.
-
-    It computes more than the stages apart, but does so while waiting for memory. Streaming stores only slow it down.
-    """
-    types = origin_type, work, out_type
-    from_one, from_two, twins = (_pixel_blender(types, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
-
-    def run_rows(out: Rows, origin: Rows, rows: int, pixels: int, channels: int, down: Chains, across: Chains) -> None:
-        row = 0
-        while row < rows:
-            made, first = Rows(out.at + row * out.pitch, out.pitch), down.starts[row]
-            taps = _at_tap(down, first)
-            read = taps.positions
-            if down.starts[row + 1] == first + 1:
-                from_one(made, origin, pixels, channels, taps, across)
-            elif row + 1 < rows and down.starts[row + 2] == first + 4 and read[0] == read[2] and read[1] == read[3]:
-                twins(made, origin, pixels, channels, taps, across)
-                row += 1
-            else:
-                from_two(made, origin, pixels, channels, taps, across)
-            row += 1
-
-    return source(run_rows, at=uint8, starts=int64, positions=int64, weights=work)
-
-
-@blend_runs.routine
+@blend_rows.routine
 def pick(streams: bool) -> Source:
-    """`blend` for tables of one tap each, which copies `run` bytes."""
-    width = 32
+    width = max(machine.VECTOR_BYTES, 32)
 
     @traced
     def move_short(out: Pointer, origin: Pointer, count: Value) -> None:
-        out.store(origin.load(width, count), count)
+        out.store(origin.load(width), count)  # it is in scratch
 
     @traced
-    def move(out: Pointer, origin: Pointer) -> None:
-        write(out, origin.load(width), streams)
+    def move(out: Pointer, origin: Pointer, i: Value) -> None:
+        write(out + i, (origin + i).load(width), streams)
 
-    def run_rows(out: Rows, origin: Rows, slice_pitch: int, rows: int, run: int, down: Chains, deep: Chains) -> None:
-        plane, positions = origin.at + deep.positions[deep.starts[0]] * slice_pitch, down.positions + down.starts[0]
-        for row in range(rows):
-            at, picked = out.at + row * out.pitch, plane + positions[row] * origin.pitch
-            if run < width:
-                move_short(at, picked, run)
-                continue
-            for i in range(0, run - width, width):
-                move(at + i, picked + i)
-            move(at + (run - width), picked + (run - width))
+    def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
+        for plane in range(planes):
+            for i in range(d.count):
+                for row in range(h.count):
+                    at, picked = row_of(out, plane, i, row), row_of(origin, plane, d.positions[i], h.positions[row])
+                    if run < width:
+                        move_short(at, picked, run)
+                    else:
+                        for done in range(0, run, width):
+                            move(at, picked, min(done, run - width))
         if streams:
             _fence(out.at)
 
-    return source(run_rows, at=uint8, starts=int64, positions=int64, weights=uint8)
+    return source(run_rows)
+
+
+@resize_rows.routine
+def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int) -> Source:
+    """`together` rows share the loads of each tap. A pixel has at least `lanes` channels, or lies in scratch."""
+    held = work or uint8
+    begin, origins_at = (
+        traced(begin_rows, dtype=held, width=lanes, together=together),
+        traced(read_origins, count=together),
+    )
+
+    @traced
+    def add(totals: list[Value], origins: list[Pointer], offset: Value, weights: Pointer, k: Value) -> list[Value]:
+        terms = [(origin.view(dtype) + offset).load(lanes) for origin in origins]
+        if work is None:
+            return terms
+        weight = weights.view(work)[k]
+        return [fma(weight, convert(term, work), total) for term, total in zip(terms, totals, strict=True)]
+
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, channels: int) -> None:
+        starts, positions, weights, low, pitch, carry = w.starts, w.positions, w.weights, w.low, out.row, out.carry
+        for row in range(0, rows, together):
+            at, taps = out.at + row * pitch, origins_at(origins + row)
+            for pixel in range(w.count):
+                first, end = starts[pixel], starts[pixel + 1]
+                for done in range(0, channels, lanes):
+                    i = max(min(done, channels - lanes), 0)  # the last vector overlaps the one before
+                    totals = begin(at, pitch, pixel * channels + i, carry, first == end)
+                    for k in range(first, end):
+                        totals = add(totals, taps, (positions[k] - low) * channels + i, weights, k)
+                    store_rows(at, pitch, pixel * channels + i, totals)
+
+    return source(run_rows, origins=int64)

@@ -1,342 +1,189 @@
-"""Resampling on the CPU: chooses the stages and the size of a tile, and lays out scratch. No choice changes a bit."""
+"""Chooses how W is resized, and the size of a tile. All of this is compiled into the driver, and changes no bit.
+
+The constants were chosen by timing the benchmark's resample cases and sweeps on an Intel Xeon with AVX-512.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import numpy as np
-
-from xkern.core.dtypes import DType, int64
-from xkern.core.integers import ceil_div, round_up
-from xkern.core.threads import get_num_threads
-from xkern.core.view import View
-from xkern.cpu.resample import finish as finish
-from xkern.cpu.resample import shuffle as shuffles
-from xkern.cpu.resample.blend import BILINEAR_BYTES, Chains, bilinear, blend, pick
-from xkern.cpu.resample.tiles import (
-    IN_RESULT,
-    Area,
-    Channels,
-    Job,
-    Operand,
-    Pitches,
-    Post,
-    PostStep,
-    Stages,
-    Sweep,
-    tiles,
-)
-from xkern.plans import resample_operations, resample_tables
-from xkern.plans.backend import Steps
-from xkern.plans.resample_operations import Array, Plan
-from xkern.plans.resample_tables import Geometry, TapTable, unit_axis
+from xkern.cpu.jit import inline
+from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
+from xkern.cpu.resample.shuffle import FARTHEST
+from xkern.cpu.resample.survey import MOST_ROWS_KEPT
+from xkern.cpu.resample.tables import ENDLESS, Axis
+from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
-ROW_BYTES = 32 * 1024
-SHUFFLED_ROW_BYTES = 8 * 1024  # shorter, so that the program stays in the first-level cache
-TILE_BYTES = 256 * 1024
-ROWS_FIRST_TILE_BYTES = 96 * 1024
-STREAMED_BYTES = 24 * 2**20  # a larger result would not stay in the caches anyway
-_SHORT_ROW_BYTES = 1024
+_ROW_BYTES, _TILE_BYTES = 16 << 10, 192 << 10
+_SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
+_PROGRAM_BYTES = 128 << 10
 _BAND = 8  # the fewest rows of a tile: with fewer, too many are resized again for the next
-_WIDE_LANES = 32  # from here on a pixel is blended like a row
-_LARGE_PROGRAM_BYTES = 2**20
-_TASKS_PER_THREAD = 8
-_SHORT_TASK_NANOSECONDS = 16_000
-_OPERAND_SLOTS = (4, 64)
+_WHOLE_VECTORS = 16  # columns are a multiple of this many pixels, if they have several times as many
+_TABLE_TAPS, _LONGEST_PART = 8192, 4096
+_SPARE_TAPS = 16  # that an output may have beyond twice the usual number, before it is made in parts
+_WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MOST_ROWS_KEPT rows
+_TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
+_FEW_ROWS = 3  # fewer are resized one by one
+_MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
+_SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
+
+# In nanoseconds: a product, a sum or a byte read; the start of a row; and a tap's place in a table.
+_ELEMENT, _ROW, _TAP = 0.03, 5.0, 4.0
+_CACHE_LINE = 64
+# In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
+_STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.8, 1.5
 
 
-class _Schedule(NamedTuple):
-    tasks: int
-    nanoseconds: float
-    scratch: int
-    job: Job
+class Shuffles(NamedTuple):
+    """Of a `Form`."""
+
+    width: int
+    group: int  # lanes that share a window
+    window: int  # its elements
+    itemsize: int
+    depth: int
+    step_bytes: int
 
 
-class _Shape(NamedTuple):
-    """How much of each axis a tile has."""
+class Route(NamedTuple):
+    """How W is resized."""
 
-    channels: int
-    slices: int
-    rows: int
-    pixels: int
-
-
-class _Route(NamedTuple):
-    """The stages that a tile goes through."""
-
-    bilinear: bool  # instead of `down` and `across`
-    rows_first: bool
-    down: bool
-    across: bool
-    by_shuffles: bool
-    regroups: bool
-    stores: bool  # or else the last of the stages above writes the result
-    held: DType  # the type in scratch
-    units: int  # in a pixel: elements, or bytes when bits are copied
-    shuffled: DType | None
-
-    @property
-    def shuffle_width(self) -> int:
-        return shuffles.VECTOR // shuffles.slot_size(self.shuffled)
+    lanes: int  # of `blend_pixels`, or 0 for a program
+    together: int
+    pixel_steps: float  # that a program takes for each pixel
 
 
-def resize(
-    given: resample_operations.Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]
-) -> Steps:
-    if plan.weighing:
-        raise NotImplementedError("nodata and alpha")
-    tables = resample_tables.geometry_of(given, plan)
-    yield from _resize(tables, plan, src, out, operands)
-    yield from resample_tables.outside_fills(tables, given.fill, plan, out)
+@inline
+def _stretch(axis: Axis) -> float:
+    return axis.held / axis.length
 
 
-def _resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
-    schedule = geometry.derived(_schedule, plan, get_num_threads())
-    slots = next(count for count in _OPERAND_SLOTS if count >= len(operands))
-    memory = (*operands, *[None] * (slots - len(operands)))
-    yield tiles(slots).launch(
-        schedule.tasks, schedule.nanoseconds, out, src, memory, schedule.job, scratch=schedule.scratch
-    )
+@inline
+def _taps(axis: Axis) -> float:
+    """About the most of one output."""
+    return min(axis.window * _stretch(axis) + 1 if axis.stretch.is_transposed else axis.window, float(axis.most))
 
 
-def _suits_bilinear(geometry: Geometry, plan: Plan) -> bool:
-    has_few_taps = all(1 <= axis.counts.min() and axis.most == 2 for axis in (geometry.h, geometry.w))
-    return has_few_taps and geometry.d.picks and plan.source.shape.lane * geometry.work.itemsize >= BILINEAR_BYTES
+@inline
+def _reads(axis: Axis) -> float:
+    """The samples that are read for each output."""
+    return min(_stretch(axis), _taps(axis))
 
 
-def _route(geometry: Geometry, plan: Plan) -> _Route:
-    source, target, d, h, w = plan.source, plan.target, geometry.d, geometry.h, geometry.w
-    # Picking rows commutes with everything. It needs a stage of its own only to repeat a row without resizing it again.
-    across = not w.is_identity
-    down = not across or not (d.picks and h.picks) or 2 * d.size * h.size > 3 * len(d.used) * len(h.used)
-    rows_first = not across or (down and geometry.rows_first)
-    held = source.dtype if plan.copies else geometry.work
-    units = source.shape.lane * (held.itemsize if plan.copies else 1)
-    shuffled = None if plan.copies else held if rows_first else source.dtype
-    regroups = source.shape.lane != target.shape.lane
-    rounds_while_blending = down and not rows_first
-    stores = regroups or bool(plan.steps) or (target.dtype != held and not rounds_while_blending)
-    if _suits_bilinear(geometry, plan):
-        stores = regroups or bool(plan.steps) or target.dtype not in (held, source.dtype)
-        return _Route(True, False, False, False, False, regroups, stores, held, units, None)
-    route = _Route(False, rows_first, down, across, False, regroups, stores, held, units, shuffled)
-
-    program_bytes = 10 * len(w.indices) * source.shape.lane
-    too_large = units > 3 and program_bytes > max(_LARGE_PROGRAM_BYTES, (_bytes(source) + _bytes(target)) // 10)
-    if not across or units >= _WIDE_LANES or too_large:
-        return route
-    overruns_result = w.size * units < route.shuffle_width and (rows_first or not down)
-    return route._replace(by_shuffles=True, stores=stores or overruns_result)
+@inline
+def _rows(job: Job, is_resized: bool) -> float:
+    """Of all planes: those of the result, or those that are resized along W."""
+    rows = float(job.images * job.source_channels.planes * job.sums) * job.d.length * job.h.length
+    return rows * _reads(job.d) * _reads(job.h) if is_resized and not job.rows_first else rows
 
 
-def _bytes(array: Array) -> int:
-    return math.prod(array.shape) * array.dtype.itemsize
+@inline
+def nanoseconds(job: Job, post_cost: float) -> float:
+    d, h, w, lanes = job.d, job.h, job.w, job.source_channels.lanes
+    down = _taps(d) * _taps(h) * (w.held if job.rows_first else w.length)
+    read = _reads(d) * _reads(h) * min(float(w.held * job.source.pixel), _CACHE_LINE * w.length * _taps(w) * lanes)
+    made = _rows(job, False) * (_ELEMENT * (lanes * (down + 2 * w.length * (1 + post_cost)) + read) + _ROW)
+    return made + w.length * _taps(w) * (2 * _ELEMENT * lanes * _rows(job, True) + _TAP) + h.length * _taps(h) * _TAP
 
 
-def _nanoseconds(geometry: Geometry, plan: Plan, route: _Route) -> float:
-    d, h, w, shape = geometry.d, geometry.h, geometry.w, plan.source.shape
-    rows, row_taps = d.size * h.size, len(d.indices) * len(h.indices)
-    resized = rows if route.rows_first or not route.down else len(d.used) * len(h.used)
-    products = row_taps * (w.source if route.rows_first else w.size) + 2 * resized * len(w.indices)
-    read = len(d.used) * len(h.used) * min(w.source * plan.source.dtype.itemsize, 64 * len(w.indices))
-    after = rows * w.size * (2 + 2 * sum(step.formula.cost for step in plan.steps))
-    return shape.n * shape.block * (0.04 * shape.lane * (products + after + read) + 5 * rows)
-
-
-def _even(total: int, most: float, multiple: int = 1) -> int:
-    """The length, about `most` and a multiple, of the parts when `total` is cut evenly."""
-    parts = -(-total // max(int(most), 1))
-    return min(total, ceil_div(total, (parts * multiple)) * multiple)
-
-
-def _tile_shape(geometry: Geometry, plan: Plan, route: _Route, tasks: float) -> _Shape:
-    """Tiles as large as suits the caches, and then small enough to make about `tasks` of them."""
-    d, h, w, source, target = geometry.d, geometry.h, geometry.w, plan.source.shape, plan.target.shape
-    # A tile holds whole planes of both arrays.
-    least = plan.channels if 1 in (source.block, target.block) else max(source.lane, target.lane)
-    least = round_up(least, source.lane)
-    stretch = max(w.source / w.size, 1) if route.rows_first else 1
-    pixel_bytes = source.lane * route.held.itemsize * stretch
-    multiple = -(-route.shuffle_width // math.gcd(route.shuffle_width, route.units)) if route.by_shuffles else 1
-    longest = SHUFFLED_ROW_BYTES if route.by_shuffles and not route.rows_first else ROW_BYTES
-    all_rows = source.n * source.block * d.size * h.size
-    least_rows = min(h.size, _BAND) * least // source.lane
-    shared_out = max(w.size * all_rows / (least_rows * tasks), _SHORT_ROW_BYTES / pixel_bytes)
-    cached = max(TILE_BYTES / (least_rows * pixel_bytes), 2 * finish.PIECE_PIXELS)  # binds when layouts differ
-    pixels = _even(w.size, min(longest / pixel_bytes, shared_out, cached), multiple)
-
-    row_bytes = max(pixels * pixel_bytes, 64)
-    budget = ROWS_FIRST_TILE_BYTES if route.rows_first or not route.down else TILE_BYTES
-    rows = (4 * TILE_BYTES if route.bilinear and not route.stores else budget) / row_bytes
-    rows = min(rows, all_rows * w.size / (pixels * tasks)) / (least // source.lane)
-    if route.down and not route.rows_first:  # the budget is for the rows that are read, if those are more
-        rows *= min(h.size / max(len(h.used), 1), 1) * min(d.size / max(len(d.used), 1), 1)
-    slices = _even(d.size, math.sqrt(rows) / 2)
-    band = _even(h.size, max(rows / slices, _BAND), _BAND)
-    slices = _even(d.size, max(slices, rows / band))
-    repeats = max(1, int(rows / (band * slices)))
-    return _Shape(least * min(repeats, ceil_div(plan.channels, least)), slices, band, pixels)
-
-
-def _columns(w: TapTable, pixels: int, route: _Route) -> np.ndarray:
-    """A table of `Column`s."""
-    edges = np.append(np.arange(0, w.size, pixels), w.size)
-    if route.by_shuffles and len(edges) > 2 and (edges[-1] - edges[-2]) * route.units < route.shuffle_width:
-        edges = np.delete(edges, -2)
-    table = np.zeros((len(edges) - 1, len(shuffles.Column._fields)), int64)
-    table[:, 0], table[:, 1] = edges[:-1], np.diff(edges)
-    table[:, 2], table[:, 3] = w.spans(edges)
-    table[1:, 4] = np.cumsum(-(-table[:-1, 1] * route.units // route.shuffle_width))
-    return table
-
-
-def _across(geometry: Geometry, pixels: int, route: _Route, row_bytes: int) -> tuple[np.ndarray, Any, tuple[Any, ...]]:
-    """The columns, and the form and program of the shuffles."""
-    w = geometry.w
-    columns = _columns(w, pixels, route)
-    if not route.by_shuffles:
-        return columns, (), (None,) * len(shuffles.Program._fields)
-    last_window = (
-        2**61 if route.rows_first else max(row_bytes - shuffles.WINDOW, 0)
-    )  # scratch may be read past a row's end
-    return columns, *shuffles.build_program(_chains(w), columns, route.units, route.shuffled, last_window)
-
-
-def _chains(axis: TapTable) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return axis.starts, axis.indices, axis.weights
-
-
-def _sweep(axis: TapTable, band: int, route: _Route) -> tuple[tuple[Any, ...], int]:
-    """The fields of a `Sweep`, and the length of its longest list."""
-    lists, positions = np.append(np.arange(0, axis.size, band), axis.size), axis.indices
-    if route.rows_first:
-        listed = np.arange(axis.size) % band
-    elif not route.down:
-        listed = axis.indices
+@inline
+def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
+    """`vector` is the most lanes of `blend_pixels`."""
+    units, taps, rows = job.units, _taps(job.w), _rows(job, True)
+    channels = units // form.itemsize if copies else units
+    spanned = form.group * _stretch(job.w) + (form.depth - 1) * min(channels, form.window)
+    windows = min(math.ceil(spanned / form.window), form.group)
+    steps = math.ceil(taps / form.depth) * (1 + (channels >= form.window)) * windows * channels / form.width
+    if job.rows_first or job.sums > 1:  # scratch may be read beyond a pixel
+        lanes = 4 if units <= 4 else vector
     else:
-        lists, listed, positions, _ = axis.bands(band)
-    return (axis.size, band, lists, listed, (axis.starts, positions, axis.weights)), int(np.diff(lists).max())
+        lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 4 else 1
+    by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR)
+    if copies:
+        is_shuffled = units < _LEAST_COPIED_BYTES
+    else:
+        is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (_STEP + _WRITTEN_STEP / rows) < by_pixels
+    together = _SHUFFLED_ROWS if is_shuffled else _WIDE_PIXEL_ROWS if lanes > 4 else MOST_ROWS_TOGETHER
+    together = 1 if rows < _FEW_ROWS else together
+    return Route(0, together, steps) if is_shuffled else Route(lanes, together, 0.0)
 
 
-def _pitches(array: Array) -> Pitches:
-    return Pitches(*(step * array.dtype.itemsize for step in (*array.strides[:4], array.shape.lane)))
+@inline
+def _even(total: int, most: float, multiple: int) -> int:
+    """The length, about `most` and a multiple, of the parts when `total` is cut evenly."""
+    return int(min(total, even_parts(total, int(max(min(most, float(total)), 1.0)), multiple)))
 
 
-def _end(array: Array) -> int:
-    last = sum((size - 1) * max(stride, 0) for size, stride in zip(array.shape, array.strides, strict=True))
-    return (last + 1) * array.dtype.itemsize
+@inline
+def _cut_columns(job: Job, route: Route, step_bytes: int, least_planes: int, tasks: float) -> float:
+    """Returns the bytes that a pixel of the result takes in a row that is read along W."""
+    w, is_weighed = job.w, job.sums > 1
+    pixel = job.source_channels.lanes * job.itemsize * job.sums
+    read = pixel * max(_stretch(w), 1.0) if job.rows_first or is_weighed else float(pixel)
+    least_rows = min(job.h.length, _BAND) * least_planes
+    shared_out = max(w.length * _rows(job, False) / (least_rows * tasks), _SHORTEST_ROW_BYTES / read)
+    cached = max(_TILE_BYTES / (least_rows * read), 2.0 * PIECE_PIXELS)  # it binds when layouts differ
+    programmed = _PROGRAM_BYTES / (route.pixel_steps * step_bytes + 1)
+    most = min(_ROW_BYTES / read, shared_out, cached, programmed, _TABLE_TAPS / _taps(w))
+    w.tile = _even(w.length, most, _WHOLE_VECTORS if most >= 4 * _WHOLE_VECTORS else 1)
+    w.reach = max(FARTHEST // pixel, 1)
+    if job.rows_first or is_weighed:
+        w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
+    return float(read)
 
 
-def _may_stream(plan: Plan, route: _Route, shape: _Shape) -> bool:
-    """Only if all stores can: a cache line that gets both kinds is slow."""
-    *outer, pixel = _pitches(plan.target)
-    runs = shape.pixels * pixel, plan.target.shape.w * pixel
-    is_large = _bytes(plan.target) >= STREAMED_BYTES
-    return is_large and not route.stores and not any(offset % 16 for offset in (*outer, *runs))
+@inline
+def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> int:
+    """Returns the planes of a tile."""
+    d, h = job.d, job.h
+    kept = 1.0 if job.rows_first and job.sums == 1 else max(_reads(d), 1.0) * max(_reads(h), 1.0)
+    rows = min(_TILE_BYTES / (row_bytes * kept), _rows(job, False) * job.w.length / (job.sums * job.w.tile * tasks))
+    rows /= least_planes
+    slices = _even(d.length, math.sqrt(rows) / 2, 1)
+    h.tile = _even(h.length, min(max(rows / slices, float(_BAND)), _TABLE_TAPS / _taps(h)), 1)
+    d.tile = _even(d.length, min(max(float(slices), rows / h.tile), _TABLE_TAPS / _taps(d)), 1)
+    repeats = min(max(rows / (h.tile * d.tile), 1.0), float(job.source_channels.planes))
+    return least_planes * min(int(repeats), ceil_div(job.source_channels.planes, least_planes))
 
 
-def _stages(plan: Plan, route: _Route, work: DType, form: tuple[int, int], streams: bool) -> Stages:
-    source, target, held = plan.source, plan.target, route.held
-    written = held if route.stores else target.dtype
-
-    def blender(origin: DType, out: DType, streams: bool = False) -> int:
-        return (pick(streams) if plan.copies else blend(origin, work, out, streams)).address
-
-    both = down = across = regroup = 0
-    if route.bilinear:
-        both = bilinear(source.dtype, work, written).address
-    elif route.rows_first:
-        down = blender(source.dtype, held)
-    elif route.down:
-        down = blender(held, written, streams)
-    if route.by_shuffles:
-        across = shuffles.shuffle(route.shuffled, work, *form, route.rows_first).address
-    elif route.across:
-        across = blender(held if route.rows_first else source.dtype, held)
-    if route.regroups:
-        regroup = finish.regroup(held.itemsize, source.shape.lane == 1, target.shape.lane == 1).address
-    store = finish.store(held, target.dtype).address if route.stores else 0
-    return Stages(both, int(route.rows_first), down, across, int(route.by_shuffles), regroup, store)
+@inline
+def _limit_tables(job: Job) -> None:
+    """A table that exceeds its limits is cut, so a poor guess only costs time."""
+    for i in range(2, -1, -1):
+        axis, is_row_axis = job.d.after(i), i < 2
+        taps = int(min(math.ceil(_taps(axis)), _LONGEST_PART))
+        axis.lists = is_row_axis and (job.sums > 1 or not job.rows_first)
+        axis.longest = min(axis.most, 2 * taps + _SPARE_TAPS, _LONGEST_PART)
+        if is_row_axis and not job.rows_first:  # these chains are short, and cannot be made in parts
+            axis.longest = min(axis.most, MOST_ROWS_KEPT)
+        elif i == 0 and job.h.most > job.h.longest:  # the parts of H take turns within each tap of D
+            axis.longest = axis.tile = 1
+        if is_row_axis:
+            reach = int(min(axis.tile * min(_stretch(axis), taps) + taps + 1, axis.held))
+            axis.reach = max(reach, axis.longest) if axis.lists else ENDLESS
+            if axis.lists and job.rows_first:
+                axis.reach = min(axis.reach, MOST_ROWS_KEPT if i else _WEIGHED_SLICES)
+        if job.rows_first or not is_row_axis:
+            axis.longest = min(axis.longest, axis.reach + _SPARE_TAPS * (not axis.lists))
+        axis.capacity = axis.tile * taps + axis.longest
 
 
-def _post_tables(plan: Plan, work: DType) -> tuple[Any, ...]:
-    steps, operands = [], []
-    for number, step in enumerate(plan.steps):
-        steps.append(PostStep(finish.post_op(step.formula).address, len(step.operands), 2 * number * work.itemsize))
-        for dtype, shape, strides in step.operands:
-            varies = strides.lane if shape.lane > 1 else strides.w
-            pitches = (stride * dtype.itemsize for stride in strides[:5])
-            is_flat = strides.w == varies * shape.lane
-            operands.append(Operand(finish.spread(dtype, work).address, *pitches, is_flat, varies))  # type: ignore[call-arg]
-    scalars = np.array([(step.alpha, step.beta) for step in plan.steps], work)
-    return len(steps), np.array(steps, int64), np.array(operands, int64), scalars
-
-
-class _Scratch:
-    def __init__(self, reserved: int) -> None:
-        self.size = round_up(reserved, 64)
-
-    def take(self, planes: int, slices: int, rows: int, row_bytes: int) -> Area:
-        """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
-        pitch = (ceil_div(row_bytes, 64) + 1 | 1) * 64
-        buffer = Area(self.size, slices * rows * pitch, rows * pitch, pitch)
-        self.size += planes * buffer.plane + 256
-        return buffer
-
-
-def _schedule(geometry: Geometry, plan: Plan, threads: int) -> _Schedule:
-    plan = plan.with_batch_in_blocks()
-    source, target, route = plan.source.shape, plan.target.shape, _route(geometry, plan)
-    nanoseconds = _nanoseconds(geometry, plan, route)
-    shape = _tile_shape(geometry, plan, route, min(_TASKS_PER_THREAD * threads, nanoseconds / _SHORT_TASK_NANOSECONDS))
-    read, written = (Channels(each.block, ceil_div(shape.channels, each.lane), each.lane) for each in (source, target))
-    row_bytes = source.w * _pitches(plan.source).pixel
-    is_short = route.by_shuffles and not route.rows_first and row_bytes < shuffles.WINDOW
-    columns, form, program = geometry.derived(_across, shape.pixels, route, row_bytes)
-    (deep, most_slices), (down, most_rows) = (
-        _sweep(geometry.d, shape.slices, route),
-        _sweep(geometry.h, shape.rows, route),
+@inline
+def cut_into_tiles(job: Job, route: Route, form: Shuffles, threads: int, duration: float) -> int:
+    """Tiles as large as suits the caches, and then small enough to share out. Returns their number."""
+    of, to, d, h, w = job.source_channels, job.result_channels, job.d, job.h, job.w
+    tasks = (
+        max(min(float(_TASKS_PER_THREAD * threads), duration / _SHORT_TASK_NANOSECONDS), 1.0) if threads > 1 else 1.0
     )
-
-    pixel_bytes = source.lane * route.held.itemsize
-    pixels, span = int(columns[:, 1].max()), int(columns[:, 3].max())
-    scratch = _Scratch(32 * read.step * most_slices * most_rows)  # for `_across`, which lists rows there
-    values = regrouped = Area(IN_RESULT, 0, 0, 0)
-    if route.regroups:  # whole pieces are moved
-        padded = round_up(pixels, finish.PIECE_PIXELS) * route.held.itemsize
-        room = [each.step + (finish.PIECE_CHANNELS - 1) // each.lanes for each in (read, written)]
-        values = scratch.take(room[0], shape.slices, shape.rows, padded * source.lane)
-        regrouped = scratch.take(room[1], 1, shape.rows, padded * target.lane)._replace(slice=0)
-    elif route.stores:
-        values = scratch.take(read.step, shape.slices, shape.rows, pixels * pixel_bytes)
-    middle = values
-    if route.down and route.across:
-        middle = scratch.take(read.step, most_slices, most_rows, (span if route.rows_first else pixels) * pixel_bytes)
-    spread = scratch.take(2 if plan.operands else 0, 1, shape.rows, (regrouped if route.regroups else values).row)
-
-    job = Job(
-        source=_pitches(plan.source),
-        target=_pitches(plan.target),
-        source_channels=read,
-        target_channels=written,
-        channels=plan.channels,
-        units=route.units,
-        buffer_pixel=pixel_bytes,
-        short_row=row_bytes if is_short else 0,
-        source_end=_end(plan.source),
-        deep=Sweep._make(deep),
-        down=Sweep._make(down),
-        column_count=len(columns),
-        columns=cast(Any, columns),
-        across=Chains._make(_chains(geometry.w)),
-        unit=Chains._make(_chains(unit_axis(geometry.work))),
-        program=shuffles.Program._make(program),
-        stages=_stages(plan, route, geometry.work, form, _may_stream(plan, route, shape)),
-        middle=middle,
-        values=values,
-        regrouped=regrouped,
-        post=Post._make((*_post_tables(plan, geometry.work), spread.offset, spread.plane)),
-    )
-    bands = ceil_div(target.d, shape.slices) * ceil_div(target.h, shape.rows)
-    return _Schedule(source.n * ceil_div(read.planes, read.step) * bands * len(columns), nanoseconds, scratch.size, job)
+    # A tile holds whole planes of both arrays.
+    least_planes = ceil_div(job.channels if of.planes == 1 or to.planes == 1 else max(of.lanes, to.lanes), of.lanes)
+    read = _cut_columns(job, route, form.step_bytes, least_planes, tasks)
+    of.step = _cut_rows(job, max(w.tile * read, float(_CACHE_LINE)), least_planes, tasks)
+    to.step = ceil_div(of.step * of.lanes, to.lanes)
+    _limit_tables(job)
+    job.window, job.step_bytes = 0 if route.lanes else form.window * form.itemsize, form.step_bytes
+    job.together = route.together
+    job.program_steps = round_up(int(2 * route.pixel_steps * w.tile), _SPARE_TAPS)
+    job.spare_steps = 0 if route.lanes else form.group * (w.longest if form.depth > 1 else 1) + 1
+    bands = ceil_div(d.length, d.tile) * ceil_div(h.length, h.tile)
+    return int(job.images * ceil_div(of.planes, of.step) * bands * ceil_div(w.length, w.tile))

@@ -1,275 +1,254 @@
-"""Resizes rows of few channels along W with byte shuffles, several rows at a time.
+"""Resizes rows of few channels along W by permuting windows of them, several rows at a time.
 
-A vector of outputs is made in steps. A step loads a 16-byte window for each half of the vector. Then, once or twice, a
-shuffle hands each lane its next tap if that is in the window. Any other lane gets +0 with weight -0, which changes no
-sum. So one kind of program serves every table, type and channel count, and only the number of steps varies.
+A vector of outputs is made in steps. A step loads a window for each group of lanes. Then, twice, a permute hands each
+lane its next tap if that is in the window. Any other lane gets +0 with weight -0, which changes no sum. So one kind of
+program serves every table, type and channel count, and only the number of steps varies.
 """
 
-import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from xkern.core.dtypes import DType, arithmetic, bfloat16, float16, int8, int16, int32, int64, is_float, uint8, uint16
-from xkern.core.view import address_of
+from xkern.core.dtypes import (
+    DType,
+    arithmetic,
+    bfloat16,
+    float16,
+    int8,
+    int16,
+    int32,
+    int64,
+    is_float,
+    uint8,
+    uint16,
+    uint32,
+    unsigned,
+)
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import ceil_div, reader
+from xkern.cpu.jit.helpers import address, bytes_at
+from xkern.cpu.resample.tables import Table
+from xkern.cpu.resample.tile import Block, Program
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.windows import LONGEST_WINDOW, Windows, look_up, select, windows_for
 from xkern.formulas.convert import convert
-from xkern.formulas.value import Value, fma, minimum, narrow
+from xkern.formulas.value import Value, fma, minimum, narrow, quotient, rarely, where
 
-WINDOW = 16
-VECTOR = 2 * WINDOW
-_ZERO_BYTE = 128
-_NOWHERE = 2**62
-_MOST_UNROLLED_STEPS = 2
-
-
-class Program(NamedTuple):
-    firsts: Pointer  # for each vector, and one more: its first step
-    windows: Pointer  # for each step: two offsets in bytes from the start of the column's span
-    selectors: Pointer  # a vector for each shuffle
-    weights: Pointer
-
-
-class Column(NamedTuple):
-    """A range of output pixels, and the range of source pixels that it reads."""
-
-    first: int
-    pixels: int
-    span_first: int
-    span: int
-    first_vector: int
-
-
-read_column = reader(Column)
+FARTHEST = 2**30  # no offset in a span is as large
 
 
 @Signature
-def shuffle_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-    """Runs a program on several rows."""
+def resize_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, channels: int) -> None:
+    """Resizes the rows whose spans start at the addresses `origins`. It writes whole vectors and sets of rows."""
 
 
-def slot_size(dtype: DType | None) -> int:
-    """The bytes of the shuffled vector that each lane has. With no type, lanes are bytes that are only copied."""
-    return 1 if dtype is None else max(dtype.itemsize, 4)
+class Form(NamedTuple):
+    """How elements of a type are resized. Without a working type they are only copied."""
+
+    dtype: DType
+    work: DType | None
+
+    @property
+    def windows(self) -> Windows:
+        return windows_for(self.dtype.itemsize)
+
+    @property
+    def held(self) -> DType:
+        return self.work or self.dtype
+
+    @property
+    def width(self) -> int:
+        return self.windows.vector // self.held.itemsize
+
+    @property
+    def depth(self) -> int:
+        """The permutes of a step."""
+        return 1 if self.work is None else 2
+
+    @property
+    def step_bytes(self) -> int:
+        """A vector of selectors for each permute, and then one of weights."""
+        return self.windows.vector * (1 if self.work is None else 2 * self.depth)
+
+    @property
+    def padding(self) -> int:
+        """The zero bytes below an element in its lane. They make a bfloat16 a float32, and put a sign on top."""
+        return 4 - self.dtype.itemsize if self.dtype in (bfloat16, int8, int16) else 0
+
+    def selectors(self, offsets: Value, is_taken: Value) -> Value:
+        """For the elements at these offsets in their windows."""
+        unit, slot = self.windows.unit, unsigned(self.held.itemsize)
+        zero, parts, step, first, nothing = 1 << 8 * unit - 1, self.dtype.itemsize // unit, 0, 0, 0
+        for place in range(0, slot.itemsize, unit):
+            part = (place - self.padding) // unit
+            step += (parts if 0 <= part < parts else 0) << 8 * place
+            first += (part if 0 <= part < parts else zero) << 8 * place
+            nothing += zero << 8 * place
+        return lanes.reinterpret(where(is_taken, offsets.astype(slot) * step + first, nothing), uint8)
+
+    def widened(self, slots: Value) -> Value:
+        dtype, work = self.dtype, self.held
+        if dtype == work:
+            return lanes.reinterpret(slots, work)
+        words = lanes.reinterpret(slots, unsigned(work.itemsize)).astype(uint32).view(int32)
+        if dtype == float16:
+            return convert(narrow(words, uint16).view(float16), work)
+        return (words.view(arithmetic(dtype)) if is_float(dtype) else words >> 8 * self.padding).astype(work)
 
 
-def _padding(dtype: DType | None) -> int:
-    """The zero bytes that come before an element in its slot. They make a bfloat16 a float32, and put a sign on top."""
-    return slot_size(dtype) - dtype.itemsize if dtype is not None and dtype in (bfloat16, int8, int16) else 0
+def read_origins(origins: Pointer, count: int) -> list[Pointer]:
+    return [pointer_at(origins[row], uint8) for row in range(count)]
 
 
-def _widen(slots: Value, dtype: DType, work: DType) -> Value:
-    if dtype == float16:
-        return convert(narrow(lanes.reinterpret(slots, int32), uint16).view(float16), work)
-    if is_float(dtype):
-        return lanes.reinterpret(slots, arithmetic(dtype)).astype(work)
-    return (lanes.reinterpret(slots, int32) >> 8 * _padding(dtype)).astype(work)
+def begin_rows(
+    at: Pointer, pitch: Value, offset: Value, carry: Value, is_empty: Value, dtype: DType, width: int, together: int
+) -> list[Value]:
+    """What chains start from: -0, which changes no sum, or the sums of their earlier parts."""
+    if not is_float(dtype):
+        return [lanes.splat(pitch.target.constant(0, dtype), width)] * together
+    zero = lanes.splat(where(is_empty, 0, pitch.target.constant(-0.0, dtype)), width)
+
+    def earlier() -> Value:
+        return lanes.concat([((at + (carry + pitch * i)).view(dtype) + offset).load(width) for i in range(together)])
+
+    return lanes.split(rarely(carry != 0, earlier, lanes.concat([zero] * together)), width)
 
 
-def _resizer(dtype: DType | None, work: DType, depth: int, steps: int, together: int) -> Callable[..., Any]:
-    """`steps` is the number that every vector takes, or 0 if the program says."""
-    width = VECTOR // slot_size(dtype)
-    out_type = uint8 if dtype is None else work
+@traced
+def store_rows(at: Pointer, pitch: Value, offset: Value, totals: list[Value]) -> None:
+    for row, total in enumerate(totals):
+        ((at + pitch * row).view(total.dtype) + offset).store(total)
+
+
+def _programmer(form: Form) -> Callable[..., Any]:
+    """The code that writes a program. Each lane has a pixel, a channel, and the next and the end of its taps."""
+    windows, width, depth, step_bytes = form.windows, form.width, form.depth, form.step_bytes
+    group, groups, itemsize = width // windows.groups, windows.groups, form.dtype.itemsize
+
+    def low_halves(words: Pointer, indices: Value) -> Value:
+        return look_up(words.view(int32), 2 * indices)
 
     @traced
-    def listed(pairs: Pointer, last: Value) -> tuple[list[Pointer], list[Pointer]]:
-        """Rows beyond the last repeat it."""
-        entries = [pairs + 2 * minimum(last, row) for row in range(together)]
-        return [pointer_at(each[0], out_type) for each in entries], [pointer_at(each[1], uint8) for each in entries]
+    def place(done: Value, channels: Value) -> list[Value]:
+        elements = done.astype(int32) + lanes.vector(done, range(width), int32)
+        pixel = quotient(elements, channels.astype(int32))
+        return [pixel, elements - pixel * channels.astype(int32)]
 
     @traced
-    def begin(beside: Value) -> list[Value]:
-        return [lanes.splat(beside.target.constant(-0.0, out_type), width)] * together
+    def move_on(pixel: Value, channel: Value, channels: Value) -> list[Value]:
+        count = channels.astype(int32)
+        pixels = quotient(width, count)
+        channel = channel + (width - pixels * count)
+        return [pixel + pixels + (channel >= count).astype(int32), where(channel >= count, channel - count, channel)]
 
     @traced
-    def advance(totals: list[Value], origins: list[Pointer], program: Program, step: Value) -> list[Value]:
-        offsets = program.windows[2 * step], program.windows[2 * step + 1]
+    def find_taps(w: Any, pixel: Value) -> list[Value]:
+        """And whether there are none: such a chain ends as +0."""
+        bounds = [minimum(pixel + i, w.count.astype(int32)) for i in range(2)]
+        tap, end = bounds if form.work is None else [low_halves(w.starts, each) for each in bounds]
+        return [tap, end, tap == end]
+
+    @traced
+    def write_step(program: Any, step: Value, w: Any, channels: Value, channel: Value, state: list[Value]) -> Any:
+        """Each window starts at the earliest tap that its lanes still want. Also says whether taps remain."""
+        (tap, end, is_empty), low, count = state, w.low.astype(int32), channels.astype(int32)
+        taps = [minimum(tap + i, end) for i in range(depth)]
+        wanted = [where(k < end, (low_halves(w.positions, k) - low) * count + channel, FARTHEST) for k in taps]
+        start = lanes.folded(minimum, wanted[0], group)
+        start = minimum(where(start == FARTHEST, 0, start), quotient(program.last_window, itemsize).astype(int32))
+        for i in range(groups):
+            program.windows[step * groups + i] = lanes.lane(start, i * group).astype(int64) * itemsize
+        at, is_taken = program.steps + step * step_bytes, tap < end
+        for i, (k, offset) in enumerate(zip(taps, wanted, strict=True)):
+            is_taken &= (k < end) & ((offset - start).view(uint32) < windows.size // itemsize)
+            (at + i * windows.vector).store(form.selectors(offset - start, is_taken))
+            if form.work is not None:
+                idle = where(is_empty, 0, k.target.constant(-0.0, form.work))
+                weights = where(is_taken, look_up(w.weights.view(form.work), k), idle)
+                (at + (depth + i) * windows.vector).view(form.work).store(weights)
+            tap += is_taken.astype(int32)
+        return [tap, end, is_empty], lanes.any_lane(tap < end)
+
+    @inline
+    def write_program(program: Program, w: Table, channels: int, first: int) -> int:
+        """For the elements from `first` on, as far as there is room. Returns their end."""
+        pixel, channel = place(first, channels)
+        step, vector, done = 0, 0, first
+        while done < w.count * channels and step <= program.capacity:
+            state, is_pending = find_taps(w, pixel), True
+            while is_pending:
+                state, is_pending = write_step(program, step, w, channels, channel, state)
+                step += 1
+            program.ends[vector] = step
+            pixel, channel = move_on(pixel, channel, channels)
+            vector, done = vector + 1, done + width
+        return done
+
+    return write_program
+
+
+def step_runner(form: Form) -> Callable[..., Any]:
+    windows, depth = form.windows, form.depth
+
+    def advance(totals: list[Value], origins: list[Pointer], offsets: Pointer, steps: Pointer, step: Value) -> Any:
+        starts, at = [offsets[step * windows.groups + i] for i in range(windows.groups)], steps + step * form.step_bytes
+        selectors = [(at + i * windows.vector).load(windows.vector) for i in range(depth)]
         results = []
         for total, origin in zip(totals, origins, strict=True):
-            window = lanes.concat([(origin + offset).load(WINDOW) for offset in offsets])
-            for number in (step * depth + i for i in range(depth)):
-                slots = lanes.permute_bytes(window, (program.selectors + number * VECTOR).load(VECTOR))
-                if dtype is None:
-                    total |= slots
+            window = lanes.concat([(origin + start).load(windows.size) for start in starts])
+            for i in range(depth):
+                terms = form.widened(select(windows, window, selectors[i]))
+                if form.work is None:
+                    total |= terms
                 else:
-                    total = fma((program.weights + number * width).load(width), _widen(slots, dtype, work), total)
+                    total = fma((at + (depth + i) * windows.vector).view(form.work).load(form.width), terms, total)
             results.append(total)
         return results
 
-    @traced
-    def store(outs: list[Pointer], offset: Value, totals: list[Value]) -> None:
-        for out, total in zip(outs, totals, strict=True):
-            (out + offset).store(total)
-
-    @inline
-    def resize_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-        outs, origins = listed(pairs, rows - 1)
-        firsts, step, done, last = program.firsts, program.firsts[0], 0, max(run - width, 0)
-        while done < run:
-            firsts += 1
-            totals, end = begin(run), firsts[0]
-            while True:
-                totals = advance(totals, origins, program, step)
-                step += 1
-                if step == end:
-                    break
-            store(outs, min(done, last), totals)  # the last vector overlaps the one before
-            done += width
-
-    @traced
-    def make_vector(outs: list[Pointer], offset: Value, origins: list[Pointer], program: Program, first: Value) -> None:
-        totals = begin(first)
-        for step in range(steps):
-            totals = advance(totals, origins, program, first + step)
-        store(outs, offset, totals)
-
-    @inline
-    def resize_rows_evenly(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-        outs, origins = listed(pairs, rows - 1)
-        step, done, last = program.firsts[0], 0, max(run - width, 0)
-        while done < run:
-            make_vector(outs, min(done, last), origins, program, step)
-            step, done = step + steps, done + width
-
-    return resize_rows_evenly if steps else resize_rows
-
-
-@shuffle_rows.routine
-def shuffle(dtype: DType | None, work: DType, depth: int, steps: int, from_scratch: bool) -> Source:
-    """Makes `run` elements of each row, and at least a vector. `pairs` has the addresses of the rows and sources."""
-    # The rows that share the loads of a step. Uneven programs skip through memory, and gain from more streams.
-    many, few = (4, 1) if steps or from_scratch else (8, 2)
-    resize_many, resize_few = _resizer(dtype, work, depth, steps, many), _resizer(dtype, work, depth, steps, few)
-
-    def run_rows(pairs: Pointer, rows: int, run: int, program: Program) -> None:
-        while rows >= many - few:
-            resize_many(pairs, rows, run, program)
-            pairs, rows = pairs + 2 * many, rows - many
-        while rows > 0:
-            resize_few(pairs, rows, run, program)
-            pairs, rows = pairs + 2 * few, rows - few
-
-    return source(run_rows, pairs=int64, firsts=int64, windows=int64, selectors=uint8, weights=work)
-
-
-class _Row(NamedTuple):
-    """The table of W, and what its pixels hold."""
-
-    starts: Pointer
-    indices: Pointer
-    tap_weights: Pointer
-    channels: int
-    itemsize: int
-    slot: int
-    padding: int
-    depth: int  # shuffles for each window
-    last_window: int  # the offset of the last window that may be read
+    return traced(advance)
 
 
 @inline
-def _next_offset(row: _Row, lane: Pointer) -> int:
-    """Where a lane's next tap is. A lane's state is that tap, its end, its channel and its number of taps."""
-    return (row.indices[lane[0]] * row.channels + lane[2]) * row.itemsize if lane[0] < lane[1] else _NOWHERE
+def _pad_last_rows(program: Program, origins: Pointer, rows: int) -> None:
+    """The window of a short row takes in whatever follows it. Where the array ends too soon, a copy stands in."""
+    for i in range(rows):
+        row, copy = bytes_at(origins[i] + program.last_window), program.padded + i * LONGEST_WINDOW
+        if address(row) + LONGEST_WINDOW > program.source_end:
+            for byte in range(program.short_row):
+                copy[byte] = row[byte]
+            origins[i] = address(copy) - program.last_window
 
 
-@inline
-def _schedule_half(row: _Row, state: Pointer, origin: int, program: Program, step: int, half: int, writes: int) -> bool:
-    """One step of half a vector, whose window starts at the earliest tap still wanted. Says whether taps remain."""
-    count, window, pending = WINDOW // row.slot, _NOWHERE, False
-    for i in range(count):
-        window = min(window, _next_offset(row, state + 4 * i))
-    window = min(origin if window == _NOWHERE else window, row.last_window)
-    if writes:
-        program.windows[2 * step + half] = window - origin
-    for i in range(count):
-        lane = state + 4 * i
-        for number in range(step * row.depth, (step + 1) * row.depth):
-            offset, at = _next_offset(row, lane) - window, (2 * number + half) * count + i
-            taken = 0 <= offset < WINDOW
-            if writes:
-                for byte in range(row.slot):
-                    part = byte - row.padding
-                    selector = offset + part if taken and 0 <= part < row.itemsize else _ZERO_BYTE
-                    program.selectors[at * row.slot + byte] = selector
-                if row.slot > 1:
-                    idle = -0.0 if lane[3] else 0.0  # a chain of no taps ends as +0
-                    program.weights[at] = row.tap_weights[lane[0]] if taken else idle
-            lane[0] += taken
-        pending |= lane[0] < lane[1]
-    return pending
+@resize_rows.routine
+def shuffle(form: Form, together: int) -> Source:
+    """`together` rows share the loads of a step. Copies count their channels in bytes."""
+    width, channel_units = form.width, form.dtype.itemsize if form.work is None else 1
+    write_program, advance = _programmer(form), step_runner(form)
+    begin, origins_at = (
+        traced(begin_rows, dtype=form.held, width=width, together=together),
+        traced(read_origins, count=together),
+    )
 
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, units: int) -> None:
+        channels, pitch, carry, first = units // channel_units, out.row, out.carry, 0
+        ends, offsets, steps, own = program.ends, program.windows, program.steps, program.origins
+        while first < w.count * channels:
+            end = w.count * channels if program.is_whole else write_program(program, w, channels, first)
+            program.is_whole = first == 0 and end >= w.count * channels
+            for row in range(0, rows, together):
+                for i in range(together):
+                    own[i] = origins[row + i]
+                if program.short_row:
+                    _pad_last_rows(program, own, together)
+                at, taps, step, last = out.at + row * pitch, origins_at(own), 0, ends
+                for done in range(first, end, width):
+                    totals, stop = begin(at, pitch, done, carry, False), last[0]
+                    while True:
+                        totals = advance(totals, taps, offsets, steps, step)
+                        step += 1
+                        if step == stop:
+                            break
+                    store_rows(at, pitch, done, totals)
+                    last += 1
+            first = end
 
-@Signature
-def _write_program(row: _Row, columns: Pointer, count: int, state: Pointer, program: Program, writes: int) -> None:
-    """Or only counts its steps."""
-
-
-@_write_program.routine
-def _scheduler(work: DType) -> Source:
-    def schedule(row: _Row, columns: Pointer, count: int, state: Pointer, program: Program, writes: int) -> None:
-        width, step, vector = VECTOR // row.slot, 0, 0
-        for index in range(count):
-            column = read_column(columns, index)
-            run, origin = column.pixels * row.channels, column.span_first * row.channels * row.itemsize
-            for done in range(0, run, width):
-                pixel, channel = divmod(column.first * row.channels + min(done, max(run - width, 0)), row.channels)
-                for lane in range(width):
-                    at = state + 4 * lane
-                    tap, end = (row.starts[pixel], row.starts[pixel + 1]) if lane < run else (0, 0)
-                    at[0], at[1], at[2], at[3] = tap, end, channel, end - tap
-                    pixel, channel = (pixel, channel + 1) if channel + 1 < row.channels else (pixel + 1, 0)
-                pending = True
-                while pending:
-                    pending = False
-                    for half in range(2):
-                        lanes_state = state + half * 2 * width
-                        pending |= _schedule_half(row, lanes_state, origin, program, step, half, writes)
-                    step += 1
-                vector += 1
-                program.firsts[vector] = step
-
-    tables = dict.fromkeys(("starts", "indices", "columns", "state", "firsts", "windows"), int64)
-    return source(schedule, tap_weights=work, weights=work, selectors=uint8, **tables)
-
-
-def _aligned(count: int, dtype: DType) -> np.ndarray:
-    memory = np.empty(count * dtype.itemsize + VECTOR, uint8)
-    return memory[-address_of(memory) % VECTOR :][: count * dtype.itemsize].view(dtype)
-
-
-def build_program(
-    table: tuple[np.ndarray, np.ndarray, np.ndarray],
-    columns: np.ndarray,
-    channels: int,
-    dtype: DType | None,
-    last_window: int,
-) -> tuple[tuple[int, int], tuple[np.ndarray, ...]]:
-    """For the (starts, indices, weights) of W: the `depth` and `steps` of the routine, and its `Program`."""
-    work, slot = table[2].dtype, slot_size(dtype)
-    width, last = VECTOR // slot, Column(*columns[-1].tolist())
-    firsts = np.zeros(last.first_vector + ceil_div(last.pixels * channels, width) + 1, int64)
-    state = np.empty(4 * width, int64)
-
-    def schedule(depth: int, *filled: np.ndarray) -> int:
-        """Returns the number of steps. With nothing to fill, it only counts them."""
-        row = (*table, channels, 1 if dtype is None else dtype.itemsize, slot, _padding(dtype), depth, last_window)
-        arguments: tuple[Any, ...] = (*row, columns, len(columns), state, firsts, *(filled or (0, 0, 0)), len(filled))
-        function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(arguments))(_scheduler(work).address)
-        function(*(each if isinstance(each, int) else address_of(each) for each in arguments))
-        return int(firsts[-1])
-
-    # A step of two shuffles costs about 1.5 steps of one, and there is at least one shuffle for each tap of a lane.
-    depth = 1 if dtype is None else 2
-    steps = schedule(depth)
-    if depth == 2 and 3 * steps * width > 2 * len(table[1]) * channels and 2 * (shallow := schedule(1)) < 3 * steps:
-        depth, steps = 1, shallow
-    weights = _aligned(0 if dtype is None else steps * depth * width, work)
-    filled = np.empty(2 * steps, int64), _aligned(steps * depth * VECTOR, uint8), weights
-    schedule(depth, *filled)
-    each = int(firsts[1])
-    is_even = each <= _MOST_UNROLLED_STEPS and (firsts[1:] - firsts[:-1] == each).all()
-    return (depth, each if is_even else 0), (firsts, *filled)
+    return source(run_rows, origins=int64)

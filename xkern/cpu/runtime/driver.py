@@ -117,7 +117,8 @@ def run_kernel(context: Pointer, kernel: Value, tasks: Value, nanoseconds: Value
     """Runs all tasks, which take one thread about `nanoseconds`, with `scratch` bytes for each thread.
 
     `job` is the named tuple that the kernel has for its last parameter. A pointer in it may be given as an address.
-    Nothing runs if anything is lacking.
+    Nothing runs if anything is lacking. The first word of each thread's scratch starts as 0, so that a kernel can tell
+    what it left there in this run.
     """
     threads = maximum(minimum(tasks, threads_for(context, nanoseconds)), 1)
     _report(context, threads > pointer_at(context[POOL], int64)[STARTED] + 1, threads << STATUS_BITS | LACKS_THREADS)
@@ -132,7 +133,13 @@ def run_kernel(context: Pointer, kernel: Value, tasks: Value, nanoseconds: Value
     with only_if(~must_stop(context) & (tasks > 0), likely=True):
         for i, word in enumerate([kernel, tasks, chunk, threads, memory, step, context[POOL], *arguments]):
             block[i] = word
+        repeat(lambda at: at < memory + threads * step, lambda at: _cleared(at) + step, memory)
         run_job(context[LEAD], block.address())
+
+
+def _cleared(address: Value) -> Value:
+    pointer_at(address, int64)[0] = 0
+    return address
 
 
 def _word(argument: Value | Pointer, kind: type) -> Value:

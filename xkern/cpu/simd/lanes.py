@@ -1,6 +1,6 @@
 """Operations across the lanes of vectors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from llvmlite import ir
 
@@ -58,6 +58,13 @@ def any_lane(condition: Value) -> Value:
 
 def all_lanes(condition: Value) -> Value:
     return ~any_lane(~condition)
+
+
+def folded(combine: Callable[[Value, Value], Value], x: Value, group: int) -> Value:
+    """In each lane, the combination of its whole `group` of lanes, a power of two. The order must not matter."""
+    for bit in range(group.bit_length() - 1):
+        x = combine(x, shuffle(x, (i ^ 1 << bit for i in range(x.lanes))))
+    return x
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:

@@ -1,0 +1,147 @@
+"""The CPU's driver: calls that it plans alone, tables that come in pieces and parts, and the edges of memory."""
+
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import xkern as xk
+from tests.resample import reference
+from tests.support.compare import assert_close, assert_same_bits
+from tests.support.data import random, threads
+from tests.support.guarded import guarded
+
+LINEAR, NEAREST, AREA = ({"interpolation": name} for name in ("linear", "nearest", "area"))
+CUBIC, SMOOTH = {"interpolation": "cubic"}, {"antialias": True}
+NORMALISE = {"out_layout": "CHW", "out_dtype": "float32", "post_ops": [xk.post.normalize([1, 2, 3], 4)]}
+
+
+def described(x):
+    """The same values, which only the full description of a call accepts."""
+    return x.astype(x.dtype.newbyteorder()) if x.itemsize > 1 else np.asfortranarray(x)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        LINEAR,
+        NEAREST,
+        AREA,
+        {**CUBIC, "out_layout": "NHWC"},
+        {**SMOOTH, **NORMALISE},
+        {"interpolation": ("nearest", "linear"), "box": (1.5, 9, 30, 2.25)},
+        {"nodata": 7, "min_valid": 0.9},
+        {"alpha": True},
+        {"post_ops": [xk.post.binary("mul", np.float32([1, 2, 0.5])), xk.post.eltwise("linear", 0.5, 3)]},
+    ],
+    ids=lambda options: "-".join(options),
+)
+def test_new_shapes_are_planned_by_the_driver(rng, options, only_directly):
+    photograph = random(rng, (90, 120, 3), "uint8") >> 2
+    for height, width, *size in rng.integers(10, 90, (6, 4)):
+        crop = photograph[:height, 5 : 5 + width]
+        expected = xk.resample(described(crop), size, layout="HWC", **options)
+        with only_directly():
+            assert_same_bits(xk.resample(crop, size, layout="HWC", **options), expected)
+            out = np.zeros_like(expected)
+            assert xk.resample(crop, size, layout="HWC", out=out, **options) is out
+        assert_same_bits(out, expected)
+
+
+def test_other_forms_of_call_are_planned_by_the_driver(rng, only_directly):
+    x, images = random(rng, (2, 3, 9, 14)), [random(rng, (n, 40 - n, 3), "uint8") for n in (7, 30, 19)]
+    channels_last, boxes = reference.pack(x, "NHWC").transpose(0, 3, 1, 2), [(0, 0, 5, 5), (8.5, 1, 2, 6.5)]
+    with only_directly():
+        assert_close(xk.resample(x, scale=1.5, layout="NCHW"), reference.forward(x, (13, 21)), atol=1e-5)
+        assert_close(xk.resample(x[0, 0, 0], 5), reference.forward(x[0, 0, 0], (5,)), atol=1e-5)
+        assert_close(xk.resample_backward(x, (5, 20)), reference.backward(x, (5, 20)), atol=1e-5)
+        assert xk.resample(channels_last, (4, 5)).transpose(0, 2, 3, 1).flags.c_contiguous
+        batch = xk.resample_many(images, 8, boxes=boxes, index=[2, 0], layout="HWC")
+        for got, image, box in zip(batch, (images[2], images[0]), boxes, strict=True):
+            assert_same_bits(got, xk.resample(image, 8, box=box, layout="HWC"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((30_000,), (1,)),
+        ((20_000,), (3,)),
+        ((2,), (20_000,)),
+        ((9000, 3), (1, 5)),
+        ((3, 9000, 2), (2, 1, 2)),
+        ((9000, 2, 3), (1, 3, 3)),
+        ((40, 9000), (2, 1)),
+    ],
+    ids=str,
+)
+def test_chains_too_long_for_a_table_are_summed_in_parts(rng, shape, size):
+    x, grad = random(rng, (1, 3, *shape)), random(rng, (1, 3, *size))
+    interleaved = "N" + "DHW"[-len(size) :] + "C"
+    matrices = [reference.matrix(*pair, "area") for pair in zip(shape, size, strict=True)]
+    for function, given, wanted, applied in [
+        (xk.resample, x, size, matrices),
+        (xk.resample_backward, grad, shape, [each.T for each in matrices]),
+    ]:
+        got, options = function(given, wanted, layout="NC" + interleaved[1:-1], **AREA), {"layout": interleaved, **AREA}
+        scale = reference.apply(np.abs(given), applied).max()
+        assert_close(got, reference.apply(given, applied), atol=2e-6 * scale)
+        with threads(3):
+            assert_same_bits(
+                function(reference.pack(given, interleaved), wanted, **options), reference.pack(got, interleaved)
+            )
+
+
+def test_long_windows_are_scaled_by_their_whole_sum(rng):
+    x, grad, weights = random(rng, (12_000,)), random(rng, (3,)), reference.matrix(12_000, 3, antialias=True)
+    assert_close(xk.resample(x, 3, **SMOOTH), weights @ x, atol=1e-7)
+    assert_close(xk.resample_backward(grad, 12_000, **SMOOTH), grad @ weights, atol=1e-9)
+    x[::3] = np.nan
+    present = ~np.isnan(x)
+    assert_close(
+        xk.resample(x, 3, nodata=np.nan, **SMOOTH), weights @ np.nan_to_num(x) / (weights @ present), atol=1e-7
+    )
+
+
+def test_a_long_signal_is_made_a_piece_at_a_time(rng):
+    x, grad = random(rng, (300_001,)), random(rng, (211_111,))
+    positions = (np.arange(len(grad)) + 0.5) * len(x) / len(grad) - 0.5
+    low, fraction = positions.astype(int), positions % 1
+    assert_close(xk.resample(x, len(grad)), np.interp(positions, np.arange(len(x)), x), atol=2e-6)
+    expected = np.bincount(low, grad * (1 - fraction), len(x)) + np.bincount(low + 1, grad * fraction, len(x))
+    assert_close(xk.resample_backward(grad, len(x)), expected, atol=2e-6)
+    assert_close(xk.resample_backward(grad[::-1].copy(), len(x), box=(len(x), 0)), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize(("source", "size", "rule"), [(2_000_000, 1, AREA), (1_500_000, 500_000, SMOOTH)])
+def test_scratch_does_not_grow_with_an_axis(source, size, rule):
+    x, grad = np.ones(source, "float32"), np.ones(size, "float32")
+    for function, given, out in [(xk.resample, x, grad.copy()), (xk.resample_backward, grad, x.copy())]:
+        with threads(2), ThreadPoolExecutor(1) as newcomer:  # which has kept no scratch yet
+            function(given, len(out), out=out, **rule)
+            tracemalloc.start()
+            newcomer.submit(function, given, len(out), out=out, **rule).result()
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        assert 0 < peak < 8 << 20
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("at_end", [False, True])
+def test_nothing_is_touched_beyond_the_arrays(rng, dtype, at_end):
+    for rule in (LINEAR, NEAREST, CUBIC, SMOOTH) * 12:
+        channels, (height, width, *size) = rng.choice([1, 3, 5, 16, 40]), 2 ** rng.uniform(0, 7, 4) // 1
+        x, size = random(rng, (int(height), int(width), channels), dtype), [int(n) for n in size]
+        expected = xk.resample(x, size, layout="HWC", **rule)
+        out = guarded(np.zeros_like(expected), at_end)
+        assert_same_bits(xk.resample(guarded(x, at_end), size, layout="HWC", out=out, **rule), expected)
+
+
+@pytest.mark.parametrize("rule", [LINEAR, NEAREST, CUBIC], ids=str)
+def test_streamed_results_have_the_same_bits(rng, rule):
+    """Streaming stores fault unless they are aligned, which only one of these results is. Each plane alone is small."""
+    x, size = random(rng, (2, 90, 50)), (2000, 1600)
+    expected = np.stack([xk.resample(plane, size, **rule) for plane in x])
+    for offset in (0, 1):
+        out = np.empty(expected.size + 1, "float32")[offset:][: expected.size].reshape(expected.shape)
+        assert xk.resample(x, size, layout="CHW", out=out, **rule).tobytes() == expected.tobytes()

@@ -1,0 +1,292 @@
+"""The compiled code that plans a resampling from its sizes, and runs it. One variant serves every call."""
+
+from typing import NamedTuple
+
+from xkern.core.dtypes import float64, int64
+from xkern.core.layouts import Axes
+from xkern.cpu.jit import Source, inline, source
+from xkern.cpu.jit.helpers import ceil_div, words_at
+from xkern.cpu.resample import schedule, survey
+from xkern.cpu.resample.kernel import Jobs
+from xkern.cpu.resample.schedule import Route, Shuffles
+from xkern.cpu.resample.survey import Surveyor
+from xkern.cpu.resample.tables import ENDLESS, RECENT, Arena, Axis, place_table, place_workspace, take
+from xkern.cpu.resample.tile import Block, Channels, Extras, Job, Operand, PostStep, Tile, lay_out
+from xkern.cpu.runtime.driver import (
+    THREADS,
+    Array,
+    Arrays,
+    Image,
+    decline,
+    image,
+    item,
+    must_stop,
+    reserve,
+    routine,
+    run_kernel,
+)
+from xkern.cpu.runtime.operator import Driver
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.structs import Struct
+from xkern.formulas.taps import NUMBERS
+
+# The first number of a routine's key.
+TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
+SPREAD, SPREAD_ALPHA, POST_OP, TOO_MANY_TAPS = range(12, 16)
+# What `down` reads and writes.
+FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
+NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
+DETAILS = NUMBERS + 4  # for each axis: the rule's numbers, and a window's source, size, first output and first sample
+
+STREAMED_BYTES = 24 << 20  # a larger result would not stay in the caches anyway
+_MOST_TAPS = 2.0**38  # of an axis. Only a broadcast one has more, and would take hours
+_SAMPLED_OUTPUTS = 32  # of W, to learn how long its windows are
+_SURVEY_BYTES = 256 << 10
+
+
+class Constants(NamedTuple):
+    source_axes: Axes
+    result_axes: Axes
+    rank: int
+    normalises: int  # a bit for each of D, H and W
+    transposed: int
+    copies: int
+    itemsize: int  # in scratch
+    from_source: Shuffles
+    from_scratch: Shuffles
+    vector: int  # the most lanes of `blend_pixels`
+    weighing: int
+    overwrites: int
+    most_shrink: float  # beyond which the working type is too narrow
+    post_count: int
+    operand_counts: Pointer
+    post_cost: float
+    zeros: Pointer  # the details of an axis that has none
+
+
+class _Planner(Struct):
+    surveyor: Surveyor
+    arena: Arena
+    tile: Tile
+
+
+@inline
+def _set_block(block: Block, array: Image, itemsize: int) -> None:
+    strides = array.strides
+    block.at, block.image, block.plane = array.address, strides.n * itemsize, strides.block * itemsize
+    block.slice, block.row, block.pixel = strides.d * itemsize, strides.h * itemsize, strides.w * itemsize
+
+
+@inline
+def _set_array(block: Block, channels: Channels, array: Image, itemsize: int) -> bool:
+    """Returns whether its rows are packed."""
+    sizes, strides = array.sizes, array.strides
+    _set_block(block, array, itemsize)
+    block.pixel, channels.planes, channels.lanes = sizes.lane * itemsize, sizes.block, sizes.lane
+    return bool(((sizes.lane == 1) | (strides.lane == 1)) & ((sizes.w == 1) | (strides.w == sizes.lane)))
+
+
+@inline
+def _end(array: Array) -> int:
+    end = array.address + array.itemsize
+    for axis in range(array.rank):
+        end += max(array.strides[axis], 0) * (array.shape[axis] - 1) * array.itemsize
+    return end
+
+
+@inline
+def _set_operand(operand: Operand, array: Array, out: Array, axes: Axes, lanes: int) -> bool:
+    """Returns whether it broadcasts to the result, with its fastest axis consecutive or repeated."""
+    missing, suits = out.rank - array.rank, out.rank >= array.rank
+    for axis in range(array.rank if suits else 0):
+        suits &= (array.shape[axis] == 1) | (array.shape[axis] == out.shape[axis + missing])
+    own = Axes(
+        axes.n - missing,
+        axes.block - missing,
+        axes.d - missing,
+        axes.h - missing,
+        axes.w - missing,
+        axes.lane - missing,
+    )
+    if not suits:
+        return False
+    for axis in range(array.rank):
+        array.strides[axis] *= array.shape[axis] > 1
+    found = image(array, own)
+    _set_block(operand.block, found, array.itemsize)
+    varies = found.strides.lane if lanes > 1 else found.strides.w
+    operand.varies, operand.is_flat = varies, found.strides.w == varies * lanes
+    return bool(0 <= varies <= 1)
+
+
+@inline
+def _set_axes(
+    context: Pointer, constants: Constants, job: Job, sizes: tuple[Axes, Axes], details: Array, at: int
+) -> None:
+    """`details` has axes for the images, the spatial axes and up to DETAILS numbers. This image's start `at`."""
+    job.d.held, job.h.held, job.w.held = sizes[0].d, sizes[0].h, sizes[0].w
+    job.d.length, job.h.length, job.w.length = sizes[1].d, sizes[1].h, sizes[1].w
+    for i in range(3):
+        axis, own, given = job.d.after(i), i + constants.rank - 3, constants.zeros
+        stretch = axis.stretch
+        stretch.routine, stretch.is_transposed = routine(context, RULE, i), constants.transposed
+        stretch.source, stretch.size = (axis.length, axis.held) if constants.transposed else (axis.held, axis.length)
+        axis.first_output, axis.first_sample, axis.normalises = 0, 0, constants.normalises >> i & 1
+        if details.address and own >= 0:
+            given = words_at(at).view(float64) + own * details.shape[2]
+            if details.shape[2] == DETAILS:
+                stretch.source, stretch.size = int(given[NUMBERS]), int(given[NUMBERS + 1])
+                axis.first_output, axis.first_sample = int(given[NUMBERS + 2]), int(given[NUMBERS + 3])
+        stretch.numbers = given
+        axis.cells = reserve(context, survey.cell_bytes(axis))
+
+
+@inline
+def _merge_batch(job: Job, operands: int) -> None:
+    """Makes one axis of N and the planes, if every array allows it, so that more planes are handled together."""
+    planes = job.source_channels.planes
+    for changes in range(2):
+        for i in range(-2, operands):
+            block = Block(job.source.after(i + 2) if i < 0 else Operand(job.operands).after(i).block)
+            if planes > 1 and block.image != planes * block.plane:
+                return
+            if changes and planes == 1:
+                block.plane = block.image
+    job.source_channels.planes = job.result_channels.planes = job.images * planes
+    job.channels, job.images = job.images * planes * job.source_channels.lanes, 1
+
+
+@inline
+def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor) -> None:
+    rows = 1.0
+    for i in range(3):
+        axis = job.d.after(i)
+        axis.window = axis.most = 1
+        shrink = max(axis.stretch.source / axis.stretch.size, 1.0)
+        rows = rows * shrink if i < 2 else max(rows, shrink)
+        if rows > constants.most_shrink:
+            decline(context)
+            return
+        if i + constants.rank >= 3 or constants.transposed:
+            survey.measure_windows(axis, surveyor.workspace, ENDLESS if i < 2 else _SAMPLED_OUTPUTS)
+        if i + constants.rank < 3:
+            axis.most = 1
+        if float(axis.window) * (axis.held if constants.transposed else axis.length) > _MOST_TAPS:
+            routine(context, TOO_MANY_TAPS)
+            return
+    job.w.most, order = ENDLESS, Extras(job.extras).order
+    job.rows_first = order > 0 if order or constants.copies else survey.blends_rows_first(surveyor, job.d)
+
+
+@inline
+def _streams(job: Job) -> bool:
+    """Only if all stores can: a cache line that gets both kinds is slow."""
+    to, w = job.result, job.w
+    offsets = to.image | to.plane | to.slice | to.row | w.tile * to.pixel | w.length * to.pixel | to.at.address()
+    size = job.images * job.result_channels.planes * job.d.length * job.h.length * w.length * to.pixel
+    return size >= STREAMED_BYTES and not offsets & 15
+
+
+@inline
+def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Route) -> None:
+    stages, of, to, is_weighed = job.stages, job.source_channels, job.result_channels, constants.weighing != NOT_WEIGHED
+    regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_weighed
+    finishes = regroups | is_weighed | (constants.post_count > 0)
+    if job.rows_first:
+        down = WITHIN_SCRATCH if is_weighed else FROM_SOURCE
+    else:
+        down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job) else TO_RESULT
+    stages.down = routine(context, DOWN, down)
+    stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
+    stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if regroups else 0
+    stages.round = routine(context, STORE) if finishes | job.rows_first else 0
+    stages.finish = routine(context, FINISH) if finishes else 0
+    stages.weigh = routine(context, WEIGH) if is_weighed else 0
+    stages.divide = routine(context, DIVIDE) if is_weighed else 0
+    stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.weighing == BY_ALPHA else 0
+    stages.overwrite = routine(context, OVERWRITE) if constants.overwrites else 0
+
+
+@inline
+def _set_post_ops(
+    context: Pointer, constants: Constants, steps: PostStep, operands: Operand, given: Arrays, out: Array
+) -> int:
+    """Returns the most operands of one."""
+    most, lanes = 0, image(out, constants.result_axes).sizes.lane
+    for i in range(constants.post_count):
+        steps.after(i).routine, steps.after(i).operands = routine(context, POST_OP, i), constants.operand_counts[i]
+        most = max(most, constants.operand_counts[i])
+    for i in range(given.length):
+        operands.after(i).routine = routine(context, SPREAD, i)
+        if not _set_operand(operands.after(i), item(given, i), out, constants.result_axes, lanes):
+            decline(context)
+    return most
+
+
+@inline
+def _prepare_survey(context: Pointer, planner: _Planner, axis: Axis, room: Pointer) -> None:
+    surveyor, arena = planner.surveyor, planner.arena
+    arena.free, surveyor.builder = room, routine(context, TABLE)
+    survey.limit_for_counting(axis)
+    place_workspace(surveyor.workspace, arena)
+    place_table(surveyor.table, axis, arena)
+    surveyor.seen = take(arena, 8 * RECENT)
+
+
+@Driver
+def resize() -> Source:
+    """The sources are `src` and the `others`. If there are `slots`, each source is one image of `out`."""
+
+    def drive(
+        context: Pointer,
+        constants: Constants,
+        out: Array,
+        src: Array,
+        others: Arrays,
+        slots: Array,
+        details: Array,
+        operands: Arrays,
+        extras: Array,
+    ) -> None:
+        count, result = 1 + others.length, image(out, constants.result_axes)
+        planner, room = _Planner(reserve(context, _Planner.SIZE)), reserve(context, _SURVEY_BYTES)
+        jobs, steps = Job(reserve(context, count * Job.SIZE)), reserve(context, constants.post_count * PostStep.SIZE)
+        bound = reserve(context, operands.length * Operand.SIZE)
+        if must_stop(context):
+            return
+        most_operands = _set_post_ops(context, constants, PostStep(steps), Operand(bound), operands, out)
+        tasks, scratch, duration = 0, 0, 0.0
+        for number in range(count):
+            job, array = jobs.after(number), item(others, number - 1) if number else src
+            given, of = image(array, constants.source_axes), job.source_channels
+            suits = _set_array(job.source, of, given, array.itemsize)
+            suits &= _set_array(job.result, job.result_channels, result, out.itemsize)
+            job.extras, job.post_steps, job.operands = extras.address, steps, bound
+            job.post_count, job.most_operands = constants.post_count, most_operands
+            job.channels = Extras(job.extras).channels or of.planes * of.lanes
+            job.images, job.source_end = given.sizes.n, _end(array)
+            job.slot = words_at(slots.address)[number] if slots.address else 0
+            job.itemsize, job.sums = constants.itemsize, 1 + (constants.weighing != NOT_WEIGHED)
+            job.units = of.lanes * constants.itemsize if constants.copies else of.lanes
+            at = details.address + (number * details.strides[0] * 8 if details.address else 0)
+            _set_axes(context, constants, job, (given.sizes, result.sizes), details, at)
+            _prepare_survey(context, planner, job.d, room)
+            if not suits:
+                decline(context)
+            if must_stop(context):
+                return
+            _survey(context, constants, job, planner.surveyor)
+            if must_stop(context):
+                return
+            if job.images > 1 and of.lanes == result.sizes.lane and constants.weighing != BY_ALPHA:
+                _merge_batch(job, operands.length)
+            own = schedule.nanoseconds(job, constants.post_cost)
+            form = constants.from_scratch if job.rows_first or job.sums > 1 else constants.from_source
+            route = schedule.choose_route(job, form, constants.copies, constants.vector)
+            job.first_task, job.stages.build_table = tasks, planner.surveyor.builder
+            tasks += schedule.cut_into_tiles(job, route, form, ceil_div(context[THREADS], count), own)
+            _choose_stages(context, constants, job, route)
+            job.end_task, duration, scratch = tasks, duration + own, max(scratch, lay_out(job, planner.tile))
+        run_kernel(context, routine(context, TILES), tasks, duration, scratch, Jobs(jobs))
+
+    return source(drive, operand_counts=int64, zeros=float64)

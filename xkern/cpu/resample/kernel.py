@@ -1,0 +1,174 @@
+"""The loop over the tiles of a resampling. Each stage is a routine of its own, so that variants add and not multiply.
+
+A tile is resized along W ("across") and then blended along D and H ("down"), or the other way round. Each thread
+builds the tables that it needs, and keeps them for as long as its tiles share them.
+"""
+
+from typing import NamedTuple
+
+from xkern.core.dtypes import uint8
+from xkern.cpu.jit import Source, inline, source, traced
+from xkern.cpu.jit.helpers import ceil_div
+from xkern.cpu.resample.blend import blend_rows
+from xkern.cpu.resample.shuffle import FARTHEST, resize_rows
+from xkern.cpu.resample.stages import run_stage, store_block
+from xkern.cpu.resample.tables import build_table, forget
+from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, Block, Job, Tile, lay_out, row_of, stack, turn
+from xkern.cpu.runtime import launch
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import quotient
+
+_D, _H, _W = range(3)
+_quotient = traced(quotient)
+
+
+class Jobs(NamedTuple):
+    jobs: Pointer
+
+
+@inline
+def _build(job: Job, tile: Tile, axis: int, first: int, end: int, resumes: bool) -> None:
+    build_table(job.stages.build_table, tile.d.after(axis), job.d.after(axis), tile.workspace, first, end, resumes)
+    if axis == _W:
+        tile.program.is_whole = False
+
+
+@inline
+def _fetch(job: Job, tile: Tile, axis: int, first: int, end: int) -> int:
+    """Gets the table for the outputs from `first` on. Returns where it ends."""
+    table = tile.d.after(axis)
+    if table.wanted != end or table.first != first:
+        _build(job, tile, axis, first, end, False)
+        table.wanted = end
+    return first + table.count
+
+
+@inline
+def _next_part(job: Job, tile: Tile) -> bool:
+    """Moves on in the order of the chains: H, then D, then W. After the last, all tables are at their first again."""
+    for turn_of in range(3):
+        axis = _W if turn_of == _W else _H - turn_of
+        table = tile.d.after(axis)
+        goes_on = table.has_next_part
+        if goes_on or table.is_later_part:
+            _build(job, tile, axis, table.first, table.first + 1, goes_on)
+        if goes_on:
+            return True
+    return False
+
+
+@inline
+def _across(job: Job, tile: Tile, out: Block, origin: Block, slices: int, rows: int) -> None:
+    d, h, w, program, origins = tile.d, tile.h, tile.w, tile.program, tile.origins
+    count, at, pitch = job.sums * tile.planes * slices * rows, origin.at.address(), origin.row
+    program.last_window, program.short_row = FARTHEST, 0  # scratch may be read past a row's end
+    if job.rows_first or job.stages.weigh:
+        for i in range(count):
+            origins[i] = at + i * pitch
+    else:
+        row_bytes, listed, place = job.w.held * origin.pixel, h.listed, origins
+        program.last_window = min(max(row_bytes - job.window, 0) - w.low * origin.pixel, FARTHEST)
+        program.short_row = row_bytes if row_bytes < job.window else 0
+        for plane in range(tile.planes):
+            for i in range(slices):
+                at = row_of(origin, plane, d.listed[i], 0).address()
+                for j in range(rows):
+                    place[j] = at + listed[j] * pitch
+                place += rows
+    for i in range(count, count + MOST_ROWS_TOGETHER if count else 0):
+        origins[i] = origins[count - 1]
+    stack(out, slices, rows)
+    turn(out, w.is_later_part)
+    resize_rows(job.stages.across, out, origins, count, w, program, job.units)
+
+
+@inline
+def _make_tile(job: Job, tile: Tile) -> None:
+    d, h, w, stages, of, to = tile.d, tile.h, tile.w, job.stages, job.source, job.result
+    middle, values, planes, rows_first = tile.middle, tile.values, job.sums * tile.planes, job.rows_first
+    corner = row_of(of, tile.group * job.source_channels.step, 0, 0) + tile.image * of.image
+    while True:
+        tile.source.at, origin = corner + w.low * of.pixel, Block(tile.weighed if stages.weigh else tile.source)
+        if stages.weigh:
+            run_stage(stages.weigh, job, tile)
+        if rows_first:
+            stack(middle, d.count, h.count)
+            turn(middle, d.is_later_part | h.is_later_part)
+            blend_rows(stages.down, middle, origin, d, h, planes, w.span * job.units)
+        if not (d.has_next_part | h.has_next_part):
+            slices, rows = (d.count, h.count) if rows_first else (d.list_length, h.list_length)
+            out, read = Block(values if rows_first else middle), Block(middle if rows_first else origin)
+            _across(job, tile, out, read, slices, rows)
+        if not _next_part(job, tile):
+            break
+
+    channels = job.result_channels
+    tile.result.at = row_of(to, tile.group * channels.step, d.first, h.first) + (job.slot + tile.image) * to.image
+    tile.result.at += w.first * to.pixel
+    if not rows_first:
+        stack(values, d.count, h.count)
+        blend_rows(
+            stages.down, Block(values if stages.round else tile.result), middle, d, h, planes, w.count * job.units
+        )
+    if stages.finish:
+        run_stage(stages.finish, job, tile)
+    if stages.round:
+        ready = Block(tile.regrouped if stages.regroup else values)
+        count = min(channels.step, channels.planes - tile.group * channels.step)
+        run = w.count * channels.lanes * (job.units // job.source_channels.lanes)
+        store_block(stages.round, tile.result, ready, count, d.count, h.count, run)
+    if stages.overwrite:
+        run_stage(stages.overwrite, job, tile)
+
+
+@inline
+def _take_up(job: Job, tile: Tile) -> None:
+    lay_out(job, tile)
+    tile.job = job.address()
+    for i in range(3):
+        forget(tile.d.after(i), job.d.after(i))
+    for i in range(2):
+        own, whole = tile.source.after(i), job.source.after(i)
+        own.plane, own.slice, own.row, own.pixel, own.carry = whole.plane, whole.slice, whole.row, whole.pixel, 0
+
+
+@inline
+def _run_task(job: Job, tile: Tile, task: int) -> None:
+    """Tasks that follow one another share their tables, above all that of W."""
+    d, h, w, channels = job.d, job.h, job.w, job.source_channels
+    rest, tile.group = _divide(task, ceil_div(channels.planes, channels.step))
+    rest, tile.image = _divide(rest, job.images)
+    rest, band = _divide(rest, ceil_div(h.length, h.tile))
+    column, layer = _divide(rest, ceil_div(d.length, d.tile))
+    tile.planes = min(channels.step, channels.planes - tile.group * channels.step)
+    left, right = column * w.tile, min((column + 1) * w.tile, w.length)
+    while left < right:  # once, unless the tables do not fit
+        left = _fetch(job, tile, _W, left, right)
+        front, back = layer * d.tile, min((layer + 1) * d.tile, d.length)
+        while front < back:
+            front = _fetch(job, tile, _D, front, back)
+            top, bottom = band * h.tile, min((band + 1) * h.tile, h.length)
+            while top < bottom:
+                top = _fetch(job, tile, _H, top, bottom)
+                _make_tile(job, tile)
+
+
+@inline
+def _divide(number: int, count: int) -> tuple[int, int]:
+    whole = _quotient(number, count)
+    return whole, number - whole * count
+
+
+@launch.kernel
+def tiles() -> Source:
+    def loop(first: int, last: int, scratch: Pointer, given: Jobs) -> None:
+        tile = Tile(scratch)
+        for task in range(first, last):
+            at = tile.job if tile.job else given.jobs.address()
+            while not Job(at).first_task <= task < Job(at).end_task:
+                at += Job.SIZE if task >= Job(at).end_task else -Job.SIZE
+            if at != tile.job:
+                _take_up(Job(at), tile)
+            _run_task(Job(at), tile, task - Job(at).first_task)
+
+    return source(loop, scratch=uint8, jobs=uint8)

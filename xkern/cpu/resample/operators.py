@@ -1,0 +1,186 @@
+"""From a resampling's types and rules to its operator, whose driver asks here for the routines that it needs."""
+
+import functools
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xkern.core.dtypes import DType, float64, int64, uint8, uint32
+from xkern.core.layouts import Axes
+from xkern.core.view import View, view_of_numpy
+from xkern.cpu import machine
+from xkern.cpu.jit import Routine
+from xkern.cpu.resample import blend, driver, stages, weighing
+from xkern.cpu.resample.kernel import tiles
+from xkern.cpu.resample.rules import has_outside, rule_routine
+from xkern.cpu.resample.schedule import Shuffles
+from xkern.cpu.resample.shuffle import Form, shuffle
+from xkern.cpu.resample.tables import table_builder
+from xkern.cpu.runtime.operator import Operator
+from xkern.formulas.graph import Graph
+from xkern.formulas.taps import KEPT, NUMBERS, Rule
+from xkern.plans.backend import Steps
+from xkern.plans.resample_operations import MOST_FLOAT32_SHRINK, Geometry, Plan, Step
+from xkern.plans.weighing import Weighing
+
+_MOST_OPERATORS = 256
+_CANONICAL = Axes(*range(6))
+
+
+class Recipe(NamedTuple):
+    """All that chooses a call's routines."""
+
+    rules: tuple[Rule, ...]
+    transposed: bool
+    source: DType
+    result: DType
+    work: DType
+    copies: bool
+    source_axes: Axes = _CANONICAL
+    result_axes: Axes = _CANONICAL
+    formulas: tuple[Graph, ...] = ()  # of the post-ops
+    operand_types: tuple[DType, ...] = ()
+    weighing: int = driver.NOT_WEIGHED
+    is_work_settled: bool = True  # or else the driver declines a shrink that needs float64
+
+    @property
+    def held(self) -> DType:
+        """The type of the elements in scratch."""
+        return uint8 if self.copies else self.work
+
+    @property
+    def fills(self) -> bool:
+        return not self.transposed and any(has_outside(rule, self.work) for rule in self.rules)
+
+    def form(self, in_scratch: int) -> Form:
+        if self.copies:
+            return Form(uint32 if self.source.itemsize >= 4 else uint8, None)
+        return Form(self.work if in_scratch else self.source, self.work)
+
+
+def _down(recipe: Recipe, way: int) -> Routine:
+    if recipe.copies:
+        return blend.pick(way == driver.STREAMED)
+    origin = recipe.source if way == driver.FROM_SOURCE else recipe.work
+    out = recipe.result if way in (driver.TO_RESULT, driver.STREAMED) else recipe.work
+    return blend.blend(origin, recipe.work, out, way == driver.STREAMED)
+
+
+def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> Routine:
+    work, by_alpha, form = recipe.work, recipe.weighing == driver.BY_ALPHA, recipe.form(first)
+    itemsize = recipe.result.itemsize if recipe.copies else work.itemsize
+    makers = {
+        driver.TILES: tiles,
+        driver.RULE: lambda: rule_routine((KEPT, KEPT, *recipe.rules)[first - 3], work),
+        driver.TABLE: lambda: table_builder(work, recipe.transposed),
+        driver.WEIGH: lambda: weighing.weigh(recipe.source, work, by_alpha),
+        driver.SPREAD_ALPHA: lambda: stages.spread(recipe.source, work),
+        driver.DOWN: lambda: _down(recipe, first),
+        driver.SHUFFLE: lambda: shuffle(form, second),
+        driver.PIXELS: lambda: blend.blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second),
+        driver.FINISH: stages.finish,
+        driver.DIVIDE: lambda: weighing.divide(work, by_alpha),
+        driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
+        driver.SPREAD: lambda: stages.spread(recipe.operand_types[first], work),
+        driver.POST_OP: lambda: stages.post_op(recipe.formulas[first]),
+        driver.STORE: lambda: stages.store(recipe.held, uint8 if recipe.copies else recipe.result),
+        driver.OVERWRITE: lambda: weighing.overwrite(
+            recipe.result.itemsize, work, recipe.fills, recipe.weighing == driver.BY_PRESENCE
+        ),
+    }
+    if code == driver.TOO_MANY_TAPS:
+        raise MemoryError("an axis is too long: its table of taps is too big for memory")
+    return makers[code]()  # type: ignore[operator]
+
+
+def _shuffles(form: Form) -> Shuffles:
+    itemsize, windows = form.dtype.itemsize, form.windows
+    return Shuffles(
+        form.width, form.width // windows.groups, windows.size // itemsize, itemsize, form.depth, form.step_bytes
+    )
+
+
+@functools.lru_cache(_MOST_OPERATORS)
+def operator(recipe: Recipe) -> Operator:
+    """Of (out, src, others, slots, details, operands, extras): see `driver.resize`."""
+    rules = recipe.rules
+    may_widen = not recipe.is_work_settled and recipe.work != float64 and any(rule.averages for rule in rules)
+    constants = driver.Constants(
+        source_axes=recipe.source_axes,
+        result_axes=recipe.result_axes,
+        rank=len(rules),
+        normalises=sum(rule.normalises << i for i, rule in enumerate(rules, 3 - len(rules))),
+        transposed=recipe.transposed,
+        copies=recipe.copies,
+        itemsize=(recipe.source if recipe.copies else recipe.work).itemsize,
+        from_source=_shuffles(recipe.form(False)),
+        from_scratch=_shuffles(recipe.form(True)),
+        vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
+        weighing=recipe.weighing,
+        overwrites=recipe.fills or recipe.weighing == driver.BY_PRESENCE,
+        most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,
+        post_count=len(recipe.formulas),
+        operand_counts=np.array([len(each.inputs) - 3 for each in recipe.formulas], int64),  # type: ignore[arg-type]
+        post_cost=sum(each.cost for each in recipe.formulas),
+        zeros=np.zeros(NUMBERS),  # type: ignore[arg-type]
+    )
+    return Operator(driver.resize, (), constants, functools.partial(_routine, recipe))
+
+
+def kind_of_weighing(given: Weighing | None) -> int:
+    return driver.NOT_WEIGHED if given is None else driver.BY_ALPHA if given.alpha else driver.BY_PRESENCE
+
+
+def extras(
+    work: DType,
+    steps: Sequence[Step] = (),
+    weighed: Weighing | None = None,
+    fill: bytes = b"",
+    channels: int = 0,
+    rows_first: bool | None = None,
+) -> np.ndarray:
+    """An `Extras`, and the post-ops' scalars."""
+    weighed, order = weighed or Weighing(False), {None: 0, True: 1, False: -1}[rows_first]
+    scalars = [scalar for step in steps for scalar in (step.alpha, step.beta)]
+    elements = fill, weighed.source_nodata, weighed.result_nodata
+    words = struct.pack(f"qq8s8s8sd{len(scalars)}d", channels, order, *elements, weighed.least(work), *scalars)
+    return np.frombuffer(words, int64).copy()
+
+
+def resize_many(
+    geometries: Sequence[Geometry],
+    plan: Plan,
+    sources: Sequence[View],
+    slots: Sequence[int],
+    out: View,
+    operands: Sequence[View | np.ndarray],
+) -> Steps:
+    axes, work, transposed, fill, rows_first = geometries[0]
+    recipe = Recipe(
+        rules=tuple([axis.rule for axis in axes]),
+        transposed=transposed,
+        source=plan.source.dtype,
+        result=plan.target.dtype,
+        work=work,
+        copies=plan.copies,
+        formulas=tuple([step.formula for step in plan.steps]),
+        operand_types=tuple([operand.dtype for operand in plan.operands]),
+        weighing=kind_of_weighing(plan.weighing),
+    )
+
+    def details(axis: Any) -> tuple[float, ...]:
+        window = axis.source, axis.size, axis.first_output, axis.first_sample
+        return axis.numbers if rows_first is None else (*axis.numbers, *window)
+
+    table = np.array([list(map(details, geometry.axes)) for geometry in geometries], float64)
+    memory = (view_of_numpy(each) if isinstance(each, np.ndarray) else each for each in operands)
+    bound = [view.restride(array.shape, array.strides) for view, array in zip(memory, plan.operands, strict=True)]
+    numbers = extras(work, plan.steps, plan.weighing, fill, plan.channels, rows_first)
+    result = out.restride(plan.target.shape, plan.target.strides)
+    yield operator(recipe).launch(result, sources[0], [*sources[1:]], np.array(slots, int64), table, bound, numbers)
+
+
+def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:
+    return resize_many([geometry], plan, [src.restride(plan.source.shape, plan.source.strides)], [0], out, operands)

@@ -1,0 +1,212 @@
+"""What happens to a tile after it is interpolated: a change of layout, the post-ops, and the rounding to its type.
+
+Rows in scratch are padded, so whole vectors are read and written past their ends.
+"""
+
+from xkern.core.dtypes import DType, float64, unsigned
+from xkern.cpu import machine
+from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.resample.tile import (
+    PIECE_CHANNELS,
+    PIECE_PIXELS,
+    Block,
+    Extras,
+    Job,
+    Operand,
+    PostStep,
+    Tile,
+    row_of,
+    stack,
+)
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.packing import rounded
+from xkern.formulas.convert import convert
+from xkern.formulas.graph import Graph
+from xkern.formulas.value import Value
+
+_SPREAD = 8
+VECTOR = 64  # the bytes by which rows in scratch are padded
+
+
+@Signature
+def run_stage(job: Job, tile: Tile) -> None:
+    """A stage that finds all it needs in these."""
+
+
+@Signature
+def spread_rows(out: Pointer, pitch: int, at: Pointer, operand: Operand, rows: int, pixels: int, lanes: int) -> None:
+    """Writes out rows of an operand, from `at` on, in the working type."""
+
+
+@Signature
+def apply_post_op(values: Pointer, pitch: int, operands: Block, varying: int, rows: int, run: int, at: Pointer) -> None:
+    """In place. Operand i has one row, unless bit i of `varying` is set. α and β are `at`."""
+
+
+@Signature
+def store_block(out: Block, values: Block, planes: int, slices: int, rows: int, run: int) -> None:
+    """Rounds to the result's type."""
+
+
+def _transposed_halves(vectors: list[Value]) -> list[Value]:
+    """Transposes the two 4×4 squares that lie side by side in four vectors."""
+    for _ in range(2):
+        vectors = [
+            lanes.shuffle(vectors[i // 2], (j + 2 * (i % 2) for j in (0, 8, 1, 9, 4, 12, 5, 13)), vectors[i // 2 + 2])
+            for i in range(4)
+        ]
+    return vectors
+
+
+@run_stage.routine
+def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
+    """Moves channels from planes of one number of lanes to planes of another."""
+    dtype = unsigned(itemsize)
+
+    @traced
+    def move(out: Pointer, to: tuple[Value, Value], origin: Pointer, of: tuple[Value, Value]) -> None:
+        """Each has its bytes to the next plane, and to the next pixel."""
+        if from_planar:
+            pairs = _transposed_halves([(origin + of[0] * i).view(dtype).load(PIECE_PIXELS) for i in range(4)])
+            pixels = [lanes.split(pairs[i % 4], 4)[i // 4] for i in range(PIECE_PIXELS)]
+        else:
+            pixels = [(origin + of[1] * i).view(dtype).load(PIECE_CHANNELS) for i in range(PIECE_PIXELS)]
+        if to_planar:
+            for i, channel in enumerate(_transposed_halves([lanes.concat(pixels[i::4]) for i in range(4)])):
+                (out + to[0] * i).view(dtype).store(channel)
+        else:
+            for i, pixel in enumerate(pixels):
+                (out + to[1] * i).view(dtype).store(pixel)
+
+    def run_rows(job: Job, tile: Tile) -> None:
+        out, origin, pixels, rows = tile.regrouped, tile.values, tile.w.count, tile.d.count * tile.h.count
+        to_lanes, of_lanes, step = job.result_channels.lanes, job.source_channels.lanes, job.result_channels.step
+        stack(out, tile.d.count, tile.h.count)
+        to, of = (out.plane, out.pixel), (origin.plane, origin.pixel)
+        channels = min(step * to_lanes, job.channels - tile.group * step * to_lanes)
+        for row in range(rows):
+            # Last channels first: a short piece spills into the next pixel, which the first piece then mends.
+            for c in range((channels - 1) // PIECE_CHANNELS * PIECE_CHANNELS, -1, -PIECE_CHANNELS):
+                y = row_of(out, c // to_lanes, 0, row) + c % to_lanes * itemsize
+                x = row_of(origin, c // of_lanes, 0, row) + c % of_lanes * itemsize
+                for pixel in range(0, pixels, PIECE_PIXELS):
+                    move(y + pixel * to[1], to, x + pixel * of[1], of)
+
+    return source(run_rows)
+
+
+@spread_rows.routine
+def spread(dtype: DType, work: DType) -> Source:
+    @traced
+    def read(at: Pointer, channel: Value, count: Value) -> Value:
+        return convert((at.view(dtype) + channel).load(_SPREAD, count), work)
+
+    @traced
+    def repeat(at: Pointer) -> Value:
+        return lanes.splat(convert(at.view(dtype)[0], work), _SPREAD)
+
+    @traced
+    def write(at: Pointer, offset: Value, values: Value) -> None:
+        (at.view(work) + offset).store(values)
+
+    def run_rows(out: Pointer, pitch: int, at: Pointer, operand: Operand, rows: int, pixels: int, lanes: int) -> None:
+        count, channels = (1, pixels * lanes) if operand.is_flat else (pixels, lanes)
+        varies, pixel_pitch = operand.varies, operand.block.pixel
+        for row in range(rows):
+            y, x = out + row * pitch, at + row * operand.block.row
+            # Last channels first: a short vector spills into the next pixel, which the first vector then mends.
+            for c in range((channels - 1) // _SPREAD * _SPREAD, -1, -_SPREAD):
+                for pixel in range(count):
+                    given = x + pixel * pixel_pitch
+                    write(y, pixel * channels + c, read(given, c, channels - c) if varies else repeat(given))
+
+    return source(run_rows, out=unsigned(1), at=unsigned(1))
+
+
+@apply_post_op.routine
+def post_op(formula: Graph) -> Source:
+    work, count = formula.inputs[0], len(formula.inputs) - 3
+    width = VECTOR // work.itemsize
+
+    @traced
+    def find(operands: Block, varying: Value, row: Value) -> list[Pointer]:
+        return [operands.at + (operands.plane * i + (varying >> i & 1) * row * operands.row) for i in range(count)]
+
+    @traced
+    def apply(values: Pointer, operands: list[Pointer], i: Value, alpha: Value, beta: Value) -> None:
+        v, *others = ((each.view(work) + i).load(width) for each in (values, *operands))
+        scalars = (lanes.splat(each.astype(work), width) for each in (alpha, beta))
+        (values.view(work) + i).store(lanes.splat(formula(v, *scalars, *others)[0], width))
+
+    def run_rows(values: Pointer, pitch: int, operands: Block, varying: int, rows: int, run: int, at: Pointer) -> None:
+        alpha, beta = at[0], at[1]
+        for row in range(rows):
+            found = find(operands, varying, row)
+            for i in range(0, run, width):
+                apply(values + row * pitch, found, i, alpha, beta)
+
+    return source(run_rows, values=unsigned(1), at=float64)
+
+
+@inline
+def _post_ops(job: Job, tile: Tile, values: Pointer, pitch: int, plane: int, index: int) -> None:
+    """On one slice of one of the result's planes."""
+    buffer, channels, rows, pixels, used = tile.spread, job.result_channels.lanes, tile.h.count, tile.w.count, 0
+    stack(buffer, 1, rows)
+    for number in range(job.post_count):
+        step, varying = PostStep(job.post_steps).after(number), 0
+        for i in range(step.operands):
+            operand = Operand(job.operands).after(used + i)
+            block = operand.block
+            at = row_of(block, plane, index, tile.h.first) + (job.slot + tile.image) * block.image
+            at, count = at + tile.w.first * block.pixel, rows if block.row else 1
+            spread_rows(operand.routine, row_of(buffer, i, 0, 0), buffer.row, at, operand, count, pixels, channels)
+            varying |= (count > 1) << i
+        scalars = (job.extras + Extras.SIZE).view(float64) + 2 * number
+        apply_post_op(step.routine, values, pitch, buffer, varying, rows, pixels * channels, scalars)
+        used += step.operands
+
+
+@run_stage.routine
+def finish() -> Source:
+    def run(job: Job, tile: Tile) -> None:
+        stages, channels = job.stages, job.result_channels
+        if stages.divide:
+            run_stage(stages.divide, job, tile)
+        if stages.regroup:
+            run_stage(stages.regroup, job, tile)
+        ready, first = Block(tile.regrouped if stages.regroup else tile.values), tile.group * channels.step
+        for plane in range(min(channels.step, channels.planes - first)):
+            for i in range(tile.d.count):
+                _post_ops(job, tile, row_of(ready, plane, i, 0), ready.row, first + plane, tile.d.first + i)
+
+    return source(run)
+
+
+@store_block.routine
+def store(work: DType, out_type: DType) -> Source:
+    width = min(max(machine.VECTOR_BYTES, 32) // out_type.itemsize, 4 * VECTOR // work.itemsize)
+    narrow = VECTOR // work.itemsize
+
+    @traced
+    def move(out: Pointer, values: Pointer, i: Value) -> None:
+        (out.view(out_type) + i).store(rounded((values.view(work) + i).load(width), out_type))
+
+    @traced
+    def move_few(out: Pointer, values: Pointer, i: Value, count: Value) -> None:
+        (out.view(out_type) + i).store(rounded((values.view(work) + i).load(narrow), out_type), count)
+
+    def run_rows(out: Block, values: Block, planes: int, slices: int, rows: int, run: int) -> None:
+        for plane in range(planes):
+            for index in range(slices):
+                for row in range(rows):
+                    y, x = row_of(out, plane, index, row), row_of(values, plane, index, row)
+                    if run >= width:
+                        for i in range(0, run, width):
+                            move(y, x, min(i, run - width))  # the last vector overlaps the one before
+                    else:
+                        for i in range(0, run, narrow):
+                            move_few(y, x, i, run - i)
+
+    return source(run_rows)

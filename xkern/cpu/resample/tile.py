@@ -1,0 +1,212 @@
+"""What the driver tells the threads, and what each keeps in its scratch while it makes a tile.
+
+A tile is some planes, slices, rows and pixels of the result. Between stages it stays in the thread's scratch.
+"""
+
+from xkern.cpu.jit import inline
+from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.structs import Bytes, Integers, Struct
+from xkern.cpu.simd.windows import LONGEST_WINDOW
+
+MOST_ROWS_TOGETHER = 8
+# Layouts are changed in pieces of this many channels, which divides every block size, by this many pixels.
+PIECE_CHANNELS, PIECE_PIXELS = 4, 8
+_LINE = 64
+
+
+class Block(Struct):
+    """Rows of packed pixels, in an array or in scratch. The others are the bytes from one index to the next."""
+
+    at: Bytes
+    image: int
+    plane: int
+    slice: int
+    row: int
+    pixel: int
+    # In scratch, sums of chains that come in parts go back and forth between `base` and a twin that far beyond it.
+    base: Bytes
+    twin: int
+    carry: int  # from `at` to the sums of the earlier parts, or 0
+
+
+class Operand(Struct):
+    """Of a post-op. Its fastest axis is consecutive if it `varies`, and otherwise repeats one number."""
+
+    block: Block
+    routine: int
+    varies: bool
+    is_flat: bool  # a row is like one long pixel
+
+
+class PostStep(Struct):
+    routine: int
+    operands: int
+
+
+class Extras(Struct):
+    """A call's numbers. Each element has 8 bytes. Then come the α and β of each post-op."""
+
+    channels: int  # if a blocked layout has padding
+    order: int  # 1 for D and H first, -1 for W first, or 0 to decide
+    fill: int
+    source_nodata: int
+    result_nodata: int
+    least_weight: float
+
+
+class Channels(Struct):
+    """An array has `planes` of `lanes` channels each, and a tile takes `step` planes."""
+
+    planes: int
+    lanes: int
+    step: int
+
+
+class Stages(Struct):
+    """The addresses of routines. One that is not needed has 0."""
+
+    build_table: int
+    weigh: int
+    spread_alpha: int
+    down: int
+    across: int
+    finish: int  # which divides, regroups and applies the post-ops
+    divide: int
+    regroup: int
+    round: int
+    overwrite: int
+
+
+class Job(Struct):
+    """One source. Its tasks are from `first_task` up to `end_task`."""
+
+    first_task: int
+    end_task: int
+    d: Axis
+    h: Axis
+    w: Axis
+    source: Block
+    result: Block
+    source_channels: Channels
+    result_channels: Channels
+    channels: int
+    images: int
+    slot: int  # the result's image that the first goes to
+    source_end: int  # the address after its last byte
+    itemsize: int  # in scratch
+    units: int  # in a pixel: elements, or bytes when bits are only copied
+    sums: int  # for each element: 1, or 2 if its weights are summed as well
+    rows_first: bool
+    together: int  # rows that are resized along W at once
+    window: int  # the bytes of a window, if W is resized by a program
+    program_steps: int
+    spare_steps: int  # the most that one vector can take
+    step_bytes: int
+    stages: Stages
+    extras: Bytes
+    post_steps: Bytes
+    post_count: int
+    operands: Bytes
+    most_operands: int  # of one post-op
+
+
+class Program(Struct):
+    """The steps of `shuffle`, for one table of W."""
+
+    is_whole: bool  # it is written, for all of the table
+    capacity: int  # the last step at which a vector may begin
+    ends: Integers  # of each vector's steps
+    windows: Integers  # for each step and group, the offset in bytes from the start of the span
+    steps: Bytes
+    last_window: int  # the offset of the last window that lies within a row
+    short_row: int  # its bytes, if it is shorter than a window
+    source_end: int
+    origins: Integers
+    padded: Bytes
+
+
+class Tile(Struct):
+    """The start of a thread's scratch."""
+
+    job: int  # the address of the one that it is laid out for
+    image: int
+    group: int
+    planes: int
+    d: Table
+    h: Table
+    w: Table
+    workspace: Workspace
+    program: Program
+    origins: Integers  # the addresses of the rows that are resized along W
+    source: Block
+    result: Block
+    weighed: Block
+    middle: Block
+    values: Block
+    regrouped: Block
+    spread: Block  # a plane for each operand of a post-op
+    alpha: Operand
+    arena: Arena
+
+
+@inline
+def row_of(block: Block, plane: int, index: int, row: int) -> Pointer:
+    return block.at + (plane * block.plane + index * block.slice + row * block.row)
+
+
+@inline
+def stack(block: Block, slices: int, rows: int) -> None:
+    """Makes all rows of a block in scratch follow one another."""
+    block.slice, block.plane = rows * block.row, slices * rows * block.row
+
+
+@inline
+def turn(block: Block, is_later_part: bool) -> None:
+    """Gets it ready for the sums of a part."""
+    if is_later_part:
+        block.carry = block.twin if block.at.address() != block.base.address() else -block.twin
+        block.at = block.at - block.carry
+    else:
+        block.at, block.carry = block.base, 0
+
+
+@inline
+def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_twin: bool) -> None:
+    """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
+    block.pixel, block.row = pixel, ((pixels * pixel + _LINE - 1 >> 6) + 1 | 1) * _LINE
+    block.twin, block.carry = rows * block.row + LONGEST_WINDOW, 0
+    block.at = block.base = take(arena, block.twin << has_twin)
+
+
+@inline
+def lay_out(job: Job, tile: Tile) -> int:
+    """Shares out the scratch that follows `tile`, writing only to that. Returns the bytes of both."""
+    d, h, w, arena, program, stages = job.d, job.h, job.w, tile.arena, tile.program, job.stages
+    arena.free = tile
+    take(arena, Tile.SIZE)
+    place_workspace(tile.workspace, arena)
+    for i in range(3):
+        place_table(tile.d.after(i), d.after(i), arena)
+    steps = job.program_steps + job.spare_steps
+    program.capacity, program.source_end = job.program_steps, job.source_end
+    program.ends, program.windows = take(arena, 8 * steps), take(arena, 16 * steps)
+    program.steps, program.origins = take(arena, steps * job.step_bytes), take(arena, 8 * MOST_ROWS_TOGETHER)
+    program.padded = take(arena, LONGEST_WINDOW * MOST_ROWS_TOGETHER)
+
+    of, to = job.source_channels, job.result_channels
+    planes, made, pixel, pixels = job.sums * of.step, d.tile * h.tile, of.lanes * job.itemsize, w.tile
+    resized = planes * (made if job.rows_first else d.reach * h.reach)
+    padded = resized + job.together - 1
+    tile.origins = take(arena, 8 * (resized + MOST_ROWS_TOGETHER))
+    _place(tile.weighed, arena, planes * d.reach * h.reach if stages.weigh else 0, w.reach, pixel, False)
+    _place(tile.middle, arena, padded, w.reach if job.rows_first else pixels, pixel, True)
+    values = padded if job.rows_first else planes * made if stages.round else 0
+    regrouped = 0
+    if stages.regroup:  # whole pieces are moved
+        values += (PIECE_CHANNELS - 1) // of.lanes * made
+        regrouped, pixels = (to.step + (PIECE_CHANNELS - 1) // to.lanes) * made, pixels + PIECE_PIXELS - 1
+    _place(tile.values, arena, values, pixels, pixel, job.rows_first)
+    _place(tile.regrouped, arena, regrouped, pixels, to.lanes * job.itemsize, False)
+    _place(tile.spread, arena, job.most_operands * h.tile, pixels, to.lanes * job.itemsize, False)
+    return int(arena.free.address() - tile.address())

@@ -1,0 +1,115 @@
+"""The stages for missing data and alpha, and for outputs that get a given element.
+
+A tile's samples are weighed into scratch: their terms, and then as many planes of their weights. The other stages
+resize both alike, and the first sums are then divided by the second.
+"""
+
+from typing import Any
+
+from xkern.core.dtypes import DType, unsigned
+from xkern.cpu.jit import Source, inline, source, traced
+from xkern.cpu.resample.stages import VECTOR, run_stage, spread_rows
+from xkern.cpu.resample.tile import Extras, Job, Tile, row_of, stack
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas import weighing
+from xkern.formulas.value import Value
+
+_SOURCE_NODATA, _RESULT_NODATA, _FILL = (
+    list(Extras.__annotations__).index(name) * 8 for name in ("source_nodata", "result_nodata", "fill")
+)
+
+
+@run_stage.routine
+def weigh(dtype: DType, work: DType, by_alpha: bool) -> Source:
+    width = VECTOR // work.itemsize
+
+    @traced
+    def apply(terms: Pointer, weights: Pointer, samples: Pointer, i: Value, run: Value, extras: Pointer) -> None:
+        sample, at = (samples.view(dtype) + i).load(width, run - i), weights.view(work) + i
+        if by_alpha:
+            term, weight = weighing.weighed_by_alpha(sample, at.load(width), work)
+        else:
+            term, weight = weighing.weighed_by_presence(sample, (extras + _SOURCE_NODATA).view(dtype)[0], work)
+            at.store(weight)
+        (terms.view(work) + i).store(term)
+
+    def run_rows(job: Job, tile: Tile) -> None:
+        d, h, out, origin, channels = tile.d, tile.h, tile.weighed, tile.source, job.source_channels
+        run, extras, alpha = tile.w.span * channels.lanes, job.extras, tile.alpha
+        stack(out, d.list_length, h.list_length)
+        last_plane, last_lane = divmod(job.channels - 1, channels.lanes)
+        alpha.block.pixel, alpha.varies, alpha.is_flat = origin.pixel, channels.lanes == 1, channels.lanes == 1
+        for plane in range(tile.planes):
+            for i in range(d.list_length):
+                for j in range(h.list_length):
+                    terms, weights = row_of(out, plane, i, j), row_of(out, tile.planes + plane, i, j)
+                    if by_alpha:
+                        at = row_of(origin, last_plane - tile.group * channels.step, d.listed[i], h.listed[j])
+                        at += last_lane * dtype.itemsize
+                        spread_rows(job.stages.spread_alpha, weights, 0, at, alpha, 1, tile.w.span, channels.lanes)
+                    samples = row_of(origin, plane, d.listed[i], h.listed[j])
+                    for k in range(0, run, width):
+                        apply(terms, weights, samples, k, run, extras)
+
+    return source(run_rows)
+
+
+@run_stage.routine
+def divide(work: DType, by_alpha: bool) -> Source:
+    width = VECTOR // work.itemsize
+
+    @traced
+    def apply(totals: Pointer, weights: Pointer) -> None:
+        total, weight = totals.load(width), weights.load(width)
+        mean = (
+            weighing.straight_colour(total, weight) if by_alpha else weighing.mean_of_present(total, weight, weight)[0]
+        )
+        totals.store(mean)
+
+    def run_rows(job: Job, tile: Tile) -> None:
+        values, channels, pixels = tile.values, job.source_channels, tile.w.count
+        last_plane, last_lane = divmod(job.channels - 1, channels.lanes)
+        for plane in range(tile.planes):
+            for row in range(tile.d.count * tile.h.count):
+                totals, weights = row_of(values, plane, 0, row), row_of(values, tile.planes + plane, 0, row)
+                for i in range(0, pixels * channels.lanes, width):
+                    apply(totals.view(work) + i, weights.view(work) + i)
+                if by_alpha and tile.group * channels.step + plane == last_plane:  # alpha is the sum of the weights
+                    for i in range(last_lane, pixels * channels.lanes, channels.lanes):
+                        totals.view(work)[i] = weights.view(work)[i]
+
+    return source(run_rows)
+
+
+@run_stage.routine
+def overwrite(itemsize: int, work: DType, fills: bool, marks_missing: bool) -> Source:
+    """In the result, gives outputs that are outside the fill, and those that weigh too little `nodata`."""
+    bits = unsigned(itemsize)
+
+    @traced
+    def is_missing(weights: Pointer, i: Value, least: Value) -> Any:
+        weight = weights.view(work)[i]
+        return weighing.mean_of_present(weight, weight, least.astype(work))[1]
+
+    @inline
+    def mark_channel(job: Job, tile: Tile, channel: int) -> None:
+        of, to, out = job.source_channels.lanes, job.result_channels.lanes, tile.result
+        fill, nodata = (job.extras + _FILL).view(bits)[0], (job.extras + _RESULT_NODATA).view(bits)[0]
+        least, outside = Extras(job.extras).least_weight, tile.w.outside
+        for i in range(tile.d.count):
+            for j in range(tile.h.count):
+                at = row_of(out, channel // to, i, j).view(bits) + channel % to
+                weights = row_of(tile.values, tile.planes + channel // of, i, j) + channel % of * work.itemsize
+                is_outside = tile.d.outside[i] | tile.h.outside[j] if fills else 0
+                for pixel in range(tile.w.count):
+                    if marks_missing and is_missing(weights, pixel * of, least):
+                        at[pixel * to] = nodata
+                    if fills and is_outside | outside[pixel]:
+                        at[pixel * to] = fill
+
+    def run(job: Job, tile: Tile) -> None:
+        step = job.source_channels.step * job.source_channels.lanes
+        for channel in range(min(step, job.channels - tile.group * step)):
+            mark_channel(job, tile, channel)
+
+    return source(run)
