@@ -18,7 +18,19 @@ from benchmarks.case import Unavailable
 from benchmarks.clocks import CpuClock, GpuClock
 from benchmarks.measure import measure, summary, sweep
 
-FAMILIES = ("elemwise", "remap", "resample", "lrn", "group_local", "fresh", "small", "geometry", "gpu", "training")
+FAMILIES = (
+    "elemwise",
+    "remap",
+    "resample",
+    "lrn",
+    "group_local",
+    "fresh",
+    "small",
+    "geometry",
+    "fuse",
+    "gpu",
+    "training",
+)
 PACKAGES = r"numpy|numba|torch|opencv.*|onnxruntime|numexpr|pillow|cupy.*"
 
 
