@@ -76,7 +76,7 @@ def swept_cases() -> dict[tuple[str, str], list[str]]:
 def _checksum(result: Any) -> int:
     if isinstance(result, tuple | list):
         return hash(tuple(map(_checksum, result)))
-    return zlib.crc32(np.ascontiguousarray(xk.to_device(result, "cpu")).view(np.uint8))
+    return zlib.crc32(np.ascontiguousarray(xk.to_device(result, "cpu")).view(np.uint8).data)
 
 
 def sweep_case(family: str, name: str, constants: list[str]) -> dict[str, Any]:

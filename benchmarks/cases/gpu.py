@@ -12,6 +12,7 @@ import xkern as xk
 from benchmarks import case, peers
 from benchmarks.case import Case, Peer, Run, tiny
 from benchmarks.cases.jobs import Rival, as_tensors, case_of
+from xkern.core.hints import RemapFilter
 
 IMAGES, VOLUMES, ACTIVATIONS = (32, 3, 512, 512), (4, 1, 128, 128, 128), (16384, 4096)
 SIDE = 224
@@ -49,7 +50,7 @@ def _grid(shape: tuple[int, ...], zoom: float) -> Any:
     pixels = np.moveaxis(np.indices(size, np.float32)[::-1], 0, -1)
     matrices = _turns(shape[0], size, zoom).astype(np.float32)
     points = (np.floor(8 * np.stack([pixels @ each[:, :-1].T + each[:, -1] for each in matrices])) + 0.5) / 8
-    return xk.to_device((2 * points + 1) / np.float32(size[::-1]) - 1, "cuda")
+    return xk.to_device((2 * points + 1) / np.array(size[::-1], np.float32) - 1, "cuda")
 
 
 def _gradient(shape: tuple[int, ...], of_map: bool, zoom: float = 1, border: str = "constant") -> Case:
@@ -85,7 +86,7 @@ def _affine_sample(torch: Any, x: Any, theta: Any, mode: str = "bilinear") -> An
     return torch.nn.functional.grid_sample(x, grid, mode=mode, align_corners=False)
 
 
-def _warp(shape: tuple[int, ...], interpolation: str = "linear") -> Case:
+def _warp(shape: tuple[int, ...], interpolation: RemapFilter = "linear") -> Case:
     shape = tiny(shape)
     x, matrices = _random(shape), _turns(shape[0], shape[2:])
     theta = xk.to_device(_normalized(matrices, shape[2:]), "cuda")

@@ -246,8 +246,8 @@ void emulator_move(void* to, const void* from, size_t size, Access access) {
     memcpy(to, from, size);
 }
 
-// Blocks run in turn, so the first takes every task of a kernel that works in phases. What follows a wait therefore counts
-// as another block's work. It is ordered after what came before only if it waited for a higher count than that did.
+// Blocks run in turn, so the first takes every share of a kernel that works in phases. What follows a wait therefore
+// counts as another block's work, which is ordered after the earlier work only if it waited for a higher count.
 void wait_for(const unsigned* finished, unsigned count) {
     if (*finished < count) fail("%s", "it waits for work that has not started");
     counter.finish_block(launch->traffic);

@@ -90,7 +90,9 @@ def test_packs_between_layouts(rng, layout, out_layout, channels, cuda, tune):
 
 
 @pytest.mark.parametrize("weighing", [{"alpha": True}, {"nodata": 3, "min_valid": 0.6}, {}], ids=str)
-@pytest.mark.parametrize("layout, channels, samples", [("NHWC", 4, 1), ("NCHW", 6, 2), ("NHWCD4", 7, 1)])
+@pytest.mark.parametrize(
+    "layout, channels, samples", [("NHWC", 4, 1), ("NCHW", 6, 2), ("NCHW", 16, 2), ("NHWCD4", 7, 1)]
+)
 def test_weighed_fields(rng, weighing, layout, channels, samples, cuda):
     src = xk.reorder(rng.integers(0, 5, (2, channels, 6, 7), "uint8"), "NCHW", layout)
     options = {"layout": layout, "channels": channels, "samples": samples, "border_value": 3, "index": [1, 0, 1]}

@@ -26,6 +26,7 @@ _THREADS = 128
 _PACK = 4
 _LEAST_TILED_CHANNELS, _LEAST_TILED_TERMS, _LEAST_TURNED_BATCH = 8, 16, 9
 _MOST_TILED_IMAGES = 64
+_MOST_TILE_THREADS = 256  # more would have too few registers each
 
 
 class _Pass(NamedTuple):
@@ -110,7 +111,11 @@ def _in_tiles(
     across, down = ceil_div(size[0], tile.columns), ceil_div(size[1], tile.rows)
     targets = math.prod(axis.source if kind == DATA_GRADIENT else axis.output for axis in plan.axes)
     blocks = plan.groups * targets * across * down
-    while tile.row_span > 1 and blocks * tile.threads < tuned("group_local.enough_threads"):
+    while (
+        tile.row_span > 1
+        and tile.threads < _MOST_TILE_THREADS
+        and blocks * tile.threads < tuned("group_local.enough_threads")
+    ):
         tile = tile._replace(row_span=tile.row_span // 2)  # splitting the sum instead would change its bits
     which = _Pass(kind, out.dtype, launch.index_type(out, first, second, out if bias is None else bias))
     images = (None, first, second, None) if kind == WEIGHT_GRADIENT else (out, first, None, bias)

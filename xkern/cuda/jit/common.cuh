@@ -70,7 +70,7 @@ INLINE T* dynamic_shared() {
     return reinterpret_cast<T*>(dynamic_words);
 }
 
-// Returns once `counter` has reached `count`. What was written before those increments and their fences is then visible.
+// Returns once `counter` has reached `count`. What was written and fenced before each increment is then visible.
 INLINE void wait_for(const uint32* counter, uint32 count) {
     while (*static_cast<const volatile uint32*>(counter) < count) __nanosleep(100);
     __threadfence();

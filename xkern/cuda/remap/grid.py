@@ -53,13 +53,13 @@ def moved(width: int, image: View) -> int:
     return piece
 
 
-def pack_width(channels: int, most: int, *images: View) -> int:
-    """All of a few channels, or else the most that divide them and that one of the images can move as one."""
+def pack_width(channels: int, most: int, *images: View, strided: bool = False) -> int:
+    """All of a few channels, or else the most that divide them. Unless `strided`, an image must move those as one."""
     if channels <= min(most, FEW_CHANNELS):
         return channels
     count = min(map(capacity, images))
     most = min(most, count & -count, *filter(None, map(_block_lanes, images)))
-    return max(1, *(moved(most, image) for image in images))
+    return most if strided else max(1, *(moved(most, image) for image in images))
 
 
 class Split(NamedTuple):

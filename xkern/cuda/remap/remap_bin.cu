@@ -17,7 +17,8 @@ INLINE Index cell_of(const Geometry& geometry, const Cells& cells, const Sample&
         const Index first = spot.first[axis], length = geometry.source_sides[axis].divisor;
         Index lowest = first;
         if (!is_inside(geometry, axis, first)) {
-            adds &= !reads_fill(max(first, min(first + SIDE - 1, Index(0))), length, geometry.border);  // the nearest tap
+            const Index nearest_tap = max(first, min(first + SIDE - 1, Index(0)));
+            adds &= !reads_fill(nearest_tap, length, geometry.border);
             lowest = length;
 #pragma unroll 1
             for (int tap = 0; tap < (geometry.border == WRAP ? 1 : SIDE); ++tap)
@@ -101,7 +102,8 @@ INLINE void add_up(const Bins& bins, Index first, Index end, Index share) {
         for (int i = 0; i < ITEMS; ++i) own += lengths[i], longest = max(longest, lengths[i]);
     }
 #pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) longest = max(longest, __shfl_xor_sync(~0u, longest, distance));
+    for (int distance = 1; distance < 32; distance *= 2)
+        longest = max(longest, __shfl_xor_sync(~0u, longest, distance));
     if (threadIdx.x % 32 == 0 && longest > bins.unreported) atomicMax(bins.longest, longest);
     const Index total = prefix_of(own).total;
     if (!threadIdx.x) bins.totals[share] = total;
@@ -125,31 +127,32 @@ INLINE void scan(const Bins& bins, Index first, Index end, Index share) {
 }
 
 INLINE void place(const Bins& bins, const Cells& cells, Index share) {
+    const Index stride = Index(gridDim.x) * THREADS;
 #pragma unroll 1
-    for (Index number = share * THREADS + Index(threadIdx.x); number < cells.samples; number += Index(gridDim.x) * THREADS)
-        if (const Index cell = bins.owners[number]; cell >= 0) bins.spare[bins.starts[cell] + bins.sorted[number]] = number;
+    for (Index number = share * THREADS + Index(threadIdx.x); number < cells.samples; number += stride) {
+        const Index cell = bins.owners[number];
+        if (cell >= 0) bins.spare[bins.starts[cell] + bins.sorted[number]] = number;
+    }
 }
 
-// A pass of a merge sort, with a thread for each entry: in each list that is longer than `shortest`, sorted runs of `run`
-// entries become runs of `span`.
+// A pass of a merge sort, with a thread for each entry: in each list that is longer than `shortest`, sorted runs of
+// `run` entries become runs of `span`.
 template <bool SINGLES>
-INLINE void merge(const Bins& bins, const Cells& cells, Index share, Index* to, const Index* from, Index run, Index span,
-                  Index shortest) {
+INLINE void merge(const Bins& bins, const Cells& cells, Index share, Index* to, const Index* from, Index run,
+                  Index span, Index shortest) {
     const Index listed = bins.starts[cells.all];
 #pragma unroll 1
     for (Index at = share * THREADS + Index(threadIdx.x); at < listed; at += Index(gridDim.x) * THREADS) {
         // A list that is left alone may be stale in `from`, but it holds the same samples.
-        const Index number = from[at], cell = bins.owners[number], start = bins.starts[cell], end = bins.starts[cell + 1];
+        const Index number = from[at], cell = bins.owners[number];
+        const Index start = bins.starts[cell], end = bins.starts[cell + 1];
         if (end - start <= shortest) continue;
         const Index first = at - Index(Unsigned(at - start) % Unsigned(span)), last = first + min(end - first, span);
         Index place = first;
 #pragma unroll 1
         for (Index other = first; other < last; other += run) {
-            if constexpr (SINGLES) {
-                place += from[other] < number;
-            } else {
-                place += first_from(from, other, other + min(last - other, run), number) - other;
-            }
+            if constexpr (SINGLES) place += from[other] < number;
+            else place += first_from(from, other, other + min(last - other, run), number) - other;
         }
         to[place] = number;
     }
@@ -172,8 +175,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, LEAST_BLOCKS) remap_bin(PA
             for (int i = 0; i < pass - pass % 2; ++i) shortest = grown(shortest, cells.samples);
             if (*bins.longest <= shortest) return;
             const Index run = pass % 2 ? grown(shortest, cells.samples) : shortest;
-            merge<false>(bins, cells, share.number, pass % 2 ? bins.sorted : bins.spare, pass % 2 ? bins.spare : bins.sorted,
-                         run, grown(run, cells.samples), shortest);
+            Index *to = pass % 2 ? bins.sorted : bins.spare, *from = pass % 2 ? bins.spare : bins.sorted;
+            merge<false>(bins, cells, share.number, to, from, run, grown(run, cells.samples), shortest);
         }
     }
 }

@@ -1,7 +1,7 @@
 // The data gradient's view of the source: cells of CELL pixels a side, of which the last along an axis takes the rest.
 //
-// A sample is listed in the cell of its lowest folded tap or, if the border wraps, of its first. Its taps reach no further
-// than the next cell, so a source pixel finds all of its terms in two lists along each axis.
+// A sample is listed in the cell of its lowest folded tap or, if the border wraps, of its first. Its taps reach no
+// further than the next cell, so a source pixel finds all of its terms in two lists along each axis.
 // Samples are numbered by result, then by sample within the pixel, then by output pixel, as their terms are ordered.
 
 #include "remap_positions.cuh"

@@ -19,7 +19,8 @@ struct Chain {
     INLINE void begin(const Sample& sample) {
         const Index pixel = start + upstream_offset(image, lines, sample);
 #pragma unroll
-        for (int step = 0; step < STEPS; ++step) {  // those beyond the last repeat it: a branch would make the loads queue
+        for (int step = 0; step < STEPS; ++step) {
+            // Steps beyond the last repeat it, since a branch would make the loads queue.
             const Index offset = pixel + (step ? min(Index(step), steps - 1) * image.step : 0);
             factors[step] = read_pack<MOVED>(upstream + offset, image.lane);
         }
@@ -35,12 +36,12 @@ struct Chain {
 
 // For a pixel that may have more terms than one chain takes.
 struct Chains : Chain {
-    Sums totals;
+    Sums totals;  // they start at -0, to which adding changes nothing
     int left = CHAIN;
 
     INLINE Chains(const Chain& first) : Chain(first) {
 #pragma unroll
-        for (int i = 0; i < STEPS * WIDTH; ++i) totals[i / WIDTH][i % WIDTH] = -Real(0);  // adding to -0 changes nothing
+        for (int i = 0; i < STEPS * WIDTH; ++i) totals[i / WIDTH][i % WIDTH] = -Real(0);
     }
 
     INLINE void add(Real weight) {
@@ -60,12 +61,13 @@ struct Chains : Chain {
 extern "C" __global__ void __launch_bounds__(256, 1) remap_gather(PARAMETERS) {
     const Task task = task_of(grid);
     if (task.pixel >= grid.pixels || task.steps <= 0) return;
-    const Candidates candidates = candidates_of(inverse, geometry, cells, inverse.is_shared ? 0 : task.image, task.pixel);
+    const Index listed_image = inverse.is_shared ? 0 : task.image;
+    const Candidates candidates = candidates_of(inverse, geometry, cells, listed_image, task.pixel);
     const Index count = candidates.count();
     if (count > inverse.most_candidates) return;
 
     out += task.image * in_out.image + channel_offset(in_out, task.channel) + pixel_offset(out_lines, task.pixel);
-    const Index start = (inverse.is_shared ? task.image * in_upstream.image : 0) + channel_offset(in_upstream, task.channel);
+    const Index start = (task.image - listed_image) * in_upstream.image + channel_offset(in_upstream, task.channel);
     Chain chain{upstream, in_upstream, upstream_lines, start, task.steps};
     if (count < CHAIN && has_simple_terms(candidates, geometry)) {
         visit_terms<true>(candidates, inverse, geometry, cells, chain);

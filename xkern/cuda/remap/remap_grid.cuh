@@ -12,7 +12,8 @@ struct Task {
 
 INLINE Task task_of(const Grid& grid) {
     Index rest = blockIdx.x;
-    const Index share = ALONE ? 0 : grid.shares.take(rest), column = grid.columns.take(rest), band = grid.bands.take(rest);
+    const Index share = ALONE ? 0 : grid.shares.take(rest);
+    const Index column = grid.columns.take(rest), band = grid.bands.take(rest);
     Index pixel = ((band * grid.turns * STRIPS + Index(threadIdx.y)) * grid.columns.divisor + column) * 32;
     pixel += Index(threadIdx.x);
     if constexpr (ALONE) return {rest, 0, pixel, 0, grid.packs};

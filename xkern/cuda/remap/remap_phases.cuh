@@ -1,8 +1,8 @@
-// Lets one launch work in phases, each of which sees all that the earlier ones wrote, and so has no cost for a phase
-// that the data turns out not to need.
+// Lets one launch work in phases, each of which sees all that the earlier ones wrote. A phase that the data
+// turns out not to need then costs nothing.
 //
-// A phase has one share for each block of the grid. Blocks draw shares in order, and wait only for shares that were drawn
-// earlier. Those belong to blocks that are running, so it does not matter how many blocks the GPU holds at once.
+// A phase has one share for each block of the grid. Blocks draw shares in order, and wait only for shares that were
+// drawn earlier. Those belong to blocks that are running, so it does not matter how many blocks the GPU holds at once.
 
 struct Share {
     int phase;

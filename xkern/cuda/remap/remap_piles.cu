@@ -1,7 +1,8 @@
 // The data gradient of the source pixels that have too many candidates for one thread. A block is one warp.
 //
 // Such a pile's merged candidates are cut into pieces, whose terms are counted in parallel. That tells where each chain
-// of CHAIN terms lies. A warp then lists one chain's terms, a lane for each piece, and sums them, a lane for each channel.
+// of CHAIN terms lies. A warp then lists one chain's terms, a lane for each piece, and sums them, a lane
+// for each channel.
 
 #include "remap_images.cuh"
 #include "remap_terms.cuh"
@@ -70,7 +71,8 @@ INLINE void find(const Heap& heap, const Inverse& inverse, const Geometry& geome
         const Index pixel = heap.source_pixels.take(image);
         const Index count = candidates_of(inverse, geometry, cells, image, pixel).count();
         if (count <= inverse.most_candidates) continue;
-        const Index pile = claim(heap.claimed + PILES, 1), pieces = heap.piece.quotient(count);  // the last takes the rest
+        const Index pile = claim(heap.claimed + PILES, 1);
+        const Index pieces = heap.piece.quotient(count);  // the last takes the rest
         const Index first_piece = claim(heap.claimed + PIECES, pieces);
         heap.piles[pile] = {image, pixel, first_piece, pieces};
         for (Index i = 0; i < pieces; ++i) heap.pieces[first_piece + i].pile = pile;
@@ -141,7 +143,8 @@ extern "C" __global__ void __launch_bounds__(32, 1) remap_piles(PARAMETERS) {
             const Pile pile = heap.piles[is_last ? item : heap.chain_piles[item]];
             const Index chain = is_last ? pile.terms / CHAIN : item - pile.first_chain;
             const Index length = min(pile.terms - chain * CHAIN, Index(CHAIN));
-            list_terms({terms, in_upstream, upstream_lines}, heap, inverse, geometry, cells, pile, chain * CHAIN, length);
+            const Lister lister{terms, in_upstream, upstream_lines};
+            list_terms(lister, heap, inverse, geometry, cells, pile, chain * CHAIN, length);
             __syncthreads();
             for (Index sum = threadIdx.x; sum < sums; sum += 32) {
                 Index image = sum;  // of those that share the positions

@@ -24,14 +24,14 @@ INLINE List<Entry, ENTRIES> entries_of(const Geometry& geometry, Index result, I
     if constexpr (FORM == PAIRED) {
         const Pack<Entry, 2> pair = load<2>(geometry.parts[0] + (result * geometry.part_strides[0] + pixel * 2));
         entries[0] = pair[0], entries[1] = pair[1];
-        return entries;
-    }
+    } else {
 #pragma unroll
-    for (int i = 0; i < ENTRIES; ++i) {
-        const int part = FORM == SEPARATE ? i : 0;
-        const Index within = FORM == SEPARATE ? pixel : FORM == INTERLEAVED ? pixel * RANK + i : i;
-        if constexpr (FORM == ONE_MATRIX) entries[i] = geometry.matrix[i];
-        else entries[i] = geometry.parts[part][result * geometry.part_strides[part] + within];
+        for (int i = 0; i < ENTRIES; ++i) {
+            const int part = FORM == SEPARATE ? i : 0;
+            const Index within = FORM == SEPARATE ? pixel : FORM == INTERLEAVED ? pixel * RANK + i : i;
+            if constexpr (FORM == ONE_MATRIX) entries[i] = geometry.matrix[i];
+            else entries[i] = geometry.parts[part][result * geometry.part_strides[part] + within];
+        }
     }
     return entries;
 }

@@ -34,9 +34,10 @@ using Fields = Pixels::Fields;
 template <bool PLAIN>
 INLINE Fields sample(const Taps& taps, const Pixels& pixels) {
     if (!PLAIN && taps.is_blank) return pixels.filler();
-    if constexpr (FILLS && !PLAIN)
-        if (taps.filled)
-            return blend(TapReader<Pixels, true>{taps, pixels, pixels.filler(), idle_taps(taps.fractions)}, taps.fractions);
+    if (FILLS && !PLAIN && taps.filled) {
+        const TapReader<Pixels, FILLS> reader{taps, pixels, pixels.filler(), idle_taps(taps.fractions)};
+        return blend(reader, taps.fractions);
+    }
     return blend(TapReader<Pixels, false>{taps, pixels}, taps.fractions);
 }
 
@@ -72,38 +73,53 @@ INLINE void write_words(Out* to, const List<Out, WIDTH>& pixel) {
     if (member < 3) *reinterpret_cast<uint32*>(to + member) = own >> 8 * member | next << (24 - 8 * member);
 }
 
+// A pixel's samples, added up in order.
+INLINE Fields add_samples(const Geometry& geometry, const Task& task, const Pixels& pixels) {
+    Fields sums;
+#pragma unroll
+    for (int i = 0; i < FIELDS; ++i) sums[i] = -Work(0);
+#pragma unroll 1
+    for (Index number = 0; number < geometry.pixel_samples.divisor; ++number) {
+        const Spot spot = spot_of(geometry, task.image, task.pixel, number);
+        const Fields fields = sample<false>(taps_of(geometry, spot), pixels);
+#pragma unroll
+        for (int i = 0; i < FIELDS; ++i) sums[i] += fields[i];
+    }
+    return sums;
+}
+
+// The kernel's parameters, and the offset in `src` of the task's first step.
+struct Job {
+    const Data* __restrict__ src;
+    const Data* __restrict__ fill;
+    Index start;
+    const Geometry& geometry;
+    const Grid& grid;
+    const Image &in_src, &in_out;
+    const Ending& ending;
+    const Post& post;
+};
+
 template <bool PLAIN>
-INLINE void take_steps(const Task& task, const Taps& taps, Out* out, const Data* __restrict__ src, Index start,
-                       const Data* __restrict__ fill, const Geometry& geometry, const Grid& grid, const Image& in_src,
-                       const Image& in_out, const Ending& ending, const Post& post) {
+INLINE void take_steps(const Job& job, const Task& task, const Taps& taps, Out* out) {
+    const auto& [src, fill, start, geometry, grid, in_src, in_out, ending, post] = job;
     constexpr int UNROLLED = PLAIN ? UNROLLED_STEPS : 1;
 #pragma unroll UNROLLED
     for (Index step = 0; step < (ONE_STEP ? 1 : task.steps); ++step) {
-        const Index image = task.image + step * grid.image_step, channel = ONE_PACK ? 0 : task.channel + step * grid.channel_step;
+        const Index image = task.image + step * grid.image_step;
+        const Index channel = ONE_PACK ? 0 : task.channel + step * grid.channel_step;
         const Index after = ONE_PACK ? WIDTH - 1 : ending.last_channel - channel;
         const Index to_alpha = channel_offset(in_src, ending.last_channel) - channel_offset(in_src, channel);
         const Pixels pixels{src, fill + channel, start + step * in_src.step, in_src.lane, to_alpha, after, ending};
-        Fields sums;
-        if constexpr (SAMPLED) {
-#pragma unroll
-            for (int i = 0; i < FIELDS; ++i) sums[i] = -Work(0);
-#pragma unroll 1
-            for (Index number = 0; number < geometry.pixel_samples.divisor; ++number) {
-                const Spot spot = spot_of(geometry, task.image, task.pixel, number);
-                const Fields fields = sample<false>(taps_of(geometry, spot), pixels);
-#pragma unroll
-                for (int i = 0; i < FIELDS; ++i) sums[i] += fields[i];
-            }
-        } else {
-            sums = sample<PLAIN>(taps, pixels);
-        }
+        const Fields sums = SAMPLED ? add_samples(geometry, task, pixels) : sample<PLAIN>(taps, pixels);
         const auto found = divide(sums, ending.samples, ending.least, after);
         const Place place = place_of(geometry.output_sides, task.pixel);
         List<Out, WIDTH> results;
 #pragma unroll
         for (int i = 0; i < WIDTH; ++i) {
-            const Work value = post_ops(found.values[i], post.scalars, operands_of(post, ending, image, channel + i, place));
-            results[i] = found.missing[i] ? ending.result_nodata : narrow(value);
+            const auto operands = operands_of(post, ending, image, channel + i, place);
+            const Out result = narrow(post_ops(found.values[i], post.scalars, operands));
+            results[i] = found.missing[i] ? ending.result_nodata : result;
         }
         if constexpr (WORDS) write_words(out + step * in_out.step, results);
         else write_pack<OUT_MOVED>(out + step * in_out.step, in_out.lane, results);
@@ -115,15 +131,16 @@ extern "C" __global__ void __launch_bounds__(256, 1) remap_sample(PARAMETERS) {
     if constexpr (ONE_PACK) task.channel = 0;
     if (task.steps <= 0) return;
     out += task.image * in_out.image + channel_offset(in_out, task.channel);
-    const Index start = max(image_for(geometry, task.image), Index(0)) * in_src.image + channel_offset(in_src, task.channel);
+    const Index image = max(image_for(geometry, task.image), Index(0));
+    const Index start = image * in_src.image + channel_offset(in_src, task.channel);
+    const Job job{src, fill, start, geometry, grid, in_src, in_out, ending, post};
     const Index stride = STRIPS * 32 * grid.columns.divisor, end = min(grid.pixels, task.pixel + grid.turns * stride);
 #pragma unroll 1
     for (; task.pixel < end; task.pixel += stride) {
         const Taps taps = SAMPLED ? Taps{} : taps_of(geometry, spot_of(geometry, task.image, task.pixel, 0));
         Out* to = out + (WORDS ? 3 * task.pixel : pixel_offset(lines, task.pixel));
-        if (UNROLLED_STEPS > 1 && !taps.is_blank && !taps.filled)
-            take_steps<(UNROLLED_STEPS > 1)>(task, taps, to, src, start, fill, geometry, grid, in_src, in_out, ending, post);
-        else take_steps<false>(task, taps, to, src, start, fill, geometry, grid, in_src, in_out, ending, post);
+        if (UNROLLED_STEPS > 1 && !taps.is_blank && !taps.filled) take_steps<(UNROLLED_STEPS > 1)>(job, task, taps, to);
+        else take_steps<false>(job, task, taps, to);
         if (!ONE_PACK || !ONE_STEP) break;
     }
 }

@@ -46,7 +46,8 @@ INLINE void add_round(Sums& sums, const Taps& taps, const Arrays& arrays, Index 
             const Pixels pixels{arrays.src + channel_offset(arrays.in_src, channel), arrays.in_src.lane};
             Pixels::Fields filler{};
             if constexpr (FILLS) filler = widened(read_pack<WIDTH & -WIDTH>(arrays.fill + channel, 1));
-            const List<Real, RANK * WIDTH> terms = blend(TapReader<Pixels, FILLS>{taps, pixels, filler, 0}, taps.fractions);
+            const TapReader<Pixels, FILLS> reader{taps, pixels, filler, 0};
+            const List<Real, RANK * WIDTH> terms = blend(reader, taps.fractions);
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i)
 #pragma unroll
@@ -88,7 +89,7 @@ INLINE List<Real, RANK> slopes_of(const Taps& taps, Arrays arrays, Index slot, I
     return slopes;
 }
 
-INLINE void write_entries(const Target& out, const Geometry& geometry, const Task& task, const List<Real, RANK>& slopes) {
+INLINE void write_entries(const Target& out, const Geometry& geometry, const Task& task, List<Real, RANK> slopes) {
     Pack<Result, 4> results;
 #pragma unroll
     for (int axis = 0; axis < RANK; ++axis) results[axis] = slopes[axis] * pixels_per_unit(geometry.unit_sides[axis]);
@@ -125,6 +126,7 @@ extern "C" __global__ void __launch_bounds__(256, LEAST_BLOCKS) remap_slopes(PAR
     if constexpr (FORM >= MATRICES) {  // each block leaves its pixels' sums for remap_total.cu
         const Index thread = threadIdx.y * 32 + threadIdx.x, bands = grid.bands.divisor;
         const float64 sum = add_pairwise<SLOTS>(terms, thread);
-        if (thread < ENTRIES) out.parts[0][(task.image * ENTRIES + thread) * bands + Index(blockIdx.x) - task.image * bands] = sum;
+        const Index band = Index(blockIdx.x) - task.image * bands;
+        if (thread < ENTRIES) out.parts[0][(task.image * ENTRIES + thread) * bands + band] = sum;
     }
 }

@@ -46,7 +46,8 @@ struct Footprint {
     Index number;
     Spot spot;
 
-    INLINE Footprint(const Inverse& inverse, const Geometry& geometry, const Cells& cells, Index number, const Sample& sample)
+    INLINE Footprint(const Inverse& inverse, const Geometry& geometry, const Cells& cells, Index number,
+                     const Sample& sample)
         : inverse(inverse), cells(cells), number(number) {
         if constexpr (KEPT) {
 #pragma unroll
@@ -78,8 +79,8 @@ INLINE uint32 taps_onto(const Geometry& geometry, int axis, Index first, Index i
     return taps;
 }
 
-// Whether each candidate has just one term, for the tap that its list implies. With linear interpolation that is so away
-// from the edges, unless the border folds samples back.
+// Whether each candidate has just one term, for the tap that its list implies. With linear interpolation that is so
+// away from the edges, unless the border folds samples back.
 INLINE bool has_simple_terms(const Candidates& candidates, const Geometry& geometry) {
     bool is_simple = SIDE == 2 && geometry.border < REFLECT;
 #pragma unroll
@@ -103,7 +104,8 @@ INLINE void visit_terms(Candidates candidates, const Inverse& inverse, const Geo
 #pragma unroll
         for (int i = 1; i < LISTS; ++i) {
             const bool is_less = heads[i] < number;
-            number = min(number, heads[i]), next = is_less ? candidates.at[i] : next, end = is_less ? candidates.end[i] : end;
+            number = min(number, heads[i]);
+            next = is_less ? candidates.at[i] : next, end = is_less ? candidates.end[i] : end;
         }
         if (number == NO_SAMPLE) return;
         const Index following = ++next < end ? __ldg(inverse.sorted + next) : NO_SAMPLE;
@@ -116,8 +118,8 @@ INLINE void visit_terms(Candidates candidates, const Inverse& inverse, const Geo
             for (int axis = 0; axis < RANK; ++axis) taps[axis] |= is_taken & (i >> axis);
         }
 
-        const Sample sample = ONE_RESULT ? Sample{candidates.image, 0, number - candidates.image * cells.output_pixels.divisor}
-                                         : sample_of(geometry, cells, number);
+        Sample sample{candidates.image, 0, number - ONE_RESULT * candidates.image * cells.output_pixels.divisor};
+        if constexpr (!ONE_RESULT) sample = sample_of(geometry, cells, number);
         const Footprint footprint(inverse, geometry, cells, number, sample);
         bool is_plain = true, reaches = true;
 #pragma unroll

@@ -27,6 +27,7 @@ from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value, where
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import Finish, Plan, Positions
+from xkern.plans.weighing import Weighing
 
 _UNWEIGHED, _BY_PRESENCE, _BY_ALPHA = range(3)
 _FLOAT_WITH_UNIT_BITS = 0x4B400000  # 1.5·2²³, whose last bit is worth 1
@@ -129,13 +130,20 @@ def _writes_words(plan: Plan, out: View) -> bool:
     return is_rgb and is_aligned and plan.output_pixels % BLOCK[0] == 0
 
 
-def _ending(plan: Plan, finish: Finish, real: DType, src: View, out: View) -> Ending:
-    rule = finish.weighing
-    given = (rule.source_nodata, rule.result_nodata) if rule else (b"", b"")
-    nodata = [
-        np.frombuffer(each or bytes(x.dtype.itemsize), x.dtype)[0] for each, x in zip(given, (src, out), strict=True)
-    ]
-    return Ending(*nodata, rule.least(real) if rule else 0, plan.pixel_samples, plan.channels - 1, out.shape[5])
+def _ending(plan: Plan, finish: Finish, src: View, out: View) -> Ending:
+    rule = finish.weighing or Weighing(alpha=False)
+
+    def element(given: bytes, array: View) -> np.generic:
+        return np.frombuffer(given or bytes(array.dtype.itemsize), array.dtype).flat[0]
+
+    return Ending(
+        source_nodata=element(rule.source_nodata, src),
+        result_nodata=element(rule.result_nodata, out),
+        least=rule.least(finish.work),
+        samples=plan.pixel_samples,
+        last_channel=plan.channels - 1,
+        lanes=out.shape[5],
+    )
 
 
 def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) -> Steps:
@@ -143,13 +151,14 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
     if finish.copies:
         work = dtypes.unsigned(out.dtype.itemsize)
         src, out = src.retype(work), out.retype(work)
-    rule = None if finish.copies else finish.weighing
+    rule = finish.weighing
     arrays = [each for step in finish.steps for each in step.operands]
     extents = [sum(abs(size * stride) for size, stride in zip(x.shape, x.strides, strict=True)) for x in arrays]
     lookup = positions.lookup_for(plan, given, real, src, out, *extents)
 
-    most = 16 if plan.taps <= 8 and not (rule or finish.steps or lookup.sampled) else 4
-    width = grid.pack_width(plan.channels, most, src, out)
+    # With several samples, each step finds its taps anew, so packs are wide even where their channels lie apart.
+    most = grid.FEW_CHANNELS if plan.taps > 8 or rule or finish.steps else 8 if lookup.sampled else 16
+    width = grid.pack_width(plan.channels, most, src, out, strided=lookup.sampled)
     split = grid.split_of(plan.channels, width, grid.LINE_BYTES, given.images < out.shape[0], out, src)
     spare_threads = plan.output_pixels * split.slots * split.outer * split.steps // tuned("remap.enough_threads")
     steps = max(1, min(tuned("remap.most_steps"), split.steps, spare_threads))
@@ -179,7 +188,7 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
         lines=grid.lines(out),
         in_out=split.addressing(out),
         in_src=split.addressing(src),
-        ending=_ending(plan, finish, real, src, out),
+        ending=_ending(plan, finish, src, out),
         post=Post.of(finish.steps, finish.operands),
     )
     yield kernel.launch(blocks, BLOCK, arguments)

@@ -17,11 +17,13 @@ from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas import remap, warp
 from xkern.formulas.convert import convert
+from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Map, Plan, Positions
 
 _TOTAL_THREADS = 256
+_MOST_WEIGHT_BYTES = 64  # beyond this, weights and slopes leave registers for only one channel at a time
 
 
 class _Channels(NamedTuple):
@@ -43,7 +45,9 @@ def _slopes(lookup: Lookup, dtype: DType, channels: _Channels, fills: bool, resu
         return warp.add_matrix_terms(sums, lookup.matrix(entries), lookup.point(place, offsets), slopes)
 
     real = lookup.real
-    is_light = lookup.is_light and channels.width * (channels.slots == 1) in (1, 2, 3) and not fills
+    is_light = (
+        lookup.is_light and channels.slots == 1 and channels.width < grid.FEW_CHANNELS and (channels.few or not fills)
+    )
     return {
         **lookup.definitions(),
         **{name.upper(): choice for name, choice in channels._asdict().items()},
@@ -80,8 +84,9 @@ def _add_up(terms: View, out: View, divisor: int) -> Steps:
 
 
 def _channels(plan: Plan, src: View, upstream: View) -> _Channels:
-    row_bytes = plan.taps ** (1 / plan.rank) * dtypes.arithmetic(src.dtype).itemsize * plan.rank
-    most = PARTIAL_SUMS if plan.taps <= 8 else 4 if row_bytes < 65 else 1  # by the registers that a row of taps takes
+    support = FILTERS[plan.interpolation].support
+    weight_bytes = plan.rank * support * dtypes.arithmetic(src.dtype).itemsize
+    most = PARTIAL_SUMS if support == 2 else grid.FEW_CHANNELS if weight_bytes <= _MOST_WEIGHT_BYTES else 1
     width, few = grid.pack_width(plan.channels, most, src, upstream), plan.channels <= grid.FEW_CHANNELS
     width = 1 if few and width < plan.channels else width
     moved = min(grid.moved(width, image) for image in (src, upstream))
