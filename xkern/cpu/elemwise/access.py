@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from xkern.core.dtypes import FLOATS, float64, int64
-from xkern.cpu.elemwise.formula import STEP_BYTES
+from xkern.cpu.elemwise.formula import LINE_BYTES, STEP_BYTES
 from xkern.cpu.elemwise.loop import Access
 from xkern.cpu.elemwise.staging import SPARE_OFFSETS, WINDOWS, plan_shuffles, program_bytes
 from xkern.cpu.elemwise.sums import SPARE_BYTES, read_terms
@@ -17,7 +17,6 @@ from xkern.cpu.simd.memory import Pointer
 # The first number of a routine's key.
 TILES, FORMULA, SPLAT, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, SUM_ALONG, SUM_DOWN = range(9)
 CONVERSIONS = (None, *itertools.product((int64, float64), FLOATS))
-_LINE_BYTES = 64
 _RUNS_PER_PROGRAM = 16  # fewer do not repay planning the shuffles
 
 
@@ -46,7 +45,7 @@ def joins_rows(nest: Nest, tile: Tile, widest: int) -> bool:
 @inline
 def _odd_lines(size: int) -> int:
     """As a pitch, this keeps the rows of a buffer from evicting one another."""
-    return size + _LINE_BYTES - 1 & -_LINE_BYTES | _LINE_BYTES
+    return size + LINE_BYTES - 1 & -LINE_BYTES | LINE_BYTES
 
 
 @inline
@@ -96,7 +95,7 @@ def plan_access(
     else:
         routines = _gathering(context, nest, tile, array, itemsize, is_output)
     stage, detail, stage_short, detail_short = routines
-    size = pitch * (tile.rows if down else 1) + 2 * _LINE_BYTES - 1 & -_LINE_BYTES  # staging writes whole vectors
+    size = pitch * (tile.rows if down else 1) + 2 * LINE_BYTES - 1 & -LINE_BYTES  # staging writes whole vectors
     pitch, advances = pitch if down else 0, 0 if is_repeated else -1
     return Access(0, down * itemsize, stage, detail, stage_short, detail_short, buffer, pitch, advances), size
 

@@ -14,6 +14,7 @@ from xkern.formulas.value import Value, minimum, where
 
 TRANSPOSE_SIDE = 8
 NARROWEST_TRANSPOSE = 4  # fewer columns are quicker by shuffles
+_NARROW, _COLUMNS_AHEAD, _BYTES_AHEAD = 128, 16, 512
 _WINDOW = 16
 _MOST_WINDOWS = 8
 _NO_BYTE = 128  # the selector that gives 0
@@ -80,7 +81,10 @@ def transposed(itemsize: int) -> Source:
     @traced
     def square(buffer: Pointer, buffer_pitch: Value, array: Pointer, stride: Value, last: Value) -> None:
         """A narrow array's last column is repeated. The excess lands on the buffer's next row, written after it."""
-        for i, row in enumerate(lanes.transpose([(array + stride * minimum(last, j)).load(side) for j in range(side)])):
+        columns = [array + stride * minimum(last, j) for j in range(side)]
+        for column in columns:  # what comes next is a later column, or in a narrow array the tile below
+            (column + where(last >= _NARROW, stride * _COLUMNS_AHEAD, _BYTES_AHEAD // itemsize)).prefetch()
+        for i, row in enumerate(lanes.transpose([column.load(side) for column in columns])):
             moved(buffer, buffer_pitch * i).store(row)
 
     def stage(
