@@ -3,18 +3,17 @@
 import sys
 from typing import Any
 
-from numpy import empty, ndarray
+from numpy import ndarray
 
-from xkern.core import options, recycling
+from xkern.core import options
 from xkern.core.hints import ArrayT, Device, Mode, Plain
 from xkern.formulas.binary import MODES
-from xkern.ops import dynamo, elemwise_direct
+from xkern.ops import dynamo
+from xkern.ops.elemwise_direct import Guesses, evaluate, guessed, remember
 from xkern.ops.entry import run
 from xkern.plans import elemwise as plans
 
-_MOST_QUICK_ELEMENTS = recycling.LEAST_BYTES // 8
-# By the mode and the operands' types, of calls that have gone the direct way. There are only so many of those.
-_quick: dict[tuple[Any, ...], elemwise_direct.Resolved] = {}
+_guesses: Guesses = {}  # by the mode and the types, of which there are only so many
 
 
 def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: Any = None, device: Device = None) -> ArrayT:
@@ -24,24 +23,18 @@ def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: Any = Non
     """
     if "torch._dynamo" in sys.modules and dynamo.is_tracing():
         return dynamo.outside_graph(run, "elemwise", plans.describe, (mode, a, b), out, device, directly)
-    # Most results are shaped like `a`. That is tried without asking, and the driver declines if `b` does not fit.
-    if type(a) is ndarray and out is None and device is None and type(mode) is str:
-        found = _quick.get((mode, a.dtype, b.dtype if type(b) is ndarray else type(b)))
-        if found and a.size < _MOST_QUICK_ELEMENTS and a.flags.c_contiguous:
-            result: Any = empty(a.shape, found[1][0])
-            if found[0].run(([result, a, b],)):
-                return result
+    if device is None and type(mode) is str:
+        key = mode, a.dtype if type(a) is ndarray else type(a), b.dtype if type(b) is ndarray else type(b)
+        if (guess := _guesses.get(key)) and (result := guessed(guess, [out, a, b])) is not None:
+            return result
     return run("elemwise", plans.describe, (mode, a, b), out, device, directly)
 
 
 def directly(
     out: Any, mode: Any, a: Any, b: Any, rounds_numbers: bool = True, order: tuple[int, ...] | None = None
 ) -> Any:
-    settings = mode if mode in MODES else options.choice("mode", mode, MODES), rounds_numbers
-    results = elemwise_direct.evaluate(plans.resolve, settings, (a, b), None if out is None else (out,), order)
-    if results is None:
-        return None
-    if type(a) is ndarray and type(b) in (ndarray, int, float) and rounds_numbers:
-        types = a.dtype, b.dtype if type(b) is ndarray else type(b)
-        _quick[settings[0], *types] = elemwise_direct.resolved(plans.resolve, settings, *types)
-    return results[0]
+    mode = mode if mode in MODES else options.choice("mode", mode, MODES)
+    results = evaluate(plans.resolve, (mode, rounds_numbers), (a, b), None if out is None else (out,), order)
+    if results is not None and rounds_numbers:
+        remember(_guesses, (mode,), plans.resolve, (mode, True), (a, b), results[0])
+    return results and results[0]

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from xkern.cpu.runtime.operator import Operator
 
 Resolved = tuple["Operator", tuple[DType, ...]]
+Guesses = dict[tuple[Any, ...], tuple["Operator", DType, int]]
+_MOST_GUESSED_ELEMENTS = 1 << 20  # a larger call gains nothing, and its result may need recycled memory
 _NAMELESS = ("",) * 256  # for a message that nobody sees
 
 
@@ -27,6 +29,39 @@ def resolved(resolve: Callable[..., Typed], options: tuple[Any, ...], *given: An
     numbers = {i: each for i, each in enumerate(given) if each is int or each is float}
     formula = resolve(*options, *[numbers.get(i) or direct.dtype_of(each) for i, each in enumerate(given)])
     return operator(formula.graph, numbers, dict(formula.ranges)), formula.results
+
+
+def remember(
+    guesses: Guesses,
+    prefix: tuple[Any, ...],
+    resolve: Callable[..., Typed],
+    options: tuple[Any, ...],
+    arguments: Sequence[Any],
+    result: Any,
+) -> None:
+    """After a call of one result has gone the direct way. Its key is the `prefix`, and then the arguments' types."""
+    if type(result) is np.ndarray and all([type(each) in (np.ndarray, int, float) for each in arguments]):
+        types = [each.dtype if type(each) is np.ndarray else type(each) for each in arguments]
+        for position, each in enumerate(arguments, 1):
+            if type(each) is np.ndarray and each.shape == result.shape:
+                guesses[*prefix, *types] = resolved(resolve, options, *types)[0], result.dtype, position
+                return
+
+
+def guessed(guess: tuple["Operator", DType, int], given: list[Any]) -> Any:
+    """The result, if it is shaped like the same argument as last time. `given` is `out` and then the arguments.
+
+    No shapes are compared here: the driver declines if the others do not broadcast to that one.
+    """
+    operator, dtype, position = guess
+    out, like = given[0], given[position]
+    if out is None:
+        if like.size > _MOST_GUESSED_ELEMENTS or not like.flags.c_contiguous:
+            return None
+        out = given[0] = np.empty(like.shape, dtype)
+    elif type(out) is not np.ndarray or out.dtype != dtype or out.shape != like.shape:
+        return None
+    return out if operator.run((given,)) else None
 
 
 def evaluate(

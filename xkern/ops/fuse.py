@@ -16,7 +16,8 @@ from xkern.core.errors import named
 from xkern.core.hints import Device
 from xkern.formulas import derivatives
 from xkern.formulas.expression import MOST_NODES, Expression, Term, trace
-from xkern.ops import dynamo, elemwise_direct
+from xkern.ops import dynamo
+from xkern.ops.elemwise_direct import Guesses, evaluate, guessed, remember
 from xkern.ops.entry import run
 from xkern.plans import fuse as plans
 from xkern.plans.broadcasting import NUMBERS, broadcast_shapes, number_type
@@ -50,6 +51,7 @@ class Fused:
         self._names, counts = _parameters(function)
         self._counts: Sequence[int] = counts
         self.expressions: dict[int, Expression] = {}  # by the number of arguments
+        self._guesses: Guesses = {}
 
     def __repr__(self) -> str:
         return f"<fused function {getattr(self, '__name__', '')}>"
@@ -59,7 +61,7 @@ class Fused:
             with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
                 self.expression(count)
         kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "expressions")}
-        return {**kept, "_function": None, "_names": self._names, "_counts": sorted(self.expressions)}
+        return {**kept, "_function": None, "_guesses": {}, "_names": self._names, "_counts": sorted(self.expressions)}
 
     def expression(self, count: int) -> Expression:
         """The formula of so many arguments, which is traced when it is first needed."""
@@ -81,16 +83,26 @@ class Fused:
             return dynamo.outside_graph(
                 functools.partial(self, out_dtype=out_dtype, out=out, device=device), *arguments
             )
-        expression = self.expressions.get(len(arguments)) or self.expression(len(arguments))
+        is_plain = out_dtype is None and device is None
+        if is_plain:
+            guess = self._guesses.get(tuple([x.dtype if type(x) is np.ndarray else type(x) for x in arguments]))
+            if guess and (result := guessed(guess, [out, *arguments])) is not None:
+                return result
+        expression = self.expression(len(arguments))
         if Term in map(type, arguments):
-            if out_dtype is not None or out is not None or device is not None:
+            if not is_plain or out is not None:
                 raise TypeError("a fused function takes no out_dtype, out or device within another formula")
             terms = expression(*arguments)
             return tuple(terms) if expression.is_tuple else terms[0]
         given = expression.text, arguments, out_dtype
         if expression.is_tuple and len(expression.results) == 1:
             return (run("fuse", plans.describe, given, _entries("fuse", "out", out, 1, "result")[0], device, directly),)
-        return run("fuse", plans.describe, given, out, device, directly)
+        return run("fuse", plans.describe, given, out, device, self._directly if is_plain else directly)
+
+    def _directly(self, out: Any, formula: str, arguments: Sequence[Any], out_dtype: None) -> Any:
+        result = directly(out, formula, arguments, None)
+        remember(self._guesses, (), plans.resolve, (formula, None), arguments, result)
+        return result
 
     def backward(
         self, *arguments: Any, grad_out: Any, wrt: Sequence[int] | None = None, out: Any = None, device: Device = None
@@ -174,7 +186,7 @@ def directly(
     out: Any, formula: str, arguments: Sequence[Any], out_dtype: Any, order: tuple[int, ...] | None = None
 ) -> Any:
     outs = out if out is None or type(out) is tuple and len(out) > 1 else (out,)
-    results = elemwise_direct.evaluate(plans.resolve, (formula, out_dtype), arguments, outs, order)
+    results = evaluate(plans.resolve, (formula, out_dtype), arguments, outs, order)
     return None if results is None else results[0] if len(results) == 1 else tuple(results)
 
 
@@ -190,7 +202,7 @@ def _sums_directly(
 ) -> Any:
     if out is not None or shapes.count(shape) != len(shapes):
         return None
-    found = elemwise_direct.evaluate(plans.resolve_whole, (formula, work, results), arguments, None, order, shape)
+    found = evaluate(plans.resolve_whole, (formula, work, results), arguments, None, order, shape)
     return None if found is None else found[0] if len(found) == 1 else tuple(found)
 
 
