@@ -6,22 +6,23 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.overrides import handle_torch_function, has_torch_function_variadic
 
-from xkern.core.errors import named
+from xkern.core.errors import add_name
 from xkern.torch import recording, signatures
-from xkern.torch.internals import is_unobserved
 from xkern.torch.interpolate_op import resize, resize_levels
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
 from xkern.torch.recording import is_recording, scripted_as
-from xkern.torch.registry import as_list, call, needs_autocast, traceable
+from xkern.torch.registry import as_list, needs_autocast, traceable
 from xkern.torch.remap_op import PASSES
 from xkern.torch.sampling import PLAIN
 
 _INTERPOLATIONS = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
 _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
 _ANY_RANK = ("nearest", "nearest-exact", "area")
-_SPATIAL_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
+# The ranks of the input that each mode takes.
+_RANKS = dict.fromkeys(_ANY_RANK, (3, 4, 5)) | {"linear": (3,), **dict.fromkeys(ANTIALIASED, (4,)), "trilinear": (5,)}
 
 
 def _require_tensor(function: str, name: str, given: Any) -> None:
@@ -32,10 +33,6 @@ def _require_tensor(function: str, name: str, given: Any) -> None:
 def _require_one_of(function: str, name: str, given: Any, valid: Any) -> None:
     if not isinstance(given, str) or given not in valid:
         raise ValueError(f"{function}: {name} must be one of {', '.join(map(repr, valid))}, got {given!r}")
-
-
-def _at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 @scripted_as(functional.local_response_norm)
@@ -52,68 +49,62 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     return lrn(input, size, alpha=alpha, beta=beta, k=k, even_window="before")
 
 
-def _reflected(coordinate: Tensor, length: int, align_corners: bool) -> Tensor:
-    """In pixels. torch reflects a position and not its taps, which decides ties, and slopes at whole numbers."""
-    span = length - 1 if align_corners else length
-    period, from_edge = torch.sym_max(2 * span, 1), (coordinate + 1) * (span / 2)
-    phase = from_edge.abs().fmod(period)
-    pixel = torch.minimum(phase, period - phase) - (0 if align_corners else 0.5)
-    return torch.where(pixel <= 0, pixel.detach(), pixel)
+def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> tuple[Any, ...]:
+    border, coordinates, suffix = _BORDERS[padding_mode], "normalized", "_align_corners" if align_corners else ""
+    if border == "reflect" and mode != "bicubic":  # torch then reflects the position, and not its taps
+        border, coordinates = "replicate", "reflected"
+    elif border == "reflect" and align_corners:
+        border = "reflect_101"
+    return None, *PLAIN, _INTERPOLATIONS[mode], border, [], [0], None, None, coordinates + suffix, True
 
 
-def _flat_at_first_pixels(grid: Tensor, lengths: list[int], align_corners: bool) -> Tensor:
-    """The same grid, with no gradient right on the first row or column, where xkern takes the slope inward."""
-    if align_corners:
-        return torch.where(grid <= -1, grid.detach(), grid)
-    from_corner = _at_least_float32(grid.detach()) + 1
-    outside = torch.stack([from_corner[..., i] * length <= 1 for i, length in enumerate(lengths)], dim=-1)
-    return torch.where(outside, grid.detach(), grid)
+_REMAP_OPTIONS = {
+    mode: {padding: [_remap_options(mode, padding, each) for each in (False, True)] for padding in _BORDERS}
+    for mode in _INTERPOLATIONS
+}
 
 
+def _check_grid_sample(input: Any, grid: Any) -> None:
+    if not (
+        isinstance(input, Tensor)
+        and isinstance(grid, Tensor)
+        and input.is_floating_point()
+        and grid.is_floating_point()
+    ):
+        for name, tensor in (("input", input), ("grid", grid)):
+            _require_tensor("grid_sample", name, tensor)
+            if not tensor.is_floating_point():
+                raise TypeError(f"grid_sample: {name} must hold floats, got {tensor.dtype}; xkern.remap takes integers")
+    shape, size = input.shape, grid.shape
+    if len(shape) not in (4, 5) or len(size) != len(shape) or size[-1] != len(shape) - 2 or size[0] != shape[0]:
+        raise ValueError(
+            "grid_sample: input and grid must be (N, C, H, W) and (N, OH, OW, 2), or (N, C, D, H, W) and "
+            f"(N, OD, OH, OW, 3), got shapes {tuple(shape)} and {tuple(size)}"
+        )
+
+
+# Here and in `interpolate`, the first lines do what `traceable` does, at a tenth of its cost.
 @scripted_as(functional.grid_sample)
-@traceable
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
     """As `torch.nn.functional.grid_sample`, but with deterministic gradients. The grid may have a type of its own."""
+    if has_torch_function_variadic(input, grid) and not torch.compiler.is_dynamo_compiling():
+        return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
     if is_recording():
         return functional.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
     _require_one_of("grid_sample", "mode", mode, _INTERPOLATIONS)
     _require_one_of("grid_sample", "padding_mode", padding_mode, _BORDERS)
-    for name, tensor in (("input", input), ("grid", grid)):
-        _require_tensor("grid_sample", name, tensor)
-        if not tensor.is_floating_point():
-            raise TypeError(f"grid_sample: {name} must hold floats, got {tensor.dtype}; xkern.remap takes integers")
-    rank = input.ndim - 2
-    if rank not in (2, 3) or grid.ndim != input.ndim or grid.shape[-1] != rank or grid.shape[0] != input.shape[0]:
-        raise ValueError(
-            "grid_sample: input and grid must be (N, C, H, W) and (N, OH, OW, 2), or (N, C, D, H, W) and "
-            f"(N, OD, OH, OW, 3), got shapes {tuple(input.shape)} and {tuple(grid.shape)}"
-        )
+    _check_grid_sample(input, grid)
     if needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32):  # where torch's result is float32
         input = input.float()
-
-    aligned, lengths = bool(align_corners), list(input.shape[2:])[::-1]
-    interpolation, border = _INTERPOLATIONS[mode], _BORDERS[padding_mode]
-    coordinates = "normalized_align_corners" if aligned else "normalized"
-    if border == "reflect" and mode != "bicubic":
-        parts = zip(_at_least_float32(grid).unbind(-1), lengths, strict=True)
-        grid, border, coordinates = (
-            torch.stack([_reflected(*part, aligned) for part in parts], -1),
-            "replicate",
-            "pixel",
-        )
-    elif border == "replicate" and mode == "bilinear" and (grid.requires_grad or not is_unobserved(grid)):
-        grid = _flat_at_first_pixels(grid, lengths, aligned)
-    border = "reflect_101" if border == "reflect" and aligned else border
-    return PASSES.forward(input, grid, None, *PLAIN, interpolation, border, [], [0], None, None, coordinates, True)
+    return PASSES.forward(input, grid, *_REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0])
 
 
 def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
-    _require_one_of("interpolate", "mode", mode, (*_ANY_RANK, *_SPATIAL_RANKS))
-    ranks = (1, 2, 3) if mode in _ANY_RANK else (_SPATIAL_RANKS[mode],)
-    if input.ndim - 2 not in ranks:
-        wanted = " or ".join([str(rank + 2) for rank in ranks])
+    _require_one_of("interpolate", "mode", mode, _RANKS)
+    if input.ndim not in _RANKS[mode]:
+        wanted = " or ".join([str(rank) for rank in _RANKS[mode]])
         raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got shape {tuple(input.shape)}")
     if mode in _ANY_RANK and align_corners is not None:
         raise ValueError(f"interpolate: align_corners must be None for mode {mode!r}, got {align_corners}")
@@ -121,8 +112,9 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
         raise ValueError(f"interpolate: antialias needs mode 'bilinear', 'bicubic' or 'lanczos', got {mode!r}")
     if mode == "lanczos" and (align_corners or not antialias):
         raise ValueError("interpolate: mode 'lanczos' needs antialias=True, and has no align_corners")
-    takes_levels = input.dtype == torch.uint8 and mode in ANTIALIASED
-    if not (input.is_floating_point() or takes_levels or mode.startswith("nearest")):
+    if not (
+        input.is_floating_point() or mode.startswith("nearest") or (input.dtype == torch.uint8 and mode in ANTIALIASED)
+    ):
         wanted = "floats or uint8" if mode in ANTIALIASED else "floats"
         raise NotImplementedError(
             f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {input.dtype}; xkern.resample takes integers"
@@ -132,9 +124,11 @@ def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias:
 def _per_axis(name: str, given: Any, rank: int, convert: Any) -> list[Any]:
     """As Python numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
     values = as_list(given, rank)
-    if not all([isinstance(each, (int, torch.SymInt, torch.SymFloat)) or type(each) is float for each in values]):
-        with named("interpolate"):
-            values = [convert(name, each) for each in values]
+    try:
+        values = [convert(name, each) for each in values]
+    except (TypeError, ValueError) as error:
+        add_name("interpolate", error)
+        raise
     if len(values) != rank or not all([0 < each < math.inf for each in values]):
         raise ValueError(f"interpolate: {name} must be one positive number or {rank} of them, got {given}")
     return values
@@ -148,7 +142,6 @@ def _is_float32_under_autocast(input: Tensor, mode: str) -> bool:
 
 
 @scripted_as(recording.interpolate)
-@traceable
 def interpolate(
     input: Tensor,
     size: Any = None,
@@ -159,23 +152,25 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     """As `torch.nn.functional.interpolate`, but with deterministic gradients."""
+    options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    if has_torch_function_variadic(input) and not torch.compiler.is_dynamo_compiling():
+        return handle_torch_function(interpolate, (input,), input, *options)
     if is_recording():
-        return functional.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
+        return functional.interpolate(input, *options)
     _require_tensor("interpolate", "input", input)
     _check_mode(input, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: exactly one of size and scale_factor must be given")
     if size is not None and recompute_scale_factor:
         raise ValueError("interpolate: recompute_scale_factor needs scale_factor, got size")
-    factors = None
+    factors, shape = None, input.shape
     if size is None:
-        factors = _per_axis("scale_factor", scale_factor, input.ndim - 2, signatures.real)
-        size = [torch.sym_int(length * factor) for length, factor in zip(input.shape[2:], factors, strict=True)]
-    size = _per_axis("size", size, input.ndim - 2, signatures.integer)
-    factors = None if recompute_scale_factor else factors
+        factors = _per_axis("scale_factor", scale_factor, len(shape) - 2, signatures.real)
+        size = [math.trunc(shape[axis] * factor) for axis, factor in enumerate(factors, 2)]
+    size = _per_axis("size", size, len(shape) - 2, signatures.integer)
     if _is_float32_under_autocast(input, mode):
         input = input.float()
-    rule = size, factors, mode, bool(align_corners), bool(antialias)
-    if input.dtype == torch.uint8 and mode in ("bicubic", "lanczos"):
-        return call("interpolate", resize_levels, input, *rule)
-    return call("interpolate", resize, input, *rule, False)
+    rule = size, None if recompute_scale_factor else factors, mode, bool(align_corners), bool(antialias)
+    if mode in ("bicubic", "lanczos") and input.dtype == torch.uint8:
+        return resize_levels(input, *rule)
+    return resize(input, *rule, False)

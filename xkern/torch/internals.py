@@ -11,6 +11,7 @@ __all__ = [
     "allow_single_level",
     "below_autograd",
     "forward_mode",
+    "is_autocast_on",
     "is_forward_mode_on",
     "is_unobserved",
     "older_vmap_level",
@@ -22,6 +23,7 @@ __all__ = [
 add_batch_axis, remove_batch_axis = torch._add_batch_dim, torch._remove_batch_dim
 below_autograd = torch._C._AutoDispatchBelowAutograd
 forward_mode = forward_ad._set_fwd_grad_enabled
+is_autocast_on = torch._C._is_any_autocast_enabled
 is_forward_mode_on = torch._C._is_fwd_grad_enabled
 
 _OLDER_VMAP_LEVELS = 64
@@ -29,8 +31,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_has_function_mode = torch._C._is_torch_function_mode_enabled
 _is_tracing = torch._C._is_tracing
+_has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 def is_unobserved(*tensors: torch.Tensor | None) -> bool:

@@ -1,44 +1,78 @@
 """Resizing with torch's placement of samples."""
 
+import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from xkern import post
-from xkern.core.dtypes import DType, float32, float64
+from xkern.core import layouts
+from xkern.core.dtypes import float32, float64
 from xkern.core.options import is_symbolic
+from xkern.formulas.taps import Rule
+from xkern.ops import direct, resample_direct
 from xkern.ops.resample import resample_by_rule
+from xkern.ops.resample_direct import Resizer
 from xkern.plans import resample as plans
 from xkern.plans.resample_operations import Method
-from xkern.torch import interpolate_rules
+from xkern.torch import drivers, interpolate_rules
 from xkern.torch.registry import Invocation, Promise, define, define_call, order_of
 
 _RULE = "Tensor input, SymInt[] size, float[]? scale_factor, str mode, bool align_corners, bool antialias"
+_SMALL_SIDES = 128  # torch has a kernel of its own for a result whose two sides add up to no more
+_MOST_TABLES = 256
 
 
-def _position_type(dtype: torch.dtype, mode: str) -> DType:
-    return float64 if dtype == torch.float64 or (dtype == torch.uint8 and not mode.startswith("nearest")) else float32
+def _rule(dtype: torch.dtype, mode: str, align_corners: bool, antialias: bool) -> Rule:
+    is_wide = dtype == torch.float64 or (dtype == torch.uint8 and not mode.startswith("nearest"))
+    return interpolate_rules.rule(mode, align_corners, antialias, float64 if is_wide else float32)
 
 
-@define_call(f"interpolate({_RULE}, bool transposed) -> Tensor")
+def _is_small(mode: str, resized: Sequence[int]) -> bool:
+    return mode.startswith("nearest") and len(resized) == 2 and resized[0] + resized[1] <= _SMALL_SIDES
+
+
+@direct.cached
+def _resizer(dtype: torch.dtype, rank: int, channels_last: bool, transposed: bool, *rule: Any) -> Resizer:
+    layout = layouts.resolve(None, "input", (1,) * (rank + 2), rank)
+    stored = dataclasses.replace(layout, blocks=None, lanes=1) if channels_last else layout
+    return resample_direct.resizer_by_rule(_rule(dtype, *rule), transposed, dtype, stored)
+
+
+@functools.lru_cache(_MOST_TABLES)
+def _table(is_small: bool, *factors: float) -> Any:
+    return resample_direct.table_of([(factor, is_small) for factor in factors])
+
+
+def _quickly(
+    x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
+) -> Any:
+    shape, rank = x.shape, len(size)
+    if not x.is_cpu or rank != len(shape) - 2 or (factors and len(factors) != rank):
+        return None
+    channels_last = not x.is_contiguous() and drivers.is_channels_last(x)
+    if transposed and not channels_last:
+        x = x.contiguous()  # the gradient of a sum repeats one element
+    resizer = _resizer(x.dtype, rank, channels_last, transposed, mode, align_corners, antialias)
+    numbers = _table(_is_small(mode, shape[2:] if transposed else size), *(factors or (0,) * rank))
+    arguments = resizer.arguments(drivers.memory(x), numbers)
+    return drivers.run(resizer.operator, (shape[0], shape[1], *size), x, channels_last, *arguments)
+
+
+@define_call(f"interpolate({_RULE}, bool transposed) -> Tensor", _quickly)
 def resize(
-    x: Tensor,
-    size: list[int],
-    factors: list[float] | None,
-    mode: str,
-    align_corners: bool,
-    antialias: bool,
-    transposed: bool,
+    x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
 ) -> Invocation:
     resized = x.shape[2:] if transposed else size
     # Symbolic sizes are not compared: the result's shape does not depend on this.
-    is_small = len(size) == 2 and not any(map(is_symbolic, resized)) and sum(resized) <= 128
-    rule = interpolate_rules.rule(mode, align_corners, antialias, _position_type(x.dtype, mode))
-    method = Method(rule, tuple([(factor, is_small) for factor in factors or [0] * len(size)]), 0, transposed)
-    return Invocation(
-        "interpolate", plans.describe_by_rule, (x, tuple(size), method, "NC" + "DHW"[-len(size) :], None), order_of(x)
-    )
+    is_small = not any(map(is_symbolic, resized)) and _is_small(mode, resized)
+    numbers = tuple([(factor, is_small) for factor in factors or [0] * len(size)])
+    method = Method(_rule(x.dtype, mode, align_corners, antialias), numbers, 0, transposed)
+    arguments = x, tuple(size), method, "NC" + "DHW"[-len(size) :], None, ()
+    return Invocation("interpolate", plans.describe_by_rule, arguments, order_of(x), resample_direct.resample_by_rule)
 
 
 def _save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
@@ -61,7 +95,7 @@ def resize_levels(
     x: Tensor, size: list[int], factors: list[float] | None, mode: str, align_corners: bool, antialias: bool
 ) -> Tensor:
     """uint8 through a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
-    rule = interpolate_rules.rule(mode, align_corners, antialias, float64)
+    rule = _rule(x.dtype, mode, align_corners, antialias)
     # An axis that keeps its length is left alone, whatever its factor.
     down, across = (0 if n == m else factor for n, m, factor in zip(x.shape[2:], size, factors or (0, 0), strict=True))
     clip, row_size = [post.eltwise("clip", 0, 255)], (x.shape[2], size[1])

@@ -19,7 +19,7 @@ def is_exporting_onnx() -> bool:
 
 
 def is_recording() -> bool:
-    return torch.jit.is_tracing() or is_exporting_onnx()
+    return torch.jit.is_tracing() or (torch.compiler.is_exporting() and is_exporting_onnx())
 
 
 def scripted_as(stand_in: Callable[..., Tensor]) -> Callable[[Function], Function]:

@@ -16,7 +16,9 @@ from xkern.core import dtypes, options
 from xkern.core.errors import add_name, named
 from xkern.core.view import CPU, View
 from xkern.ops import entry
+from xkern.ops.direct import REFUSALS
 from xkern.plans.description import Description, Reader
+from xkern.torch.internals import is_autocast_on
 from xkern.torch.operators import Operator
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -85,6 +87,7 @@ class Invocation(NamedTuple):
     arguments: tuple[Any, ...]
     order: tuple[int, ...] | None = None
     directly: Callable[..., Any] | None = None  # as for `entry.run`
+    then: Callable[[Tensor], Tensor] | None = None  # a last step for the result, which keeps its shape and type
 
 
 class _Shapes(Reader):
@@ -97,20 +100,28 @@ class _Shapes(Reader):
         """Its values are not known."""
 
 
-def define_call(schema: str) -> Callable[[Callable[..., Invocation]], Operator]:
-    """Makes the operator of `schema` from a function that translates its arguments."""
+def define_call(schema: str, quickly: Any = None) -> Callable[[Callable[..., Invocation]], Operator]:
+    """Makes the operator of `schema` from a function that translates its arguments.
+
+    `quickly` takes them too and is tried first. It gives the promised result, or None, or raises a refusal.
+    """
     gives_list = schema.endswith("[]")
 
     def register(translate: Callable[..., Invocation]) -> Operator:
         def run(*arguments: Any) -> Any:
-            name, describe, given, order, directly = translate(*arguments)
+            try:
+                if quickly is not None and (result := quickly(*arguments)) is not None:
+                    return result
+            except (*REFUSALS, RuntimeError):  # the last is how a nested tensor refuses its shape
+                pass
+            name, describe, given, order, directly, then = translate(*arguments)
             result = entry.run(name, describe, given, None, None, directly)
             if gives_list:
                 return [in_order(each, order) for each in (result if isinstance(result, tuple) else [result])]
-            return in_order(result, order)
+            return in_order(then(result) if then else result, order)
 
         def fake(*arguments: Any) -> Any:
-            (name, describe, given, order, _), device = translate(*arguments), _device(arguments)
+            (name, describe, given, order, *_), device = translate(*arguments), _device(arguments)
             with named(name):
                 results = describe(_Shapes(), *given).results
             tensors = [Promise(each.shape, getattr(torch, each.dtype.name), order).empty(device) for each in results]
@@ -178,7 +189,7 @@ def as_list(given: Any, count: int = 1) -> list[Any]:
 
 def needs_autocast(x: Any) -> bool:
     """Whether autocast is on for this argument's device, and would convert its type."""
-    eligible = isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+    eligible = is_autocast_on() and isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
     return eligible and x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type)
 
 

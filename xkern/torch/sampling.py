@@ -129,7 +129,7 @@ class Family(NamedTuple):
     remap: Passes
     rank: Callable[[Tensor], int]  # the number of spatial axes, from `where`
     one_axes: Callable[[int], int]  # how many axes `where` has without its K, from that number
-    motions: Callable[..., list[Motion]]  # of (where, direction, src_size, size, *own); their samples are averaged
+    motions: Callable[..., list[Motion]]  # of (where, direction, src_size, size, settings); their samples are averaged
 
     def source_layout(self, settings: Settings, src_shape: Sequence[int], where: Tensor) -> Layout:
         return layouts.resolve(settings.layout, "src", tuple(src_shape), self.rank(where))

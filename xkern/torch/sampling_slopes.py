@@ -35,7 +35,7 @@ class Slopes:
         if self._layout.batch is not None and where.ndim > family.one_axes(len(size)):
             batch = where.shape[0] if index is not None or batch == 1 else batch
         self._shape = self._layout.shape(batch, source.channel_count(src_shape, settings.channels), tuple(size))
-        self._motions = family.motions(where, direction.double(), source.spatial_size(src_shape), size, *settings.own)
+        self._motions = family.motions(where, direction.double(), source.spatial_size(src_shape), size, settings)
 
     def of_samples(self, src: Tensor) -> Tensor:
         wide = _widened(src)

@@ -73,8 +73,8 @@ def _motion(matrix: Tensor, direction: Tensor, points: Tensor) -> Motion:
     return Motion(torch.where(has_position, positions, math.nan), velocity, pull_back)
 
 
-def _motions(matrix: Tensor, direction: Tensor, src_size: Any, size: Any, samples: int, _: Any) -> list[Motion]:
-    centres = remap_op.pixel_indices(size, direction).unbind(-1)
+def _motions(matrix: Tensor, direction: Tensor, src_size: Any, size: Any, settings: sampling.Settings) -> list[Motion]:
+    samples, centres = settings.own[0], remap_op.pixel_indices(size, direction).unbind(-1)
     motions = []
     for offsets in itertools.product([(i + 0.5) / samples - 0.5 for i in range(samples)], repeat=len(size)):
         points = [centre + offset for centre, offset in zip(centres, offsets, strict=True)]

@@ -1,0 +1,47 @@
+"""torch's `grid_sample` clips or reflects a position, where xkern folds the taps. That decides slopes at the edges.
+
+`edge_rule` uses only operators, so that it serves both for tensors and as a fused formula.
+"""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import xkern as xk
+from xkern.formulas.remap import REFLECTED
+
+_MOST_SIZES = 256
+
+
+def edge_rule(coordinates: str, given: Any, length: Any) -> tuple[Any, Any]:
+    """The position in pixels if it is reflected, and the factor of its slope: 1, -1, or 0 up to the first pixel."""
+    is_aligned = coordinates.endswith("align_corners")
+    if coordinates not in REFLECTED:
+        return None, 1.0 * (given > -1 if is_aligned else (given + 1) * length > 1)
+    span = length - 1 if is_aligned else length
+    period, from_edge = 2 * span + (span == 0), (given + 1) * (span / 2)
+    phase = abs(from_edge) % period
+    to_turn = period - 2 * phase
+    pixel = phase + (to_turn < 0) * to_turn - (0 if is_aligned else 0.5)
+    return pixel, (1.0 - 2 * (from_edge < 0)) * (1.0 * (to_turn > 0) - 1.0 * (to_turn < 0)) * (pixel > 0)
+
+
+@functools.cache
+def _turning(coordinates: str) -> Any:
+    def turn(gradient: Any, given: Any, length: Any) -> Any:
+        factor = edge_rule(coordinates, given, length)[1]
+        return xk.math.where(factor == 0, 0, gradient * factor)
+
+    return xk.fuse(turn)
+
+
+@functools.lru_cache(_MOST_SIZES)
+def _lengths(src_size: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(src_size[::-1], dtype=dtype, device=device)
+
+
+def turned(grid: Tensor, src_size: tuple[int, ...], coordinates: str, gradient: Tensor) -> Tensor:
+    """The gradient for `grid`, from remap's."""
+    return _turning(coordinates)(gradient, grid, _lengths(src_size, gradient.dtype, gradient.device))
