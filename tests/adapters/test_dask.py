@@ -17,6 +17,7 @@ def _calls(rng):
     weight, bias = random(rng, (3, 7, 9, 2, 3, 3, 4)), random(rng, (12, 7, 9))
     per_image = random(rng, (5, 1, 1, 1))
     normalise = [xk.post.binary("sub", [[[1.0]], [[2.0]], [[3.0]]]), xk.post.binary("mul", per_image)]
+    scaled = xk.fuse(lambda v, gain, offset: v * gain + offset)
     fill = {"border": "constant", "border_value": [10, 20, 30]}
     return {
         "elemwise": (lambda x: xk.elemwise("fuse_add_tanh", images[0, :, :1], x), images, (2, 4, 5, 3)),
@@ -56,6 +57,13 @@ def _calls(rng):
         "many maps": (lambda x: xk.remap(images[0], x, layout="CHW"), maps, (2, -1, -1, -1)),
         "warp": (lambda x: xk.warp(x, maps[:, :2, :3, 0] / 9, (4, 6)), images, (2, 4, -1, -1)),
         "lazy matrix": (lambda x: xk.warp(images, x), maps[:, :2, :3, 0] / 9, (2, 1, 2)),
+        "fuse": (lambda x: scaled(x, per_image, 0.5, out_dtype="float16"), images, (2, 4, 5, 3)),
+        "second result": (lambda x: xk.fuse(lambda a, b: (a + b, a > b))(x, images[0])[1], images, (2, 4, 5, 3)),
+        "formula": (
+            lambda x: xk.resample(x, (4, 5), post_ops=[xk.post.formula(scaled, per_image, 2)]),
+            images,
+            (2, 4, 5, 3),
+        ),
         "one number": (lambda x: xk.binary.add(x[0, 0, 0, 0], x), images, (2, 4, 5, 3)),
         "reorder": (lambda x: xk.reorder(x, "NCHW", "nChw8c"), images, (2, -1, -1, -1)),
     }
@@ -73,7 +81,7 @@ def test_chunks_give_the_bits_of_the_whole(name, rng):
 
 
 def test_worker_processes_that_start_from_an_empty_cache(rng, tmp_path):
-    calls = [_calls(rng)[name] for name in ("elemwise", "remap", "resample", "lrn", "group_local")]
+    calls = [_calls(rng)[name] for name in ("elemwise", "remap", "formula", "lrn", "group_local")]
     settings = {"env": {"XKERN_CACHE_DIR": str(tmp_path)}, "dashboard_address": None, "host": "127.0.0.1"}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=2, processes=True, **settings) as cluster,

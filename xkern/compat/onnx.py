@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from xkern.compat import _onnx_rules
 from xkern.core import dtypes, options
-from xkern.core.arrays import check_fits, view_of
+from xkern.core.arrays import check_fits, kind_of, view_of
 from xkern.core.errors import named
 from xkern.core.options import shown
 from xkern.ops.elemwise import elemwise
@@ -82,7 +82,7 @@ def resize(
         dtype = view.dtype if group is groups[-1] else between
         method = Method(rule, tuple([(*axis[2:], cubic_a) for axis in wanted[group]]), fill)
         result = _resize_group(result, group, tuple(wanted[group]), method, dtype)
-    return result
+    return kind_of(X).returned(result, X)
 
 
 def grid_sample(
@@ -104,13 +104,13 @@ def grid_sample(
             raise ValueError(
                 f"grid must have shape ({image.shape[0]}, *size, {rank}) and as many axes as X, got {points.shape}"
             )
-    X, grid = image.owner, points.owner
+    src, grid = image.owner, points.owner
     if rank == 1:  # as one row, sampled along its middle
         x = grid[:, None, :, 0]
-        X, grid = X[:, :, None], (x, elemwise("lt", x, x))
+        src, grid = src[:, :, None], (x, elemwise("lt", x, x))
     coordinates: Any = "normalized_align_corners" if aligned else "normalized"
-    result = remap(X, grid, interpolation=interpolation, border=border, coordinates=coordinates)
-    return result[:, :, 0] if rank == 1 else result
+    result = remap(src, grid, interpolation=interpolation, border=border, coordinates=coordinates)
+    return kind_of(X).returned(result[:, :, 0] if rank == 1 else result, X)
 
 
 def lrn(X: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:

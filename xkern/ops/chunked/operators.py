@@ -10,12 +10,13 @@ import numpy as np
 from xkern.core import dtypes, layouts, options
 from xkern.core.hints import LrnMode
 from xkern.core.layouts import Layout
+from xkern.formulas.expression import parse
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.remap import BORDERS
 from xkern.ops.chunked.footprints import Footprints
 from xkern.ops.chunked.split import Local, Split, local, require_whole
 from xkern.ops.chunked.windows import Gathered, Need, Reach, chunks_between, edges_of, gather
-from xkern.plans import elemwise, group_local, lrn, remap, reorder, resample
+from xkern.plans import elemwise, fuse, group_local, lrn, remap, reorder, resample
 from xkern.plans.post import Constant, placed
 from xkern.plans.resample_boxes import Window, crops_of, listed
 from xkern.plans.weighing import has_alpha
@@ -148,6 +149,11 @@ def _broadcast(split: Split, name: str, operand: Any) -> Any:
 
 def _elemwise(split: Split, mode: Any, a: Any, b: Any, *rest: Any) -> Arguments:
     return mode, _broadcast(split, "a", a), _broadcast(split, "b", b), *rest
+
+
+def _fuse(split: Split, formula: str, arguments: Arguments, *rest: Any) -> Arguments:
+    names = parse(formula).names
+    return formula, tuple([_broadcast(split, *pair) for pair in zip(names, arguments, strict=True)]), *rest
 
 
 def _reorder(split: Split, x: Any, layout: Any, out_layout: Any, channels: Any) -> Arguments:
@@ -284,6 +290,7 @@ def _gather_for_warp(images: _Images, matrices: np.ndarray, settings: remap.Sett
 
 SPLITTERS: dict[Any, Callable[..., Arguments]] = {
     elemwise.describe: _elemwise,
+    fuse.describe: _fuse,
     reorder.describe: _reorder,
     lrn.describe: _lrn,
     group_local.describe: _group_local,

@@ -1,0 +1,41 @@
+"""Matrices of 2-D transforms, as lists of rows. A singular one has the inverse that OpenCV gives it: zeros."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from xkern.compat.cv2 import _arguments as arguments
+from xkern.core import dtypes
+from xkern.core.errors import named
+
+Rows = list[list[float]]
+
+
+def getRotationMatrix2D(center: Any, angle: float | None, scale: float | None) -> np.ndarray:
+    """For `warpAffine`: a turn by `angle` degrees, counter-clockwise, and a scaling, both about the (x, y) `center`."""
+    with named("cv2.getRotationMatrix2D"):
+        given = [arguments.real("each entry of center", each) for each in arguments.pair("center", center, "(x, y)")]
+        radians, factor = math.radians(arguments.real("angle", angle)), arguments.real("scale", scale)
+    x, y = (float(dtypes.rounded(each, dtypes.float32)) for each in given)  # OpenCV's points are float32
+    cos, sin = math.cos(radians) * factor, math.sin(radians) * factor
+    return np.array([[cos, sin, (1 - cos) * x - sin * y], [-sin, cos, sin * x + (1 - cos) * y]])
+
+
+def inverse(rows: Rows) -> Rows:
+    """Of an affine matrix, which has two rows, or a projective one. NumPy's would take longer than a small warp."""
+    if len(rows) == 2:
+        (a, b, x), (c, d, y) = rows
+        scale = a * d - b * c
+        scale = scale and 1 / scale
+        a, b, c, d = d * scale, -b * scale, -c * scale, a * scale
+        return [[a, b, -a * x - b * y], [c, d, -c * x - d * y]]
+    (a, b, c), (d, e, f), (g, h, i) = rows
+    first, second, third = e * i - f * h, f * g - d * i, d * h - e * g
+    scale = a * first + b * second + c * third
+    scale = scale and 1 / scale
+    return [
+        [first * scale, (c * h - b * i) * scale, (b * f - c * e) * scale],
+        [second * scale, (a * i - c * g) * scale, (c * d - a * f) * scale],
+        [third * scale, (b * g - a * h) * scale, (a * e - b * d) * scale],
+    ]
