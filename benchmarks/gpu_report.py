@@ -22,7 +22,6 @@ from benchmarks import gpu_steps
 from benchmarks.__main__ import FAMILIES
 
 ROOT = Path(__file__).parents[1]
-_CHECKED = ("elemwise", "reorder", "remap", "resample", "lrn", "group_local")
 _STEP_SECONDS = 300  # a step that takes longer has hung
 _MOST_TEST_PROCESSES = 12
 _PYTEST_FOUND_NOTHING = 5
@@ -112,7 +111,7 @@ def main() -> int:
     if not report.left and not report.steps["machine"]["passed"]:
         path.unlink()  # so that it is not taken for a GPU's results
         return 1
-    for family in _CHECKED:
+    for family in gpu_steps.checked_families():
         report.run(f"bits of {family}", report.in_worker, gpu_steps.check_bits, family)
     with ThreadPoolExecutor(min(_MOST_TEST_PROCESSES, os.cpu_count() or 1)) as pool:
         list(

@@ -48,6 +48,11 @@ def describe_machine() -> dict[str, Any]:
     return {"passed": True, "text": f"{found['hardware']}; {found['versions']}", "setting": found}
 
 
+def checked_families() -> list[str]:
+    """Each sample's name starts with that of its family, which a space, a comma or "_backward" ends."""
+    return list(dict.fromkeys(re.split("[ ,]|_backward", name)[0] for name, _ in samples()))
+
+
 def check_bits(family: str) -> dict[str, Any]:
     counts = {
         name: differing(call(device="cuda"), call(device="cpu")) for name, call in samples() if name.startswith(family)

@@ -97,6 +97,17 @@ def test_a_pile_of_millions(rng):
     case.check_pass("backward_data", "NCHW", "cuda")
 
 
+@pytest.mark.hardware
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_phases_stay_in_order_among_many_blocks(rng, interpolation):
+    """A missing fence would show only now and then. Much of the result lies outside, and piles up along the edges."""
+    arguments = np.array([[1.2, -0.7, 100], [0.7, 1.2, -400]]), random(rng, (1, 3, 900, 1000)), (1, 3, 800, 700)
+    options = {"interpolation": interpolation, "border": "replicate"}
+    expected = xk.warp_backward_data(*arguments, **options)
+    for _ in range(30):
+        assert_same_bits(xk.warp_backward_data(*arguments, device="cuda", **options), expected)
+
+
 @pytest.mark.parametrize(
     "interpolation, size, most_bytes",
     [

@@ -29,9 +29,11 @@ TABLE = {
     # A thread takes all that shares its taps, up to `most_steps` packs, once there are this many threads.
     "remap.enough_threads": Tunable(1 << 20, (1 << 18, 1 << 22), "remap: (flow, N|undistort)"),
     "remap.most_steps": Tunable(32, (8, 128), "remap: flow, N"),
-    "remap.turns": Tunable(4, (1, 8), "remap: undistort|gpu: warp"),  # pixels that a thread with one pack takes
+    "remap.turns": Tunable(4, (1, 8), "undistort.*RGB$|gpu: warp"),  # pixels that a thread with one pack takes
     "remap.loads_in_flight": Tunable(16, (4, 32), "remap: flow, N"),  # which sets how far steps are unrolled
-    "remap.slope_blocks": Tunable(4, (1, 2), "map gradient"),  # on a multiprocessor, which bounds the registers
+    "remap.slope_blocks": Tunable(
+        4, (1, 2), "(flow|3 channels), map gradient"
+    ),  # on a multiprocessor, which bounds the registers
     "remap.total_items": Tunable(8, (2,), "gradient for the matrix"),  # that a thread adds up; a power of two
     # The data gradient.
     "remap.most_sums": Tunable(16, (8, 32), "flow, data gradient"),  # in a thread's registers
