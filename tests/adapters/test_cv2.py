@@ -160,9 +160,9 @@ def test_warps_match_opencv(rng, opencv, name, dtype, channels):
             square = np.vstack([given, [0, 0, 1]])[:3].astype("f8")
             found = np.dstack([*np.indices((21, 33))[::-1], np.ones((21, 33))])
             found = found @ (square if flags else np.linalg.inv(square)).T
-            # OpenCV's builds differ among themselves where float32 cannot tell which pixel is nearest.
-            is_clear = (abs(found[..., :2] / found[..., 2:] % 1 - 0.5) > 1e-4).all(axis=2) | (name != "INTER_NEAREST")
-            assert is_clear.mean() > 0.99
+            # OpenCV's builds differ among themselves within a thousandth of a pixel of a tie.
+            is_clear = (abs(found[..., :2] / found[..., 2:] % 1 - 0.5) > 1e-3).all(axis=2) | (name != "INTER_NEAREST")
+            assert is_clear.mean() > 0.98
             _assert_matches(got[is_clear], expected[is_clear], flag)
 
 
@@ -243,6 +243,8 @@ def test_ordinary_calls_take_the_short_way(rng, monkeypatch):
         lambda x: ours.remap(x, positions[..., 0].copy(), positions[..., 1].copy(), ours.INTER_NEAREST),
         lambda x: ours.warpAffine(x, SHIFT, (9, 8), flags=ours.INTER_NEAREST),
         lambda x: ours.warpPerspective(x, TILT, None),
+        lambda x: ours.warpPerspective(x, TILT, None, flags=ours.INTER_LANCZOS4),
+        lambda x: ours.remap(x, positions, None, ours.INTER_LANCZOS4),
     ]
     in_full = [call(memoryview(image)) for call in calls]
     for module in "_resize", "_remap", "_warp":

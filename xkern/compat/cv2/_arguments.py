@@ -14,6 +14,8 @@ from xkern.core.recycling import LEAST_BYTES
 from xkern.core.view import View
 from xkern.ops.reorder import reorder
 
+_PLAIN = 1e300  # a smaller number of Python needs no closer look
+
 
 def flag(name: str, given: Any, default: int, prefix: str, meanings: Mapping[int, str]) -> Any:
     number = integer(name, given, default)
@@ -28,13 +30,15 @@ def integer(name: str, given: Any, default: int) -> int:
 
 
 def real(name: str, given: Any) -> float:
+    if (type(given) is float or type(given) is int) and -_PLAIN < given < _PLAIN:
+        return float(given)
     return 0.0 if given is None else options.real(name, given)
 
 
 def pair(name: str, given: Any, meaning: str) -> tuple[Any, Any]:
     if given is None:
         return None, None
-    if not (options.is_sequence(given) and len(given[:3]) == 2):
+    if not ((type(given) is tuple or options.is_sequence(given)) and len(given[:3]) == 2):
         raise TypeError(f"{name} must be {meaning} or None, got {shown(given)}")
     return given[0], given[1]
 

@@ -1,23 +1,27 @@
 """Matrices of 2-D transforms, as lists of rows. A singular one has the inverse that OpenCV gives it: zeros."""
 
 import math
+from array import array
 from typing import Any
 
 import numpy as np
 
 from xkern.compat.cv2 import _arguments as arguments
-from xkern.core import dtypes
-from xkern.core.errors import named
+from xkern.compat.cv2._arguments import real
+from xkern.core.errors import add_name
 
 Rows = list[list[float]]
 
 
 def getRotationMatrix2D(center: Any, angle: float | None, scale: float | None) -> np.ndarray:
     """For `warpAffine`: a turn by `angle` degrees, counter-clockwise, and a scaling, both about the (x, y) `center`."""
-    with named("cv2.getRotationMatrix2D"):
-        given = [arguments.real("each entry of center", each) for each in arguments.pair("center", center, "(x, y)")]
-        radians, factor = math.radians(arguments.real("angle", angle)), arguments.real("scale", scale)
-    x, y = (float(dtypes.rounded(each, dtypes.float32)) for each in given)  # OpenCV's points are float32
+    try:
+        x, y = arguments.pair("center", center, "(x, y)")
+        x, y = array("f", (real("center", x), real("center", y)))  # OpenCV's points are float32
+        radians, factor = math.radians(real("angle", angle)), real("scale", scale)
+    except (TypeError, ValueError) as error:  # `named` would take longer than all the rest
+        add_name("cv2.getRotationMatrix2D", error)
+        raise
     cos, sin = math.cos(radians) * factor, math.sin(radians) * factor
     return np.array([[cos, sin, (1 - cos) * x - sin * y], [-sin, cos, sin * x + (1 - cos) * y]])
 

@@ -42,11 +42,12 @@ def remap(
                 is_plain = shape[2:] == (2,)
             else:
                 is_plain = type(map2) is ndarray and map2.dtype is float32 and map2.shape == shape and len(shape) == 2
-            if is_plain:
-                fill = tuple(borderValue) if type(borderValue) is list else borderValue
-                run, rest = _sampler(dtype, channels, map2 is None, interpolation, borderMode, fill, hint)
+            fill = tuple(borderValue) if type(borderValue) is list else borderValue
+            if is_plain and (found := _sampler(dtype, channels, map2 is None, interpolation, borderMode, fill, hint)):
+                run, rest, steps = found
+                x, y = (_coarse(map1, steps), map2 if map2 is None else _coarse(map2, steps)) if steps else (map1, map2)
                 result = result_for(dst, shape[:2] + channels, dtype)
-                if run((result, src, map1, map2, None) + rest):
+                if run((result, src, x, y, None) + rest):
                     return result
         except direct.REFUSALS:
             pass
@@ -55,7 +56,7 @@ def remap(
 
 @direct.cached
 def _sampler(dtype: DType, channels: tuple[int, ...], is_stacked: bool, *options: Any) -> Any:
-    return sampler(dtype, channels, "stacked" if is_stacked else "tuple", float32, _options(*options))
+    return sampler(dtype, channels, "stacked" if is_stacked else "tuple", _options(*options))
 
 
 def _options(interpolation: Any, borderMode: Any, borderValue: Any, hint: Any) -> Options:

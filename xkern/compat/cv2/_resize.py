@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from numpy import ndarray
+from numpy import ndarray, zeros
 
 from xkern import math, post
 from xkern.compat.cv2 import _arguments as arguments
@@ -16,11 +16,11 @@ from xkern.core import dtypes, layouts
 from xkern.core.dtypes import DType
 from xkern.core.errors import named
 from xkern.core.view import View
-from xkern.formulas.taps import Rule
+from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import direct, dynamo
 from xkern.ops.reorder import reorder
 from xkern.ops.resample import resample_by_rule
-from xkern.ops.resample_direct import resizer_by_rule, table_of
+from xkern.ops.resample_direct import resizer_by_rule
 from xkern.plans.post import PostOp
 from xkern.plans.resample_operations import Method
 
@@ -35,6 +35,7 @@ _INTERPOLATIONS = {
 }
 _EXACT_RULES = {dtypes.uint8: rules.UINT8_LINEAR_EXACT, dtypes.int32: rules.INT32_LINEAR_EXACT}
 _TIES_UP = (post.formula(lambda value: math.floor(value + 0.5)),)
+_CAP = 2**63  # stands for any larger size, and keeps the arithmetic finite until the result is refused
 _MOST_HALVED_CHANNELS = 4  # OpenCV halves more of them with ties to even
 
 
@@ -52,17 +53,22 @@ def resize(
     if type(src) is ndarray and src.ndim > 1:
         try:  # a small call has time for no more than this. What it passes over is done in full
             shape, dtype, numbers = src.shape, src.dtype, None
-            width, height = dsize if type(dsize) is tuple else arguments.pair("dsize", dsize, "")
+            width, height = dsize if type(dsize) is tuple else (None, None)
             if type(width) is type(height) is int and width > 0:
                 grows = height > shape[0] or width > shape[1]
             else:
-                (height, width), factors = _size_and_factors(shape[:2], dsize, fx, fy)
-                grows, numbers = max(factors) > 1, _numbers(shape[:2], (height, width), factors, interpolation)
-            is_long = height > SHORT_AXIS or width > SHORT_AXIS
-            run, others, operands, extras = _resizer(interpolation, dtype, shape[2:], grows, is_long)
-            result = result_for(dst, (height, width) + shape[2:], dtype)
-            if run((result, src, others, None, numbers, operands, extras)):
-                return result
+                (height, width), (down, across) = _size_and_factors(shape[:2], dsize, fx, fy)
+                grows = down > 1 or across > 1
+                if down != height / shape[0] or across != width / shape[1]:
+                    if (height, width) == shape[:2] or interpolation == cv.INTER_LINEAR_EXACT:
+                        raise ValueError("to be done in full")
+                    numbers = zeros((1, 2, NUMBERS))
+                    numbers[0, 0, 0], numbers[0, 1, 0] = down, across
+            if found := _resizer(interpolation, dtype, shape[2:], grows, height > SHORT_AXIS or width > SHORT_AXIS):
+                run, others, operands, extras = found
+                result = result_for(dst, (height, width) + shape[2:], dtype)
+                if run((result, src, others, None, numbers, operands, extras)):
+                    return result
         except direct.REFUSALS:
             pass
     return _in_full(src, dsize, dst, fx, fy, interpolation)
@@ -71,23 +77,14 @@ def resize(
 @direct.cached
 def _resizer(
     interpolation: Any, dtype: DType, channels: tuple[int, ...], grows: bool, is_long: bool
-) -> tuple[Callable[..., bool], Any, Any, Any]:
+) -> tuple[Callable[..., bool], Any, Any, Any] | None:
     method = _method(interpolation)
     if channels == (1,) or channels[1:] or (method == "linear_exact" and channels > (_MOST_HALVED_CHANNELS,)):
-        raise ValueError("to be done in full")
+        return None
     rule, post_ops = _rule(method, direct.dtype_of(dtype), grows, is_long)
     resizer = resizer_by_rule(rule, False, dtype, layouts.parse("", "HWC" if channels else "HW"), None, post_ops)
     _, others, _, _, operands, extras = resizer.arguments(None)
     return resizer.operator.run, others, operands, extras
-
-
-def _numbers(src_size: Any, size: tuple[int, int], factors: tuple[float, ...], interpolation: Any) -> Any:
-    """The rule's, as the driver takes them."""
-    if factors == (size[0] / src_size[0], size[1] / src_size[1]):
-        return None
-    if size == src_size or interpolation == cv.INTER_LINEAR_EXACT:
-        raise ValueError("to be done in full")
-    return table_of([(factor,) for factor in factors])
 
 
 def _in_full(src: Any, dsize: Any, dst: Any, fx: Any, fy: Any, interpolation: Any) -> Any:
@@ -138,14 +135,14 @@ def _rule(method: str, dtype: DType, grows: bool, is_long: bool) -> tuple[Rule, 
 def _size_and_factors(
     src_size: tuple[int, ...], dsize: Any, fx: Any, fy: Any
 ) -> tuple[tuple[int, int], tuple[float, ...]]:
-    """Both with the height first. The caps only keep the arithmetic finite: a result of that size is refused."""
+    """Both with the height first."""
     rows, columns = src_size
     if dsize is not None and (size := arguments.size_of(dsize)):
-        return size, (min(size[0], 2**63) / rows, min(size[1], 2**63) / columns)
+        return size, (min(size[0], _CAP) / rows, min(size[1], _CAP) / columns)
     factors = arguments.real("fy", fy), arguments.real("fx", fx)
-    size = round(min(max(rows * factors[0], 0), 2.0**63)), round(min(max(columns * factors[1], 0), 2.0**63))
-    if 0 in size:
+    height, width = rows * factors[0], columns * factors[1]
+    if height <= 0.5 or width <= 0.5:
         raise ValueError(
             f"without a dsize above 0, fx and fy must leave at least one pixel of {src_size}, got {fx} and {fy}"
         )
-    return size, factors
+    return (round(height) if height < _CAP else _CAP, round(width) if width < _CAP else _CAP), factors

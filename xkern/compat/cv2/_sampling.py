@@ -12,10 +12,11 @@ from xkern.core import dtypes, options
 from xkern.core.dtypes import DType
 from xkern.core.options import shown
 from xkern.core.view import View
-from xkern.ops import direct, remap_direct
+from xkern.ops import remap_direct
 from xkern.ops.entry import run
 from xkern.plans import remap as plans
 
+AFFINE, PROJECTIVE = (2, 3), (3, 3)
 _INTERPOLATIONS = {
     cv.INTER_NEAREST: "nearest",
     cv.INTER_LINEAR: "linear",
@@ -39,6 +40,12 @@ _FINE_TYPES = {
     # OpenCV takes neither int8 nor 16-bit floats, so nothing is gained by rounding for them.
     "linear": (dtypes.uint8, dtypes.uint16, dtypes.float32, dtypes.int8, dtypes.float16, dtypes.bfloat16),
 }
+
+
+class Sampler(NamedTuple):
+    run: Callable[..., bool]  # of the result, the source, three parts of the positions, and the `rest`
+    rest: tuple[Any, ...]
+    steps: int | None  # to a pixel, to which positions have to be rounded first
 
 
 class Options(NamedTuple):
@@ -91,14 +98,15 @@ def at_map(name: str, image: View, positions: Any, settings: plans.Settings, out
     return run(name, plans.describe, given, out, None, remap_direct.remap_directly)
 
 
-def sampler(
-    dtype: DType, channels: tuple[int, ...], form: Any, entry_type: DType, given: Options
-) -> tuple[Callable[..., bool], tuple[Any, ...]]:
-    """For the short way: what runs the kernel, and its last arguments. It may raise a refusal."""
-    settings = given.settings("", direct.dtype_of(dtype), channels)
-    steps = steps_per_pixel(settings.interpolation, dtype, channels)
-    # Nearest rounds a map or a perspective just so anyway.
-    if channels == (1,) or channels[1:] or (steps and (steps > 1 or given.is_relative or form == (2, 3))):
-        raise ValueError("to be done in full")
-    operator, rest = remap_direct.image_sampler(dtype, (1, 1, *channels), form, entry_type, settings)
-    return operator.run, rest
+def sampler(dtype: DType, channels: tuple[int, ...], form: Any, given: Options) -> Sampler | None:
+    """For the short way, if that suits. `form` is a matrix's shape, or a float32 map's as `remap_direct` names it."""
+    if dtype not in dtypes.CANONICAL or channels == (1,) or channels[1:]:
+        return None
+    settings = given.settings("", dtype, channels)
+    steps, entry = steps_per_pixel(settings.interpolation, dtype, channels), dtypes.float32
+    if steps == 1 and form != AFFINE and not given.is_relative:  # nearest rounds these just so anyway
+        steps = None
+    if form in (AFFINE, PROJECTIVE):
+        form, entry = ("tuple", entry) if steps else (form, dtypes.float64)
+    operator, rest = remap_direct.image_sampler(dtype, (1, 1, *channels), form, entry, settings)
+    return Sampler(operator.run, rest, steps)

@@ -11,19 +11,18 @@ from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
 from xkern.compat.cv2._arguments import result_for
 from xkern.compat.cv2._matrices import Rows, inverse
-from xkern.compat.cv2._sampling import Options, at_map, sampler, steps_per_pixel
+from xkern.compat.cv2._sampling import AFFINE, PROJECTIVE, Options, Sampler, at_map, sampler, steps_per_pixel
 from xkern.core.arrays import check_fits, place_name
 from xkern.core.dtypes import DType, bool_, float32, float64
 from xkern.core.errors import named
-from xkern.core.view import View
+from xkern.core.view import CPU
 from xkern.ops import direct, dynamo, remap_direct
 from xkern.ops.devices import to_device
 from xkern.ops.entry import run
 from xkern.ops.fuse import fuse
 from xkern.plans import remap as plans
 
-_AFFINE, _PROJECTIVE = (2, 3), (3, 3)
-_NAMES = {_AFFINE: "cv2.warpAffine", _PROJECTIVE: "cv2.warpPerspective"}
+_NAMES = {AFFINE: "cv2.warpAffine", PROJECTIVE: "cv2.warpPerspective"}
 _TERM_STEPS = 1024  # to a pixel. OpenCV's older code rounds a column's and a row's share of a position to these
 _NUDGE = 2.0**-32  # of a position, so that nearest's ties go up
 
@@ -42,7 +41,7 @@ def warpAffine(
 
     `dsize` is the result's (width, height), or None for the image's.
     """
-    return _warp(_AFFINE, src, M, dsize, dst, flags, borderMode, borderValue, hint)
+    return _warp(AFFINE, src, M, dsize, dst, flags, borderMode, borderValue, hint)
 
 
 def warpPerspective(
@@ -56,7 +55,7 @@ def warpPerspective(
     hint: int | None = cv.ALGO_HINT_DEFAULT,
 ) -> Any:
     """As `warpAffine`, with a 3 × 3 matrix whose last row gives a position's divisor."""
-    return _warp(_PROJECTIVE, src, M, dsize, dst, flags, borderMode, borderValue, hint)
+    return _warp(PROJECTIVE, src, M, dsize, dst, flags, borderMode, borderValue, hint)
 
 
 def _warp(
@@ -70,26 +69,26 @@ def _warp(
             width, height = dsize if type(dsize) is tuple else (None, None)
             if not (type(width) is type(height) is int and width > 0):
                 height, width = arguments.size_of(dsize) or shape[:2]
-            launch, rest, inverts, nudges = _sampler(dtype, shape[2:], form, M.dtype, flags, border, key, hint)
-            if inverts or nudges or M.dtype is not float64:
-                matrix = array(_backward(M.tolist(), inverts, nudges))
-            else:
-                matrix = M
-            result = result_for(dst, (height, width) + shape[2:], dtype)
-            if launch((result, src, matrix, None, None) + rest):
-                return result
+            found, inverts, nudges = _sampler(dtype, shape[2:], form, flags, border, key, hint)
+            if found and (M.dtype is float64 or M.dtype is float32):
+                launch, rest, steps = found
+                result, rows = result_for(dst, (height, width) + shape[2:], dtype), _backward(M, inverts, nudges)
+                x, y = _coarse_map(rows, (height, width), steps, CPU) if steps else (array(rows), None)
+                if launch((result, src, x, y, None) + rest):
+                    return result
         except direct.REFUSALS:
             pass
     return _in_full(form, src, M, dsize, dst, flags, border, fill, hint)
 
 
 @direct.cached
-def _sampler(dtype: DType, channels: tuple[int, ...], form: Any, matrix_type: DType, *given: Any) -> Any:
-    if matrix_type not in (float32, float64):
-        raise TypeError("to be done in full")
+def _sampler(dtype: DType, channels: tuple[int, ...], form: Any, *given: Any) -> tuple[Sampler | None, bool, bool]:
     options, inverts = _options(*given)
-    nudges = form == _AFFINE and options.interpolation == cv.INTER_NEAREST
-    return *sampler(dtype, channels, form, float64, options), inverts, nudges
+    return sampler(dtype, channels, form, options), inverts, _nudges(form, options.method(""), dtype, channels)
+
+
+def _nudges(form: Any, method: str, dtype: DType, channels: tuple[int, ...]) -> bool:
+    return form == AFFINE and method == "nearest" and not steps_per_pixel(method, dtype, channels)
 
 
 def _options(flags: Any, borderMode: Any, borderValue: Any, hint: Any) -> tuple[Options, bool]:
@@ -98,9 +97,9 @@ def _options(flags: Any, borderMode: Any, borderValue: Any, hint: Any) -> tuple[
     return Options(bits & cv.INTER_MAX, borderMode, borderValue, hint), not bits & cv.WARP_INVERSE_MAP
 
 
-def _backward(rows: Rows, inverts: bool, nudges: bool) -> Rows:
+def _backward(matrix: np.ndarray, inverts: bool, nudges: bool) -> Rows:
     """The matrix from outputs to the source."""
-    rows = inverse(rows) if inverts else rows
+    rows = inverse(matrix.tolist()) if inverts else matrix.tolist()
     for row in rows if nudges else ():
         row[2] += _NUDGE
     return rows
@@ -120,10 +119,10 @@ def _in_full(
         check_fits((*size, *image.shape[2:]), image.dtype, image.place)
         out = arguments.destination(dst, image, size)
     steps = steps_per_pixel(method, image.dtype, image.shape[2:])
-    nudges = form == _AFFINE and method == "nearest" and not steps
-    rows = _backward(to_device(given.owner, "cpu").astype(float64).tolist(), inverts, nudges)
-    if steps and (steps > 1 or form == _AFFINE):
-        result = at_map(name, image, _coarse_map(rows, size, steps, image), settings, out)
+    nudges = _nudges(form, method, image.dtype, image.shape[2:])
+    rows = _backward(to_device(given.owner, "cpu").astype(float64), inverts, nudges)
+    if steps and (steps > 1 or form == AFFINE):
+        result = at_map(name, image, _coarse_map(rows, size, steps, image.place), settings, out)
     else:
         call = image.owner, array(rows), size, settings, None, plans.NO_EXTRAS
         result = run(name, plans.describe_warp, call, out, None, remap_direct.warp_directly)
@@ -131,25 +130,26 @@ def _in_full(
 
 
 @fuse
-def _coarse_sums(x_of_column: Any, x_of_row: Any, y_of_column: Any, y_of_row: Any, steps: Any) -> Any:
-    sums = x_of_column + x_of_row, y_of_column + y_of_row
-    return tuple([math.floor(each * (steps / _TERM_STEPS) + 0.5) * (1 / steps) for each in sums])
+def _coarse_affine(x: Any, y: Any, steps: Any, *entries: Any) -> Any:
+    def position(along_x: Any, along_y: Any, shift: Any) -> Any:
+        total = math.round(along_x * x * _TERM_STEPS) + math.round((along_y * y + shift) * _TERM_STEPS)
+        return math.floor(total * (steps / _TERM_STEPS) + 0.5) * (1 / steps)
+
+    return position(*entries[:3]), position(*entries[3:])
 
 
 @fuse
-def _coarse_quotients(*terms: Any) -> Any:
-    x, y, divisor = (terms[i] + terms[i + 1] for i in (0, 2, 4))
-    scale = cv.INTER_TAB_SIZE / divisor
-    return math.round(x * scale) / cv.INTER_TAB_SIZE, math.round(y * scale) / cv.INTER_TAB_SIZE
+def _coarse_projective(x: Any, y: Any, steps: Any, *entries: Any) -> Any:
+    *found, divisor = (entries[i] * x + (entries[i + 1] * y + entries[i + 2]) for i in (0, 3, 6))
+    return tuple([math.round(each * (steps / divisor)) * (1 / steps) for each in found])
 
 
-def _coarse_map(rows: Rows, size: tuple[int, ...], steps: int, image: View) -> Any:
-    """The positions of OpenCV's older code, from each column's and each row's share of them."""
-    y, x = np.arange(size[0], dtype=float64)[:, None], np.arange(size[1], dtype=float64)
-    with np.errstate(all="ignore"):
-        terms = [term for row in rows for term in (row[0] * x, row[1] * y + row[2])]
-        terms = [np.rint(term * _TERM_STEPS) for term in terms] if len(rows) == 2 else terms
-    terms = [to_device(term, place_name(image.place)) for term in terms]
+def _coarse_map(rows: Rows, size: tuple[int, ...], steps: int, place: int) -> Any:
+    """The positions of OpenCV's older code, as a map."""
+    check_fits((2, *size), float32, place)
+    x, y = np.arange(size[1], dtype=float64), np.arange(size[0], dtype=float64)[:, None]
+    if place != CPU:
+        x, y = (to_device(each, place_name(place)) for each in (x, y))
     if len(rows) == 2:
-        return _coarse_sums(*terms, steps, out_dtype=float32)
-    return _coarse_quotients(*terms, out_dtype=float32)
+        return _coarse_affine(x, y, steps, *rows[0], *rows[1], out_dtype=float32)
+    return _coarse_projective(x, y, steps, *rows[0], *rows[1], *rows[2], out_dtype=float32)
