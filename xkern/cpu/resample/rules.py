@@ -31,17 +31,18 @@ class Batch(Struct):
     firsts: Integers
     ends: Integers
     outside: Integers
+    longest: Integers  # at the first output of each vector, its longest window
     weights: Reals  # tap k of output j is at k·BATCH + j, but the taps of a long window are consecutive
     start: int  # for a long window, the index of the first tap wanted
     total: float  # and what its weights are divided by
 
-    BYTES = 8 * BATCH * (3 + SHORT_WINDOW)
+    BYTES = 8 * BATCH * (4 + SHORT_WINDOW)
 
 
 @traced
 def place_batch(batch: Any, at: Any) -> None:
     words = at.view(int64)
-    batch.firsts, batch.ends, batch.outside, batch.weights = (words + i * BATCH for i in range(4))
+    batch.firsts, batch.ends, batch.outside, batch.longest, batch.weights = (words + i * BATCH for i in range(5))
 
 
 @Signature
@@ -77,7 +78,8 @@ def rule_routine(rule: Rule, work: DType) -> Source:
         first, end = where(outside, 0, first), where(outside, (~is_transposed).astype(int64), end)
         for table, values in ((batch.firsts, first), (batch.ends, end), (batch.outside, outside.astype(int64))):
             (table + j).store(values)
-        return [first, end, outside, lanes.lane(lanes.folded(maximum, end - first, LANES), 0)]
+        batch.longest[j] = longest = lanes.lane(lanes.folded(maximum, end - first, LANES), 0)
+        return [first, end, outside, longest]
 
     @traced
     def weigh(at: Any, index: Value, end: Value, outside: Value, outputs: Value, given: list[Value]) -> Value:

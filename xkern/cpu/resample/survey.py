@@ -1,7 +1,7 @@
 """What the driver learns of the taps before it plans: how long the windows are, and the order of the sums."""
 
 from xkern.cpu.jit import inline
-from xkern.cpu.resample.rules import BATCH, evaluate
+from xkern.cpu.resample.rules import BATCH, LANES, evaluate
 from xkern.cpu.resample.tables import ENDLESS, RECENT, Axis, Table, Workspace, build_table, forget
 from xkern.cpu.simd.structs import Integers, Struct
 from xkern.plans.resample_operations import Census, is_rows_first
@@ -43,10 +43,11 @@ def measure_windows(axis: Axis, workspace: Workspace, most_outputs: int) -> None
             cells[2 * cell], cells[2 * cell + 1] = ENDLESS, 0
     for start in range(first, first + count, BATCH):
         evaluate(axis.stretch.routine, axis.stretch, batch, start, min(first + count - start, BATCH), 0, 0)
-        for j in range(min(first + count - start, BATCH)):
+        for j in range(0, min(first + count - start, BATCH), LANES):
+            longest = max(longest, batch.longest[j])
+        for j in range(min(first + count - start, BATCH) if is_transposed else 0):
             low, end = batch.firsts[j], batch.ends[j]
-            longest = max(longest, end - low)
-            if is_transposed and end > low:
+            if end > low:
                 for cell in range(max(min(low, top), 0) >> bits, (max(min(end - 1, top), 0) >> bits) + 1):
                     cells[2 * cell], cells[2 * cell + 1] = min(cells[2 * cell], start + j), start + j + 1
     axis.window, axis.most = longest, ENDLESS if is_transposed else longest
@@ -78,9 +79,7 @@ def _count(surveyor: Surveyor, axis: Axis, d: Census, is_h: bool) -> Census:
         if most > MOST_ROWS_KEPT or (is_h and axis.most < ENDLESS and _is_rows_first(d, census)):
             return census
         build_table(surveyor.builder, table, axis, surveyor.workspace, first, axis.length, 0)
-        starts, positions = table.starts, table.positions
-        for output in range(table.count):
-            most = max(most, starts[output + 1] - starts[output])
+        starts, positions, most = table.starts, table.positions, max(most, table.most)
         for k in range(starts[table.count]):
             used += seen[positions[k] & RECENT - 1] != positions[k]
             seen[positions[k] & RECENT - 1] = positions[k]

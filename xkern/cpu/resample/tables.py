@@ -3,12 +3,17 @@
 An output with too many taps gets a table to itself, for one *part* of its chain at a time.
 """
 
-from xkern.core.dtypes import DType, uint64
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from xkern.core.dtypes import DType, int64, uint8, uint64
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.resample.rules import BATCH, LONG_PIECE, SHORT_WINDOW, Batch, Stretch, evaluate, place_batch
+from xkern.cpu.resample.rules import BATCH, LANES, LONG_PIECE, SHORT_WINDOW, Batch, Stretch, evaluate, place_batch
+from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Bytes, Integers, Reals, Struct
-from xkern.formulas.value import Value
+from xkern.cpu.simd.windows import scatter
+from xkern.formulas.value import Value, clamp, maximum, minimum, where
 
 ENDLESS = 2**62
 RECENT = 256  # samples that are remembered, to tell whether one is read again. Only long windows span more
@@ -50,6 +55,8 @@ class Table(Struct):
     positions: Integers
     weights: Bytes
     outside: Bytes
+    least: int  # taps of an output
+    most: int
     low: int  # it reads no sample before this one
     span: int  # how many from there on
     listed: Integers
@@ -88,10 +95,10 @@ def place_workspace(workspace: Workspace, arena: Arena) -> None:
 
 @inline
 def place_table(table: Table, axis: Axis, arena: Arena) -> None:
-    """A gather may read one entry beyond the last tap."""
-    size = 8 * axis.capacity + 8
+    """Whole vectors are read and written, also beyond the last entry."""
+    size = 8 * (axis.capacity + LANES)
     unsorted = size if axis.stretch.is_transposed else 0
-    table.starts, table.outside = take(arena, 8 * axis.tile + 16), take(arena, axis.tile)
+    table.starts, table.outside = take(arena, 8 * (axis.tile + LANES + 2)), take(arena, axis.tile + LANES)
     table.positions, table.weights = take(arena, size), take(arena, size)
     table.listed = take(arena, size if axis.lists else 0)
     table.owners, table.unsorted = take(arena, unsorted), take(arena, unsorted)
@@ -155,86 +162,188 @@ def _sort(table: Table, weights: Pointer, unsorted_weights: Pointer, taps: int) 
         positions[place], weights[place] = unsorted[k], unsorted_weights[k]
 
 
+@traced
+def _extremes(found: list[Value], numbers: Value, i: Value, count: Value) -> list[Value]:
+    """Lane by lane, the least and the greatest so far. `numbers` are those from the i-th on, of `count`."""
+    is_real = lanes.vector(i, range(LANES), int64) < count - i
+    return [where(is_real, pick(each, numbers), each) for pick, each in zip((minimum, maximum), found, strict=True)]
+
+
+_load = traced(Pointer.load, lanes=LANES)
+_spread = traced(lanes.splat, lanes=LANES)
+_minus = traced(Value.__sub__)
+_least, _greatest = (
+    traced(lambda x, pick=pick: lanes.lane(lanes.folded(pick, x, LANES), 0)) for pick in (minimum, maximum)
+)
+
+
+@inline
+def _list_samples(table: Table, recent: Pointer, taps: int) -> int:
+    """Each once, and makes the positions count them. Returns their number."""
+    positions, listed, length = table.positions, table.listed, 0
+    for k in range(taps):
+        sample = listed[length] = positions[k]
+        place = int(min(_unsigned(recent[sample & RECENT - 1]), _unsigned(length)))  # it may be left from anything
+        positions[k] = recent[sample & RECENT - 1] = place if listed[place] == sample else length
+        length += positions[k] == length
+    return length
+
+
 @inline
 def _fits(table: Table, axis: Axis, recent: Pointer) -> bool:
     """Also finds what the table reads."""
-    starts, positions, listed = table.starts, table.positions, table.listed
-    most, low, high, length = 0, ENDLESS, -1, 0
-    for output in range(table.count):
-        most = max(most, starts[output + 1] - starts[output])
-    if axis.lists:
-        for k in range(starts[table.count]):
-            sample = positions[k]
-            place = recent[sample & RECENT - 1]  # it may be left from anything, and so is checked
-            listed[length] = sample
-            place = min(_unsigned(place), _unsigned(length))
-            positions[k] = place if listed[place] == sample else _unsigned(length)
-            recent[sample & RECENT - 1] = positions[k]
-            length += positions[k] == length
-    else:
-        for k in range(starts[table.count]):
-            low, high = min(low, positions[k]), max(high, positions[k])
-    table.low, table.span, table.list_length = min(low, high + 1), max(high + 1 - low, 0), length
-    return most <= axis.longest and max(length, table.span) <= axis.reach
+    starts, positions, count = table.starts, table.positions, table.count
+    taps, lengths = starts[count], (_spread(ENDLESS), _spread(-1))
+    samples = lengths
+    for i in range(0, count, LANES):
+        lengths = _extremes(lengths, _minus(_load(starts + i + 1), _load(starts + i)), i, count)
+    for k in range(0, taps, LANES):
+        samples = _extremes(samples, _load(positions + k), k, taps)
+    end = _greatest(samples[1]) + 1
+    table.low = low = min(_least(samples[0]), end)
+    table.span = table.list_length = end - low
+    table.least, table.most = _least(lengths[0]), _greatest(lengths[1])
+    if axis.lists and table.span <= min(taps, axis.reach):  # next to none of them is skipped
+        for k in range(0, taps, LANES):
+            (positions + k).store(_minus(_load(positions + k), low))
+        for i in range(end - low):
+            table.listed[i] = low + i
+    elif axis.lists:
+        table.list_length = _list_samples(table, recent, taps)
+    return table.most <= axis.longest and table.list_length <= axis.reach
+
+
+class _Scan(NamedTuple):
+    """Where the taps of the forward pass go. Only those at indices from `low` up to `high` are wanted."""
+
+    low: int
+    high: int
+    origin: int  # the index of the first sample, and the number of the last
+    top: int
+    own: int  # the first output
+    positions: Pointer
+    weights: Pointer
+    room: int
+
+
+def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The code that lists the taps of a vector of outputs with short windows, and that for any one output."""
+
+    @traced
+    def tap(batch: Any, scan: Any, j: Value, k: Value, count: Value) -> list[Value]:
+        index, weight = (batch.firsts + j).load(LANES) + k, (batch.weights + (j + k * BATCH)).load(LANES).astype(work)
+        is_kept = (weight != 0) & (lanes.vector(j, range(LANES), int64) < count - j)
+        return [index, weight, is_kept & (index >= scan.low) & (index < scan.high) if transposed else is_kept]
+
+    @traced
+    def count_tap(counts: Value, found: list[Value]) -> Value:
+        return counts + found[2].astype(int64)
+
+    @traced
+    def place_outputs(table: Any, batch: Any, scan: Any, j: Value, output: Value, taps: Value, counts: Value) -> Any:
+        ends = lanes.running_sums(counts) + taps
+        if not transposed:
+            (table.starts + (output - scan.own)).store(ends - counts)
+            (table.outside + (output - scan.own)).store((batch.outside + j).load(LANES).astype(uint8))
+        return ends - counts, lanes.lane(ends, LANES - 1)
+
+    @traced
+    def write_tap(table: Any, scan: Any, output: Value, places: Value, found: list[Value]) -> Value:
+        index, weight, is_kept = found
+        sample, at = clamp(index - scan.origin, 0, scan.top), where(is_kept, places, scan.room)
+        scatter(scan.positions, at, output + lanes.vector(output, range(LANES), int64) if transposed else sample)
+        scatter(scan.weights, at, weight)
+        if transposed:
+            scatter(table.owners, at, sample)
+        return places + is_kept.astype(int64)
+
+    @inline
+    def list_vector(table: Table, batch: Batch, scan: _Scan, j: int, start: int, count: int, taps: int) -> int:
+        counts, longest = _spread(0), batch.longest[j]
+        for k in range(longest):
+            counts = count_tap(counts, tap(batch, scan, j, k, count))
+        places, taps = place_outputs(table, batch, scan, j, start + j, taps, counts)
+        for k in range(longest if taps <= scan.room else 0):
+            places = write_tap(table, scan, start + j, places, tap(batch, scan, j, k, count))
+        return taps
+
+    to_work = traced(Value.astype, dtype=work)
+
+    @inline
+    def list_output(
+        table: Table, axis: Axis, workspace: Workspace, scan: _Scan, j: int, output: int, resumed: int, taps: int
+    ) -> int:
+        """If there is no room for a tap, it notes where that is."""
+        batch, long = workspace.short, workspace.long
+        first, end = batch.firsts[j], batch.ends[j]
+        index, stop = max(first, scan.low, resumed), min(end, scan.high)
+        if not transposed:
+            table.starts[output - scan.own], table.outside[output - scan.own] = taps, batch.outside[j]
+        while index < stop:
+            at, pitch, last = batch.weights + j + (index - first) * BATCH, BATCH, stop
+            if end - first > SHORT_WINDOW:
+                long.total, long.start = _total(table, axis, long, output, first, end), index
+                evaluate(axis.stretch.routine, axis.stretch, long, output, 1, SHORT_WINDOW, 1)
+                at, pitch, last = long.weights, 1, min(stop, index + LONG_PIECE)
+            while index < last:
+                weight, sample = to_work(at[0]), max(min(index - scan.origin, scan.top), 0)
+                scan.positions[taps], scan.weights[taps] = output if transposed else sample, weight
+                if transposed:
+                    table.owners[taps] = sample
+                taps += weight != 0
+                if taps > scan.room:
+                    table.next_output, table.next_index = output, index
+                    return taps
+                at, index = at + pitch, index + 1
+        return taps
+
+    return list_vector, list_output
 
 
 @build_table.routine
 def table_builder(work: DType, transposed: bool) -> Source:
-    to_work = traced(Value.astype, dtype=work)
-    typed = traced(Pointer.view, dtype=work)
+    list_vector, list_output = _listers(work, transposed)
 
     @inline
-    def scan(table: Table, axis: Axis, workspace: Workspace, output: int, resumed: int, room: int) -> tuple[int, bool]:
-        """Lists the forward pass's taps in order, from an index of an output on. Gives their number, and whether
-        more follow that had no `room`."""
-        batch, first, starts, owners = workspace.short, table.first, table.starts, table.owners
-        low, high, last = -ENDLESS, ENDLESS, axis.first_output + first + table.count
-        origin, top, positions, weights = axis.first_sample, axis.held - 1, table.positions, typed(table.weights)
+    def list_taps(table: Table, axis: Axis, workspace: Workspace, output: int, resumed: int, room: int) -> int:
+        """Those of the forward pass in order, from an index of an output on. It stops once they exceed the `room`."""
+        batch, first, own, taps = workspace.short, table.first, axis.first_output + table.first, 0
         if transposed:  # taps beyond the ends belong to the samples there
-            low, high = first if first else low, first + table.count if first + table.count < axis.length else high
-            origin, top, positions, weights = first, table.count - 1, table.unsorted, typed(table.unsorted_weights)
+            low, high = first or -ENDLESS, first + table.count if first + table.count < axis.length else ENDLESS
+            scan = _Scan(low, high, first, table.count - 1, 0, table.unsorted, table.unsorted_weights.view(work), room)
             begin, last = _readers(axis, first, table.count)
-            output = max(output, begin)
-        own, taps = axis.first_output + first, 0
-        firsts, ends, outside, flags = batch.firsts, batch.ends, batch.outside, table.outside
-        for start in range(output, last, BATCH):
-            evaluate(axis.stretch.routine, axis.stretch, batch, start, min(last - start, BATCH), SHORT_WINDOW, 0)
-            for j in range(min(last - start, BATCH)):
-                if not transposed:
-                    starts[start + j - own], flags[start + j - own] = taps, outside[j]
-                index, stop = max(firsts[j], low, resumed), min(ends[j], high)
-                resumed = -ENDLESS
-                while index < stop:
-                    at, pitch, end = batch.weights + j + (index - firsts[j]) * BATCH, BATCH, stop
-                    if ends[j] - firsts[j] > SHORT_WINDOW:
-                        long = workspace.long
-                        long.total, long.start = _total(table, axis, long, start + j, firsts[j], ends[j]), index
-                        evaluate(axis.stretch.routine, axis.stretch, long, start + j, 1, SHORT_WINDOW, 1)
-                        at, pitch, end = long.weights, 1, min(stop, index + LONG_PIECE)
-                    while index < end:
-                        weight, sample = to_work(at[0]), max(min(index - origin, top), 0)
-                        positions[taps], weights[taps] = start + j if transposed else sample, weight
-                        if transposed:
-                            owners[taps] = sample
-                        taps += weight != 0
-                        if taps > room:
-                            table.next_output, table.next_index = start + j, index
-                            return room, True
-                        at, index = at + pitch, index + 1
-        return taps, False
+        else:
+            weights, begin, last = table.weights.view(work), own, own + table.count
+            scan = _Scan(-ENDLESS, ENDLESS, axis.first_sample, axis.held - 1, own, table.positions, weights, room)
+        for start in range(max(output, begin), last, BATCH):
+            count = min(last - start, BATCH)
+            evaluate(axis.stretch.routine, axis.stretch, batch, start, count, SHORT_WINDOW, 0)
+            for j in range(0, count, LANES):
+                if batch.longest[j] <= SHORT_WINDOW and table.count > 1:
+                    taps = list_vector(table, batch, scan, j, start, count, taps)
+                else:
+                    for i in range(j, min(j + LANES, count)):
+                        if taps <= room:
+                            taps = list_output(table, axis, workspace, scan, i, start + i, resumed, taps)
+                        resumed = -ENDLESS
+                if taps > room:
+                    return taps
+        return taps
 
     def build(table: Table, axis: Axis, workspace: Workspace, first: int, end: int, resumes: int) -> None:
-        output, index = 0 if transposed else axis.first_output + first, -ENDLESS
+        output, index = 0, -ENDLESS
         if resumes:
             output, index = table.next_output, table.next_index
         count, longest = min(end - first, table.guess), axis.longest
         table.first, table.is_later_part = first, resumes
         while True:
             table.count = count
-            taps, is_cut = scan(table, axis, workspace, output, index, axis.capacity if count > 1 else longest)
+            room = axis.capacity if count > 1 else longest
+            taps = list_taps(table, axis, workspace, output, index, room)
+            taps, is_cut = min(taps, room), taps > room
             if count == 1 or not is_cut:
                 if transposed:
-                    _sort(table, typed(table.weights), typed(table.unsorted_weights), taps)
+                    _sort(table, table.weights.view(work), table.unsorted_weights.view(work), taps)
                 table.starts[count], table.has_next_part = taps, is_cut
                 if _fits(table, axis, workspace.recent):
                     break

@@ -67,6 +67,14 @@ def folded(combine: Callable[[Value, Value], Value], x: Value, group: int) -> Va
     return x
 
 
+def running_sums(x: Value) -> Value:
+    """In each lane, the sum of the integers up to its own."""
+    zeros = splat(x.like(0), x.lanes)
+    for shift in (1 << bit for bit in range((x.lanes - 1).bit_length())):
+        x += shuffle(zeros, range(x.lanes - shift, 2 * x.lanes - shift), x)
+    return x
+
+
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """The columns of a square of vectors whose side is a power of two."""
     side, result = len(rows), list(rows)

@@ -1,25 +1,54 @@
-"""Rounding of long vectors to small types, by AVX2's saturating packs where they save work."""
+"""Rounding of long vectors to small types, by x86's saturating packs where they save work."""
 
 from xkern.core.dtypes import DType, bfloat16, float32, int16, int32, uint8, uint16, uint32, uint64
 from xkern.cpu import machine
 from xkern.cpu.simd import lanes
-from xkern.cpu.simd.lowering import llvm_type, lowering_of
+from xkern.cpu.simd.lowering import I32, llvm_type, lowering_of
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, isnan, minimum, where
 
+_CURRENT_ROUNDING = 4
+
 
 def _intrinsic(name: str, dtype: DType, *operands: Value) -> Value:
-    count = 32 // dtype.itemsize
+    count = operands[0].lanes * operands[0].dtype.itemsize // dtype.itemsize
     ref = lowering_of(operands[0]).call(f"llvm.x86.{name}", llvm_type(dtype, count), *(each.ref for each in operands))
     return Value(operands[0].target, dtype, ref, count)
 
 
-def _to_bytes(x: Value) -> Value:
+def _whole(x: Value) -> Value:
     """NaN and whatever is too low for an int32 become the lowest int32, which the packs turn into 0."""
-    whole = [_intrinsic("avx.cvt.ps2dq.256", int32, part) for part in lanes.split(minimum(255, x), 8)]
-    words = [_intrinsic("avx2.packssdw", int16, *whole[i : i + 2]) for i in (0, 2)]
-    quads = lanes.reinterpret(_intrinsic("avx2.packuswb", uint8, *words), int32)
-    return lanes.reinterpret(lanes.shuffle(quads, (0, 4, 1, 5, 2, 6, 3, 7)), uint8)
+    if x.lanes == 8:
+        return _intrinsic("avx.cvt.ps2dq.256", int32, x)
+    unused, every = lanes.splat(x.target.constant(0, int32), 16), x.target.constant(-1, int16)
+    return _intrinsic(
+        "avx512.mask.cvtps2dq.512", int32, x, unused, every, Value(x.target, int32, I32(_CURRENT_ROUNDING))
+    )
+
+
+def _pack(name: str, dtype: DType, low: Value, high: Value) -> Value:
+    """It works within each 16 bytes."""
+    is_wide = low.lanes * low.dtype.itemsize == 64
+    return _intrinsic(f"avx512.{name}.512" if is_wide else f"avx2.{name}", dtype, low, high)
+
+
+def _in_order(packed: Value, piece: DType, sources: int, dtype: DType) -> Value:
+    """Each 16 bytes hold a piece from each of the sources."""
+    pieces = lanes.reinterpret(packed, piece)
+    return lanes.reinterpret(
+        lanes.shuffle(pieces, (j for i in range(sources) for j in range(i, pieces.lanes, sources))), dtype
+    )
+
+
+def _to_bytes(x: Value) -> Value:
+    whole = [_whole(part) for part in lanes.split(minimum(255, x), x.lanes // 4)]
+    words = [_pack("packssdw", int16, *whole[i : i + 2]) for i in (0, 2)]
+    return _in_order(_pack("packuswb", uint8, *words), int32, 4, uint8)
+
+
+def _to_words(x: Value) -> Value:
+    whole = [_whole(part) for part in lanes.split(minimum(65535, x), x.lanes // 2)]
+    return _in_order(_pack("packusdw", uint16, *whole), uint64, 2, uint16)
 
 
 def _to_bfloats(x: Value) -> Value:
@@ -27,14 +56,14 @@ def _to_bfloats(x: Value) -> Value:
     high = bits >> 16
     # Setting all bits makes a NaN at less cost than a blend does.
     nearest = (bits + 0x7FFF + (high & 1) | where(isnan(x), -1, bits.like(0))) >> 16
-    quads = lanes.reinterpret(_intrinsic("avx2.packusdw", uint16, *lanes.split(nearest, 8)), uint64)
-    return lanes.reinterpret(lanes.shuffle(quads, (0, 2, 1, 3)), bfloat16)
+    return _in_order(_pack("packusdw", uint16, *lanes.split(nearest, x.lanes // 2)), uint64, 2, bfloat16)
 
 
 def rounded(x: Value, dtype: DType) -> Value:
     """`convert(x, dtype)`."""
-    pack = {uint8: _to_bytes, bfloat16: _to_bfloats}.get(dtype)
-    width = 32 // dtype.itemsize
+    pack = {uint8: _to_bytes, uint16: _to_words, bfloat16: _to_bfloats}.get(dtype)
+    is_wide = machine.VECTOR_BYTES == 64 and machine.has("avx512bw") and x.lanes * dtype.itemsize % 64 == 0
+    width = (64 if is_wide else 32) // dtype.itemsize
     if pack is None or x.dtype != float32 or x.lanes % width or not machine.has("avx2"):
         return convert(x, dtype)
     return lanes.concat([pack(part) for part in lanes.split(x, width)])

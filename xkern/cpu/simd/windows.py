@@ -1,6 +1,6 @@
 """Vectors whose lanes are chosen at run time from short stretches of memory, by the widest permute there is."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from llvmlite import ir
 
@@ -44,15 +44,33 @@ def select(windows: Windows, table: Value, selectors: Value) -> Value:
     return lanes.reinterpret(where(indices >= 0, Value(table.target, int32, chosen, 16), 0), uint8)
 
 
+def _addresses(table: Pointer, indices: Value) -> Any:
+    element = llvm_type(table.dtype).as_pointer()
+    pointers = table.target.builder.gep(table.target.builder.bitcast(table.ref, element), [I32(0)])
+    pointers.indices, pointers.type = [indices.ref], ir.VectorType(element, indices.lanes)  # llvmlite refuses vectors
+    return pointers
+
+
+def _call_on_lanes(name: str, result: Any, x: Any, table: Pointer, indices: Value, *before: Any) -> Any:
+    every = ir.Constant(ir.VectorType(ir.IntType(1), indices.lanes), [1] * indices.lanes)
+    arguments = *before, _addresses(table, indices), I32(1), every, *(() if before else [x])
+    return table.target.call(f"llvm.masked.{name}.{suffix(x.type)}.v{indices.lanes}p0", result, *arguments)
+
+
 def look_up(table: Pointer, indices: Value) -> Value:
     """`table[indices]`, by the processor's gather where LLVM knows that to be quick."""
-    builder, count, element = table.target.builder, indices.lanes, llvm_type(table.dtype)
     if machine.CHECKS_BOUNDS:
         return table.gather(indices)
-    addresses = table.address() + indices.astype(table.address().dtype) * table.dtype.itemsize
-    pointers = builder.inttoptr(addresses.ref, ir.VectorType(element.as_pointer(), count))
-    result, every = llvm_type(table.dtype, count), ir.Constant(ir.VectorType(ir.IntType(1), count), [1] * count)
-    name = f"llvm.masked.gather.{suffix(result)}.v{count}p0"
+    result = llvm_type(table.dtype, indices.lanes)
     return Value(
-        table.target, table.dtype, table.target.call(name, result, pointers, I32(1), every, result(None)), count
+        table.target, table.dtype, _call_on_lanes("gather", result, result(None), table, indices), indices.lanes
     )
+
+
+def scatter(table: Pointer, indices: Value, x: Value) -> None:
+    """`table[indices] = x`."""
+    if machine.CHECKS_BOUNDS:
+        for i in range(x.lanes):
+            table[lanes.lane(indices, i)] = lanes.lane(x, i)
+    else:
+        _call_on_lanes("scatter", ir.VoidType(), x.ref, table, indices, x.ref)
