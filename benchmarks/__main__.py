@@ -26,6 +26,7 @@ FAMILIES = (
     "group_local",
     "fresh",
     "small",
+    "common",
     "geometry",
     "fuse",
     "gpu",
