@@ -20,7 +20,8 @@ from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, where
 
 _UNROLLED_TAPS = 1, 2, 4  # chains of these lengths keep their weights and rows in registers
-_SHORT_STEP_BYTES, _LONG_STEP_BYTES = 128, 256  # of sums that a short chain makes at a time, and a longer one
+_SHORT_STEP_BYTES = 128  # of sums that a short chain makes at a time
+_LONG_STEP_VECTORS = 8  # and a longer one
 
 
 class _Chains(NamedTuple):
@@ -113,12 +114,11 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
 def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
     """With `streams`, short chains are written past the caches."""
     types, vector = (origin_type, work, out_type), max(machine.VECTOR_BYTES, 32)
-    short, wide = (
-        max(_SHORT_STEP_BYTES // work.itemsize, vector // out_type.itemsize),
-        _LONG_STEP_BYTES // work.itemsize,
-    )
+    short = max(_SHORT_STEP_BYTES // work.itemsize, vector // out_type.itemsize)
+    wide = _LONG_STEP_VECTORS * vector // work.itemsize
     one, two, four = (_few_taps(*types, short, count, streams) for count in _UNROLLED_TAPS)
-    blend_wide, blend_narrow = _any_taps(*types, wide, False), _any_taps(*types, 64 // work.itemsize, True)
+    blend_wide, blend_short = _any_taps(*types, wide, False), _any_taps(*types, short, False)
+    blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
 
     @traced
     def chains(table: Any, output: Value, pitch: Value) -> Any:
@@ -140,8 +140,10 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> So
                         four(at, taps, deep, own, run)
                     elif count == 1:
                         one(at, taps, deep, own, run)
-                    elif run >= wide:
+                    elif run >= 2 * wide:  # or else too much is made twice
                         blend_wide(at, carry, taps, deep, own, run)
+                    elif run >= short:
+                        blend_short(at, carry, taps, deep, own, run)
                     else:
                         blend_narrow(at, carry, taps, deep, own, run)
                     at += pitch

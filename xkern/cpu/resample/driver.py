@@ -32,7 +32,7 @@ from xkern.formulas.taps import NUMBERS
 
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
-SPREAD, SPREAD_ALPHA, POST_OP, TOO_MANY_TAPS = range(12, 16)
+SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TOO_MANY_TAPS = range(12, 18)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -55,6 +55,7 @@ class Constants(NamedTuple):
     from_source: Shuffles
     from_scratch: Shuffles
     vector: int  # the most lanes of `blend_pixels`
+    averages_boxes: int  # whether the types allow that shortcut
     weighing: int
     overwrites: int
     most_shrink: float  # beyond which the working type is too narrow
@@ -196,6 +197,13 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
         down = WITHIN_SCRATCH if is_weighed else FROM_SOURCE
     else:
         down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job) else TO_RESULT
+    stages.shortcut = 0
+    if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
+        factor, lanes = schedule.box_factor(job), schedule.bilinear_lanes(job, constants.vector)
+        if factor and constants.averages_boxes:
+            stages.shortcut = routine(context, BOXES, job.units, factor)
+        elif lanes:
+            stages.shortcut = routine(context, BILINEAR, lanes)
     stages.down = routine(context, DOWN, down)
     stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
     stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if regroups else 0

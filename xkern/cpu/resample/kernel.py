@@ -87,6 +87,15 @@ def _make_tile(job: Job, tile: Tile) -> None:
     d, h, w, stages, of, to = tile.d, tile.h, tile.w, job.stages, job.source, job.result
     middle, values, planes, rows_first = tile.middle, tile.values, job.sums * tile.planes, job.rows_first
     corner = row_of(of, tile.group * job.source_channels.step, 0, 0) + tile.image * of.image
+    channels = job.result_channels
+    tile.result.at = row_of(to, tile.group * channels.step, d.first, h.first) + (job.slot + tile.image) * to.image
+    tile.result.at += w.first * to.pixel
+    if stages.shortcut:
+        tile.source.at = corner + w.low * of.pixel
+        run_stage(stages.shortcut, job, tile)
+        if tile.is_made:
+            return
+
     while True:
         tile.source.at, origin = corner + w.low * of.pixel, Block(tile.weighed if stages.weigh else tile.source)
         if stages.weigh:
@@ -102,9 +111,6 @@ def _make_tile(job: Job, tile: Tile) -> None:
         if not _next_part(job, tile):
             break
 
-    channels = job.result_channels
-    tile.result.at = row_of(to, tile.group * channels.step, d.first, h.first) + (job.slot + tile.image) * to.image
-    tile.result.at += w.first * to.pixel
     if not rows_first:
         stack(values, d.count, h.count)
         blend_rows(

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, float64, int64, uint8, uint32
+from xkern.core.dtypes import DType, float64, int64, uint8, uint16, uint32
 from xkern.core.layouts import Axes
 from xkern.core.view import View, view_of_numpy
 from xkern.cpu import machine
 from xkern.cpu.jit import Routine
-from xkern.cpu.resample import blend, driver, stages, weighing
+from xkern.cpu.resample import blend, driver, shortcuts, stages, weighing
 from xkern.cpu.resample.kernel import tiles
 from xkern.cpu.resample.rules import has_outside, rule_routine
 from xkern.cpu.resample.schedule import Shuffles
@@ -80,6 +80,8 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.DOWN: lambda: _down(recipe, first),
         driver.SHUFFLE: lambda: shuffle(form, second),
         driver.PIXELS: lambda: blend.blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second),
+        driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
+        driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first),
         driver.FINISH: stages.finish,
         driver.DIVIDE: lambda: weighing.divide(work, by_alpha),
         driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
@@ -118,6 +120,7 @@ def operator(recipe: Recipe) -> Operator:
         from_source=_shuffles(recipe.form(False)),
         from_scratch=_shuffles(recipe.form(True)),
         vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
+        averages_boxes=recipe.source == recipe.result and recipe.source in (uint8, uint16) and recipe.work != float64,
         weighing=recipe.weighing,
         overwrites=recipe.fills or recipe.weighing == driver.BY_PRESENCE,
         most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,

@@ -15,6 +15,7 @@ from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
 _ROW_BYTES, _TILE_BYTES = 16 << 10, 192 << 10
+_PLANES_BYTES = 24 << 10  # whole planes share no rows, so their tiles may as well fit the first level
 _SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
 _PROGRAM_BYTES = 128 << 10
 _BAND = 8  # the fewest rows of a tile: with fewer, too many are resized again for the next
@@ -23,6 +24,7 @@ _TABLE_TAPS, _LONGEST_PART = 8192, 4096
 _SPARE_TAPS = 16  # that an output may have beyond twice the usual number, before it is made in parts
 _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MOST_ROWS_KEPT rows
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
+_LEAST_BOXES = 64  # in a row, to be worth a routine of their own
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
@@ -109,6 +111,25 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
 
 
 @inline
+def box_factor(job: Job) -> int:
+    """For `shortcuts.average_boxes`, or 0."""
+    h, w = job.h, job.w
+    for factor in range(2, 5, 2):
+        is_whole = (h.held == factor * h.length) & (w.held == factor * w.length) & (factor <= h.window <= factor + 1)
+        if is_whole and job.units <= 4 and w.length >= _LEAST_BOXES and not h.stretch.is_transposed:
+            return factor
+    return 0
+
+
+@inline
+def bilinear_lanes(job: Job, vector: int) -> int:
+    """For `shortcuts.bilinear`, or 0."""
+    if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed or job.units < vector:
+        return 0
+    return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
+
+
+@inline
 def _even(total: int, most: float, multiple: int) -> int:
     """The length, about `most` and a multiple, of the parts when `total` is cut evenly."""
     return int(min(total, even_parts(total, int(max(min(most, float(total)), 1.0)), multiple)))
@@ -142,6 +163,7 @@ def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> in
     slices = _even(d.length, math.sqrt(rows) / 2, 1)
     h.tile = _even(h.length, min(max(rows / slices, float(_BAND)), _TABLE_TAPS / _taps(h)), 1)
     d.tile = _even(d.length, min(max(float(slices), rows / h.tile), _TABLE_TAPS / _taps(d)), 1)
+    rows = min(rows, _PLANES_BYTES / (row_bytes * kept * least_planes))
     repeats = min(max(rows / (h.tile * d.tile), 1.0), float(job.source_channels.planes))
     return least_planes * min(int(repeats), ceil_div(job.source_channels.planes, least_planes))
 

@@ -181,6 +181,7 @@ def _programmer(form: Form) -> Callable[..., Any]:
             program.ends[vector] = step
             pixel, channel = move_on(pixel, channel, channels)
             vector, done = vector + 1, done + width
+        program.is_even = step == vector
         return done
 
     return write_program
@@ -240,7 +241,11 @@ def shuffle(form: Form, together: int) -> Source:
                 if program.short_row:
                     _pad_last_rows(program, own, together)
                 at, taps, step, last = out.at + row * pitch, origins_at(own), 0, ends
-                for done in range(first, end, width):
+                is_even = program.is_even and not carry
+                for done in range(first, end if is_even else 0, width):
+                    store_rows(at, pitch, done, advance(begin(at, pitch, done, 0, False), taps, offsets, steps, step))
+                    step += 1
+                for done in range(first, 0 if is_even else end, width):
                     totals, stop = begin(at, pitch, done, carry, False), last[0]
                     while True:
                         totals = advance(totals, taps, offsets, steps, step)

@@ -67,6 +67,7 @@ class Stages(Struct):
     """The addresses of routines. One that is not needed has 0."""
 
     build_table: int
+    shortcut: int
     weigh: int
     spread_alpha: int
     down: int
@@ -115,6 +116,7 @@ class Program(Struct):
     """The steps of `shuffle`, for one table of W."""
 
     is_whole: bool  # it is written, for all of the table
+    is_even: bool  # each vector takes one step
     capacity: int  # the last step at which a vector may begin
     ends: Integers  # of each vector's steps
     windows: Integers  # for each step and group, the offset in bytes from the start of the span
@@ -133,6 +135,7 @@ class Tile(Struct):
     image: int
     group: int
     planes: int
+    is_made: bool
     d: Table
     h: Table
     w: Table

@@ -1,0 +1,145 @@
+"""Routines that make a whole tile in one pass, with the same bits as the stages, if its tables have a certain form.
+
+The driver offers one where the sizes make that likely. It says in `tile.is_made` whether the tables bore that out.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from xkern.core.dtypes import DType, float32, unsigned
+from xkern.cpu import machine
+from xkern.cpu.jit import Source, inline, source, traced
+from xkern.cpu.resample.blend import chain
+from xkern.cpu.resample.stages import run_stage
+from xkern.cpu.resample.tables import Table
+from xkern.cpu.resample.tile import Job, Tile, row_of
+from xkern.cpu.simd import lanes
+from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.packing import rounded
+from xkern.formulas.convert import convert
+from xkern.formulas.value import Value
+
+_CACHE_LINE = 64
+
+
+@inline
+def _is_box(table: Table, factor: int) -> bool:
+    """Whether each output is the plain mean of the next `factor` samples. A table remembers that it is."""
+    if not table.is_box and table.least == table.most == factor and table.span == table.count * factor:
+        positions, weights, first, misfits = table.positions, table.weights.view(float32), table.positions[0], 0
+        for k in range(table.span):
+            misfits += (positions[k] != first + k) | (weights[k] * factor != 1)
+        table.is_box = not misfits
+    return table.is_box
+
+
+def _added_in_pairs(x: Value) -> Value:
+    bits, pairs = 8 * x.dtype.itemsize, lanes.reinterpret(x, unsigned(2 * x.dtype.itemsize))
+    return (pairs & (1 << bits) - 1) + (pairs >> bits)
+
+
+@run_stage.routine
+def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
+    """Shrinks unsigned integers by 2 or 4. All sums are exact in float32, so integers give the same in any order."""
+    vector = max(machine.VECTOR_BYTES, 32) // dtype.itemsize
+    pixels = vector // (1 << (channels - 1).bit_length()) * 2 // factor
+    width, shift = pixels * channels, 2 * (factor.bit_length() - 1)
+
+    @traced
+    def average(out: Pointer, origin: Pointer, pitch: Value, pixel: Value) -> None:
+        order = [(factor * p + k) * channels + c for p in range(pixels) for c in range(channels) for k in range(factor)]
+        rows = [(origin + pitch * j).view(dtype) + pixel * (factor * channels) for j in range(factor)]
+        first, *others = (_added_in_pairs(lanes.shuffle(row.load(factor * width), order)) for row in rows)
+        total = sum(others, first) if factor == 2 else _added_in_pairs(sum(others, first))
+        mean = total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift  # ties go to even
+        (out.view(dtype) + pixel * channels).store(mean.astype(dtype))
+        for row in rows:  # the hardware does not prefetch into the next page
+            for line in range(0, factor * width * dtype.itemsize, _CACHE_LINE):
+                (row.view(origin.dtype) + (pitch * factor + line)).prefetch()
+
+    def run(job: Job, tile: Tile) -> None:
+        h, count, pitch = tile.h, tile.w.count, tile.source.row
+        tile.is_made = count >= pixels and _is_box(h, factor) and _is_box(tile.w, factor)
+        for plane in range(tile.planes if tile.is_made else 0):
+            for row in range(h.count):
+                out, origin = row_of(tile.result, plane, 0, row), row_of(tile.source, plane, 0, h.low + factor * row)
+                for done in range(0, count, pixels):
+                    average(out, origin, pitch, min(done, count - pixels))  # the last overlaps the one before
+
+    return source(run)
+
+
+def _pixel_blender(types: tuple[DType, DType, DType], width: int, tall: int, made: int) -> Callable[..., Any]:
+    """The code for `made` rows of pixels that all read the same `tall` rows."""
+    origin_type, work, out_type = types
+
+    @traced
+    def read_rows(tile: Any, plane: Value, row: Value) -> Any:
+        h, origin, out, first = tile.h, tile.source, tile.result, tile.h.starts[row]
+        origins = [
+            origin.at + (plane * origin.plane + h.listed[h.positions[first + j]] * origin.row) for j in range(tall)
+        ]
+        outs = [out.at + (plane * out.plane + (row + j) * out.row) for j in range(made)]
+        return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)]
+
+    def read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Value, broad: int) -> Any:
+        return [(positions[k] - low) * channels for k in range(broad)], [weights[k] for k in range(broad)]
+
+    @traced
+    def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
+        (origins, outs, row_weights), (offsets, weights) = rows, taps
+        resized = [
+            chain(weights, [convert((row.view(origin_type) + (each + i)).load(width), work) for each in offsets])
+            for row in origins
+        ]
+        for j, out in enumerate(outs):
+            total = chain(row_weights[j * tall : (j + 1) * tall], resized)
+            (out.view(out_type) + (offset + i)).store(rounded(total, out_type))
+
+    @inline
+    def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int) -> None:
+        for done in range(0, channels, width):
+            blend_lanes(rows, taps, pixel * channels, min(done, channels - width))  # the last overlaps the one before
+
+    single, double = traced(read_pixel, broad=1), traced(read_pixel, broad=2)
+
+    @inline
+    def blend_rows(tile: Tile, plane: int, row: int, channels: int) -> None:
+        w, rows = tile.w, read_rows(tile, plane, row)
+        starts, positions, weights, low = w.starts, w.positions, w.weights.view(work), w.low
+        for pixel in range(w.count):
+            first = starts[pixel]
+            if starts[pixel + 1] == first + 1:
+                blend_pixel(rows, single(positions + first, weights + first, low, channels), pixel, channels)
+            else:
+                blend_pixel(rows, double(positions + first, weights + first, low, channels), pixel, channels)
+
+    return blend_rows
+
+
+@run_stage.routine
+def bilinear(origin_type: DType, work: DType, out_type: DType, width: int) -> Source:
+    """For pixels of at least `width` channels, with one or two taps along each of H and W.
+
+    It computes more than the stages apart, but does so while waiting for memory. Streaming stores only slow it down.
+    """
+    types = origin_type, work, out_type
+    from_one, from_two, twins = (_pixel_blender(types, width, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
+
+    def run(job: Job, tile: Tile) -> None:
+        h, w, starts = tile.h, tile.w, tile.h.starts
+        tile.is_made = min(h.least, w.least) >= 1 and max(h.most, w.most) <= 2 and not w.has_next_part
+        for plane in range(tile.planes if tile.is_made else 0):
+            row = 0
+            while row < h.count:
+                first, read = starts[row], h.positions + starts[row]
+                if starts[row + 1] == first + 1:
+                    from_one(tile, plane, row, job.units)
+                elif row + 1 < h.count and starts[row + 2] == first + 4 and read[0] == read[2] and read[1] == read[3]:
+                    twins(tile, plane, row, job.units)
+                    row += 1
+                else:
+                    from_two(tile, plane, row, job.units)
+                row += 1
+
+    return source(run)
