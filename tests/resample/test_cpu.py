@@ -145,3 +145,24 @@ def test_streamed_results_have_the_same_bits(rng, rule):
     for offset in (0, 1):
         out = np.empty(expected.size + 1, "float32")[offset:][: expected.size].reshape(expected.shape)
         assert xk.resample(x, size, layout="CHW", out=out, **rule).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "factor"),
+    [("uint8", 1, 2), ("uint8", 3, 2), ("uint8", 4, 4), ("uint8", 3, 4), ("uint16", 2, 2), ("uint16", 1, 4)],
+)
+def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor):
+    for height, width in [(1, 64), (37, 101), (6, 1500)]:
+        x = random(rng, (2, factor * height, factor * width, channels), dtype)
+        x[0, :factor] = np.iinfo(dtype).max
+        expected = np.rint(x.reshape(2, height, factor, width, factor, channels).mean((2, 4))).astype(dtype)
+        options = {"layout": "NHWC", "out": guarded(np.zeros_like(expected), True), **AREA}
+        assert_same_bits(xk.resample(guarded(x, True), (height, width), **options), expected)
+        # The same sizes with other taps
+        flipped = (0, factor * height, factor * width, 0), expected[:, ::-1]
+        mirrored = (factor * width, 0, 0, factor * height), expected[:, :, ::-1]
+        for box, wanted in (flipped, mirrored):
+            assert_same_bits(xk.resample(x, (height, width), box=box, **options), wanted)
+        shifted = {"layout": "NHWC", "box": (0.25, 0, factor * width, factor * height), **AREA}
+        means = xk.resample(x, (height, width), out_dtype="float32", **shifted)
+        assert_same_bits(xk.resample(x, (height, width), **shifted), np.rint(means).astype(dtype))

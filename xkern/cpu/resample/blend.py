@@ -11,7 +11,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.shuffle import begin_rows, read_origins, resize_rows, store_rows
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program, row_of
+from xkern.cpu.resample.tile import Block, Program, fetch_ahead, row_of
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
@@ -68,10 +68,14 @@ def _any_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
     def store(at: Pointer, i: Value, total: Value, count: Value) -> None:
         (at.view(out_type) + i).store(rounded(total, out_type), count if counted else None)
 
+    @traced
+    def fetch(row: Pointer, i: Value) -> None:
+        fetch_ahead(row.view(origin_type) + i, lanes * origin_type.itemsize, 0)
+
     can_carry = out_type == work
 
     @inline
-    def blend_run(out: Pointer, carry: int, origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
+    def blend_run(out: Pointer, carry: int, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: Any) -> None:
         for done in range(0, run, lanes):
             i = max(min(done, run - lanes), 0)  # the last vector overlaps the one before
             total = carried(out + carry, i) if can_carry and carry else begin((d.first == d.end) | (h.first == h.end))
@@ -80,6 +84,8 @@ def _any_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
                 for k in range(h.first, h.end):
                     total = add(total, scale * h.weights[k], plane + h.positions[k] * h.pitch, i, run)
             store(out, i, total, run)
+            for row in range(ahead[0], ahead[1]):
+                fetch(origin + row * h.pitch, i)
 
     return blend_run
 
@@ -100,6 +106,8 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
     def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value) -> None:
         total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
         write(out.view(out_type) + i, rounded(total, out_type), streams)
+        if not streams:
+            fetch_ahead(out.view(out_type) + i, lanes * out_type.itemsize)
 
     @inline
     def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
@@ -141,11 +149,13 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> So
                     elif count == 1:
                         one(at, taps, deep, own, run)
                     elif run >= 2 * wide:  # or else too much is made twice
-                        blend_wide(at, carry, taps, deep, own, run)
+                        last = own.positions[own.end - 1] + 1
+                        following = own.positions[starts[row + 2] - 1] + 1 if row + 1 < h.count else last
+                        blend_wide(at, carry, taps, deep, own, run, (last, min(following, last + count)))
                     elif run >= short:
-                        blend_short(at, carry, taps, deep, own, run)
+                        blend_short(at, carry, taps, deep, own, run, (0, 0))
                     else:
-                        blend_narrow(at, carry, taps, deep, own, run)
+                        blend_narrow(at, carry, taps, deep, own, run, (0, 0))
                     at += pitch
         if streams:
             _fence(out.at)
@@ -164,6 +174,8 @@ def pick(streams: bool) -> Source:
     @traced
     def move(out: Pointer, origin: Pointer, i: Value) -> None:
         write(out + i, (origin + i).load(width), streams)
+        if not streams:
+            fetch_ahead(out + i, width)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
         for plane in range(planes):

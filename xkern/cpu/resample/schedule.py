@@ -165,6 +165,7 @@ def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> in
     d.tile = _even(d.length, min(max(float(slices), rows / h.tile), _TABLE_TAPS / _taps(d)), 1)
     rows = min(rows, _PLANES_BYTES / (row_bytes * kept * least_planes))
     repeats = min(max(rows / (h.tile * d.tile), 1.0), float(job.source_channels.planes))
+    repeats = round_up(int(repeats), job.together) if h.tile * d.tile < job.together else repeats
     return least_planes * min(int(repeats), ceil_div(job.source_channels.planes, least_planes))
 
 
@@ -199,12 +200,12 @@ def cut_into_tiles(job: Job, route: Route, form: Shuffles, threads: int, duratio
     )
     # A tile holds whole planes of both arrays.
     least_planes = ceil_div(job.channels if of.planes == 1 or to.planes == 1 else max(of.lanes, to.lanes), of.lanes)
+    job.together = route.together
     read = _cut_columns(job, route, form.step_bytes, least_planes, tasks)
     of.step = _cut_rows(job, max(w.tile * read, float(_CACHE_LINE)), least_planes, tasks)
     to.step = ceil_div(of.step * of.lanes, to.lanes)
     _limit_tables(job)
     job.window, job.step_bytes = 0 if route.lanes else form.window * form.itemsize, form.step_bytes
-    job.together = route.together
     job.program_steps = round_up(int(2 * route.pixel_steps * w.tile), _SPARE_TAPS)
     job.spare_steps = 0 if route.lanes else form.group * (w.longest if form.depth > 1 else 1) + 1
     bands = ceil_div(d.length, d.tile) * ceil_div(h.length, h.tile)

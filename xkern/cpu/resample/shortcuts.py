@@ -12,14 +12,12 @@ from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.stages import run_stage
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Job, Tile, row_of
+from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, row_of
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value
-
-_CACHE_LINE = 64
 
 
 @inline
@@ -53,9 +51,8 @@ def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
         total = sum(others, first) if factor == 2 else _added_in_pairs(sum(others, first))
         mean = total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift  # ties go to even
         (out.view(dtype) + pixel * channels).store(mean.astype(dtype))
-        for row in rows:  # the hardware does not prefetch into the next page
-            for line in range(0, factor * width * dtype.itemsize, _CACHE_LINE):
-                (row.view(origin.dtype) + (pitch * factor + line)).prefetch()
+        for row in rows:
+            fetch_ahead(row, factor * width * dtype.itemsize, pitch * factor)
 
     def run(job: Job, tile: Tile) -> None:
         h, count, pitch = tile.h, tile.w.count, tile.source.row
@@ -95,6 +92,7 @@ def _pixel_blender(types: tuple[DType, DType, DType], width: int, tall: int, mad
         for j, out in enumerate(outs):
             total = chain(row_weights[j * tall : (j + 1) * tall], resized)
             (out.view(out_type) + (offset + i)).store(rounded(total, out_type))
+            fetch_ahead(out.view(out_type) + (offset + i), width * out_type.itemsize)
 
     @inline
     def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int) -> None:

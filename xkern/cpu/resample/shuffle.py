@@ -26,7 +26,7 @@ from xkern.core.dtypes import (
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program
+from xkern.cpu.resample.tile import Block, Program, fetch_ahead
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.windows import LONGEST_WINDOW, Windows, look_up, select, windows_for
@@ -190,11 +190,14 @@ def _programmer(form: Form) -> Callable[..., Any]:
 def step_runner(form: Form) -> Callable[..., Any]:
     windows, depth = form.windows, form.depth
 
-    def advance(totals: list[Value], origins: list[Pointer], offsets: Pointer, steps: Pointer, step: Value) -> Any:
+    def advance(
+        totals: list[Value], origins: list[Pointer], offsets: Pointer, steps: Pointer, step: Value, ahead: Value
+    ) -> Any:
         starts, at = [offsets[step * windows.groups + i] for i in range(windows.groups)], steps + step * form.step_bytes
         selectors = [(at + i * windows.vector).load(windows.vector) for i in range(depth)]
         results = []
         for total, origin in zip(totals, origins, strict=True):
+            fetch_ahead(origin + starts[0], 1, ahead)
             window = lanes.concat([(origin + start).load(windows.size) for start in starts])
             for i in range(depth):
                 terms = form.widened(select(windows, window, selectors[i]))
@@ -241,14 +244,17 @@ def shuffle(form: Form, together: int) -> Source:
                 if program.short_row:
                     _pad_last_rows(program, own, together)
                 at, taps, step, last = out.at + row * pitch, origins_at(own), 0, ends
+                ahead = origins[min(row + together, rows - 1)] - origins[row]
                 is_even = program.is_even and not carry
                 for done in range(first, end if is_even else 0, width):
-                    store_rows(at, pitch, done, advance(begin(at, pitch, done, 0, False), taps, offsets, steps, step))
+                    store_rows(
+                        at, pitch, done, advance(begin(at, pitch, done, 0, False), taps, offsets, steps, step, ahead)
+                    )
                     step += 1
                 for done in range(first, 0 if is_even else end, width):
                     totals, stop = begin(at, pitch, done, carry, False), last[0]
                     while True:
-                        totals = advance(totals, taps, offsets, steps, step)
+                        totals = advance(totals, taps, offsets, steps, step, ahead)
                         step += 1
                         if step == stop:
                             break

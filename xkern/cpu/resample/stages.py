@@ -15,6 +15,7 @@ from xkern.cpu.resample.tile import (
     Operand,
     PostStep,
     Tile,
+    fetch_ahead,
     row_of,
     stack,
 )
@@ -192,6 +193,7 @@ def store(work: DType, out_type: DType) -> Source:
     @traced
     def move(out: Pointer, values: Pointer, i: Value) -> None:
         (out.view(out_type) + i).store(rounded((values.view(work) + i).load(width), out_type))
+        fetch_ahead(out.view(out_type) + i, width * out_type.itemsize)
 
     @traced
     def move_few(out: Pointer, values: Pointer, i: Value, count: Value) -> None:

@@ -3,6 +3,9 @@
 A tile is some planes, slices, rows and pixels of the result. Between stages it stays in the thread's scratch.
 """
 
+from typing import Any
+
+from xkern.core.dtypes import uint8
 from xkern.cpu.jit import inline
 from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
 from xkern.cpu.simd.memory import Pointer
@@ -13,6 +16,7 @@ MOST_ROWS_TOGETHER = 8
 # Layouts are changed in pieces of this many channels, which divides every block size, by this many pixels.
 PIECE_CHANNELS, PIECE_PIXELS = 4, 8
 _LINE = 64
+_WRITE_AHEAD = 2048  # bytes. The hardware does not prefetch into the next page
 
 
 class Block(Struct):
@@ -151,6 +155,12 @@ class Tile(Struct):
     spread: Block  # a plane for each operand of a post-op
     alpha: Operand
     arena: Arena
+
+
+def fetch_ahead(at: Pointer, size: int, distance: Any = _WRITE_AHEAD) -> None:
+    """For traced code. Starts to fetch `size` bytes from that far beyond `at`."""
+    for line in range(0, size, _LINE):
+        (at.view(uint8) + (distance + line)).prefetch()
 
 
 @inline
