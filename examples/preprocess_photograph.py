@@ -14,8 +14,7 @@ import xkern as xk
 
 PHOTOGRAPH = Path(__file__).parents[1] / "tests" / "data" / "astronaut.jpg"
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)  # ImageNet's, in levels
-# Operands broadcast against the CHW result. As lists they go with arrays on any device.
-NORMALISE = [xk.post.binary("sub", [[[x]] for x in MEAN]), xk.post.binary("div", [[[x]] for x in STD])]
+NORMALISE = [xk.post.normalize(MEAN, STD)]
 
 
 def preprocess(photograph: Any, slot: Any, interpolation: str = "linear", device: str | None = None) -> None:

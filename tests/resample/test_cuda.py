@@ -79,12 +79,29 @@ def test_launches_and_temporary_bytes(cost):
     assert cost(xk.resample, frame, (720, 1280), **NHWC) == (["taps", "walk"], 32 * (720 + 1280), 0)
     assert cost(xk.resample, frame, (224, 224), antialias=True, **NHWC) == (["taps", "rows_first"], 64_512, 0)
     assert cost(xk.resample_backward, planes, (64, 64)) == (["taps", "rows_first"], 10_240, 0)
-    assert cost(xk.resample, frame[0, ..., 0].copy(), (2, 2), interpolation="area")[0] == [
-        "taps",
-        "rows_first",
-        "taps",
-        "walk",
-    ]
+    kernels, temporary, _ = cost(xk.resample, frame, (2, 2), interpolation="area", **NHWC)
+    assert kernels == ["taps", "rows_first", "taps", "walk"] and temporary < frame.nbytes // 30
+
+
+def test_a_shape_that_keeps_coming_takes_one_launch(rng):
+    """Another stream builds tables of its own, and so does a graph, which may outlive those that are kept."""
+    pytest.importorskip("cupy")
+    x = random(rng, (9, 14))
+    with emulated_cuda() as driver:
+        on_gpu, expected = xk.to_device(x, "cuda"), xk.resample(x, (5, 20))
+
+        def launches():
+            driver.launched.clear()
+            result = xk.resample(on_gpu, (5, 20))
+            driver.capturing = False
+            assert_same_bits(xk.to_device(result, "cpu"), expected)
+            return len(driver.launched)
+
+        assert [launches() for _ in range(10)] == [2] * 8 + [1] * 2
+        driver.capturing = True
+        assert [launches(), launches()] == [2, 1]
+        driver.stream_handle = 7
+        assert [launches() for _ in range(9)] == [2] * 8 + [1]
 
 
 def test_a_batch_takes_two_launches_for_each_order(cost):

@@ -1,6 +1,7 @@
 """The rules of resample, one by one: coordinates, types, post-ops, arrays and errors."""
 
 import math
+import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, disguises, random, writable_disguises
 from xkern import post
 from xkern.formulas import taps
+from xkern.ops.entry import prepared_calls
 from xkern.ops.resample import resample_by_rule
 from xkern.plans.resample_operations import Method
 
@@ -400,3 +402,33 @@ def test_an_adapters_rule_is_clamped_filled_and_transposed():
         0,
         3,
     ]
+
+
+def test_channels_last_without_a_layout_is_warned_of():
+    frame = np.zeros((1, 108, 192, 3), "uint8")
+    for _ in range(2):  # the second call may take a shorter way
+        with pytest.warns(UserWarning, match=r"src of shape \(1, 108, 192, 3\) is taken as 'NCHW'.*'NHWC'") as caught:
+            assert xk.resample(frame, (22, 22)).shape == (1, 108, 22, 22)
+        assert caught[0].filename == __file__
+        prepared_calls.clear()
+    with pytest.warns(UserWarning, match="grad_out of shape .* pass layout='NHWC'"):
+        xk.resample_backward(frame, (22, 22))
+    with pytest.warns(UserWarning, match="pass layout='NWC'"):
+        xk.resample(np.zeros((1, 480, 2)), (256,))
+    with warnings.catch_warnings(action="error"):
+        xk.resample(frame, (22, 22), layout="NCHW")
+        xk.resample(frame, (22, 3))
+        xk.resample(np.zeros((1, 512, 4, 4)), (8, 8))
+        xk.resample(np.zeros((1, 512, 4)), (8,))
+
+
+@pytest.mark.parametrize(
+    ("length", "scale", "size"),
+    [(200, np.uint8(2), 400), (2049, np.float16(2), 4098), (10, np.float32(0.7), 6), (100, np.int8([3]), 300)],
+)
+def test_no_size_is_computed_in_an_arguments_own_type(length, scale, size):
+    x = np.zeros(length, "float32")
+    assert xk.resample(x, scale=scale).shape == (size,)
+    assert xk.resample(np.zeros(200), scale=np.uint8(2), box=np.int8([100, -100])).shape == (400,)
+    assert xk.resample(np.zeros((3, 3)), np.uint8([200, 200])).shape == (200, 200)
+    assert xk.resample_many([x], np.uint8(200), index=np.int8([0, 0])).shape == (2, 200)

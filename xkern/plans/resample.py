@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 
 from xkern.core import dtypes, hints, layouts, options
+from xkern.core.conversion import for_copying
 from xkern.core.dtypes import DType
 from xkern.core.layouts import Layout
 from xkern.core.view import View
@@ -82,7 +83,7 @@ def describe(
     read: Reader, src: Any, size: Any, scale: Any, settings: Settings, post_ops: Any, window: Window | None = None
 ) -> Description:
     """With a `window`, the options speak of the whole call, but post-op operands broadcast against the window."""
-    view = read("src", src)
+    view = read_source(read, "src", src, settings, post_ops)
     if (size is None) == (scale is None):
         raise ValueError(f"exactly one of size and scale must be given, got {'neither' if size is None else 'both'}")
     name, per_axis = ("size", size) if scale is None else ("scale", scale)
@@ -139,6 +140,14 @@ def reach(
     axes = axes_of(filtering_of(settings, len(crops), has_box=settings.box is not None).rules, crops, size)
     first, end = survey.reach(axes[axis], np.asarray(edges))
     return list(zip((first + crops[axis].start).tolist(), (end + crops[axis].start).tolist(), strict=True))
+
+
+def read_source(read: Reader, name: str, src: Any, settings: Settings, post_ops: Any) -> View:
+    """Where samples are only picked, they may be codes such as a palette's indices."""
+    names = settings.interpolation if isinstance(settings.interpolation, tuple | list) else [settings.interpolation]
+    has_no_post_ops = isinstance(post_ops, tuple | list) and not post_ops
+    picks = has_no_post_ops and all(isinstance(each, str) and each.lower() == "nearest" for each in names)
+    return read(name, for_copying(src) if picks else src)
 
 
 def layout_for(name: str, per_axis: Any, layout: Any, array_name: str, view: View) -> Layout:
@@ -262,7 +271,7 @@ def _scaled(crops: Sequence[Crop], scale: Any) -> tuple[int, ...]:
 
     def size(length: Any, factor: float) -> int:
         if options.is_symbolic(length):
-            return math.floor(length * factor).__sym_max__(1)  # type: ignore[no-any-return]
+            return math.floor(length * factor).__sym_max__(1)
         return max(1, math.floor(min(length * factor, 2.0**63)))  # a result as long as the cap is refused
 
     return tuple([size(crop.length, factor) for crop, factor in zip(crops, factors, strict=True)])

@@ -21,7 +21,7 @@ def describe(
     read: Reader, images: Any, size: Any, boxes: Any, index: Any, settings: resample.Settings, post_ops: Any
 ) -> Description:
     images = _as_sequence(images, settings.layout)
-    views = [read(f"images[{i}]", image) for i, image in enumerate(images)]
+    views = [resample.read_source(read, f"images[{i}]", image, settings, post_ops) for i, image in enumerate(images)]
     layout = resample.layout_for("size", size, settings.layout, "images[0]", views[0])
     channels, dtype = _check_alike(views, layout, settings.channels), views[0].dtype
     size = options.integers("size", size, len(layout.spatial), least=0)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkern.core.dtypes import DType, float64
+from xkern.core.integers import ceil_div
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
 from xkern.formulas.on_arrays import evaluate
 from xkern.formulas.taps import KEPT, graphs, own_taps
@@ -44,12 +45,17 @@ class Envelope(NamedTuple):
         return max(math.floor(min(max(high, -1), size - 1)) - math.ceil(min(max(low, 0), size)) + 1, 0)
 
 
+def _rounding_error(farthest: float) -> float:
+    """More than rounding can move a position."""
+    return 2.0**-20 + 2.0**-46 * farthest
+
+
 def _own_envelope(axis: Axis, work: DType) -> Envelope:
     (name, coordinates, antialias), (left, right) = axis.rule.options, axis.numbers[:2]
     left, right = (0, axis.source) if left == right else (left, right)
     slope = (right - left) / axis.size
     widening, centre = max(abs(slope), 1), left + slope / 2 - 0.5 if coordinates == "half_pixel" else 0
-    error = 2.0**-20 + 2.0**-46 * max(abs(left), abs(right))  # more than rounding can move a position
+    error = _rounding_error(max(abs(left), abs(right)))
     if name == "area":
         covered = abs(slope) + 1
     else:
@@ -71,37 +77,31 @@ def _pieces(size: int, length: int = _PIECE) -> Iterator[np.ndarray]:
     return (np.arange(start, min(start + length, size)) for start in range(0, size, length))
 
 
-@functools.lru_cache(_CACHED_AXES)
 def _measured_envelope(axis: Axis, work: DType) -> Envelope:
     def with_taps(outputs: np.ndarray) -> list[np.ndarray]:
         first, end, is_outside = _windows(axis, work, outputs)
         return [each[~is_outside & (first < end)] for each in (outputs, first, end)]
 
-    sampled = outputs, first, end = with_taps(np.arange(0, axis.size, -(-axis.size // _PIECE)))
-    slope = (first[-1] + end[-1] - first[0] - end[0]) / (2 * (outputs[-1] - outputs[0])) if len(outputs) > 1 else 0
-    low, high, width = math.inf, -math.inf, 1
+    sampled = outputs, first, end = with_taps(np.arange(0, axis.size, ceil_div(axis.size, _PIECE)))
+    twice_moved = int(first[-1] + end[-1] - first[0] - end[0]) if len(outputs) else 0
+    slope = twice_moved / (2 * int(outputs[-1] - outputs[0])) if twice_moved else 0.0
+    low, high, width, beyond = math.inf, -math.inf, 1, 0
     for outputs, first, end in [sampled] if axis.size <= _PIECE else map(with_taps, _pieces(axis.size)):
         if len(outputs):
-            low, high = min(low, (first - slope * outputs).min()), max(high, (end - 1 - slope * outputs).max())
+            low = min(low, float((first - slope * outputs).min()))
+            high = max(high, float((end - 1 - slope * outputs).max()))
             width = max(width, int((end - first).max()))
-    error = 2.0**-20 + 2.0**-46 * abs(slope) * axis.size
+            beyond = max(beyond, -int(first.min()), int(end.max()) - axis.source)
     low, high = (low, high) if low < math.inf else (0, 0)
-    repeats = min(
-        width, max(1 - min(low, low + slope * axis.size), 2 + max(high, high + slope * axis.size) - axis.source)
-    )
-    return Envelope(
-        float(slope),
-        float(low) - error,
-        float(high) + error,
-        width,
-        max(math.ceil(repeats), 1) if axis.source > 1 else width,
-    )
+    error = _rounding_error(max(-low, high) + abs(slope) * axis.size)
+    return Envelope(slope, low - error, high + error, width, min(width, beyond + 1) if axis.source > 1 else width)
 
 
 def _whole(axis: Axis) -> Axis:
     return axis._replace(first_output=0, first_sample=0) if axis.first_output or axis.first_sample else axis
 
 
+@functools.lru_cache(_CACHED_AXES)
 def envelope(axis: Axis, work: DType) -> Envelope:
     """Of the whole axis, even for a window. It leaves out the outputs that are outside."""
     if axis.rule is KEPT:
@@ -114,7 +114,7 @@ def transposed_widths(axis: Axis, bounds: Envelope) -> tuple[int, int]:
     if axis.source == 1:
         return 0, axis.size * bounds.repeats
     ends = (-math.inf, 0), (axis.source - 1, math.inf)
-    at_edge = max(bounds.outputs_between(*each, axis.size) for each in ends)
+    at_edge = max(bounds.outputs_between(first, last, axis.size) for first, last in ends)
     return bounds.outputs_between(0, 0, axis.size), at_edge * bounds.repeats
 
 
@@ -145,28 +145,37 @@ def census(axis: Axis, work: DType, transposed: bool) -> Census:
             distinct, times = np.unique(read.astype(np.min_scalar_type(axis.source)), return_counts=True)
             samples.append(distinct)
             counts += [times.astype(np.uint32)] if transposed else []
-        taps, most, readers = taps + int(own.sum()), max(most, int(own.max())), readers + np.count_nonzero(own)
+        taps, most, readers = taps + int(own.sum()), max(most, int(own.max())), readers + int(np.count_nonzero(own))
+    read = np.concatenate(samples)
     if transposed:
-        return Census(
-            axis.source, taps, int(readers), int(np.bincount(np.concatenate(samples), np.concatenate(counts), 1).max())
-        )
-    return Census(axis.size, taps, len(np.unique(np.concatenate(samples))), most)
+        return Census(axis.source, taps, readers, int(np.bincount(read, np.concatenate(counts), 1).max()))
+    return Census(axis.size, taps, len(np.unique(read, return_counts=True)[0]), most)  # plain, it imports numpy.ma
+
+
+def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
+    """For an own rule: taps, and samples that are read, at least. The common shrinks then need no census."""
+    (name, coordinates, antialias), (left, right), step = axis.rule.options, axis.numbers[:2], abs(bounds.slope)
+    if coordinates != "half_pixel" or not 0 <= min(left, right) <= max(left, right) <= axis.source:
+        return axis.size, 0
+    if axis.rule.averages:
+        # Every sample has a weight, but for rounding at a box's ends. A triangle over 3 samples long holds 3.
+        used = max(axis.source - 2 * (left != right), 0)
+        return max(axis.size, used, 3 * axis.size - 4 if antialias and step > 1.625 else 0), used
+    if name in ("nearest", "linear") or abs(right - left) not in (0, axis.source):
+        return axis.size, 0
+    # An output has the 4 taps around it, unless it falls on a sample, as at most one in each period does.
+    lost = 3 * math.gcd(axis.source, axis.size)
+    return max(axis.size, 4 * axis.size - lost), max(math.floor((axis.size - 1) * min(step, 4)) - 1 - lost, 0)
 
 
 def _census_bounds(axis: Axis, work: DType, transposed: bool) -> tuple[Census, Census]:
     """Below and above the true one."""
-    bounds, (left, right) = envelope(axis, work), axis.numbers[:2]
-    most_taps, is_own = axis.size * bounds.width, axis.rule.formula is own_taps
-    taps, used = axis.size * is_own, 0
-    if is_own and axis.rule.averages and 0 <= min(left, right) <= max(left, right) <= axis.source:
-        # Every sample has a weight, but for rounding at the two ends. A triangle over 3 samples long holds 3.
-        used = axis.source - 2 * (left != right) if axis.rule.options[1] == "half_pixel" else 0
-        holds_three = axis.rule.options[2] and used and abs(bounds.slope) > 1.625
-        taps = max(taps, used, 3 * axis.size - 4 if holds_three else 0)
+    bounds, is_own = envelope(axis, work), axis.rule.formula is own_taps
+    (taps, used), most_taps = _fewest(axis, bounds) if is_own else (0, 0), axis.size * bounds.width
     if transposed:
-        lower = Census(axis.source, taps, axis.size * is_own, -(-taps // axis.source))
+        lower = Census(axis.source, taps, axis.size * is_own, ceil_div(taps, axis.source))
         return lower, Census(axis.source, most_taps, axis.size, max(transposed_widths(axis, bounds)))
-    lower = Census(axis.size, taps, max(used, 0), -(-taps // axis.size))
+    lower = Census(axis.size, taps, used, ceil_div(taps, axis.size))
     return lower, Census(axis.size, most_taps, min(axis.source, most_taps), bounds.width)
 
 

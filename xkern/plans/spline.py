@@ -134,7 +134,10 @@ def _taps(output: Value, axis: Stretch) -> Taps:
 
 
 def _filter(given: View, result: View, rank: int, work: DType, transposed: bool) -> Iterator[Operation]:
-    """D has a pass of its own, since in one pass each of its taps would meet each of H's."""
+    """D has a pass of its own, since in one pass each of its taps would meet each of H's.
+
+    The order of the sums is fixed, or else it would depend on the image's size.
+    """
     passes = [(given, result, (Rule(_taps),) * rank)]
     if rank == 3:
         middle = temporary(Axes(*given.shape)._replace(d=Axes(*result.shape).d), work, given.place)
@@ -144,4 +147,4 @@ def _filter(given: View, result: View, rank: int, work: DType, transposed: bool)
         before, after = (out, src) if transposed else (src, out)
         axes = [Axis(rule, before.shape[i], after.shape[i]) for rule, i in zip(rules, _spatial(rank), strict=True)]
         plan = Plan(Array.of_canonical(src), Array.of_canonical(out), src.shape[1] * src.shape[5], False, ())
-        yield Resize(Geometry(tuple(axes), work, transposed), plan, src, out, ())
+        yield Resize(Geometry(tuple(axes), work, transposed, rows_first=True), plan, src, out, ())

@@ -7,6 +7,8 @@ CuPy checks neither the number nor the types of arguments. A field is annotated 
 - another named tuple, for a struct of the same name.
 """
 
+import functools
+import struct
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias
@@ -22,6 +24,10 @@ Int: TypeAlias = Annotated[int, "int32"]
 Divider: TypeAlias = Annotated[int, "Divider"]
 
 _RANGES = {dtypes.bool_: (0, 1), **{each: (np.iinfo(each).min, np.iinfo(each).max) for each in dtypes.INTEGERS}}
+_PLAIN = {
+    (kind, dtype): struct.Struct(dtype.char)
+    for kind, dtype in [(float, dtypes.float64), (int, dtypes.float64), *((int, each) for each in dtypes.INTEGERS)]
+}
 
 
 class Reference(NamedTuple):
@@ -40,6 +46,7 @@ class Slot(NamedTuple):
     layout: DType
     element: DType | None = None  # of a pointer; bytes take an array of any type
     members: tuple["Slot", ...] = ()  # a struct's fields, or a list's one kind of item
+    offsets: tuple[int, ...] = ()  # `offset_of` each field of a struct, which is slow to ask
 
     @property
     def is_struct(self) -> bool:
@@ -56,12 +63,15 @@ class Slot(NamedTuple):
             yield Reference(offset, given, is_written)
         elif self.layout.shape:
             self._require(len(given) <= self.layout.shape[0], given)
+            member, step = self.members[0], self.layout.base.itemsize
             for i, item in enumerate(given):
-                yield from self.members[0].pack(item, block, offset + i * self.layout.base.itemsize)
+                if not member._pack_plain(item, block, offset + i * step):
+                    yield from member.pack(item, block, offset + i * step)
         elif self.members:
             self._require(getattr(given, "_fields", None) == self.layout.names, given)
-            for member, item in zip(self.members, given, strict=True):
-                yield from member.pack(item, block, offset + self.offset_of(member))
+            for member, start, item in zip(self.members, self.offsets, given, strict=True):
+                if not member._pack_plain(item, block, offset + start):
+                    yield from member.pack(item, block, offset + start)
         else:
             block[offset : offset + self.layout.itemsize] = self._number(given)
 
@@ -69,12 +79,22 @@ class Slot(NamedTuple):
         assert self.layout.fields is not None
         return self.layout.fields[member.name][1]
 
+    def _pack_plain(self, given: Any, block: bytearray, offset: int) -> bool:
+        """The quick way for most of a new shape's arguments: Python's numbers that need no rounding."""
+        if self.element is not None or (form := _PLAIN.get((type(given), self.layout))) is None:
+            return False
+        try:
+            form.pack_into(block, offset, given)
+        except struct.error:
+            return False
+        return True
+
     def _number(self, given: Any) -> bytes:
         if isinstance(given, np.generic) and given.dtype == self.layout:
             return given.tobytes()
         if self.spelling == "Divider":
             self._require(isinstance(given, int | np.integer) and 1 <= given <= _RANGES[self.layout[0]][1], given)
-            return np.array(_divider(int(given), 8 * self.layout[0].itemsize), self.layout[0]).tobytes()
+            return _divider(int(given), self.layout[0])
         if is_float(self.layout):
             self._require(isinstance(given, int | float), given)
             return dtypes.rounded(given, self.layout).tobytes()
@@ -87,18 +107,20 @@ class Slot(NamedTuple):
             raise AssertionError(f"the kernel's argument {self.name} is a {self.spelling}, and cannot be {given!r}")
 
 
-def _divider(divisor: int, bits: int) -> tuple[int, int, int]:
+@functools.lru_cache(1024)
+def _divider(divisor: int, dtype: DType) -> bytes:
     """Granlund and Montgomery's round-up method, without the leading bit of the multiplier."""
-    shift = (divisor - 1).bit_length()
+    bits, shift = 8 * dtype.itemsize, (divisor - 1).bit_length()
     multiplier = (1 << bits) * ((1 << shift) - divisor) // divisor + 1
-    return divisor, multiplier - (multiplier >> (bits - 1) << bits), shift
+    return np.array([divisor, multiplier - (multiplier >> (bits - 1) << bits), shift], dtype).tobytes()
 
 
 def slot(name: str, hint: Any, definitions: Mapping[str, Any]) -> Slot:
     if hasattr(hint, "_fields"):
         hints = typing.get_type_hints(hint, include_extras=True)
         members = tuple(slot(*field, definitions) for field in hints.items())
-        return Slot(name, hint.__name__, np.dtype([(each.name, each.layout) for each in members], True), None, members)
+        layout = np.dtype([(each.name, each.layout) for each in members], True)
+        return Slot(name, hint.__name__, layout, None, members, tuple([layout.fields[each][1] for each in hints]))  # type: ignore[index]
     held, note = (int, "Index") if hint is int else typing.get_args(hint)
     if items := held is not Memory and typing.get_args(held):
         item, length = slot(name, items[0], definitions), definitions.get(note, note)

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from xkern.core.arrays import temporary
 from xkern.core.dtypes import int32
-from xkern.core.integers import ceil_div
 from xkern.core.view import View
-from xkern.cuda.resample import tables, tiling, variants
-from xkern.cuda.resample.arguments import RuledArguments, Source, Table, Target
+from xkern.cuda.resample import tables, tiling
+from xkern.cuda.resample.arguments import AxisRule, Source, Table, Target
+from xkern.cuda.resample.keeping import WithTables
 from xkern.cuda.resample.tables import Bounds
 from xkern.cuda.resample.tiling import Choice, Job
 from xkern.cuda.resample.variants import Variant
@@ -19,7 +19,7 @@ from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.post import Post, PostOps, Strides
 from xkern.formulas.taps import KEPT, may_be_outside, own_taps
 from xkern.plans import resample_survey as survey
-from xkern.plans.backend import Steps
+from xkern.plans.backend import Launch, Steps
 from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize
 
 # A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
@@ -29,7 +29,6 @@ FREE_TABLE_BYTES = 2 << 20  # tables may take this much, or half as much as the 
 _LONG_CHAIN, _FEWEST_BLOCKS = 1024, 132
 # A kernel's arguments hold 4 KB: the addresses of this many images, or of fewer beside more post-op operands.
 _MOST_IMAGES, _MOST_OPERANDS, _FEWER_IMAGES = 256, 16, 32
-_NO_TABLE = Table(None, None, 0)
 
 Operands = Sequence[View | np.ndarray]
 
@@ -69,50 +68,43 @@ def _image_room(plan: Plan) -> int:
 
 
 def _launches(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Steps:
-    geometry, sources, shape = batch.geometries[0], batch.sources, plan.target.shape
-    shape = shape if batch.slots is None else shape._replace(n=len(sources))
-    bounds = tables.bounds_of(batch.geometries, sources, shape)
-    read, written = sum(each.size for each in sources), out.size // plan.target.shape.n * shape.n
-    is_small = read + written < SMALL_CALL
-    variant = _variant(batch, plan, bounds, is_small, out, operands)
-    rules = tables.rules_of(bounds, geometry.work, variant.index_type)
-    misalignments = tuple([each.address % 16 if isinstance(each, View) else 0 for each in (out, *operands)])
-    job = Job(plan, variant, bounds, sources, shape, misalignments)
-
-    data_bytes = read * plan.source.dtype.itemsize + written * out.dtype.itemsize
-    has_tables = tables.table_bytes(bounds, int32, geometry.work, variant.chunk) <= max(
-        FREE_TABLE_BYTES, data_bytes // 2
-    )
-    if not has_tables and len(sources) > 1:
-        for part in slice(len(sources) // 2), slice(len(sources) // 2, None):
-            halved = _Batch(batch.geometries[part], sources[part], (batch.slots or ())[part], batch.rows_first)
+    geometry, job = batch.geometries[0], _job(batch, plan, out, operands)
+    table_bytes = tables.table_bytes(job.bounds, int32, geometry.work, job.variant.chunk)
+    has_tables = table_bytes <= max(FREE_TABLE_BYTES, job.data_bytes // 2)
+    if not has_tables and batch.slots is not None and len(batch.slots) > 1:
+        for part in slice(len(batch.slots) // 2), slice(len(batch.slots) // 2, None):
+            halved = _Batch(batch.geometries[part], batch.sources[part], batch.slots[part], batch.rows_first)
             yield from _launches(halved, plan, out, operands)
         return
-    choice = None
-    if has_tables:
-        choice = tiling.direct(job, variant, batch.rows_first) if is_small else _fast_choice(job, batch.rows_first)
-    is_sparse = choice is None or choice.blocks < _FEWEST_BLOCKS
-    if is_sparse and not is_small and _suits_two_passes(batch, plan, bounds):
-        yield from _in_two_passes(geometry, plan, sources[0], out, operands)
+    tiled = _tiled(job, batch.rows_first) if has_tables else None
+    if (tiled is None or tiled.blocks < _FEWEST_BLOCKS) and _suits_two_passes(batch, job):
+        yield from _in_two_passes(geometry, plan, batch.sources[0], out, operands)
         return
-    axes: list[Any]
-    if has_tables:
-        choice = choice or tiling.direct(job, tiling.packed_pixels(job) or variant, batch.rows_first)
-        axes, earlier = tables.build(bounds, rules, variant.chunk, out.place)
-        axes = [_NO_TABLE, *axes][-3:]
-    else:
-        grid = tiling.grid_of(shape, shape.w * shape.lane)
-        kernel = variants.ruled(variant._replace(chunk=1, long_chains=False), batch.rows_first, rules)
-        choice = Choice(
-            kernel, ceil_div(grid.threads, tiling.DIRECT_THREADS), tiling.DIRECT_THREADS, 0, RuledArguments, (grid,)
+
+    def applying(choice: Choice, *axes: Table | AxisRule) -> Launch:
+        arrays = _source(batch, plan, job.variant), _target(geometry, plan, out, operands)
+        axes = axes if len(axes) == 3 else (axes[0], *axes)  # a D that the arrays lack is not looked at
+        return choice.kernel.launch(
+            choice.blocks, choice.threads, choice.record(*arrays, *axes, *choice.arguments), choice.shared
         )
-        axes, earlier = tables.axis_rules(bounds, rules, out.place)
-        axes = [axes[0], *axes][-3:]  # a D that the arrays lack is not looked at
-    yield from earlier
-    arrays = _source(batch, plan, variant), _target(geometry, plan, out, operands)
-    yield choice.kernel.launch(
-        choice.blocks, choice.threads, choice.record(*arrays, *axes, *choice.arguments), choice.shared
-    )
+
+    rules = tables.rules_of(job.bounds, geometry.work, job.variant.index_type)
+    if has_tables:
+        built, earlier, memory = tables.build(job.bounds, rules, job.variant.chunk, out.place)
+        yield WithTables([*earlier, applying(tiled or tiling.direct(job, batch.rows_first), *built)], memory)
+    else:
+        records, earlier = tables.axis_rules(job.bounds, rules, out.place)
+        yield from (*earlier, applying(tiling.ruled(job, batch.rows_first, rules), *records))
+
+
+def _job(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Job:
+    shape = plan.target.shape if batch.slots is None else plan.target.shape._replace(n=len(batch.slots))
+    bounds = tables.bounds_of(batch.geometries, batch.sources, shape)
+    read, written = sum(each.size for each in batch.sources), math.prod(shape)
+    is_small, data_bytes = read + written < SMALL_CALL, read * plan.source.dtype.itemsize + written * out.dtype.itemsize
+    misalignments = tuple([each.address % 16 if isinstance(each, View) else 0 for each in (out, *operands)])
+    variant = _variant(batch, plan, bounds, is_small, out, operands)
+    return Job(plan, variant, bounds, batch.sources, shape, misalignments, data_bytes, is_small)
 
 
 def _variant(
@@ -141,9 +133,9 @@ def _variant(
     )
 
 
-def _fast_choice(job: Job, rows_first: bool) -> Choice | None:
+def _tiled(job: Job, rows_first: bool) -> Choice | None:
     """None stands for `direct`, or for two passes."""
-    if tiling.packed_pixels(job):
+    if job.is_small or tiling.packed_pixels(job):
         return None
     if rows_first:
         return tiling.rows_first(job)
@@ -159,9 +151,9 @@ def _is_unchanged(axis: Axis) -> bool:
     return axis.rule is KEPT or (is_whole and axis.source == axis.size)
 
 
-def _suits_two_passes(batch: _Batch, plan: Plan, bounds: Sequence[Bounds]) -> bool:
-    geometry, source, target = batch.geometries[0], plan.source, plan.target
-    if batch.slots is not None or plan.weighing or not batch.rows_first or bounds[-1].width == 1:
+def _suits_two_passes(batch: _Batch, job: Job) -> bool:
+    geometry, source, target, bounds = batch.geometries[0], job.plan.source, job.plan.target, job.bounds
+    if job.is_small or batch.slots is not None or job.plan.weighing or not batch.rows_first or bounds[-1].width == 1:
         return False
     blended_bytes = target.shape.d * target.shape.h * geometry.work.itemsize
     is_slim = 10 * blended_bytes <= source.shape.d * source.shape.h * source.dtype.itemsize

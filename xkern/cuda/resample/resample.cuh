@@ -43,7 +43,8 @@ INLINE Sums<N> read_samples(const In* first, Index to_alpha, const Source& sourc
         // As the last bits of 2^23, a byte becomes a float without the conversion unit, which is much the slower.
         const Pack<uint32, N / 4> words = load<N / 4>(reinterpret_cast<const uint32*>(first));
 #pragma unroll
-        for (int i = 0; i < N; ++i) sums[i] = __uint_as_float(__byte_perm(words[i / 4], 0x4B000000, 0x7540 + i % 4)) - 0x1p23f;
+        for (int i = 0; i < N; ++i)
+            sums[i] = __uint_as_float(__byte_perm(words[i / 4], 0x4B000000, 0x7540 + i % 4)) - 0x1p23f;
         return sums;
     }
     const Pack<In, N> pack = load<N>(first);
@@ -112,7 +113,8 @@ struct ListedTaps {
 
     // A whole chunk is read whatever the count, so that no branch keeps loads apart.
     template <int N, class Term>
-    INLINE static void add_chunk(Sums<N>& total, const Pack<Tap, CHUNK>& chunk, Index count, Weight scale, const Term& term) {
+    INLINE static void add_chunk(Sums<N>& total, const Pack<Tap, CHUNK>& chunk, Index count, Weight scale,
+                                 const Term& term) {
 #pragma unroll
         for (int k = 0; k < CHUNK; ++k) {
             const Sums<N> terms = term(chunk[k].index);
@@ -162,7 +164,9 @@ struct RowTaps {
         Sums<N>& total;
         const Taps& down;
         const Slices& slices;
-        INLINE void operator()(Index k, const Tap& tap) const { down.template add_to<N>(total, tap.weight, slices(k, tap.index)); }
+        INLINE void operator()(Index k, const Tap& tap) const {
+            down.template add_to<N>(total, tap.weight, slices(k, tap.index));
+        }
     };
 
     INLINE bool is_outside() const { return down.is_outside() || (VOLUME && deep.is_outside()); }
@@ -184,7 +188,9 @@ struct Samples {
     const In* origin;
     Index offset, step, to_alpha;
     const Source& source;
-    INLINE Sums<N> operator()(Index index) const { return read_samples<N>(origin + (offset + index * step), to_alpha, source); }
+    INLINE Sums<N> operator()(Index index) const {
+        return read_samples<N>(origin + (offset + index * step), to_alpha, source);
+    }
 };
 
 // Where a thread of `direct` or `walk` works: one share of some consecutive rows.
@@ -200,7 +206,8 @@ INLINE Line first_line(const Grid& grid, Index number, Index& share) {
 }
 
 template <int N, class Word>
-INLINE List<uint64, N> read_words(const Operand& operand, const Line& line, bool is_packed, Index first, Divider lanes) {
+INLINE List<uint64, N> read_words(const Operand& operand, const Line& line, bool is_packed, Index first,
+                                  const Divider& lanes) {
     const Word* row = reinterpret_cast<const Word*>(operand.at) + offset_of(line, operand.strides);
     List<uint64, N> words;
     if (is_packed) {
@@ -228,10 +235,11 @@ INLINE void finish(const Sums<N>& sums, unsigned outside, const Line& line, Inde
         for (int j = 0; j < OPERANDS; ++j) {
             const Operand& operand = target.post.operands[j];
             const bool is_packed = N > 1 && (PACKED_OPERANDS >> j % 32 & 1);
-            const List<uint64, N> words = sizes[j] == 1   ? read_words<N, uint8>(operand, line, is_packed, element, target.lanes)
-                                          : sizes[j] == 2 ? read_words<N, uint16>(operand, line, is_packed, element, target.lanes)
-                                          : sizes[j] == 4 ? read_words<N, uint32>(operand, line, is_packed, element, target.lanes)
-                                                          : read_words<N, uint64>(operand, line, is_packed, element, target.lanes);
+            const List<uint64, N> words =
+                sizes[j] == 1   ? read_words<N, uint8>(operand, line, is_packed, element, target.lanes)
+                : sizes[j] == 2 ? read_words<N, uint16>(operand, line, is_packed, element, target.lanes)
+                : sizes[j] == 4 ? read_words<N, uint32>(operand, line, is_packed, element, target.lanes)
+                                : read_words<N, uint64>(operand, line, is_packed, element, target.lanes);
 #pragma unroll
             for (int i = 0; i < N; ++i) operands[i][j] = words[i];
         }
@@ -245,7 +253,8 @@ INLINE void finish(const Sums<N>& sums, unsigned outside, const Line& line, Inde
         Index w = element + i;
         const bool is_alpha = ALPHA && line.block * target.lanes.divisor + target.lanes.take(w) == target.channels - 1;
         const auto [value, is_missing] = divided(element_of<N>(sums, i), is_alpha, target.least);
-        results[i] = narrowed(post_ops(value, scalars, operands[i]), is_missing || (FILLS && (outside >> i & 1)), target.fill);
+        const bool is_filled = is_missing || (FILLS && (outside >> i & 1));
+        results[i] = narrowed(post_ops(value, scalars, operands[i]), is_filled, target.fill);
     }
     store(target.data + (offset_of(line, target.strides) + element), results);
 }

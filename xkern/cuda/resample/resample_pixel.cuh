@@ -22,7 +22,9 @@ struct Plane {
     struct BlendedRow {
         static constexpr Skipping SKIPPING = BY_SELECTION;
         const Plane& plane;
-        INLINE Sums<WIDTH> operator()(Index pixel) const { return plane.rows.template chain<WIDTH>(Column{plane, pixel}); }
+        INLINE Sums<WIDTH> operator()(Index pixel) const {
+            return plane.rows.template chain<WIDTH>(Column{plane, pixel});
+        }
     };
 
     struct ResizedRows {
@@ -32,7 +34,8 @@ struct Plane {
         INLINE Sums<WIDTH> operator()(Index row) const {
             const Strides& of = plane.image.of;
             const Index offset = plane.offset + slice * of.d + row * of.h;
-            return chain<WIDTH>(plane.across, Samples<WIDTH>{plane.image.data, offset, of.w, plane.to_alpha, plane.source});
+            const Samples<WIDTH> samples = {plane.image.data, offset, of.w, plane.to_alpha, plane.source};
+            return chain<WIDTH>(plane.across, samples);
         }
     };
 
@@ -48,7 +51,8 @@ struct Plane {
 };
 
 template <class Taps, class Axis>
-INLINE void make_pixels(const Source& source, const Target& target, const Axis& deep, const Axis& down, const Axis& across, const Grid& grid) {
+INLINE void make_pixels(const Source& source, const Target& target, const Axis& deep, const Axis& down,
+                        const Axis& across, const Grid& grid) {
     const Index thread = Index(blockIdx.x) * Index(blockDim.x) + Index(threadIdx.x);
     if (thread >= grid.threads) return;
     Index pack;

@@ -25,8 +25,10 @@ struct Elements {
             } else {
                 Sums<BLENDED> sums;
 #pragma unroll
-                for (int i = 0; i < BLENDED; ++i)
-                    set_element<BLENDED>(sums, i, read_samples<1>(origin + elements.offsets[i], elements.to_alpha[i], elements.source));
+                for (int i = 0; i < BLENDED; ++i) {
+                    const In* own = origin + elements.offsets[i];
+                    set_element<BLENDED>(sums, i, read_samples<1>(own, elements.to_alpha[i], elements.source));
+                }
                 return sums;
             }
         }
@@ -43,10 +45,11 @@ struct Blended {
     int part_pitch;
 
     INLINE Sums<LINES> operator()(Index pixel) const {
+        const Work* place = group + place_of(int(pixel * lanes + first));
         Sums<LINES> sums;
 #pragma unroll
         for (int part = 0; part < PARTS; ++part) {
-            const Pack<Work, LINES> pack = load<LINES>(group + part * part_pitch + place_of(int(pixel * lanes + first)));
+            const Pack<Work, LINES> pack = load<LINES>(place + part * part_pitch);
 #pragma unroll
             for (int i = 0; i < LINES; ++i) sums[part * LINES + i] = pack[i];
         }

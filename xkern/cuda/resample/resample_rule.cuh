@@ -19,9 +19,10 @@ struct Output {
     INLINE Output(const AxisRule& axis, const Stretch& stretch, int64 number)
         : axis(axis), stretch(stretch), number(number), window{number, number + 1} {
         if (axis.rule == KEPT) return;
-        const List<int64, 3> found = RULES > 2 && axis.rule == 2   ? window_2(number, stretch.source, axis.size, stretch.numbers)
-                                     : RULES > 1 && axis.rule == 1 ? window_1(number, stretch.source, axis.size, stretch.numbers)
-                                                                   : window_0(number, stretch.source, axis.size, stretch.numbers);
+        const List<int64, 3> found =
+            RULES > 2 && axis.rule == 2   ? window_2(number, stretch.source, axis.size, stretch.numbers)
+            : RULES > 1 && axis.rule == 1 ? window_1(number, stretch.source, axis.size, stretch.numbers)
+                                          : window_0(number, stretch.source, axis.size, stretch.numbers);
         is_outside = found[2] != 0;
         window = {found[0], is_outside ? found[0] : found[1]};
     }

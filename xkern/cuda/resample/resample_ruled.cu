@@ -22,7 +22,9 @@ struct RuledTaps {
 
     RuledTaps() = default;
     INLINE RuledTaps(const AxisRule& rule, const Image&, Index output)
-        : axis(&rule), number(rule.first_output + output), total(TRANSPOSED ? 1 : Output(rule, rule.stretch, number).total()) {}
+        : axis(&rule),
+          number(rule.first_output + output),
+          total(TRANSPOSED ? 1 : Output(rule, rule.stretch, number).total()) {}
 
     INLINE bool is_outside() const { return FILLS && Output(*axis, axis->stretch, number).is_outside; }
 
@@ -51,7 +53,11 @@ struct RuledTaps {
     }
 
     template <int N, class Term>
-    INLINE void add_to(Sums<N>& sums, Weight scale, const Term& term) const { for_each(Add<N, Term>{sums, scale, term}); }
+    INLINE void add_to(Sums<N>& sums, Weight scale, const Term& term) const {
+        for_each(Add<N, Term>{sums, scale, term});
+    }
 };
 
-extern "C" __global__ void resample_ruled(PARAMETERS) { make_pixels<RuledTaps>(source, target, deep, down, across, grid); }
+extern "C" __global__ void resample_ruled(PARAMETERS) {
+    make_pixels<RuledTaps>(source, target, deep, down, across, grid);
+}

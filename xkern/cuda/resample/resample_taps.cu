@@ -8,7 +8,8 @@ struct Team {
     unsigned first_lane, mask;
 
     INLINE Team(int size)
-        : size(size), own(threadIdx.x & (size - 1)), first_lane(threadIdx.x % 32 - own), mask(~0u >> (32 - size) << first_lane) {}
+        : size(size), own(threadIdx.x & (size - 1)), first_lane(threadIdx.x % 32 - own),
+          mask(~0u >> (32 - size) << first_lane) {}
 
     template <class T>
     INLINE T from(int member, T x) const { return size == 1 ? x : __shfl_sync(mask, x, member, size); }
@@ -44,7 +45,8 @@ INLINE void list_taps(const Output& output, float64 total, const Team& team, Tap
         const Weight weight = index < output.window.end ? output.weight(index, total) : 0;
         const unsigned weighing = team.which(weight != 0);
         if (!weighing) continue;
-        if (weight != 0) put(entries + range.count + __popc(weighing & ((1u << team.own) - 1)), output.sample(index), weight);
+        const Index place = range.count + __popc(weighing & ((1u << team.own) - 1));
+        if (weight != 0) put(entries + place, output.sample(index), weight);
         if (!range.count) range.low = output.sample(first + __ffs(weighing) - 1);
         range.high = output.sample(first + 31 - __clz(weighing));
         range.count += __popc(weighing);
@@ -52,7 +54,8 @@ INLINE void list_taps(const Output& output, float64 total, const Team& team, Tap
     if (output.is_outside) range.count = OUTSIDE;
 }
 
-INLINE void list_readers(const AxisRule& axis, const Stretch& stretch, int64 sample, const Team& team, Tap* entries, Range& range) {
+INLINE void list_readers(const AxisRule& axis, const Stretch& stretch, int64 sample, const Team& team, Tap* entries,
+                         Range& range) {
     const Interval readers = readers_of(axis, stretch, sample);
     for (int64 first = readers.first; first < readers.end; first += team.size) {
         const Output output(axis, stretch, min(first + team.own, readers.end - 1));
@@ -88,14 +91,16 @@ extern "C" __global__ void resample_taps(PARAMETERS) {
     if (number >= table.outputs) return;
     const Stretch stretch = stretches ? stretches[blockIdx.z * gridDim.y + blockIdx.y] : axis.stretch;
 
-    Range range = {Index(blockIdx.z * int64(table.room) + (number ? table.edge_pitch + (number - 1) * table.pitch : 0)), 0, 0, 0};
+    const int64 in_image = number ? table.edge_pitch + (number - 1) * table.pitch : 0;
+    Range range = {Index(blockIdx.z * int64(table.room) + in_image), 0, 0, 0};
     Interval enveloped;
     if constexpr (TRANSPOSED) {
         list_readers(axis, stretch, number, team, table.entries + range.first, range);
         enveloped = readers_of(axis, stretch, number);
     } else {
         const Output output(axis, stretch, axis.first_output + number);
-        const float64 total = total_of(output, team), moved = stretch.slope * float64(output.number) - float64(axis.first_sample);
+        const float64 total = total_of(output, team);
+        const float64 moved = stretch.slope * float64(output.number) - float64(axis.first_sample);
         if (table.totals) {
             if (!team.own) table.totals[number] = total;
             return;

@@ -9,7 +9,9 @@ struct Ring {
     Work* rows;
     const Rings& rings;
 
-    INLINE Work* place(Index row, int part) const { return rows + (int(row & rings.mask) * PARTS + part) * rings.pitch; }
+    INLINE Work* place(Index row, int part) const {
+        return rows + (int(row & rings.mask) * PARTS + part) * rings.pitch;
+    }
 
     INLINE void put(Index row, const Sums<COLUMNS>& sums) const {
 #pragma unroll
@@ -37,7 +39,8 @@ struct Ring {
 struct OwnRings {
     const Rings& rings;
     INLINE Ring operator()(Index k, Index = 0) const {
-        return {dynamic_shared<Work>() + (threadIdx.x * COLUMNS + int(k) * (rings.mask + 1) * PARTS * rings.pitch), rings};
+        const int earlier = int(k) * (rings.mask + 1) * PARTS * rings.pitch;
+        return {dynamic_shared<Work>() + (threadIdx.x * COLUMNS + earlier), rings};
     }
 };
 
@@ -80,7 +83,8 @@ extern "C" __global__ void resample_walk(PARAMETERS) {
         Index w = min(first_element + c * gap, grid.row_length - 1);
         const Index channel = min(line.block * target.lanes.divisor + target.lanes.take(w), target.channels - 1);
         const Index offset = image.channel_offset(source, channel);
-        columns[c] = {{across, image, w}, offset, ALPHA ? image.channel_offset(source, target.channels - 1) - offset : 0};
+        const Index to_alpha = ALPHA ? image.channel_offset(source, target.channels - 1) - offset : 0;
+        columns[c] = {{across, image, w}, offset, to_alpha};
         outside |= columns[c].taps.is_outside() << c;
     }
 

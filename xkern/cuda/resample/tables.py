@@ -9,7 +9,7 @@ import numpy as np
 from xkern.core.arrays import temporary
 from xkern.core.dtypes import DType, float64, int64, uint8
 from xkern.core.integers import ceil_div, round_up
-from xkern.core.view import View
+from xkern.core.view import Buffer, View
 from xkern.cuda.resample import variants
 from xkern.cuda.resample.arguments import AxisRule, NewTable, Stretch, Table, TapsArguments
 from xkern.formulas.taps import KEPT, NUMBERS
@@ -18,7 +18,8 @@ from xkern.plans.backend import Launch
 from xkern.plans.resample_operations import Axis, Geometry
 from xkern.plans.resample_survey import Envelope
 
-_THREADS = 128
+_THREADS, _WARP = 128, 32
+_KEPT_NUMBER = -1  # KEPT in resample_rule.cuh
 _MOST_SUMMED = 64  # weights that a gradient adds up again for each tap. A wider output's sum is looked up
 _MOST_ALONE = 4  # taps that one thread lists. A team takes more, since each costs it a few divisions in float64
 _ENOUGH_TEAMS = 1 << 15  # single threads then fill the GPU anyway
@@ -31,6 +32,7 @@ class Bounds(NamedTuple):
 
     axes: Sequence[Axis]
     envelopes: Sequence[Envelope]
+    loosest: Envelope  # it spans as much as any of them
     outputs: int
     samples: int  # in the longest source array
     width: int  # the most taps of an output
@@ -44,9 +46,10 @@ class Bounds(NamedTuple):
     def spanned(self, outputs: int) -> int:
         """The most samples within the envelope of some consecutive outputs."""
         if not self.transposed:
-            return min(max(each.spanned(outputs) for each in self.envelopes) + 1, self.samples)
+            return min(self.loosest.spanned(outputs) + 1, self.samples)
         runs = (0, outputs - 1), (-math.inf, outputs - 1), (self.outputs - outputs, math.inf)
-        return min(max(self.envelopes[0].outputs_between(*run, self.samples) for run in runs) + 1, self.samples)
+        readers = max(self.loosest.outputs_between(first, last, self.samples) for first, last in runs)
+        return min(readers + 1, self.samples)
 
     def entries(self, chunk: int) -> tuple[int, int, int]:
         """Of an inner output, of one at an edge, and of an image."""
@@ -60,10 +63,15 @@ def bounds_of(geometries: Sequence[Geometry], sources: Sequence[View], result: S
     for back in range(-max(rank, 2), 0):
         axes = [geometry.axes[back] if back >= -rank else _ABSENT for geometry in geometries]
         envelopes = [survey.envelope(axis, work) for axis in axes]
-        width = max(each.width for each in envelopes)
-        widths = survey.transposed_widths(axes[0], envelopes[0]) if transposed else (width, width)
+        loosest = envelopes[0]
+        if len(axes) > 1:
+            slope, extent, width = map(
+                max, zip(*[(abs(e.slope), e.high - e.low, e.width) for e in envelopes], strict=True)
+            )
+            loosest = Envelope(slope, 0, extent, width, width)
+        widths = survey.transposed_widths(axes[0], loosest) if transposed else (loosest.width, loosest.width)
         samples = max(source.shape[back - 1] for source in sources)
-        found.append(Bounds(axes, envelopes, result[back - 1], samples, *widths, transposed))
+        found.append(Bounds(axes, envelopes, loosest, result[back - 1], samples, *widths, transposed))
     return found
 
 
@@ -84,22 +92,31 @@ def rules_of(bounds: Sequence[Bounds], work: DType, index_type: DType) -> varian
 
 def axis_rules(bounds: Sequence[Bounds], rules: variants.Rules, place: int) -> tuple[list[AxisRule], list[Launch]]:
     """Those of the first image, and the launch that they need before them, if any."""
-    records, summed = [], []
+    records, summed, sums = [], [], []
     for each in bounds:
-        (rule, source, size, numbers, *window), (slope, low, high, width, _) = each.axes[0], each.envelopes[0]
-        is_summed = each.transposed and rule.normalises and width > _MOST_SUMMED
-        totals = temporary((size,), float64, place) if is_summed else None
-        number, stretch = -1 if rule is KEPT else rules.rules.index(rule), Stretch(source, numbers, slope, low, high)
-        records.append(AxisRule(number, rule.normalises, size, window[0], window[1], each.samples, totals, stretch))
-        if is_summed:
-            summed.append((records[-1]._replace(totals=None), NewTable(None, None, totals, size, 0, 0, 0, 32)))
-    if not summed:
-        return records, []
-    return records, [_launch(rules._replace(transposed=False), *zip(*summed, strict=True), None, 1)]  # type: ignore[call-arg]
+        axis, envelope = each.axes[0], each.envelopes[0]
+        record = AxisRule(
+            rule=_KEPT_NUMBER if axis.rule is KEPT else rules.rules.index(axis.rule),
+            normalises=axis.rule.normalises,
+            size=axis.size,
+            first_output=axis.first_output,
+            first_sample=axis.first_sample,
+            held=each.samples,
+            totals=None,
+            stretch=Stretch(axis.source, axis.numbers, *envelope[:3]),
+        )
+        if each.transposed and axis.rule.normalises and envelope.width > _MOST_SUMMED:
+            summed.append(record)
+            sums.append(NewTable(None, None, temporary((axis.size,), float64, place), axis.size, 0, 0, 0, _WARP))
+            record = record._replace(totals=sums[-1].totals)
+        records.append(record)
+    return records, [_launch(rules._replace(transposed=False), summed, sums, None, 1)] if summed else []
 
 
-def build(bounds: Sequence[Bounds], rules: variants.Rules, chunk: int, place: int) -> tuple[list[Table], list[Launch]]:
-    """The tables, which share one temporary, and the launches that fill them."""
+def build(
+    bounds: Sequence[Bounds], rules: variants.Rules, chunk: int, place: int
+) -> tuple[list[Table], list[Launch], Buffer]:
+    """The tables, the launches that fill them, and the temporary that they share."""
     images, (for_range, for_tap) = len(bounds[0].axes), _entry_bytes(rules.index_type, rules.work)
     sizes = [images * size for each in bounds for size in (for_range * each.outputs, for_tap * each.entries(chunk)[2])]
     starts = [0]
@@ -120,13 +137,13 @@ def build(bounds: Sequence[Bounds], rules: variants.Rules, chunk: int, place: in
                 (axis.source, axis.numbers, own[:3]) for axis, own in zip(each.axes, each.envelopes, strict=True)
             ]
     launches.append(_launch(rules, records, new, stretches, chunk))
-    return [Table(each.ranges, each.entries, each.outputs) for each in new], launches
+    return [Table(each.ranges, each.entries, each.outputs) for each in new], launches, memory.owner
 
 
 def _team(bounds: Bounds) -> int:
     if bounds.width <= _MOST_ALONE or bounds.outputs * len(bounds.axes) >= _ENOUGH_TEAMS:
         return 1
-    return min(1 << (bounds.width - 1).bit_length(), 32)
+    return min(1 << (bounds.width - 1).bit_length(), _WARP)
 
 
 def _launch(

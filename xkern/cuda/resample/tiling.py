@@ -1,4 +1,4 @@
-"""Chooses one of three kernels, and shares the result out among its threads. No choice changes a bit."""
+"""Chooses a kernel, and shares the result out among its threads. No choice changes a bit."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,22 @@ from xkern.core.integers import ceil_div, round_up
 from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.cuda.resample import variants
-from xkern.cuda.resample.arguments import DirectArguments, Grid, Rings, RowsFirstArguments, RowTiles, WalkArguments
+from xkern.cuda.resample.arguments import (
+    DirectArguments,
+    Grid,
+    Rings,
+    RowsFirstArguments,
+    RowTiles,
+    RuledArguments,
+    WalkArguments,
+)
 from xkern.cuda.resample.tables import Bounds
 from xkern.cuda.resample.variants import Variant
 from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.tuning import tuned
 from xkern.plans.resample_operations import Array, Plan
 
-DIRECT_THREADS, _TILE_THREADS, _WARP, _SECTOR = 256, 128, 32, 32
+_DIRECT_THREADS, _TILE_THREADS, _WARP, _SECTOR = 256, 128, 32, 32
 _MOST_PACKED_OPERANDS = 4
 _SHORTEST_WALK = 4  # rows; with fewer, a thread mostly reads taps
 _MOST_HALO = 1 / 3  # of the samples that a tile blends, the share that its neighbour blends again
@@ -30,6 +38,8 @@ class Job(NamedTuple):
     sources: Sequence[View]
     target: Axes
     misalignments: tuple[int, ...]  # of the result and the operands, modulo 16 bytes
+    data_bytes: int  # of the sources and the result
+    is_small: bool
 
 
 class Choice(NamedTuple):
@@ -71,7 +81,7 @@ def packed_pixels(job: Job) -> Variant | None:
     return _writing_packs(job, width)
 
 
-def grid_of(shape: Axes, shares: int, shortest_band: int = 1, longest_band: int = 1) -> Grid:
+def _grid(shape: Axes, shares: int, shortest_band: int = 1, longest_band: int = 1) -> Grid:
     """With bands as long as leaves enough threads."""
     rows = shape.n * shape.block * shape.d * shape.h
     bands = ceil_div(shape.h, max(shortest_band, min(longest_band, rows * shares // tuned("resample.enough_threads"))))
@@ -80,10 +90,17 @@ def grid_of(shape: Axes, shares: int, shortest_band: int = 1, longest_band: int 
     return Grid(*counts, band, shape.h, shape.w * shape.lane, shape.n * math.prod(counts))
 
 
-def direct(job: Job, variant: Variant, rows_first: bool) -> Choice:
-    grid = grid_of(job.target, job.target.w * job.target.lane // variant.width, 1, tuned("resample.direct_band"))
-    blocks = ceil_div(grid.threads, DIRECT_THREADS)
-    return Choice(variants.direct(variant, rows_first), blocks, DIRECT_THREADS, 0, DirectArguments, (grid,))
+def direct(job: Job, rows_first: bool) -> Choice:
+    variant = job.variant if job.is_small else packed_pixels(job) or job.variant
+    grid = _grid(job.target, job.target.w * job.target.lane // variant.width, 1, tuned("resample.direct_band"))
+    blocks = ceil_div(grid.threads, _DIRECT_THREADS)
+    return Choice(variants.direct(variant, rows_first), blocks, _DIRECT_THREADS, 0, DirectArguments, (grid,))
+
+
+def ruled(job: Job, rows_first: bool, rules: variants.Rules) -> Choice:
+    kernel = variants.ruled(job.variant._replace(chunk=1, long_chains=False), rows_first, rules)
+    grid = _grid(job.target, job.target.w * job.target.lane)
+    return Choice(kernel, ceil_div(grid.threads, _DIRECT_THREADS), _DIRECT_THREADS, 0, RuledArguments, (grid,))
 
 
 def walk(job: Job) -> Choice | None:
@@ -98,7 +115,7 @@ def walk(job: Job) -> Choice | None:
     threads = min(_TILE_THREADS, launch.MAX_SHARED_BYTES // own_bytes // _WARP * _WARP)
     if not threads:
         return None
-    grid = grid_of(
+    grid = _grid(
         job.target, ceil_div(job.target.w * job.target.lane, columns), _SHORTEST_WALK, tuned("resample.walk_band")
     )
     arguments = grid, Rings(rows - 1, threads * columns)
@@ -114,35 +131,35 @@ def rows_first(job: Job) -> Choice | None:
     groups = ceil_div(target.h, lines)
     all_groups = target.n * source.shape.block * target.d * groups
 
-    def elements(pixels: int) -> int:
+    most_elements, enough_blocks = tuned("resample.blended_elements"), tuned("resample.enough_blocks")
+
+    def elements(samples: int) -> int:
         """That are blended for a column. Its first is moved back to the start of a pack."""
-        return round_up(across.spanned(pixels) * lanes + width - 1, width)
+        return round_up(samples * lanes + width - 1, width)
 
-    def group_bytes(pixels: int) -> int:
-        return round_up(elements(pixels), 8) * 9 // 8 * lines * work.itemsize * job.variant.parts
+    def group_bytes(samples: int) -> int:
+        return round_up(elements(samples), 8) * 9 // 8 * lines * work.itemsize * job.variant.parts  # with the gaps
 
-    def suits(pixels: int) -> bool:
-        """Whether a column need not be narrower, or should not."""
-        is_small = elements(pixels) <= tuned("resample.blended_elements")
-        is_enough = all_groups * ceil_div(target.w, pixels) >= tuned("resample.enough_blocks")
-        halved = across.spanned(ceil_div(pixels, 2))
-        is_wasteful = 2 * halved - across.spanned(pixels) > _MOST_HALO * halved or halved * lanes < _WARP * width / 2
-        return group_bytes(pixels) <= launch.MAX_SHARED_BYTES and ((is_small and is_enough) or is_wasteful)
-
-    pixels, sector = target.w, _SECTOR // job.plan.target.dtype.itemsize
-    while pixels > 1 and not suits(pixels):
-        pixels = round_up(ceil_div(pixels, 2), sector) if pixels > sector else ceil_div(pixels, 2)
-    if group_bytes(pixels) > launch.MAX_SHARED_BYTES:
+    pixels, samples, sector = target.w, across.spanned(target.w), _SECTOR // job.plan.target.dtype.itemsize
+    while pixels > 1:
+        fewer = round_up(ceil_div(pixels, 2), sector) if pixels > sector else ceil_div(pixels, 2)
+        spanned = across.spanned(fewer)
+        is_enough = elements(samples) <= most_elements and all_groups * ceil_div(target.w, pixels) >= enough_blocks
+        halo = spanned - (samples - spanned) * fewer / (pixels - fewer)
+        is_wasteful = halo > _MOST_HALO * spanned or spanned * lanes < _WARP * width / 2
+        if (is_enough or is_wasteful) and group_bytes(samples) <= launch.MAX_SHARED_BYTES:
+            break
+        pixels, samples = fewer, spanned
+    if (shared := group_bytes(samples)) > launch.MAX_SHARED_BYTES:
         return None
-    columns, together = ceil_div(target.w, pixels), 1
-    while (
-        2 * together * lines < _TILE_THREADS
-        and 2 * together * elements(pixels) <= tuned("resample.blended_elements")
-        and all_groups * columns >= 2 * together * tuned("resample.enough_blocks")
-    ):
+    columns, together = ceil_div(target.w, pixels), 1  # groups in a block
+    most_together = min(
+        _TILE_THREADS // (2 * lines), most_elements // elements(samples), launch.MAX_SHARED_BYTES // shared
+    )
+    while 2 * together <= min(most_together, all_groups * columns // enough_blocks):
         together *= 2
-    pitch = group_bytes(pixels) // (work.itemsize * job.variant.parts)
+    pitch = shared // (work.itemsize * job.variant.parts)
     counts = columns, pixels, _TILE_THREADS // together, groups, target.d, source.shape.block
     kernel, blocks = variants.rows_first(job.variant._replace(width=width)), columns * ceil_div(all_groups, together)
     tiles = RowTiles(*counts, together, all_groups, pitch)
-    return Choice(kernel, blocks, _TILE_THREADS, together * group_bytes(pixels), RowsFirstArguments, (tiles,))
+    return Choice(kernel, blocks, _TILE_THREADS, together * shared, RowsFirstArguments, (tiles,))

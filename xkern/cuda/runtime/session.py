@@ -1,5 +1,6 @@
 """The device and stream of the call in progress, and the memory that it borrows there."""
 
+import threading
 from typing import Any
 
 from xkern.core import arrays, cache
@@ -10,6 +11,8 @@ from xkern.core.view import CPU, CURRENT_GPU, View
 from xkern.cuda.jit.program import Program
 from xkern.cuda.runtime.driver import Driver
 from xkern.cuda.runtime.tables import Tables
+
+_PER_THREAD_STREAM = 2  # the handle that means another stream in each thread
 
 
 class Platform:
@@ -53,6 +56,11 @@ class GpuSession:
         if self.place != self._outer_device:
             self._outer_context = driver.enter_device(self.place)
         self.stream = driver.stream(kind.stream(self.place))
+
+    @property
+    def stream_key(self) -> tuple[int, int, int]:
+        """Equal for sessions whose launches run one after another."""
+        return self.place, self.stream.ptr, self.stream.ptr == _PER_THREAD_STREAM and threading.get_ident()
 
     @staticmethod
     def device_count() -> int:

@@ -18,7 +18,6 @@ KEPT_BYTES = 64 << 20  # of pinned memory; each stream that uses a slab has a co
 SLAB_BYTES = 256 << 10
 _ALIGNMENT = 256  # which also bounds the number of tiny tables
 _MOST_STREAMS = 8  # that keep a copy of one slab
-_PER_THREAD_STREAM = 2  # the handle that means another stream in each thread
 
 
 class _Copy:
@@ -57,7 +56,7 @@ class Tables:
         """The table's address on the session's GPU, and its owner."""
         driver, stream = self._driver, session.stream
         is_capturing = driver.is_capturing(stream)
-        key = session.place, stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident()
+        key = session.stream_key
         with self._lock:
             while not is_capturing and self._uploading and self._uploading[0][0].done:  # asking would spoil a capture
                 self._uploading.popleft()
