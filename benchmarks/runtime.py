@@ -68,6 +68,19 @@ def first_calls() -> dict[str, Any]:
         return {state: json.loads(subprocess.check_output(command, env=environment)) for state in ("empty", "filled")}
 
 
+def cold_start() -> dict[str, float]:
+    """The CPU seconds of `benchmarks.cold_start` from an empty cache, summed over the workers that share it."""
+
+    def workers(count: int, cache: str) -> float:
+        environment = {**os.environ, "XKERN_CACHE_DIR": cache}
+        commands = [[sys.executable, "-m", "benchmarks.cold_start", str(seed)] for seed in range(count)]
+        started = [subprocess.Popen(each, env=environment, stdout=subprocess.PIPE) for each in commands]
+        return sum(float(each.communicate()[0]) for each in started)
+
+    with tempfile.TemporaryDirectory() as alone, tempfile.TemporaryDirectory() as shared:
+        return {"one worker": workers(1, alone), "filled": workers(1, alone), "two workers": workers(2, shared)}
+
+
 def beside_busy_cores() -> dict[str, float]:
     """With all cores but one taken by other processes: the mean time on all threads, over that on one thread."""
     threads, ratios = xk.get_num_threads(), {}
@@ -121,6 +134,7 @@ def main() -> None:
     results: dict[str, Any] = {"small_calls": small_calls(arguments.device)}
     if arguments.device == "cpu":
         results |= {"first_calls": first_calls(), "beside_busy_cores": beside_busy_cores()}
+        results["cold_start"] = cold_start()
         results["at_ten_times_the_size"] = at_ten_times_the_size()
     print(json.dumps(results, indent=1))
     if arguments.save:

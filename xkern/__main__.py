@@ -1,16 +1,19 @@
-"""`python -m xkern` describes this installation, and `python -m xkern check` compares its devices."""
+"""`python -m xkern` describes this installation. `check` compares its devices, and `warm` fills the kernel cache."""
 
 import argparse
 import functools
 import importlib.metadata
 import platform
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 import numpy as np
 
 import xkern as xk
+from xkern import _warm
 from xkern.core import cache, hints
 from xkern.core.dtypes import bfloat16, float16, float32, int8, int32, uint8
 from xkern.formulas.binary import MODES
@@ -106,13 +109,35 @@ def _check() -> int:
     return int(failures > 0)
 
 
+def _fill_cache() -> int:
+    folder = cache.directory()
+    try:
+        if folder is None:
+            raise OSError("it is turned off")
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        print(f"The kernel cache cannot be filled: {error}. Set XKERN_CACHE_DIR to a folder.", file=sys.stderr)
+        return 1
+    threads, steps = xk.get_num_threads(), [(device, *step) for device in xk.devices() for step in _warm.steps(device)]
+    xk.set_num_threads(max(2, threads))  # the cache may be used on a larger machine
+    print(f"Filling {folder}")
+    for number, (device, name, step) in enumerate(steps, 1):
+        print(f"  {number:2}/{len(steps)}  {device}  {name:52}", end="", flush=True)
+        start = time.perf_counter()
+        step()
+        print(f"{time.perf_counter() - start:5.1f} s", flush=True)
+    xk.set_num_threads(threads)
+    return 0
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser("python -m xkern", description="Prints versions, devices and threads.")
-    parser.add_argument("command", nargs="?", choices=["check"], help="compare every operator across the devices")
-    if parser.parse_args(arguments).command == "check":
-        return _check()
-    _describe()
-    return 0
+    parser.set_defaults(run=_describe)
+    commands = parser.add_subparsers(title="commands")
+    commands.add_parser("check", help="compare every operator across the devices").set_defaults(run=_check)
+    commands.add_parser("warm", help="compile the common kernels into the cache").set_defaults(run=_fill_cache)
+    return parser.parse_args(arguments).run() or 0
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support.process import LIMIT_SECONDS, python, start_python
-from xkern.core import cache
+from xkern.core import cache, lru
 
 ADD_ONE = "import numpy as np, xkern as xk; assert (xk.binary.add(np.zeros(1 << 20, 'f4'), 1) == 1).all()\n"
 
@@ -148,3 +148,34 @@ def test_no_writable_cache(tmp_path):
 def test_a_given_cache_folder_needs_no_platformdirs():
     script = "import sys; sys.modules['platformdirs'] = None\n" + ADD_ONE
     python(script, XKERN_CACHE_DIR=cache.directory() or "")
+
+
+def test_after_warming_other_sizes_need_no_compiler(folder):
+    """Only the first step is taken, which is for grey uint8 images."""
+    script = """
+import itertools, sys
+from xkern import __main__ as command, _warm
+steps = _warm.steps
+_warm.steps = lambda device: itertools.islice(steps(device), 1)
+sys.exit(command.main(["warm"]))
+"""
+    progress = python(script, XKERN_NUM_THREADS=1, CUDA_VISIBLE_DEVICES="").splitlines()
+    assert str(folder) in progress[0] and "1/1" in progress[1]
+    calls = "import numpy as np, xkern as xk\n"
+    calls += "for size in (100, 333, 1500): xk.resample(np.ones((700, 500), 'uint8'), (size, size))"
+    assert python(_COUNTING.format(calls), XKERN_NUM_THREADS=2) == "False"
+
+
+@pytest.mark.parametrize("name", ["", "file/below"])
+def test_warming_needs_a_cache(name, tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(AssertionError, match="(?s)status 1.*cannot be filled"):
+        python("-m", "xkern", "warm", XKERN_CACHE_DIR=name and tmp_path / name)
+
+
+def test_a_cache_in_memory_has_a_limit_in_bytes():
+    made = []
+    zeros = lru.cached(1 << 20, len)(lambda size: made.append(size) or bytes(size))
+    sizes = [400_000, 400_001, 400_000, 400_002, 400_000, 400_001, 2 << 20, 2 << 20, 400_001]
+    assert [len(zeros(size)) for size in sizes] == sizes
+    assert made == [400_000, 400_001, 400_002, 400_001, 2 << 20, 2 << 20]

@@ -207,7 +207,8 @@ def test_structs_are_read_written_and_walked():
 
 
 def _mixes_pointers(a: Pointer, b: Pointer):
-    (a if a[0] else b)[1] = 0
+    for i in range(2):
+        (a if a[i] else b)[2] = 0
 
 
 def _indexes_by_a_float(a: Pointer, b: Pointer):

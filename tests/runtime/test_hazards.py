@@ -85,6 +85,7 @@ for call, arrays in calls:
     call(*(x.astype(">f4") for x in arrays))
 xk.devices()
 """
+    python(script)  # compiling imports much, and would hide the rest
     assert python(script) == ""
 
 

@@ -1,7 +1,9 @@
 """A cache with a limit in bytes."""
 
 import collections
+import functools
 import threading
+from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from xkern.core.locks import hold_across_forks
@@ -9,6 +11,7 @@ from xkern.core.locks import hold_across_forks
 Key = TypeVar("Key")
 Entry = TypeVar("Entry")
 
+_OVERHEAD_BYTES = 1024  # of an entry and its key, as Python objects
 _changing = threading.Lock()
 hold_across_forks(_changing)
 
@@ -40,3 +43,21 @@ class Lru(Generic[Key, Entry]):
 
     def clear(self) -> None:
         self._entries, self.held_bytes = collections.OrderedDict(), 0
+
+
+def cached(most_bytes: int, size: Callable[[Entry], int]) -> Callable[[Callable[..., Entry]], Callable[..., Entry]]:
+    """`functools.lru_cache`, for results that hold `size` bytes of tables."""
+
+    def decorate(function: Callable[..., Entry]) -> Callable[..., Entry]:
+        entries: Lru[Hashable, Entry] = Lru(most_bytes)
+
+        @functools.wraps(function)
+        def look_up(*key: Hashable) -> Entry:
+            if (entry := entries.get(key)) is None:
+                entry = function(*key)
+                entries.put(key, entry, size(entry) + _OVERHEAD_BYTES)
+            return entry
+
+        return look_up
+
+    return decorate

@@ -4,15 +4,16 @@ Padding and dilation exist only here. Kernels get one small table for each axis,
 arrays' sizes however large the parameters were.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from xkern.core import lru
 from xkern.core.view import View
 
 _FAR = 2**62
+_CACHED_BYTES = 2 << 20
 
 
 class FilterAxis(NamedTuple):
@@ -102,7 +103,7 @@ def _live_taps(axis: FilterAxis) -> tuple[int, np.ndarray, np.ndarray]:
     return stride, live, (met[live] - first_inside[live] * stride).astype(np.int64)
 
 
-@functools.lru_cache(maxsize=256)
+@lru.cached(_CACHED_BYTES, lambda found: 3 * found.keys.nbytes)
 def links(axis: FilterAxis, backward: bool) -> Links:
     stride, taps, origins = _live_taps(axis)
     if backward:
@@ -116,7 +117,7 @@ def links(axis: FilterAxis, backward: bool) -> Links:
     return Links(*numbers, *(np.concatenate([[-_FAR], column[order], [_FAR]]) for column in (keys, taps, origins)))
 
 
-@functools.lru_cache(maxsize=256)
+@lru.cached(_CACHED_BYTES, lambda table: table.nbytes)
 def origins_by_tap(axis: FilterAxis) -> np.ndarray:
     """Tap v of output j is inside if origin[v] + j·step is, with the step of the forward `links`."""
     _, taps, origins = _live_taps(axis)
