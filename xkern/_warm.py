@@ -19,7 +19,11 @@ from xkern.formulas.binary import MODES
 Step: TypeAlias = tuple[str, Callable[[], None]]
 
 _PIXELS = [*itertools.product(("uint8", "float32"), (1, 3, 4)), ("uint16", 1)]
-_FILTERS: tuple[Any, ...] = ("nearest", "linear", "cubic")
+_Filters: TypeAlias = tuple[Any, ...]
+_FOR_FEATURES: _Filters = ("nearest", "linear")
+_ANTIALIASED: _Filters = ("linear", "cubic")
+_FOR_REMAP: _Filters = ("nearest", "linear", "cubic")
+_FOR_RESIZE: _Filters = (*_FOR_REMAP, "area")
 _SIDE = 192
 _RESIZED_SIDES = (19, 48, 57, 64, 79, 96, 113, 150, 192, 224, 307, 384, 700)
 
@@ -37,9 +41,9 @@ def _resize(device: str, dtype: str, channels: int) -> None:
     image = _ones(device, _SIDE, _SIDE, channels, dtype=dtype)
     normalised = [xk.post.normalize([0.5] * channels, [0.2] * channels)]
     for size in _sizes():
-        for interpolation in (*_FILTERS, "area"):
+        for interpolation in _FOR_RESIZE:
             xk.resample(image, size, interpolation=interpolation, layout="HWC")
-        for interpolation in ("linear", "cubic"):
+        for interpolation in _ANTIALIASED:
             xk.resample(image, size, interpolation=interpolation, antialias=True, layout="HWC")
         for flag in (cv2.INTER_NEAREST, cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_AREA):
             cv2.resize(image, size[::-1], interpolation=flag)
@@ -49,7 +53,7 @@ def _resize(device: str, dtype: str, channels: int) -> None:
 def _remap(device: str, dtype: str, channels: int) -> None:
     image, where = _ones(device, _SIDE, _SIDE, channels, dtype=dtype), _ones(device, _SIDE, _SIDE, 2)
     apart = _ones(device, _SIDE, _SIDE), _ones(device, _SIDE, _SIDE)
-    for interpolation in _FILTERS:
+    for interpolation in _FOR_REMAP:
         for positions in (where, apart):
             xk.remap(image, positions, interpolation=interpolation, layout="HWC")
         for matrix in (np.eye(2, 3), np.eye(3)):
@@ -58,7 +62,7 @@ def _remap(device: str, dtype: str, channels: int) -> None:
 
 def _feature_maps(device: str, layout: Any) -> None:
     x = _ones(device, 2, 64, 64, 64)
-    for interpolation, side in itertools.product(("nearest", "linear"), (32, 47, 128)):
+    for interpolation, side in itertools.product(_FOR_FEATURES, (32, 47, 128)):
         resized = xk.resample(x, side, interpolation=interpolation, layout=layout)
         xk.resample_backward(resized, 64, interpolation=interpolation, layout=layout)
     where = _ones(device, 2, 64, 64, 2)

@@ -87,6 +87,14 @@ def swaps(a, b):
     return 100 * a + 10 * b + c
 
 
+def steps_itself(a, b):
+    for _ in range(3):
+        a = a + 1
+        b = abs(b)
+        b = b - a
+    return 100 * a + b
+
+
 def widens(a, b):
     total, flag = 0, False
     for i in range(a):
@@ -143,6 +151,7 @@ def guarded_division(a, b, zero=0):
         ranges,
         nested_loops,
         swaps,
+        steps_itself,
         widens,
         set_only_in_a_loop,
         tuples,

@@ -4,7 +4,7 @@ import collections
 import functools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from xkern.core.locks import hold_across_forks
 
@@ -45,7 +45,7 @@ class Lru(Generic[Key, Entry]):
         self._entries, self.held_bytes = collections.OrderedDict(), 0
 
 
-def cached(most_bytes: int, size: Callable[[Entry], int]) -> Callable[[Callable[..., Entry]], Callable[..., Entry]]:
+def cached(most_bytes: int, size: Callable[[Any], int]) -> Callable[[Callable[..., Entry]], Callable[..., Entry]]:
     """`functools.lru_cache`, for results that hold `size` bytes of tables."""
 
     def decorate(function: Callable[..., Entry]) -> Callable[..., Entry]:

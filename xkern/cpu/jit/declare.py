@@ -3,7 +3,9 @@
 Loops and scalar indexing are numba code. They call `traced` functions, which hold the straight-line vector code.
 """
 
+import contextlib
 import functools
+import gc
 import typing
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -99,8 +101,21 @@ class Variants(Generic[Compiled]):
         return optimised_module(*self._factory(*variant), self._kind.takes_block)
 
     def _compile(self, variant: tuple[Hashable, ...]) -> bytes:
-        module, word_format = self._module(variant)
+        with _without_garbage_collection():
+            module, word_format = self._module(variant)
         return bytes(word_format.encode() + b"\n" + machine.target_machine().emit_object(module))
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The compiler keeps nearly all that it makes until it ends, so collecting meanwhile is a waste of time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Signature(Callee):

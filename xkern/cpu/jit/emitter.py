@@ -21,6 +21,7 @@ _UNSET = object()  # a variable that has no value on some path
 _RETURN = -1  # the label of the block after the function
 
 Variables = dict[str, Any]
+Carried = dict[tuple[int, str], list[Any]]  # by the label of a loop and the name of a variable
 
 
 class _Widened(Exception):
@@ -33,7 +34,7 @@ def emit(target: Lowering, function: Callable[..., Any], *arguments: Any, **name
     bound.apply_defaults()
     builder = target.builder
     start, instructions, blocks = builder.block, len(builder.block.instructions), len(builder.function.blocks)
-    carried: dict[str, list[Any]] = collections.defaultdict(list)
+    carried: Carried = collections.defaultdict(list)
     while True:
         try:
             return _Emitter(target, function, list(bound.arguments.values()), carried).run()
@@ -44,55 +45,55 @@ def emit(target: Lowering, function: Callable[..., Any], *arguments: Any, **name
 
 
 class _Emitter:
-    def __init__(
-        self, target: Lowering, function: Callable[..., Any], arguments: list[Any], carried: dict[str, list[Any]]
-    ) -> None:
+    def __init__(self, target: Lowering, function: Callable[..., Any], arguments: list[Any], carried: Carried) -> None:
         """`carried` has what earlier attempts found in variables at the ends of loops, for the types' sake."""
         self._target, self._builder, self._function = target, target.builder, function
         self._arguments, self._carried, self._flow = arguments, carried, flow_of(function)
         self._variables: Variables = {}
-        # For each block still to come: the unfinished LLVM blocks that lead to it, with the values for its phis.
+        # For each block still to come: the unfinished LLVM blocks that lead to it, each with its variables.
         self._arrivals: dict[int, list[tuple[Any, Variables]]] = collections.defaultdict(list)
-        self._loops: dict[int, tuple[Any, Variables]] = {}  # the LLVM block that starts each, and its phis
+        self._merges: dict[int, tuple[Any, Variables]] = {}  # where paths have met: the LLVM block, and its phis
 
     def run(self) -> Any:
         self._arrivals[next(iter(self._flow))].append((self._builder.block, {}))
         for label, block in self._flow.items():
             if label in self._arrivals:  # or else a constant condition has cut it off
-                self._enter(label, block.starts_loop)
-                self._emit_block(label, block)
+                self._enter(label, block.looped)
+                self._emit_block(block)
         if _RETURN not in self._arrivals:
             self._builder.position_at_end(self._builder.append_basic_block())
             return None
-        self._enter(_RETURN, starts_loop=False)
+        self._enter(_RETURN, None)
         return self._variables["$result"]
 
-    def _emit_block(self, label: int, block: Block) -> None:
+    def _emit_block(self, block: Block) -> None:
         try:
             for statement in block.statements:
                 self._emit_statement(statement)
             statement = block.terminator
-            self._emit_terminator(label, statement)
+            self._emit_terminator(statement)
         except Exception as error:
             error.add_note(f"while compiling {statement.loc.filename}:{statement.loc.line}")
             raise
 
-    def _enter(self, label: int, starts_loop: bool) -> None:
+    def _enter(self, label: int, looped: set[str] | None) -> None:
         arrivals = self._arrivals.pop(label)
-        block, phis = arrivals[0]
-        if starts_loop or len(arrivals) > 1:
+        block, variables = arrivals[0]
+        phis = {}
+        if looped is not None or len(arrivals) > 1:
             self._builder.position_at_end(block := self._builder.append_basic_block())
-            candidates = {name: [values[name] for _, values in arrivals] + self._carried[name] for name in phis}
-            phis = {name: self._phi(each, starts_loop) for name, each in candidates.items()}
-            for origin, values in arrivals:
+            for name, first in variables.items():
+                candidates, is_looped = [each[name] for _, each in arrivals], name in (looped or ())
+                if is_looped or any(each is not first for each in candidates):
+                    phis[name] = self._phi(candidates + self._carried[label, name], is_looped)
+            self._merges[label] = block, phis
+            for origin, arriving in arrivals:
                 self._builder.position_at_end(origin)
-                self._jump(block, phis, values)
-        if starts_loop:
-            self._loops[label] = block, phis
+                self._jump(label, arriving)
         self._builder.position_at_end(block)
-        self._variables |= phis
+        self._variables = variables | phis
 
-    def _phi(self, candidates: Sequence[Any], starts_loop: bool) -> Any:
+    def _phi(self, candidates: Sequence[Any], is_looped: bool) -> Any:
         """A value that can be any of these. Tuples merge field by field."""
         known = [each for each in candidates if each is not _UNSET]
         if not known:
@@ -100,18 +101,19 @@ class _Emitter:
         first = known[0]
         if isinstance(first, tuple):
             fields = zip(*[[_UNSET] * len(first) if each is _UNSET else each for each in candidates], strict=True)
-            return operations.like(first, [self._phi(field, starts_loop) for field in fields])
+            return operations.like(first, [self._phi(field, is_looped) for field in fields])
         can_vary = isinstance(first, (Value, Pointer, *bridge.NUMBERS))
-        if all(each is first for each in (candidates if can_vary else known)) and not (starts_loop and can_vary):
+        if all(each is first for each in (candidates if can_vary else known)) and not (is_looped and can_vary):
             return first
         if not can_vary:
             raise TypeError(f"only numbers, vectors and pointers can depend on a branch, got {known}")
         return bridge.phi(self._target, bridge.common_type(known))
 
-    def _jump(self, block: Any, phis: Variables, values: Variables) -> None:
-        widened = [name for name in phis if not self._feed(block, phis[name], values[name])]
+    def _jump(self, label: int, variables: Variables) -> None:
+        block, phis = self._merges[label]
+        widened = [name for name in phis if not self._feed(block, phis[name], variables[name])]
         for name in widened:
-            self._carried[name].append(values[name])
+            self._carried[label, name].append(variables[name])
         if widened:
             raise _Widened
         self._builder.branch(block)
@@ -129,29 +131,28 @@ class _Emitter:
         phi.ref.add_incoming(ref, self._builder.block)
         return True
 
-    def _leave(self, label: int, successor: int) -> None:
-        phis = self._flow[successor].phis
-        values = {name: self._variables.get(sources.get(label) or "", _UNSET) for name, sources in phis.items()}
-        if successor in self._loops:
-            self._jump(*self._loops[successor], values)
+    def _leave(self, successor: int) -> None:
+        variables = {name: self._variables.get(name, _UNSET) for name in self._flow[successor].live}
+        if successor in self._merges:  # back to the start of a loop
+            self._jump(successor, variables)
         else:
-            self._arrivals[successor].append((self._builder.block, values))
+            self._arrivals[successor].append((self._builder.block, variables))
 
-    def _emit_terminator(self, label: int, node: Any) -> None:
+    def _emit_terminator(self, node: Any) -> None:
         if isinstance(node, nodes.Return):
             self._arrivals[_RETURN].append((self._builder.block, {"$result": self._read(node.value)}))
         elif isinstance(node, nodes.Jump):
-            self._leave(label, node.target)
+            self._leave(node.target)
         elif not isinstance(node, nodes.Branch):
             raise TypeError(f"a kernel cannot `{node}`")
         elif isinstance(condition := operations.truth(self._target, self._read(node.cond)), bool):
-            self._leave(label, node.truebr if condition else node.falsebr)
+            self._leave(node.truebr if condition else node.falsebr)
         else:
             edges = self._builder.append_basic_block(), self._builder.append_basic_block()
             self._builder.cbranch(condition.ref, *edges)
             for edge, successor in zip(edges, (node.truebr, node.falsebr), strict=True):
                 self._builder.position_at_end(edge)
-                self._leave(label, successor)
+                self._leave(successor)
 
     def _emit_statement(self, node: Any) -> None:
         if isinstance(node, nodes.Assign):
