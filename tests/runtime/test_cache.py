@@ -179,3 +179,18 @@ def test_a_cache_in_memory_has_a_limit_in_bytes():
     sizes = [400_000, 400_001, 400_000, 400_002, 400_000, 400_001, 2 << 20, 2 << 20, 400_001]
     assert [len(zeros(size)) for size in sizes] == sizes
     assert made == [400_000, 400_001, 400_002, 400_001, 2 << 20, 2 << 20]
+
+
+def test_a_variant_is_named_only_by_what_lasts():
+    from xkern.cpu.jit.fingerprint import lasting_name
+
+    assert all(lasting_name((1, (each,))) is None for each in (lambda: 0, python, object(), lru.cached(0, len)))
+    names = [lasting_name(each) for each in ((1, 2), ((1,), 2), (1, "2"), (1, 2.0), (cache.directory,), (lru.cached,))]
+    assert len(set(names)) == 6 and all("0x" not in name for name in names)
+
+
+def test_a_second_process_finds_every_kernel_of_the_first():
+    script = _COUNTING.format("from tests.support import digests; digests.main()")
+    if cache.directory():
+        python(script)
+        assert python(script).endswith("False")

@@ -30,6 +30,7 @@ def _calls():
     yield "remap channels", xk.remap(pixels, where / 4, layout="NHWC")
     yield "remap_backward_data", xk.remap_backward_data(where, _data(2, 5, 17, 59), planes.shape)
     yield "remap_backward_map", xk.remap_backward_map(pixels, where / 4, _data(2, 17, 59, 37), layout="NHWC")
+    yield "warp", xk.warp(photo, [[0.8, 0.3, -4], [-0.2, 1.1, 6], [0.001, 0.002, 1]], (23, 67), layout="HWC")
 
     yield "resample pixels", xk.resample(photo, (33, 101), layout="HWC")
     yield "resample halved", xk.resample(photo[:40, :82], (20, 41), layout="HWC", interpolation="area")

@@ -14,7 +14,7 @@ from xkern.core import cache
 from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
 from xkern.cpu.jit import linker
-from xkern.cpu.jit.fingerprint import FINGERPRINT
+from xkern.cpu.jit.fingerprint import FINGERPRINT, lasting_name
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Struct
@@ -74,7 +74,7 @@ Compiled = TypeVar("Compiled", bound=Routine)
 
 
 class Variants(Generic[Compiled]):
-    """Wraps a function from a variant (strings, numbers, dtypes, tuples of them) to its `Source`."""
+    """Wraps a function from a variant (strings, numbers, dtypes, graphs, functions, tuples of them) to its `Source`."""
 
     def __init__(self, kind: type[Compiled], factory: Callable[..., Source]) -> None:
         self._kind, self._factory = kind, factory
@@ -85,15 +85,18 @@ class Variants(Generic[Compiled]):
         if variant not in self._loaded:
             with cache.compile_lock:
                 if variant not in self._loaded:
-                    recipe = f"{FINGERPRINT} {self._label} {variant!r}"
-                    entry = cache.fetch(self._label, recipe, lambda: self._compile(variant))
-                    word_format, _, code = entry.partition(b"\n")
+                    word_format, _, code = self._fetch(variant).partition(b"\n")
                     self._loaded[variant] = self._kind(linker.load(code), word_format.decode())
         return self._loaded[variant]
 
     def assembly(self, *variant: Hashable) -> str:
         """The machine code of a variant, to read when tuning."""
         return str(machine.target_machine().emit_assembly(self._module(variant)[0]))
+
+    def _fetch(self, variant: tuple[Hashable, ...]) -> bytes:
+        if (name := lasting_name(variant)) is None:
+            return self._compile(variant)
+        return cache.fetch(self._label, f"{FINGERPRINT} {self._label} {name}", lambda: self._compile(variant))
 
     def _module(self, variant: tuple[Hashable, ...]) -> tuple[Any, str]:
         from xkern.cpu.jit.compiler import optimised_module

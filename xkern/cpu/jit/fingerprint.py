@@ -1,7 +1,8 @@
-"""Identifies everything that a compiled kernel depends on, besides its variant."""
+"""Identifies everything that a compiled kernel depends on."""
 
 import hashlib
 import importlib.util
+import inspect
 import uuid
 from pathlib import Path
 
@@ -31,3 +32,14 @@ def _fingerprint() -> str:
 
 
 FINGERPRINT = _fingerprint()  # taken now, while the files are still those that were imported
+
+
+def lasting_name(variant: object) -> str | None:
+    """What a variant is called in every process. None if it holds an object that the fingerprint does not cover."""
+    if isinstance(variant, tuple):
+        names = list(map(lasting_name, variant))
+        return None if None in names else f"{type(variant).__name__}{names}"
+    if inspect.isfunction(variant):
+        name = f"{variant.__module__}.{variant.__qualname__}"
+        return name if name.startswith("xkern.") and "<" not in name else None  # not a lambda or a closure
+    return None if " at 0x" in repr(variant) else repr(variant)
