@@ -74,7 +74,7 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
         yield f"remap_backward_map, {interpolation}", call(xk.remap_backward_map, x, where, upstream, **chosen)
         yield f"resample, {interpolation}", call(xk.resample, x, (50, 90), **chosen)
         yield f"resample_backward, {interpolation}", call(xk.resample_backward, upstream, (60, 70), **chosen)
-    matrices = np.float32([[[0.8, 0.3, -4], [-0.2, 1.1, 6]], [[1.3, 0, 2], [0.1, 0.7, -3]]])
+    matrices = np.array([[[0.8, 0.3, -4], [-0.2, 1.1, 6]], [[1.3, 0, 2], [0.1, 0.7, -3]]], float32)
     yield "warp, uint8", call(xk.warp, photo, matrices, (50, 90), layout="NHWC")
     yield "warp_backward_data", call(xk.warp_backward_data, matrices, upstream, x.shape)
     yield "warp_backward_matrix", call(xk.warp_backward_matrix, x, matrices, upstream)

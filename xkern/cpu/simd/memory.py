@@ -13,7 +13,7 @@ from xkern.cpu.simd.lanes import concat, lane, splat, vector
 from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, llvm_type, lowering_of, suffix
 from xkern.formulas.value import Value, maximum, minimum
 
-BYTE_POINTER = ir.PointerType()
+BYTE_POINTER = I8.as_pointer()
 _HAS_MASKS = machine.has("avx512bw") and machine.has("avx512vl")
 BOUNDS_SYMBOL = "xkern_bounds"  # int64s: the first stray address, the number of ranges, then their (start, end)
 
@@ -31,8 +31,6 @@ class Pointer:
         return number.astype(int64) if isinstance(number, Value) else self.target.constant(number, int64)
 
     def __add__(self, offset: Value | int) -> Pointer:
-        if isinstance(offset, int) and not offset:
-            return Pointer(self.target, self.dtype, self.ref)
         moved = self.target.builder.gep(self.ref, [self._index(offset).ref], source_etype=llvm_type(self.dtype))
         return Pointer(self.target, self.dtype, moved)
 
@@ -80,7 +78,7 @@ class Pointer:
     def _write_first(self, x: Value, count: Value) -> None:
         if _HAS_MASKS and x.lanes > 1:  # AVX2's masked stores are slow on AMD, and absent for small types
             name, mask = f"llvm.masked.store.{suffix(x.ref.type)}.p0", _first_lanes(count, x.lanes)
-            self.target.call(name, ir.VoidType(), x.ref, self.ref, I32(1), mask)
+            self.target.call(name, ir.VoidType(), x.ref, self._as(x.lanes), I32(1), mask)
             return
         spill = self._stack(x.lanes)
         spill._write(x)
@@ -95,6 +93,9 @@ class Pointer:
         """Starts to fetch this cache line. Any address is safe."""
         self.target.call("llvm.prefetch.p0", ir.VoidType(), self.ref, I32(int(for_writing)), I32(3), I32(1))
 
+    def _as(self, lanes: int) -> Any:
+        return self.target.builder.bitcast(self.ref, llvm_type(self.dtype, lanes).as_pointer())
+
     def _read(self, lanes: int) -> Value:
         return Value(
             self.target,
@@ -104,12 +105,12 @@ class Pointer:
         )
 
     def _write(self, x: Value) -> None:
-        self.target.builder.store(x.ref, self.ref, align=1)
+        self.target.builder.store(x.ref, self._as(x.lanes), align=1)
 
     def _stack(self, lanes: int) -> Pointer:
         builder = self.target.builder
         with builder.goto_entry_block():
-            slot = _untyped(builder.alloca(llvm_type(self.dtype, lanes)))
+            slot = builder.bitcast(builder.alloca(llvm_type(self.dtype, lanes)), BYTE_POINTER)
         return Pointer(self.target, self.dtype, slot)
 
     def _pieces(self, lanes: int, count: Value) -> Iterator[tuple[Value, int]]:
@@ -130,7 +131,7 @@ class Pointer:
                 if _HAS_MASKS or (machine.has("avx2") and self.dtype.itemsize >= 4):
                     mask = _first_lanes(count, lanes)
                     name = f"llvm.masked.load.{suffix(zeros.ref.type)}.p0"
-                    ref = target.call(name, zeros.ref.type, self.ref, I32(1), mask, zeros.ref)
+                    ref = target.call(name, zeros.ref.type, self._as(lanes), I32(1), mask, zeros.ref)
                 else:
                     spill = self._stack(lanes)
                     spill._write(zeros)
@@ -155,17 +156,9 @@ def _first_lanes(count: Value, lanes: int) -> Any:
     return builder.bitcast(bits, llvm_type(bool_, lanes))
 
 
-def _untyped(pointer: Any) -> Any:
-    """llvmlite still gives its pointers a type, which would need a cast at every access."""
-    pointer.type = BYTE_POINTER
-    return pointer
-
-
 def bounds_of(target: Lowering) -> Pointer:
     module = target.builder.module
-    return Pointer(
-        target, int64, module.globals.get(BOUNDS_SYMBOL) or _untyped(ir.GlobalVariable(module, I8, BOUNDS_SYMBOL))
-    )
+    return Pointer(target, int64, module.globals.get(BOUNDS_SYMBOL) or ir.GlobalVariable(module, I8, BOUNDS_SYMBOL))
 
 
 def _bounds_checker(module: Any) -> Any:

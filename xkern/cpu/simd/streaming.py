@@ -20,7 +20,7 @@ def write(at: Pointer, x: Value, streams: bool) -> None:
     with builder.if_else(((at.address() & 15) == 0).ref, likely=True) as (aligned, unaligned):
         with aligned:
             for i, part in enumerate(split(x, lanes)):
-                store = builder.store(part.ref, (at + i * lanes).ref, align=16)
+                store = builder.store(part.ref, (at + i * lanes)._as(lanes), align=16)
                 store.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
         with unaligned:
             at._write(x)

@@ -12,12 +12,12 @@ _VOID = ir.VoidType()
 
 
 def atomic_read(at: Pointer) -> Value:
-    return Value(at.target, int64, at.target.builder.load_atomic(at.ref, "seq_cst", 8, typ=I64))
+    return Value(at.target, int64, at.target.builder.load_atomic(at._as(0), "seq_cst", 8))
 
 
 def atomic_update(at: Pointer, x: Value, *, operation: str) -> Value:
     """Applies "add" or "xchg", and returns what was there before."""
-    return Value(at.target, int64, at.target.builder.atomic_rmw(operation, at.ref, x.astype(int64).ref, "seq_cst"))
+    return Value(at.target, int64, at.target.builder.atomic_rmw(operation, at._as(0), x.astype(int64).ref, "seq_cst"))
 
 
 def pause(at: Pointer) -> None:
