@@ -33,7 +33,8 @@ _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
 _ELEMENT, _ROW, _TAP = 0.03, 5.0, 4.0
 _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
-_STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.8, 1.5
+_STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
+_FOUND_TAP, _FOUND_VECTOR = 2.0, 12.0  # what the last two cost besides, once for all rows that go together
 
 
 class Shuffles(NamedTuple):
@@ -100,7 +101,8 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
         lanes = 4 if units <= 4 else vector
     else:
         lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 4 else 1
-    by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR)
+    shared = (_FOUND_TAP * taps + _FOUND_VECTOR) / min(rows, float(MOST_ROWS_TOGETHER))
+    by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR + shared)
     if copies:
         is_shuffled = units < _LEAST_COPIED_BYTES
     else:
