@@ -164,12 +164,16 @@ def _changing_resize() -> Case:
 
 
 def _changing_warp() -> Case:
-    def theirs(functional: Any, x: Any) -> Any:
-        theta = x.new_tensor(_normalized(turn, x.shape[2:]))
-        return _affine_sample(peers.torch(), x, theta)
+    def torch() -> Rival:
+        """Its matrices are on the GPU already."""
+
+        def convert(x: Any) -> tuple[Any, ...]:
+            return as_tensors(x, xk.to_device(_normalized(turn, x.shape[2:]), "cuda"))
+
+        return Rival(functools.partial(_affine_sample, peers.torch()), convert)
 
     turn = _turns(1, tiny((SIDE, SIDE)))
-    return _changing(lambda x: xk.warp(x, turn), theirs)
+    return case_of(lambda x: xk.warp(x, turn), _crops(), {"torch": torch}, 2e-3)
 
 
 def gpu_cases() -> Iterator[tuple[str, Callable[[], Case]]]:
