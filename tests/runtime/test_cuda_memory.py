@@ -20,9 +20,16 @@ def _layer(side):
     return _ones(2, 2, side, 9), _ones(1, side - 2, 7, 2, 3, 3, 2), _ones(2, 2, side - 2, 7)
 
 
+@xk.fuse
+def _scaled(x, factor, number):
+    return x * factor + number
+
+
 # From a side, the operator and its arguments.
 OF_ANY_SIDE = {
     "elemwise": lambda n: (xk.binary.add, _ones(n, 5), n),
+    "fuse": lambda n: (_scaled, _ones(n, 5), _ones(n, 1), n),
+    "fuse, backward": lambda n: (lambda x, *rest: _scaled.backward(x, *rest, grad_out=x), _ones(n, 5), _ones(5), n),
     "reorder": lambda n: (xk.reorder, _ones(1, 3, n, 5), "NCHW", "NHWC"),
     "remap": lambda n: (lambda *x: xk.remap(*x, border_value=n), _ones(1, 3, n, 9), _ones(1, 7, n, 2)),
     "remap_backward_data": lambda n: (xk.remap_backward_data, _ones(1, 7, n, 2), _ones(1, 3, 7, n), (1, 3, n, 9)),
@@ -33,6 +40,7 @@ OF_ANY_SIDE = {
     "warp_backward_matrix": lambda n: (xk.warp_backward_matrix, _ones(1, 3, n, 9), np.eye(3) * n, _ones(1, 3, 7, n)),
     "resample": lambda n: (xk.resample, _ones(1, 3, n, 2 * n), (24, 24)),
     "resample_backward": lambda n: (xk.resample_backward, _ones(1, 3, 24, 24), (n, 2 * n)),
+    "resample_many": lambda n: (xk.resample_many, [_ones(n, 9), _ones(7, n)], (24, 24)),
     "lrn": lambda n: (xk.lrn, _ones(1, n, 3, n)),
     "lrn_backward": lambda n: (xk.lrn_backward, _ones(1, n, 3, n), _ones(1, n, 3, n)),
     "group_local": lambda n: (xk.group_local, *_layer(n)[:2]),
@@ -51,7 +59,7 @@ def test_new_shapes_never_wait_and_stay_in_the_pools(name):
         for function, *arguments in calls:
             driver.uploads = 0
             function(*arguments)
-            assert driver.uploads <= 1
+            assert driver.uploads <= (2 if name == "resample_many" else 1)
             driver.uploads = 0
             function(*arguments)
             assert driver.uploads == 0

@@ -23,7 +23,7 @@ from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Map, Plan, Positions
 
 _TOTAL_THREADS = 256
-_MOST_WEIGHT_BYTES = 64  # beyond this, weights and slopes leave registers for only one channel at a time
+_PACK_BUDGET = 256  # a pack's channels times the bytes of a sample's weights, beyond which registers run out
 
 
 class _Channels(NamedTuple):
@@ -86,7 +86,7 @@ def _add_up(terms: View, out: View, divisor: int) -> Steps:
 def _channels(plan: Plan, src: View, upstream: View) -> _Channels:
     support = FILTERS[plan.interpolation].support
     weight_bytes = plan.rank * support * dtypes.arithmetic(src.dtype).itemsize
-    most = PARTIAL_SUMS if support == 2 else grid.FEW_CHANNELS if weight_bytes <= _MOST_WEIGHT_BYTES else 1
+    most = PARTIAL_SUMS if support == 2 else max(n for n in (1, 2, 4) if n * weight_bytes <= _PACK_BUDGET)
     width, few = grid.pack_width(plan.channels, most, src, upstream), plan.channels <= grid.FEW_CHANNELS
     width = 1 if few and width < plan.channels else width
     moved = min(grid.moved(width, image) for image in (src, upstream))
