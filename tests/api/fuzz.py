@@ -1,6 +1,8 @@
-"""`python -m tests.api.fuzz NAME [ROUNDS [SEED]]` throws wrong and extreme arguments at one function, under caps.
+"""`python -m tests.api.fuzz NAMES [ROUNDS [SEED]]` tries good, bad and wild arguments on operators, under caps.
 
-Each call must give the reference's result, or a clear error with `out` untouched. Arrays border on forbidden pages.
+Each good value of `roles` must give the reference's result, in every form of writing it, and each bad one a clear error
+with `out` untouched. A wild call, of which nobody knows which it is, must do one or the other. Arrays border on
+forbidden pages.
 """
 
 import contextlib
@@ -13,59 +15,21 @@ import numpy as np
 
 import xkern as xk
 from tests.api.reference import expected
+from tests.api.roles import INF, NAN, function, roles
 from tests.emulator import emulated_cuda
 from tests.support.compare import as_float64, assert_close, assert_same_bits
 from tests.support.guarded import guarded
 
 MEMORY_CAP, SECONDS_CAP = 6 << 30, 120  # the time allows for compiling on a busy machine
-NAN, INF = float("nan"), float("inf")
+MIXTURES = 20  # calls with all arguments in other forms at once
 
 NUMBERS = [0, 1, 2, 3, -1, 7, 2**31, 2**63, -(2**63) - 1, 10**30, 10**400, 0.5, -2.5, 1e300, NAN, INF, -INF]
+NUMBERS += [np.int8(-128), np.uint8(200), np.uint64(2**64 - 1), np.int16(3), np.float16(2.5), np.float32(NAN)]
 ODDITIES = [None, True, "", "2", b"linear", 1j, (), [], {}, object(), ..., [[1], [2, 3]], np.int8(2), np.array(3), int]
 SEQUENCES = [(2,), (3, 4), [0, 5], (1, 1, 1), (-1, 2), (2.0, 2), (None, 2), (10**12, 10**12), (2**62, 0), range(10**9)]
 WORDS = """add POW shl nearest Bilinear bicubic area lanczos constant WRAP reflect reflect_101 offset normalized
 align_corners asymmetric within before after nhwc NDHW CDHW HWC NC NCDHW nChw8c NHWCD4
 NNHW float16 int8 complex64""".split()
-
-
-def base_call(name, rng):
-    def floats(*shape):
-        return rng.standard_normal(shape).astype("float32")
-
-    image, warped, weight, filtered = (2, 4, 5, 9), (2, 4, 3, 7), (2, 3, 7, 2, 3, 3, 3), (2, 6, 3, 7)
-    where = {"map_xy": 4 * floats(2, 3, 7, 2), "interpolation": "linear", "border": "constant", "border_value": 0}
-    shared = {"layout": None, "channels": None}
-    warp = {**where, **shared, "coordinates": "pixel"}
-    resize = {"interpolation": "linear", "coordinates": "half_pixel", "antialias": False, "layout": "NCHW"}
-    resize |= {"out_layout": None, "out_dtype": None, "channels": None}
-    window = {"size": 3, "alpha": 0.5, "beta": 0.75, "k": 1.0, "mode": "across", "even_window": "shrink", **shared}
-    steps = {"stride": 1, "padding": 0, "dilation": 1}
-    return {
-        "elemwise": {"mode": "sub", "a": floats(*image), "b": floats(4, 1, 9)},
-        "reorder": {"x": floats(*image), "layout": "NCHW", "out_layout": "NHWC", "channels": None},
-        "remap": {"src": floats(*image), **warp},
-        "remap_backward_data": {"grad_out": floats(*warped), "src_shape": image, **warp},
-        "remap_backward_map": {"src": floats(*image), "grad_out": floats(*warped), **warp},
-        "resample": {"src": floats(*image), **resize, "post_ops": ()}
-        | ({"size": (3, 7), "scale": None} if rng.random() < 0.5 else {"size": None, "scale": 1.5}),
-        "resample_backward": {"grad_out": floats(*warped), "src_size": (5, 9), **resize},
-        "lrn": {"src": floats(*image), **window},
-        "lrn_backward": {"src": floats(*image), "grad_out": floats(*image), **window},
-        "group_local": {"src": floats(*image), "weight": floats(*weight), "bias": floats(*filtered[1:]), **steps},
-        "group_local_backward_data": {
-            "weight": floats(*weight),
-            "grad_out": floats(*filtered),
-            "src_shape": image,
-            **steps,
-        },
-        "group_local_backward_weight": {
-            "src": floats(*image),
-            "grad_out": floats(*filtered),
-            "weight_shape": weight,
-            **steps,
-        },
-        "group_local_weight_shape": {"src_shape": image, "out_channels": 6, "kernel_size": 3, "groups": 2, **steps},
-    }[name]
 
 
 def pick(rng, items):
@@ -92,6 +56,8 @@ def spoil(given, rng):
     if rng.random() < 0.7:
         if isinstance(given, np.ndarray):
             return spoil_array(given, rng)
+        if isinstance(given, list):
+            return [given[0], spoil_array(given[1], rng)]
         if isinstance(given, tuple) and given:
             axis = rng.integers(len(given))
             return (*given[:axis], pick(rng, NUMBERS), *given[axis + 1 :])
@@ -101,7 +67,7 @@ def spoil(given, rng):
 
 def attempt(name, arguments, **more):
     try:
-        return getattr(xk, name)(**arguments, **more)
+        return function(name)(**arguments, **more)
     except (ValueError, TypeError, MemoryError) as error:
         assert str(error).startswith(f"{name}: ") and len(str(error)) < 700, f"unclear: {error!r}"
         return error
@@ -129,6 +95,9 @@ def check_call(name, arguments, ordinary, rng):
         assert isinstance(result, Exception) or result == expected(name, arguments)
         return not isinstance(result, Exception)
     on_gpu = attempt(name, arguments, device="cuda")
+    if result is None:  # there is no gradient of an integer or a number
+        assert on_gpu is None and (np.asarray(arguments["bias"]).dtype.kind != "f" or not np.ndim(arguments["bias"]))
+        return True
     if isinstance(result, Exception):
         assert repr(on_gpu) == repr(result)
         out = np.full_like(ordinary, 7)
@@ -139,8 +108,8 @@ def check_call(name, arguments, ordinary, rng):
     if not (result.dtype == np.float64 and name in ("elemwise", "lrn", "lrn_backward")):
         assert_same_bits(on_gpu, result)
     assert_same_bits(attempt(name, arguments, out=guarded(np.zeros_like(result), rng.random() < 0.5)), result)
-    key = next(key for key in arguments if key in ("a", "x", "src", "grad_out"))
-    if type(x := arguments[key]) is np.ndarray and x.dtype.isnative:
+    key = next((key for key in arguments if key in ("a", "x", "src", "grad_out")), None)
+    if type(x := arguments.get(key)) is np.ndarray and x.dtype.isnative:
         memory = np.zeros(x.nbytes + result.nbytes + 8, np.uint8)
         moved = memory[: x.nbytes].view(x.dtype).reshape(x.shape)
         moved[...] = x
@@ -149,27 +118,84 @@ def check_call(name, arguments, ordinary, rng):
     return True
 
 
-def fuzz(name, rounds, seed):
-    rng, taken = np.random.default_rng(seed), 0
-    ordinary = getattr(xk, name)(**base_call(name, rng))
+@contextlib.contextmanager
+def trying(name, changed):
+    faulthandler.dump_traceback_later(SECONDS_CAP, exit=True)
+    try:
+        yield
+    except Exception as error:
+        shown = {key: (x.shape, x.dtype) if getattr(x, "size", 0) > 9 else x for key, x in changed.items()}
+        error.add_note(f"{name} with {shown}"[:600])
+        raise
+
+
+def bordering(arguments, rng):
+    """With each plain array beside a forbidden page."""
+
+    def moved(x):
+        is_plain = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype != object
+        return guarded(x, rng.random() < 0.5) if is_plain else x
+
+    return {key: moved(x) for key, x in arguments.items()}
+
+
+def check_same(name, arguments, result):
+    """Both by the CPU's short way and, as a GPU call is, described in full."""
+    for more in ({}, {"device": "cuda"}) if isinstance(result, np.ndarray) else ({},):
+        got = attempt(name, arguments, **more)
+        assert not isinstance(got, Exception), f"refused: {got!r}"
+        assert_same_bits(got, result)
+        assert type(got) is type(result) and all(type(length) is int for length in getattr(got, "shape", got))
+
+
+def try_good(name, roles, usual, rng):
+    count, ordinary = 0, function(name)(**usual)
+    for key, role in roles.items():
+        for value in role.good:
+            with trying(name, {key: value}):
+                arguments = bordering(usual | {key: value}, rng)
+                result = function(name)(**arguments)
+                assert check_call(name, arguments, ordinary, rng)
+            for form in role.forms(value):
+                with trying(name, {key: form}):
+                    check_same(name, usual | {key: form}, result)
+                count += 1
+    for _ in range(MIXTURES):
+        mixed = {key: pick(rng, [usual[key], *role.forms(usual[key])]) for key, role in roles.items()}
+        with trying(name, mixed):
+            check_same(name, mixed, ordinary)
+    return count + MIXTURES
+
+
+def try_bad(name, roles, usual, rng):
+    ordinary = function(name)(**usual)
+    for key, role in roles.items():
+        for value in role.bad:
+            with trying(name, {key: value}):
+                assert isinstance(attempt(name, usual | {key: value}), Exception), "taken"
+                assert not check_call(name, usual | {key: value}, ordinary, rng)
+    return sum(len(role.bad) for role in roles.values())
+
+
+def try_wild(name, usual, rounds, rng):
+    ordinary, taken = function(name)(**usual), 0
     for _ in range(rounds):
-        arguments = base_call(name, rng)
-        changed = {key: spoil(arguments[key], rng) for key in rng.choice(list(arguments), rng.integers(1, 3)).tolist()}
-        for key, x in (arguments | changed).items():
-            plain = type(x) is np.ndarray and x.flags.c_contiguous and x.dtype != object
-            arguments[key] = guarded(x, rng.random() < 0.5) if plain else x
-        faulthandler.dump_traceback_later(SECONDS_CAP, exit=True)
-        try:
-            taken += check_call(name, arguments, ordinary, rng)
-        except Exception as error:
-            error.add_note(
-                f"with { {key: (x.shape, x.dtype) if isinstance(x, np.ndarray) else x for key, x in changed.items()} }"[
-                    :600
-                ]
-            )
-            raise
-    assert 0 < taken < rounds
-    print(f"{name}: {taken} taken, {rounds - taken} refused")
+        changed = {key: spoil(usual[key], rng) for key in rng.choice(list(usual), rng.integers(1, 3)).tolist()}
+        with trying(name, changed):
+            taken += check_call(name, bordering(usual | changed, rng), ordinary, rng)
+    return taken
+
+
+def fuzz(label, rounds, seed):
+    rng, name = np.random.default_rng(seed), label.partition(" ")[0]
+    own = roles(rng)[label]
+    usual = {key: role.good[0] for key, role in own.items()}
+    good, bad, taken = (
+        try_good(name, own, usual, rng),
+        try_bad(name, own, usual, rng),
+        try_wild(name, usual, rounds, rng),
+    )
+    print(f"{label}: {good} good forms matched, {bad} bad values refused, {taken} of {rounds} wild calls taken")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The right result of any valid call, from its arguments as a user wrote them. An invalid call makes these fail."""
 
+import functools
 import math
 import operator
 
@@ -76,64 +77,174 @@ def reorder(x, layout, out_layout, channels=None):
     return _as(x, out_layout.upper())
 
 
-class _Warp:
-    def __init__(self, map_xy, shape, dtype, layout=None, channels=None, border_value=0, **words):
-        given = _array(map_xy)
-        self.map_shape, self.letters = given.shape, _letters(layout, len(shape), given.shape[-1])
-        self.map = given[None] if given.ndim == given.shape[-1] + 1 else given
+def _gated(x, gate, bias):
+    """Each as it is computed with, and the formula's sigmoid."""
+    x, gate, bias = (np.float64(float(v)) if type(v) in (int, float, bool) else _array(v) for v in (x, gate, bias))
+    return x.astype(float), 1 / (1 + np.exp(-gate.astype(float))), bias.astype(float)
+
+
+def fuse(x, gate, bias, out_dtype=None):
+    x, opening, bias = _gated(x, gate, bias)
+    return (x + bias) * opening
+
+
+def fuse_backward(x, gate, bias, grad_out):
+    x, opening, bias = _gated(x, gate, bias)
+    terms = opening * _array(grad_out)
+    assert terms.shape == np.broadcast_shapes(x.shape, opening.shape, bias.shape)
+    padded = (1,) * (terms.ndim - bias.ndim) + bias.shape
+    return terms.sum(tuple(axis for axis, length in enumerate(padded) if length == 1)).reshape(bias.shape)
+
+
+def _weighed(blend, x, fill, picks, nodata=None, min_valid=0.5, alpha=None, out_dtype=None, post_ops=()):
+    """`blend` takes standard images and a fill for each channel, and is linear in both."""
+    assert not post_ops and 0 <= min_valid <= 1 and alpha in (None, 0, 1)
+    fill = np.broadcast_to(fill, x.shape[1]).astype(float)
+    if alpha and not picks:
+        weights = blend(x[:, -1:], fill[-1:])
+        colours = blend(x[:, :-1].astype(float) * x[:, -1:], fill[:-1] * fill[-1])
+        return np.concatenate([np.where(weights <= 0, 0, colours / weights), weights], axis=1)
+    if nodata is None:
+        return blend(x, fill)
+    nodata = float(np.array(float(nodata)).astype(x.dtype))
+    is_valid, fill_is_valid = ((each == each) if math.isnan(nodata) else each != nodata for each in (x, fill))
+    total, share = blend(np.where(is_valid, x, 0), np.where(fill_is_valid, fill, 0)), blend(is_valid, fill_is_valid)
+    return np.where((share > 0) & (share >= min_valid - 1e-9), total / share, nodata)
+
+
+class _Sampling:
+    """`positions` is a map or a matrix of `rank` spatial axes, and has `axes` axes without its K."""
+
+    def __init__(self, positions, rank, axes, shape, dtype, index, layout, channels, border_value, **words):
+        self.letters, has_batch = _letters(layout, len(shape), rank), positions.ndim > axes
+        self.result_letters = "N" + self.letters if has_batch and "N" not in self.letters else self.letters
         self.shape = _standard(np.empty(shape), self.letters).shape
-        assert channels in (None, self.shape[1])
+        positions = positions if has_batch else positions[None]
+        assert channels in (None, self.shape[1]) and positions.ndim == axes + 1
+        if index is None:
+            count = np.broadcast_shapes(self.shape[:1], positions.shape[:1])
+            index = np.broadcast_to(np.arange(self.shape[0]), count)
+        else:
+            assert has_batch and len(index) == len(positions) and all(0 <= each < self.shape[0] for each in index)
+        self.index = np.array([operator.index(each) for each in index], int)
+        self.positions = np.broadcast_to(positions, (len(index), *positions.shape[1:]))
         fill = np.asarray(_bounded(border_value), np.float64)
         if dtype.kind in "iu":
             fill = np.clip(np.nan_to_num(fill), np.iinfo(dtype).min, np.iinfo(dtype).max)
-        fill = fill.astype(dtype) if dtype.kind in "fb" else fill
-        self.options = {name: _word(word) for name, word in words.items()} | {"border_value": fill}
+            fill = np.trunc(fill + np.copysign(0.5, fill))
+        self.fill = fill.astype(dtype) if dtype.kind in "fb" else fill
+        self.options = {name: _word(x) if isinstance(x, str) else operator.index(x) for name, x in words.items()}
 
-    def standard(self, x):
-        return _standard(_array(x), self.letters)
+    def forward(self, function, src, out_layout=None, **finish):
+        def blend(x, fill):
+            return function(x[self.index], self.positions, border_value=fill, **self.options)
+
+        picks = self.options["interpolation"] == "nearest"
+        result = _weighed(blend, _standard(_array(src), self.letters), self.fill, picks, **finish)
+        return _as(result, (out_layout or self.result_letters).upper())
+
+    def backward_data(self, function, grad_out):
+        upstream, total = _standard(_array(grad_out), self.result_letters), np.zeros(self.shape)
+        np.add.at(
+            total, self.index, function(self.positions, upstream, (len(self.index), *self.shape[1:]), **self.options)
+        )
+        return _as(total, self.letters)
+
+    def backward_positions(self, function, src, grad_out, shape):
+        images, upstream = _standard(_array(src), self.letters), _standard(_array(grad_out), self.result_letters)
+        total = function(images[self.index], self.positions, upstream, border_value=self.fill, **self.options)
+        return (total if total.size == math.prod(shape) else total.sum(axis=0)).reshape(shape)
+
+
+def _by_map(map_xy, shape, dtype, **options):
+    given = _array(map_xy)
+    return _Sampling(given, given.shape[-1], given.shape[-1] + 1, tuple(shape), dtype, **options)
+
+
+def _by_matrix(matrix, shape, dtype, **options):
+    given = _array(matrix)
+    return _Sampling(given, given.shape[-1] - 1, 2, tuple(shape), dtype, **options)
+
+
+def _finish(options):
+    return {name: options.pop(name) for name in ("out_layout", "out_dtype", "post_ops", "nodata", "min_valid", "alpha")}
 
 
 def remap_(src, map_xy, **options):
-    warp = _Warp(map_xy, np.shape(src), _array(src).dtype, **options)
-    return _as(remap.forward(warp.standard(src), warp.map, **warp.options), warp.letters)
+    finish = _finish(options)
+    return _by_map(map_xy, np.shape(src), _array(src).dtype, **options).forward(remap.forward, src, **finish)
 
 
 def remap_backward_data(map_xy, grad_out, src_shape, **options):
-    warp = _Warp(map_xy, tuple(src_shape), _array(grad_out).dtype, **options)
-    return _as(remap.backward_data(warp.map, warp.standard(grad_out), warp.shape, **warp.options), warp.letters)
+    return _by_map(map_xy, src_shape, _array(grad_out).dtype, **options).backward_data(remap.backward_data, grad_out)
 
 
 def remap_backward_map(src, map_xy, grad_out, **options):
-    warp = _Warp(map_xy, np.shape(src), _array(src).dtype, **options)
-    total = remap.backward_map(warp.standard(src), warp.map, warp.standard(grad_out), **warp.options)
-    return (total if len(warp.map) == len(total) else total.sum(axis=0)).reshape(warp.map_shape)
+    call = _by_map(map_xy, np.shape(src), _array(src).dtype, **options)
+    return call.backward_positions(remap.backward_map, src, grad_out, np.shape(map_xy))
 
 
-def _resize(function, x, size, scale, layout=None, out_layout=None, channels=None, out_dtype=None, post_ops=(), **rule):
+def warp(src, matrix, size, **options):
+    finish = _finish(options)
+    call = _by_matrix(matrix, np.shape(src), _array(src).dtype, **options)
+    size = call.shape[2:] if size is None else _whole(size, len(call.shape) - 2)
+    return call.forward(functools.partial(remap.warp, size=size), src, **finish)
+
+
+def warp_backward_data(matrix, grad_out, src_shape, **options):
+    call = _by_matrix(matrix, src_shape, _array(grad_out).dtype, **options)
+    return call.backward_data(remap.warp_backward_data, grad_out)
+
+
+def warp_backward_matrix(src, matrix, grad_out, **options):
+    call = _by_matrix(matrix, np.shape(src), _array(src).dtype, **options)
+    return call.backward_positions(remap.warp_backward_matrix, src, grad_out, np.shape(matrix))
+
+
+def _resize(function, x, size, scale, layout, channels=None, box=None, **options):
+    """The standard result, and the letters of the source's layout."""
     x, given = _array(x), scale if size is None else size
     spatial = sum(map(layout.upper().count, "DHW")) if layout else np.size(given)
     letters = _letters(layout, x.ndim, spatial)
     x = _standard(x, letters)
-    assert channels in (None, x.shape[1]) and (size is None) != (scale is None) and not post_ops
+    assert channels in (None, x.shape[1]) and (size is None) != (scale is None)
+    box = None if box is None else [float(each) for each in box]
     if size is None:
-        size = [
-            max(1, math.floor(n * float(s))) for n, s in zip(x.shape[2:], np.broadcast_to(scale, spatial), strict=True)
-        ]
+        lengths = x.shape[2:] if box is None else abs(np.subtract(box[spatial:], box[:spatial]))[::-1]
+        factors = np.broadcast_to(np.array(scale, object), spatial)
+        size = [max(1, math.floor(n * float(factor))) for n, factor in zip(lengths, factors, strict=True)]
+    rule = {name: options.pop(name) for name in ("interpolation", "coordinates", "antialias") if name in options}
     rule = {name: _word(value) if isinstance(value, str) else value for name, value in rule.items()}
     size = _whole(size, spatial)
-    result = np.zeros((*x.shape[:2], *size))
-    if x.size and all(size):  # the reference multiplies by whole matrices, whose zeros would spread a NaN
-        finite = np.isfinite(x)
-        result = np.where(function(~finite, size, **rule), np.nan, function(np.where(finite, x, 0), size, **rule))
+
+    def blend(x, fill):
+        if not (x.size and all(size)):
+            return np.zeros((*x.shape[:2], *size))
+        finite = np.isfinite(x)  # the reference multiplies by whole matrices, whose zeros would spread a NaN
+        spoiled, sound = (function(each, size, box=box, **rule) for each in (~finite, np.where(finite, x, 0)))
+        return np.where(spoiled, np.nan, sound)
+
+    return _weighed(blend, x, 0, rule.get("interpolation") == "nearest", **options), letters
+
+
+def resample_(src, size=None, scale=None, out_layout=None, **options):
+    result, letters = _resize(resample.forward, src, size, scale, **options)
     return _as(result, (out_layout or letters).upper())
 
 
-def resample_(src, size=None, scale=None, **options):
-    return _resize(resample.forward, src, size, scale, **options)
+def resample_backward(grad_out, src_size, out_layout, **options):
+    result, letters = _resize(resample.backward, grad_out, src_size, None, **options)
+    return _as(result, (out_layout or letters).upper())
 
 
-def resample_backward(grad_out, src_size, **options):
-    return _resize(resample.backward, grad_out, src_size, None, **options)
+def resample_many(images, size, boxes, index, out_layout, **options):
+    if index is None:
+        index = range(len(images)) if boxes is None or len(images) > 1 else [0] * len(boxes)
+    pairs = zip(index, [None] * len(index) if boxes is None else boxes, strict=True)
+    results, letters = zip(
+        *(_resize(resample.forward, images[i], size, None, box=x, **options) for i, x in pairs), strict=True
+    )
+    return _as(np.concatenate(results), (out_layout or "N" + letters[0]).upper())
 
 
 def _normalise(function, arrays, size=5, layout=None, channels=None, **options):
@@ -183,4 +294,4 @@ def group_local_weight_shape(src_shape, out_channels, kernel_size, groups=1, str
 
 def expected(name, arguments):
     with np.errstate(all="ignore"):
-        return (globals().get(f"{name}_") or globals()[name])(**arguments)
+        return (globals().get(f"{name}_") or globals()[name.replace(".", "_")])(**arguments)

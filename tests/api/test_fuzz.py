@@ -1,24 +1,33 @@
 import inspect
 
+import numpy as np
 import pytest
 
 import xkern as xk
 from tests.api.fuzz import NUMBERS, ODDITIES, SEQUENCES, WORDS
+from tests.api.roles import roles
 from tests.support.process import python
 from tests.support.samples import SAMPLES
 
-OPERATORS = [*SAMPLES, "group_local_weight_shape"]
+FAMILIES = ["elemwise", "fuse", "reorder", "remap", "warp", "resample", "lrn", "group_local"]
+LABELS = list(roles(np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize("family", ["elemwise", "reorder", "remap", "resample", "lrn", "group_local"])
-def test_wrong_and_extreme_arguments(family):
-    names = [name for name in OPERATORS if name.startswith(family)]
-    assert python("-m", "tests.api.fuzz", ",".join(names)).count("refused") == len(names)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_good_bad_and_wild_arguments(family):
+    labels = [label for label in LABELS if label.startswith(family)]
+    assert python("-m", "tests.api.fuzz", ",".join(labels)).count("refused") == len(labels)
 
 
-def test_every_function_is_fuzzed():
+def test_every_parameter_of_every_function_is_fuzzed():
     functions = {name for name in xk.__all__ if inspect.isfunction(getattr(xk, name))}
-    assert functions == {*OPERATORS, "devices", "get_num_threads", "set_num_threads", "to_device"}
+    operators = functions - {"devices", "get_num_threads", "set_num_threads", "to_device"}
+    assert operators == {*SAMPLES, "group_local_weight_shape"}
+    assert all(label.startswith(tuple(FAMILIES)) for label in LABELS)
+    table = roles(np.random.default_rng(0))
+    for name in operators - {"fuse"}:
+        fuzzed = {key for label in LABELS if label.partition(" ")[0] == name for key in table[label]}
+        assert fuzzed == set(inspect.signature(getattr(xk, name)).parameters) - {"out", "device"}
 
 
 @pytest.mark.parametrize(

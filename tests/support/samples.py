@@ -14,6 +14,15 @@ def _sample(operator, shapes, *arguments, **options):
     return make
 
 
+def _resample_two(first, second, *arguments, **options):
+    return xk.resample_many([first, second], *arguments, **options)
+
+
+def _warp_backward_data(grad_out, matrix, *arguments, **options):
+    """The first array of a sample is the one that decides its result's kind."""
+    return xk.warp_backward_data(matrix, grad_out, *arguments, **options)
+
+
 SAMPLES = {
     "elemwise": _sample(xk.binary.sub, [_IMAGE, (4, 1, 10)]),
     "reorder": _sample(xk.reorder, [_IMAGE], "NCHW", "NHWC"),
@@ -22,6 +31,11 @@ SAMPLES = {
     "remap_backward_map": _sample(xk.remap_backward_map, [_IMAGE, (2, 7, 11, 2), _WARPED]),
     "resample": _sample(xk.resample, [_IMAGE], (7, 11)),
     "resample_backward": _sample(xk.resample_backward, [_WARPED], (9, 10)),
+    "resample_many": _sample(_resample_two, [_IMAGE[1:], (4, 6, 13)], (7, 11), layout="CHW"),
+    "warp": _sample(xk.warp, [_IMAGE, (2, 2, 3)], (7, 11)),
+    "warp_backward_data": _sample(_warp_backward_data, [_WARPED, (2, 2, 3)], _IMAGE),
+    "warp_backward_matrix": _sample(xk.warp_backward_matrix, [_IMAGE, (2, 2, 3), _WARPED]),
+    "fuse": _sample(xk.fuse(lambda x, gain, bias: x * gain + bias), [_IMAGE, (4, 1, 10), (9, 1)]),
     "lrn": _sample(xk.lrn, [_IMAGE], alpha=1),
     "lrn_backward": _sample(xk.lrn_backward, [_IMAGE, _IMAGE], alpha=1),
     "group_local": _sample(xk.group_local, [_IMAGE, _WEIGHT]),
