@@ -8,6 +8,7 @@ import pytest
 import xkern as xk
 from tests.support.compare import assert_same_bits
 from tests.support.data import random
+from tests.support.process import python
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
@@ -197,3 +198,12 @@ def test_on_a_gpu(rng, cuda):
         lambda x, **more: xk.warp(x, _turn(30, 9), border="reflect", **more),
     ):
         assert_same_bits(call(da.from_array(x, 12), device=cuda).compute(), call(x))
+
+
+def test_the_example_on_a_cluster():
+    pytest.importorskip("distributed")
+    from examples.larger_than_memory import process, scan
+
+    assert_same_bits(process(scan(48, 16)).compute(), process(scan(48, 16).compute()))
+    printed = python("-m", "examples.larger_than_memory", "--side=48", "--chunk=16", "--memory=2GiB")
+    assert "27 chunks" in printed and "(12, 12, 12)" in printed
