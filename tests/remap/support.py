@@ -87,7 +87,9 @@ class Problem:
 
     def _call(self, layout, device):
         given = tuple(np.moveaxis(self.map_xy, -1, 0).copy()) if self.as_tuple else self.map_xy
-        options = {**self.options, "layout": layout, "channels": self.src.shape[1], "device": device}
+        # Naming the channels has a call described in full, so both ways to the CPU's kernels are taken.
+        channels = self.src.shape[1] if layout in BLOCKS or self.map_xy.shape[-2] % 2 == 0 else None
+        options = {**self.options, "layout": layout, "channels": channels, "device": device}
         return in_layout(self.src, layout), given, in_layout(self.grad_out, layout), options
 
     def forward(self, layout, device="cpu"):

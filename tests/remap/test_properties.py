@@ -6,7 +6,6 @@ import pytest
 from tests.remap.support import BORDERS, problem
 from tests.support.compare import assert_same_bits
 from tests.support.data import bfloat16, threads
-from xkern.cpu.remap import scatter as remap_scatter
 from xkern.plans import remap_operations
 
 PASSES = ["forward", "backward_data", "backward_map"]
@@ -137,13 +136,13 @@ def test_threads_give_the_same_bits(rng, name, layout, shape):
             assert_same_bits(run(layout), expected)
 
 
-def test_data_gradient_in_bands(rng, monkeypatch):
+def test_data_gradient_in_bands(rng):
     case = problem(rng, (2, 3, 40, 50), (40, 50))
     case.map_xy[:, :30] = np.moveaxis(np.indices((30, 50))[::-1], 0, -1) + 0.25  # bands then skip most runs
     expected = case.backward_data("NHWC")
     case.check_backward_data(expected)
-    monkeypatch.setattr(remap_scatter, "BAND_BYTES", 1)
-    assert_same_bits(case.backward_data("NHWC"), expected)
+    with threads(16):  # each image then has eight
+        assert_same_bits(case.backward_data("NHWC"), expected)
 
 
 @pytest.mark.parametrize("terms", [15, 16, 17, 256, 257, 1023, 1024, 1025, 2048, 4100])
@@ -168,3 +167,20 @@ def test_64_bit_offsets(rng, name, monkeypatch, device):
     for (case, layout), bits in zip(cases, expected, strict=True):
         with threads(3):
             assert_same_bits(getattr(case, name)(layout, device), bits)
+
+
+@pytest.mark.parametrize(
+    "interpolation, dtype, channels",
+    [("linear", "uint8", channels) for channels in (1, 2, 3, 4)]
+    + [("linear", "float32", 1), ("linear", "float16", 1), ("nearest", "uint8", 3), ("nearest", "float32", 1)],
+)
+def test_smooth_maps(rng, interpolation, dtype, channels, device):
+    """Their taps may lie in small windows, which reach the source's ends. Rows have every scale and slope near the limits."""
+    steps = [(across, down) for across in (-1, 0.3, 1, 1.25, 1.3, 2, 2.1, 4.1, 4.3) for down in (-0.15, 0, 0.1, 0.2)]
+    for size in [(4, 22), (4, 32), (9, 70)]:
+        case = problem(rng, (1, channels, *size), (3 * len(steps), 37), dtype, interpolation=interpolation)
+        starts = rng.uniform(0, size[::-1], (3, len(steps), 1, 2)) * np.array([0.05, 0.5, 1])[:, None, None, None]
+        case.map_xy[0] = (starts + np.arange(37)[:, None] * np.array(steps)[:, None]).reshape(-1, 37, 2)
+        case.map_xy[:] = np.round(case.map_xy * 16) / 16
+        for name in ["forward", "backward_map"] if dtype == "float32" else ["forward"]:
+            case.check_pass(name, "NHWC", device)

@@ -6,7 +6,7 @@ import torch
 
 import xkern as xk
 from tests.remap import reference
-from tests.remap.support import BORDERS, in_layout, matrices, on, planar
+from tests.remap.support import BLOCKS, BORDERS, in_layout, matrices, on, planar
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import disguises, random, threads
 
@@ -16,7 +16,7 @@ IDENTITY = np.eye(2, 3)
 
 def passes(device, x, matrix, upstream, layout, **options):
     """All three results, for (N, C, *spatial) arrays that are run in `layout`."""
-    options = {**options, "layout": layout, "channels": x.shape[1]}
+    options = {**options, "layout": layout, "channels": x.shape[1] if layout in BLOCKS or layout == "NCHW" else None}
     src, grad_out = in_layout(x, layout), in_layout(upstream, layout)
     return (
         planar(on(device, xk.warp)(src, matrix, upstream.shape[2:], **options), layout, x.shape[1]),
@@ -46,6 +46,18 @@ def test_sizes_around_vectors_and_tiles(rng, border, projective, device):
         x, upstream = random(rng, (2, 3, *size)), random(rng, (2, 3, *output_size))
         matrix, options = matrices(rng, 2, size, output_size, projective), {"border": border, "border_value": (1, 2, 3)}
         check(passes(device, x, matrix, upstream, "NHWC", **options), x, matrix, upstream, **options)
+
+
+@pytest.mark.parametrize("interpolation, dtype", [("linear", "float32"), ("linear", "uint8"), ("nearest", "uint8")])
+@pytest.mark.parametrize("degrees", [0, 3, 30, 185])
+def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, degrees, device):
+    """As a projective matrix, the same one gives the same positions without anything being known of a tile."""
+    x, cos, sin = random(rng, (150, 400), dtype), np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
+    linear = np.array([[cos, -sin], [sin, cos]])
+    matrix = np.column_stack([linear, (200.3, 75.2) - linear @ (330, 120)])
+    for border in ("constant", "reflect"):
+        options = {"size": (240, 660), "interpolation": interpolation, "border": border, "border_value": 9}
+        assert_same_bits(xk.warp(x, matrix, **options, device=device), xk.warp(x, [*matrix, [0, 0, 1]], **options))
 
 
 @pytest.mark.parametrize("samples", [1, 3])
@@ -245,6 +257,14 @@ def test_new_sizes_matrices_and_fills_need_no_planning_in_python(rng, only_direc
             (xk.warp, (np.asfortranarray(tensor[0, 0], ">f4"), matrix), {"nodata": NAN, "border_value": -length}),
             (xk.remap, (x, tuple(np.moveaxis(points, -1, 0).copy())), {"layout": "NHWC", "interpolation": "nearest"}),
             (xk.remap, (tensor.to(memory_format=torch.channels_last), torch.tensor(points)[:, :, :2]), {}),
+        ]
+        last = tensor.to(memory_format=torch.channels_last)
+        grid = torch.tensor(random(rng, (2, length, 9, 2)))
+        calls += [
+            (xk.remap_backward_data, (grid, last, (2, 3, 4, length)), {}),
+            (xk.remap_backward_map, (last, grid, last), {"border": "constant", "border_value": length}),
+            (xk.warp_backward_data, (matrix[:2], tensor, [5, 3, length, 2]), {"index": [4, 0]}),
+            (xk.warp_backward_matrix, (tensor, matrix[0].astype("float32"), tensor), {"samples": 2}),
         ]
         for function, arguments, options in calls:
             with only_directly():

@@ -31,11 +31,15 @@ def convert_ties_away(x: Value, dtype: DType) -> Value:
     """As `convert`, but a tie between two integers goes away from zero."""
     if is_float(dtype):
         return convert(x, dtype)
+    inside = _saturate(nudged(x, dtype), dtype)
+    return narrow(inside.astype(int32), dtype) if dtype.itemsize < 4 else inside.astype(dtype)
+
+
+def nudged(x: Value, dtype: DType) -> Value:
+    """A float whose whole part is `x` rounded with ties away from zero, wherever that fits the integer type."""
     # With a full half, the sum for the float just below 0.5 would round up to 1.
     almost_half = x.like(float(np.nextafter(x.dtype.type(0.5), 0)))
-    nudged = x + (almost_half if dtype.kind == "u" else copysign(almost_half, x))
-    inside = _saturate(nudged, dtype)
-    return narrow(inside.astype(int32), dtype) if dtype.itemsize < 4 else inside.astype(dtype)
+    return x + (almost_half if dtype.kind == "u" else copysign(almost_half, x))
 
 
 def stored(dtype: DType) -> DType:

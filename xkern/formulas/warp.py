@@ -47,13 +47,18 @@ def positions(matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value
     return [each * inverse for each in found[:-1]]
 
 
-def split_position(interpolation: str, position: Value, real: DType, index_type: DType) -> tuple[Value, Value]:
-    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST."""
+def split_position(
+    interpolation: str, position: Value, real: DType, index_type: DType, is_near: bool = False
+) -> tuple[Value, Value]:
+    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST.
+
+    A position that `is_near` is known to be within ±FARTHEST.
+    """
     if real == float64 or interpolation == "nearest":
         unused = position.target.constant(0, index_type)
         first, fraction = split(interpolation, "pixel", position, unused, unused)
         return first, fraction.astype(real)
-    fixed = (minimum(maximum(position, -FARTHEST), FARTHEST) + _ALIGNER).view(int64)
+    fixed = ((position if is_near else minimum(maximum(position, -FARTHEST), FARTHEST)) + _ALIGNER).view(int64)
     first = (fixed >> _PLACES).astype(int32) - (int(FARTHEST) + (FILTERS[interpolation].support - 1) // 2)
     return first.astype(index_type), (fixed.astype(int32) & (1 << _PLACES) - 1).astype(real) * 2.0**-_PLACES
 

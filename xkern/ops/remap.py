@@ -17,7 +17,7 @@ from xkern.core.hints import (
     Synonym,
 )
 from xkern.ops.entry import run
-from xkern.ops.remap_direct import as_stored, remap_directly
+from xkern.ops.remap_direct import as_stored, remap_data_directly, remap_directly, remap_map_directly
 from xkern.plans import remap as plans
 from xkern.plans.post import PostOp
 
@@ -80,7 +80,7 @@ def remap_backward_data(
     """The gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
     settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
     arguments = map_xy, grad_out, src_shape, settings, index
-    return run("remap_backward_data", plans.describe_data_gradient, arguments, out, device)
+    return run("remap_backward_data", plans.describe_data_gradient, arguments, out, device, remap_data_directly)
 
 
 def remap_backward_map(
@@ -103,4 +103,11 @@ def remap_backward_map(
     For a tuple of arrays the result and `out` are tuples. A map that serves a whole batch gets the batch's sum.
     """
     settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    return run("remap_backward_map", plans.describe_map_gradient, (src, map_xy, grad_out, settings, index), out, device)
+    return run(
+        "remap_backward_map",
+        plans.describe_map_gradient,
+        (src, map_xy, grad_out, settings, index),
+        out,
+        device,
+        remap_map_directly,
+    )

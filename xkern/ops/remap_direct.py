@@ -1,178 +1,109 @@
-"""The short way for remap and warp. A call on tiny stand-ins, described in full, checks and resolves the options."""
-
-from __future__ import annotations
+"""The short way for remap, warp and their gradients. See `ops.direct`."""
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xkern.core import layouts, options
-from xkern.core.arrays import temporary, view_of
-from xkern.core.dtypes import DType, float32, float64, int64
+from xkern.core.arrays import view_of
+from xkern.core.dtypes import float32, float64, int64
 from xkern.core.layouts import Layout
-from xkern.core.view import CPU
 from xkern.formulas.filters import FILTERS
-from xkern.ops import direct
+from xkern.ops import direct, remap_operators
+from xkern.ops.remap_operators import STACKED, TUPLE, Resolved, fill_array, resolved
 from xkern.plans import remap as plans
-from xkern.plans.description import Reader
-from xkern.plans.post import Constant
-from xkern.plans.remap_fill import fill_bytes
-from xkern.plans.remap_operations import Forward
+from xkern.plans.remap import Extras, Settings
 from xkern.plans.remap_positions import MATRIX_RANKS
 
-if TYPE_CHECKING:
-    from xkern.cpu.runtime.operator import Operator
-
-_MOST_CHANNELS = 4096  # of a stand-in, and of the numbers that the caches here keep for a call
-_MOST_FILLS = 64
-_STACKED, _TUPLE = "stacked", "tuple"  # the forms of a map. That of a matrix is its shape
+_MOST_LAYOUTS = 64
 
 
 def as_stored(src: Any, interpolation: Any) -> tuple[Any, bool]:
     """An array in the other byte order as one in this machine's, and whether it was. Kernels swap what they read."""
-    if (
-        isinstance(src, np.ndarray)
-        and not src.dtype.isnative
-        and src.dtype.kind in "iuf"
-        and type(src) in (np.ndarray, np.memmap)
-    ):
+    if type(src) in (np.ndarray, np.memmap) and not src.dtype.isnative and src.dtype.kind in "iuf":
         known = FILTERS.get(interpolation.lower()) if isinstance(interpolation, str) else None
         if not (known and known.prefiltered):
             return np.asarray(src).view(src.dtype.newbyteorder("=")), True
     return src, False
 
 
-class _Resolved(NamedTuple):
-    operator: Operator
-    dtype: DType  # of the result
-    source: Layout
-    spatial: slice  # of the source's axes
-    before: tuple[int, ...]  # the result's channels, on either side of its spatial axes
-    after: tuple[int, ...]
-    result_has_batch: bool
-    follows_source: bool  # whether the result's order in memory is the source's
-    fill_key: tuple[int, DType, bool]
-    operands: list[np.ndarray]
+class _Given(NamedTuple):
+    """A map, or matrices."""
+
+    parts: tuple[Any, Any, Any]
+    form: Any
+    rank: int
+    number: int | None  # the length of their leading axis, if they have one
 
 
-@functools.lru_cache(maxsize=_MOST_FILLS, typed=True)
+def _map(map_xy: Any) -> tuple[_Given, Any]:
+    """Also gives the result's size."""
+    if type(map_xy) is tuple:
+        rank, shape, form, parts = len(map_xy), map_xy[0].shape, TUPLE, (*map_xy, None)[:3]
+        if any(part.dtype is not parts[0].dtype or part.ndim != len(shape) for part in map_xy):
+            raise TypeError
+    else:
+        rank, shape, form, parts = map_xy.shape[-1], map_xy.shape[:-1], STACKED, (map_xy, None, None)
+    if rank not in (2, 3) or len(shape) - rank not in (0, 1):
+        raise ValueError
+    return _Given(parts, form, rank, shape[0] if len(shape) > rank else None), shape[-rank:]
+
+
+def _matrices(matrix: Any, takes_integers: bool = True) -> _Given:
+    if type(matrix) is list:
+        matrix = view_of("matrix", matrix).owner
+    if takes_integers and type(matrix) is np.ndarray and matrix.dtype.kind in "iu":
+        matrix = matrix.astype(float64)
+    shape = tuple(matrix.shape)
+    if len(shape) > 3 or direct.dtype_of(matrix.dtype) not in (float64, float32):
+        raise TypeError
+    return _Given((matrix, None, None), shape[-2:], MATRIX_RANKS[shape[-2:]], shape[0] if len(shape) == 3 else None)
+
+
+def _index(index: Any, given: _Given) -> Any:
+    if type(index) is list:
+        index = view_of("index", index).owner
+    if type(index) is np.ndarray and index.dtype.kind in "iu":
+        index = index.astype(int64, copy=False)
+    if direct.dtype_of(index.dtype) is not int64 or index.ndim != 1 or given.number is None:
+        raise TypeError
+    return index
+
+
+def _integers(given: Any) -> Any:
+    return given if type(given) is tuple and all(type(each) is int for each in given) else options.integers("", given)
+
+
+@functools.lru_cache(maxsize=_MOST_LAYOUTS, typed=True)
 def _channel_axis(layout: Any, ndim: int, rank: int) -> int | None:
     found = layouts.resolve(layout, "src", (1,) * ndim, rank)  # which refuses a blocked layout
     return found.lanes if found.blocks is None else found.blocks
 
 
-@functools.lru_cache(maxsize=_MOST_FILLS)
-def _fill(border_value: Any, spelling: str, channels: int, dtype: DType, straight: bool) -> np.ndarray:
-    """The `spelling` tells 0.0 from -0.0."""
-    return np.frombuffer(fill_bytes(border_value, channels, dtype, straight), dtype)
-
-
-@direct.cached
-def _resolved(
-    src_type: Any, ndim: int, channels: int, form: Any, rank: int, has_batch: bool, entry_type: Any, *given: Any
-) -> _Resolved | None:
-    """`given` are the `Settings` but for the fill, and then the `Extras`."""
-    from xkern.cpu.remap import driver, taps
-
-    count = len(plans.Settings._fields) - 1
-    settings, extras = plans.Settings(*given[:2], 0, *given[2:count]), plans.Extras(*given[count:])
-    source, entry = layouts.resolve(settings.layout, "src", (1,) * ndim, rank), direct.dtype_of(entry_type)
-    operands = [operand for op in extras.post_ops for operand in op.operands]
-    if channels > _MOST_CHANNELS or not all(type(x) is Constant and x.values.size <= _MOST_CHANNELS for x in operands):
-        raise ValueError("not to be kept")
-    src, lead = np.empty(source.shape(1, channels, (1,) * rank), direct.dtype_of(src_type)), (1,) * has_batch
-    if form in (_STACKED, _TUPLE):
-        kind, part = taps.SEPARATE if form == _TUPLE else taps.INTERLEAVED, np.empty((*lead, *(1,) * rank), entry)
-        map_xy = (part,) * rank if form == _TUPLE else np.stack([part] * rank, axis=-1)
-        description = plans.describe(Reader(), src, map_xy, settings, None, extras)
-    else:
-        kind = taps.PROJECTIVE if form[0] == form[1] else taps.AFFINE
-        description = plans.describe_warp(Reader(), src, np.empty((*lead, *form)), None, settings, None, extras)
-    ((shape, dtype, *_),) = description.results
-    result = plans.with_batch(source) if has_batch else source
-    result = result if extras.out_layout is None else layouts.parse("out_layout", extras.out_layout)
-    operation, *others = description.operations(lambda view, *_, **__: view, temporary(shape, dtype, CPU))
-    if others or result.block_size or not isinstance(operation, Forward):
-        return None
-    axes = source.axes, result.axes, driver.position_axes(kind, rank, has_batch)
-    return _Resolved(
-        driver.operator(operation, axes, kind, entry, is_direct=True),
-        dtype,
-        source,
-        slice(source.spatial[0], source.spatial[-1] + 1),
-        before=(channels,) * (result.blocks is not None),
-        after=(channels,) * (result.lanes is not None),
-        result_has_batch=result.batch is not None,
-        follows_source=extras.out_layout is None and channels > 1,
-        fill_key=(channels, src.dtype, operation.plan.interpolation == "nearest"),
-        operands=[view.to_numpy() for view in driver.canonical_operands(operation.finish)],
+def _find(which: str, dtype: Any, shape: Any, given: _Given, settings: Settings, *extras: Any) -> Resolved:
+    """`shape` is the source's."""
+    (parts, form, rank, number), (interpolation, border, _, coordinates, layout, channels, samples, spreads_nan) = (
+        given,
+        settings,
     )
-
-
-def _call(
-    out: Any,
-    src: Any,
-    parts: tuple[Any, Any, Any],
-    form: Any,
-    rank: int,
-    maps: int | None,
-    size: Any,
-    settings: plans.Settings,
-    index: Any,
-    extras: plans.Extras,
-) -> Any:
-    """`maps` is the length of the positions' leading axis, if they have one. `size` is None for the source's."""
-    shape, is_numpy = src.shape, isinstance(src, np.ndarray)
-    interpolation, border, border_value, coordinates, layout, channels, samples, spreads_nan = settings
-    if channels is not None or (index is not None and maps is None):
-        return None
+    if channels is not None:
+        raise ValueError
     axis = _channel_axis(layout, len(shape), rank)
-    out_layout, out_dtype, post_ops, nodata, min_valid, alpha, swapped = extras
-    if out_dtype is None and out is not None:
-        out_dtype = out.dtype
-    if nodata is not None and (nodata != nodata or nodata == 0):  # no key equals NaN, and one equals -0.0 wrongly
-        nodata = _special(repr(float(nodata)))
-    post_ops = tuple(post_ops) if type(post_ops) is list else post_ops
-    found = _resolved(
-        src.dtype, len(shape), 1 if axis is None else shape[axis], form, rank, maps is not None, parts[0].dtype,
-        interpolation, border, coordinates, layout, None, samples, spreads_nan,
-        out_layout, out_dtype, post_ops, nodata, min_valid, alpha, swapped,
+    found = resolved(
+        which, dtype, len(shape), 1 if axis is None else shape[axis], form, rank, number is not None, parts[0].dtype,
+        interpolation, border, coordinates, layout, None, samples, spreads_nan, *extras,
     )  # fmt: skip
     if found is None:
+        raise LookupError
+    return found
+
+
+def _order(image: Any, layout: Layout, wanted: Layout) -> tuple[int, ...] | None:
+    """In memory, of a result that is planar or interleaved as `image` is."""
+    if image.flags.c_contiguous if isinstance(image, np.ndarray) else image.is_contiguous():
         return None
-    images = 1 if found.source.batch is None else shape[0]
-    if index is not None:
-        images, index = maps, _as_index(index)
-    elif maps is not None and maps != 1:
-        images = maps
-    result = (*found.before, *(shape[found.spatial] if size is None else size), *found.after)
-    if found.result_has_batch:
-        result = images, *result
-    elif images != 1:
-        return None
-    order = None
-    if found.follows_source and out is None and not (src.flags.c_contiguous if is_numpy else src.is_contiguous()):
-        order = plans.with_batch(found.source.as_stored(view_of("src", src)), found.result_has_batch).order
-    if type(border_value) is list or (type(border_value) is np.ndarray and border_value.ndim == 1):
-        border_value = tuple(border_value)
-    fill = _fill(border_value, repr(border_value), *found.fill_key)
-    src = np.asarray(src) if type(src) is np.memmap else src
-    return direct.call(found.operator, out, result, found.dtype, order, src, *parts, index, fill, found.operands)
-
-
-def image_sampler(
-    dtype: DType, shape: tuple[int, ...], form: Any, entry_type: DType, settings: plans.Settings
-) -> tuple[Operator, tuple[Any, ...]]:
-    """For adapters: the operator for (H, W) or (H, W, C) images, and its arguments after the positions' three parts.
-
-    `form` is "stacked" or "tuple" for a map, or the shape of a matrix. It may raise a refusal.
-    """
-    fill, others = settings.border_value, (*settings[:2], *settings[3:], *plans.NO_EXTRAS)
-    found = _resolved(dtype, len(shape), shape[2] if shape[2:] else 1, form, 2, False, entry_type, *others)
-    if found is None:
-        raise ValueError("to be described in full")
-    return found.operator, (None, _fill(fill, repr(fill), *found.fill_key), found.operands)
+    return plans.with_batch(layout.as_stored(view_of("", image)), wanted.batch is not None).order
 
 
 class _Exactly(float):
@@ -184,58 +115,82 @@ class _Exactly(float):
     __hash__ = object.__hash__
 
 
-_special = functools.cache(_Exactly)
+_exactly = functools.cache(_Exactly)
 
 
-def _as_index(index: Any) -> Any:
-    if type(index) is list:
-        index = np.array(index)
-    if type(index) is np.ndarray and index.dtype.kind in "iu":
-        index = index.astype(int64, copy=False)
-    if direct.dtype_of(index.dtype) is not int64 or index.ndim != 1:
-        raise TypeError("to be described in full")
-    return index
-
-
-def remap_directly(out: Any, src: Any, map_xy: Any, settings: plans.Settings, index: Any, extras: plans.Extras) -> Any:
-    if type(map_xy) is tuple:
-        rank, first, form = len(map_xy), map_xy[0], _TUPLE
-        if any(part.dtype is not first.dtype or part.ndim != first.ndim for part in map_xy):
-            return None
-        shape, parts = first.shape, (*map_xy, None)[:3]
-    else:
-        rank, shape, form, parts = map_xy.shape[-1], map_xy.shape[:-1], _STACKED, (map_xy, None, None)
-    if rank not in (2, 3) or len(shape) - rank not in (0, 1):
+def _forward(out: Any, src: Any, given: _Given, size: Any, settings: Settings, index: Any, extras: Extras) -> Any:
+    """`size` is None for the source's."""
+    shape, (out_layout, out_dtype, post_ops, nodata, *others) = src.shape, extras
+    if out_dtype is None and out is not None:
+        out_dtype = out.dtype
+    if isinstance(nodata, float | np.floating) and not abs(nodata) > 0:  # no key equals NaN, and 0.0 equals -0.0
+        nodata = _exactly(repr(float(nodata)))
+    post_ops = tuple(post_ops) if type(post_ops) is list else post_ops
+    found = _find("forward", src.dtype, shape, given, settings, out_layout, out_dtype, post_ops, nodata, *others)
+    operator, dtype, source, sampled, (channels, _, _), operands = found
+    images = 1 if source.batch is None else shape[0]
+    if index is not None or given.number not in (None, 1):
+        images, index = given.number, index if index is None else _index(index, given)
+    result = tuple(shape[source.spatial[0] : source.spatial[-1] + 1] if size is None else size)
+    if sampled.has_channels:
+        result = (*result, channels) if sampled.blocks is None else (channels, *result)
+    if sampled.batch is not None:
+        result = images, *result
+    elif images != 1:
         return None
-    return _call(
-        out, src, parts, form, rank, shape[0] if len(shape) > rank else None, shape[-rank:], settings, index, extras
-    )
+    order = _order(src, source, sampled) if out is out_layout is None and channels > 1 else None
+    src, fill = np.asarray(src) if type(src) is np.memmap else src, fill_array(settings.border_value, found)
+    return direct.call(operator, out, result, dtype, order, src, *given.parts, index, fill, operands)
 
 
-def warp_directly(
-    out: Any, src: Any, matrix: Any, size: Any, settings: plans.Settings, index: Any, extras: plans.Extras
-) -> Any:
-    if type(matrix) is list:
-        matrix = view_of("matrix", matrix).owner
-    if type(matrix) is np.ndarray and matrix.dtype.kind in "iu":
-        matrix = matrix.astype(float64)
-    shape = tuple(matrix.shape)
-    rank = MATRIX_RANKS[shape[-2:]]
-    if len(shape) > 3 or direct.dtype_of(matrix.dtype) not in (float32, float64):
+def _data_gradient(out: Any, given: _Given, grad_out: Any, src_shape: Any, settings: Settings, index: Any) -> Any:
+    shape = _integers(src_shape)
+    found = _find("data", grad_out.dtype, shape, given, settings)
+    fill_array(settings.border_value, found)  # it is not needed, but may be wrong
+    if grad_out.ndim != found.sampled.rank:
         return None
-    if size is not None:
-        size = (size,) * rank if type(size) is int else size
-        if not isinstance(size, tuple | list) or len(size) != rank or not all(type(length) is int for length in size):
-            size = options.integers("size", size, rank)
-    return _call(
-        out,
-        src,
-        (matrix, None, None),
-        shape[-2:],
-        rank,
-        shape[0] if len(shape) == 3 else None,
-        size,
-        settings,
-        index,
-        extras,
-    )
+    order, index = _order(grad_out, found.sampled, found.source), index if index is None else _index(index, given)
+    return direct.call(found.operator, out, shape, found.dtype, order, grad_out, *given.parts, index)
+
+
+def _position_gradient(out: Any, src: Any, given: _Given, grad_out: Any, settings: Settings, index: Any) -> Any:
+    found = _find("map", src.dtype, src.shape, given, settings)
+    if grad_out.dtype is not src.dtype or grad_out.ndim != found.sampled.rank:
+        return None
+    others = index if index is None else _index(index, given), fill_array(settings.border_value, found), None, None
+    shape = tuple(given.parts[0].shape)
+    return direct.call(found.operator, out, shape, found.dtype, None, src, grad_out, *given.parts, *others)
+
+
+def remap_directly(out: Any, src: Any, map_xy: Any, settings: Settings, index: Any, extras: Extras) -> Any:
+    return _forward(out, src, *_map(map_xy), settings, index, extras)
+
+
+def remap_data_directly(out: Any, map_xy: Any, grad_out: Any, src_shape: Any, settings: Settings, index: Any) -> Any:
+    given = _map(map_xy)[0]
+    is_alike = type(given.parts[0]) is type(grad_out)  # the map decides the result's kind
+    return _data_gradient(out, given, grad_out, src_shape, settings, index) if is_alike else None
+
+
+def remap_map_directly(out: Any, src: Any, map_xy: Any, grad_out: Any, settings: Settings, index: Any) -> Any:
+    return None if type(map_xy) is tuple else _position_gradient(out, src, _map(map_xy)[0], grad_out, settings, index)
+
+
+def warp_directly(out: Any, src: Any, matrix: Any, size: Any, settings: Settings, index: Any, extras: Extras) -> Any:
+    given = _matrices(matrix)
+    if size is not None and len(size := (size,) * given.rank if type(size) is int else _integers(size)) != given.rank:
+        return None
+    return _forward(out, src, given, size, settings, index, extras)
+
+
+def warp_data_directly(out: Any, grad_out: Any, matrix: Any, src_shape: Any, settings: Settings, index: Any) -> Any:
+    return _data_gradient(out, _matrices(matrix), grad_out, src_shape, settings, index)
+
+
+def warp_matrix_directly(out: Any, src: Any, matrix: Any, grad_out: Any, settings: Settings, index: Any) -> Any:
+    return _position_gradient(out, src, _matrices(matrix, takes_integers=False), grad_out, settings, index)
+
+
+# The adapters' names for what is now in `remap_operators`.
+image_sampler, _fill = remap_operators.image_sampler, remap_operators._fill_array
+_resolved = functools.partial(resolved, "forward")

@@ -5,7 +5,7 @@ from typing import Any, SupportsIndex
 
 from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals, RemapFilter, Synonym
 from xkern.ops.entry import run
-from xkern.ops.remap_direct import as_stored, warp_directly
+from xkern.ops.remap_direct import as_stored, warp_data_directly, warp_directly, warp_matrix_directly
 from xkern.plans import remap as plans
 from xkern.plans.post import PostOp
 
@@ -63,7 +63,7 @@ def warp_backward_data(
     """The gradient of `warp` for a `src` of shape `src_shape`, in the dtype of `grad_out`. `layout` describes `src`."""
     settings = plans.Settings(interpolation, border, border_value, "pixel", layout, channels, samples)
     arguments = grad_out, matrix, src_shape, settings, index
-    return run("warp_backward_data", plans.describe_warp_data_gradient, arguments, out, device)
+    return run("warp_backward_data", plans.describe_warp_data_gradient, arguments, out, device, warp_data_directly)
 
 
 def warp_backward_matrix(
@@ -87,4 +87,4 @@ def warp_backward_matrix(
     """
     settings = plans.Settings(interpolation, border, border_value, "pixel", layout, channels, samples)
     arguments = src, matrix, grad_out, settings, index
-    return run("warp_backward_matrix", plans.describe_matrix_gradient, arguments, out, device)
+    return run("warp_backward_matrix", plans.describe_matrix_gradient, arguments, out, device, warp_matrix_directly)

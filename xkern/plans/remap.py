@@ -42,7 +42,7 @@ class Settings(NamedTuple):
     layout: Any
     channels: Any
     samples: Any = 1
-    # For adapters: a NaN position gives NaN and not the fill, unless pixels are copied. It also admits `REFLECTED`.
+    # For adapters: a NaN position gives NaN and not the fill, if floats are blended. It also admits `REFLECTED`.
     spreads_nan: bool = False
 
 
@@ -321,7 +321,7 @@ def _call(
         shift=zeros,
         output_start=zeros,
         samples=_samples(settings.samples, interpolation),
-        spreads_nan=settings.spreads_nan and interpolation != "nearest",
+        spreads_nan=settings.spreads_nan and interpolation != "nearest" and dtypes.is_float(dtype),
     )
     return _Call(plan, result, images, picked)
 

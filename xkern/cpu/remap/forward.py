@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 from xkern.core.dtypes import uint8
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.remap.finish import Finisher, finish_block, staged_pitch
+from xkern.cpu.remap.positions import picked
 from xkern.cpu.remap.sample import Block, Part, sample_tile
-from xkern.cpu.remap.taps import Locator, locate, picked
+from xkern.cpu.remap.taps import Locator, locate
 from xkern.cpu.remap.tiles import Strided, Walk, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer, pointer_at

@@ -5,28 +5,30 @@ A pixel of up to FEW_LANES channels is one lane of a vector of pixels. Pixels wi
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, bool_, int64, uint8, unsigned
-from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.core.dtypes import DType, bool_, int32, int64, uint8, unsigned
+from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import moved
-from xkern.cpu.remap.table import ALL_BLANK, BLANK, Table, group_flags, tap_bits
-from xkern.cpu.remap.tiles import GROUP, Tile
+from xkern.cpu.remap import windows
+from xkern.cpu.remap.table import ALL_BLANK, BLANK, WINDOWED, Table, group_flags, tap_bits
+from xkern.cpu.remap.tiles import GROUP, Tile, groups_in
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.cpu.simd.records import gather_fields, interleave, padded_size
-from xkern.formulas.convert import convert, convert_ties_away
+from xkern.cpu.simd.records import gather_fields, interleave, leading_bytes, padded_size, unpacked
+from xkern.formulas.convert import convert, convert_ties_away, nudged
 from xkern.formulas.remap import blend_weighted, byte_swapped, filler
-from xkern.formulas.value import Value, quotient, rarely, where
+from xkern.formulas.value import Value, clamp, rarely, where
 from xkern.formulas.weighing import weighed_by_alpha, weighed_by_presence
 
 CHANNELS = 8  # in a vector of channels
 FEW_LANES = CHANNELS - 1
 WIDEST_MOVE = 32  # bytes
 # The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
-RESULT_LEAD = 1024  # bytes
+RESULT_LEAD = 256  # bytes
+_PIXELS_PER_PREFETCH = 4  # a row that is turned meets a new line of the source this often, or more
 # How samples are weighed, besides by the filter.
 UNWEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
 
@@ -52,7 +54,6 @@ class Block(NamedTuple):
 
     lanes: int
     strides: tuple[int, int, int]  # of the source, in bytes along x, y and z
-    lead: int  # bytes from a pixel's first tap to source pixels that a smooth map will soon reach
     zeros: int  # the address of a pixel of zeros
     nodata: int  # its address
 
@@ -77,15 +78,22 @@ def sample_tile(
 def slack_for(side: int, dtype: DType, count: int) -> int:
     """How many pixels of `count` lanes are read beyond an interior row's taps."""
     pixel = count * dtype.itemsize
-    return (padded_size(side * pixel) - 1) // pixel + 1 - side
+    return 1 if side == 1 and count > 1 else (padded_size(side * pixel) - 1) // pixel + 1 - side
 
 
-def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
-    """Traced functions that give a group's fields: away from the edge, at it, and where only the fill is read.
+def _prefetch(form: Table, group: Pointer, image: Pointer) -> None:
+    ahead = moved(image, form.lead(group)[0])
+    for member in range(0, GROUP, _PIXELS_PER_PREFETCH):
+        moved(ahead, form.offsets(group)[member]).prefetch()
+
+
+def across_pixels(form: Table, pixel: Pixel) -> Callable[..., Any]:
+    """A function that gives a group's fields, blended.
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
-    real, count = form.real, pixel.lanes
+    real, count, pixel_bytes = form.real, pixel.lanes, pixel.lanes * pixel.dtype.itemsize
+    has_windows, has_blanks = pixel.packed and windows.window_for(form, pixel_bytes).width > 0, not form.sloped
 
     def weighed(channels: list[Value], block: Any) -> list[Value]:
         if pixel.weighing == BY_PRESENCE:
@@ -101,6 +109,9 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
         found = gather_fields(image - (count - 1) * pixel.flipped, offsets, GROUP, taps * count, padded)
         if pixel.has_distant_alpha:
             found += gather_fields(moved(image, part.to_alpha), offsets, GROUP, 1, padded=False)
+        return fields_of(found, taps, block)
+
+    def fields_of(found: list[Value], taps: int, block: Any) -> list[Value]:
         found = [byte_swapped(each) for each in found] if pixel.swapped else found
         size = len(found) // taps
         pixels = [found[i * size : (i + 1) * size][:: -1 if pixel.flipped else 1] for i in range(taps)]
@@ -113,7 +124,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
     @traced
     def interior(group: Pointer, image: Pointer, block: Any, part: Any) -> list[Value]:
         offsets = [form.offsets(group)]
-        moved(moved(image, block.lead), offsets[0][0]).prefetch()
+        _prefetch(form, group, image)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = moved(image, sum(stride * tap for stride, tap in zip(block.strides[1:], outer, strict=False)))
@@ -121,6 +132,17 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
                 return read(row, offsets, form.side, True, block, part)
             taps = [moved(row, block.strides[0] * tap) for tap in range(form.side)]
             return [field for tap in taps for field in read(tap, offsets, 1, False, block, part)]
+
+        return blend(group, read_row)
+
+    @traced
+    def windowed(group: Pointer, image: Pointer, block: Any) -> list[Value]:
+        rows = windows.read(form, group, image - (count - 1) * pixel.flipped, block.strides[1], pixel_bytes)
+
+        def read_row(outer: tuple[Any, ...]) -> list[Value]:
+            words = rows[outer[0]]
+            found = [each for word in words for each in unpacked(word, pixel.dtype)[: form.side * count // len(words)]]
+            return fields_of(found, form.side, block)
 
         return blend(group, read_row)
 
@@ -154,12 +176,32 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Any, Any, Any]:
     def blank(fill: Pointer, block: Any, part: Any) -> list[Value]:
         return [lanes.splat(each, GROUP) for each in fill_fields(fill, block, part)]
 
-    return interior, edge, blank
+    @inline
+    def blended(group: Pointer, image: Pointer, fill: Pointer, block: Block, part: Any) -> Any:
+        flags = group_flags(group)
+        if has_windows and flags & WINDOWED:
+            return windowed(group, image, block)
+        if not flags:
+            return interior(group, image, block, part)
+        if has_blanks and flags & ALL_BLANK:
+            return blank(fill, block, part)
+        return edge(group, image, fill, block, part)
+
+    return blended
+
+
+def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
+    """The lanes of a group's pixels, by `convert_ties_away`. Blended bytes are finite, and linear ones in range."""
+    if pixel.dtype != uint8 or pixel.lanes > 4:
+        return interleave([convert_ties_away(field, pixel.dtype) for field in fields])
+    wholes = [nudged(field, uint8).astype(int32) for field in fields]
+    wholes = [(clamp(each, 0, 255) if form.is_wide else each) << 8 * i for i, each in enumerate(wholes)]
+    return leading_bytes(functools.reduce(operator.or_, wholes), pixel.lanes)
 
 
 @sample_tile.routine
 def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
-    interior, edge, blank = across_pixels(form, pixel)
+    blended = across_pixels(form, pixel)
     group_bytes, count = form.group_bytes, pixel.lanes
 
     @traced
@@ -170,22 +212,14 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
                 at.store(where(part.adds != 0, at.load(GROUP) + field, field))
         else:
             moved(out + column * count, RESULT_LEAD).prefetch(for_writing=True)
-            elements = interleave([convert_ties_away(field, pixel.dtype) for field in fields])
-            (out + column * count).store(elements, (tile.columns - column) * count)
+            (out + column * count).store(_rounded(form, fields, pixel), (tile.columns - column) * count)
 
     def sample(
         group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
         for _ in range(tile.rows):
             for column in range(0, tile.columns, GROUP):
-                flags = group_flags(group)
-                if not flags:
-                    fields = interior(group, image, block, part)
-                elif flags & ALL_BLANK:
-                    fields = blank(fill, block, part)
-                else:
-                    fields = edge(group, image, fill, block, part)
-                put(out, column, fields, tile, part)
+                put(out, column, blended(group, image, fill, block, part), tile, part)
                 group += group_bytes
             out = moved(out, part.pitch)
 
@@ -211,7 +245,7 @@ def across_channels(form: Table) -> tuple[Any, Any]:
     @traced
     def find(table: Pointer, column: Value, image: Pointer, fill: Pointer, block: Any) -> tuple[Any, ...]:
         """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
-        group, member = table + quotient(column, GROUP) * form.group_bytes, column & GROUP - 1
+        group, member = table + (groups_in(column + 1) - 1) * form.group_bytes, column & GROUP - 1
         factors = [
             [[lanes.splat(x, CHANNELS) for x in axis] for axis in each] for each in form.weights(group, member) if each
         ]
@@ -231,11 +265,6 @@ def across_channels(form: Table) -> tuple[Any, Any]:
         return blend_weighted(read_row, factors[0], factors[1] if form.sloped else None, 1, rolled, looped_from=1)
 
     return find, blend
-
-
-@traced
-def next_row(table: Pointer, tile: Any, group_bytes: Value) -> Pointer:
-    return table + quotient(tile.columns + (GROUP - 1), GROUP) * group_bytes
 
 
 @sample_tile.routine
@@ -275,7 +304,7 @@ def sample_many(form: Table, dtype: DType, staged: bool) -> Source:
                 while start < block.lanes:
                     put(target, min(start, last), blend(pixel, min(start, last))[0], last, held_last, part)
                     start += CHANNELS
-            table, out = next_row(table, tile, group_bytes), moved(out, part.pitch)
+            table, out = table + groups_in(tile.columns) * group_bytes, moved(out, part.pitch)
 
     return source(sample, table=uint8, image=dtype, fill=dtype, out=form.real if staged else dtype)
 
@@ -286,7 +315,14 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
 
     With two pieces, both rows must be packed, and it needs a slack of one pixel. A `swapped` pixel is one element.
     """
-    group_bytes, unrolls = form.group_bytes, pieces is not None
+    group_bytes, unrolls, pixel_bytes = form.group_bytes, pieces is not None, piece + (pieces == 2)
+    has_windows = unrolls and not swapped and windows.window_for(form, pixel_bytes).width > 0
+
+    @traced
+    def move_window(out: Pointer, group: Pointer, image: Pointer, block: Any, pixels: Value) -> None:
+        ((words,),) = windows.read(form, group, image, block.strides[1], pixel_bytes)
+        (out + RESULT_LEAD).prefetch(for_writing=True)
+        out.store(leading_bytes(words, pixel_bytes), pixels * pixel_bytes)
 
     @traced
     def move(target: Pointer, origin: Pointer, start: Value | int, is_fill: Value) -> None:
@@ -298,7 +334,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
 
     @traced
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
-        (image + form.offsets(group)[0] + block.lead).prefetch()
+        _prefetch(form, group, image)
         (out + RESULT_LEAD).prefetch(for_writing=True)
         for i in range(GROUP):
             pixel = image + form.offsets(group)[i]
@@ -319,7 +355,9 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
         for row in range(tile.rows):
             for column in range(0, tile.columns, GROUP):
                 target = out + row * part.pitch + column * part.step
-                if unrolls and column + GROUP <= tile.columns and not group_flags(group):
+                if has_windows and group_flags(group) & WINDOWED:
+                    move_window(target, group, image, block, tile.columns - column)
+                elif unrolls and column + GROUP <= tile.columns and not group_flags(group):
                     move_group(target, group, image, block, part)
                 else:
                     for i in range(min(tile.columns - column, GROUP)):

@@ -3,39 +3,31 @@
 import functools
 from typing import Any, NamedTuple
 
-from xkern.core import dtypes
 from xkern.core.dtypes import DType, int32, uint8
-from xkern.core.layouts import Axes
-from xkern.core.view import View
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import bytes_at, moved
-from xkern.cpu.remap import taps
-from xkern.cpu.remap.driver import NANOSECONDS_PER_PIXEL, NANOSECONDS_PER_TAP
+from xkern.cpu.remap.positions import Entries, map_rows, picked
 from xkern.cpu.remap.sample import (
     CHANNELS,
-    FEW_LANES,
     RESULT_LEAD,
     Block,
     Pixel,
     across_channels,
     across_pixels,
-    next_row,
-    slack_for,
 )
-from xkern.cpu.remap.table import VOID, Table, group_flags
-from xkern.cpu.remap.taps import Entries, Locator, entries_at, locate, picked
-from xkern.cpu.remap.tiles import GROUP, Strided, Tile, clear, offset_of, plane_at, strided
+from xkern.cpu.remap.table import VOID, Table
+from xkern.cpu.remap.taps import Locator, locate
+from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, clear, groups_in, offset_of, plane_at, tile_at
+from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import deinterleave, interleave
 from xkern.formulas.convert import convert
-from xkern.formulas.filters import FILTERS
 from xkern.formulas.remap import pixels_per_unit
 from xkern.formulas.value import Value, rarely, where
-from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions, fill_table
+from xkern.plans.remap_operations import PARTIAL_SUMS
 
 assert PARTIAL_SUMS == CHANNELS  # a vector of channels holds the partial sums
-_COST = 1.5  # of a slope, relative to a sample
 
 
 class Factors(NamedTuple):
@@ -68,9 +60,9 @@ def _write_totals(
 
 
 @_add_slopes.routine
-def _slope_few(form: Table, dtype: DType, count: int) -> Source:
+def slope_few(form: Table, dtype: DType, count: int) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
-    interior, edge, _ = across_pixels(form, Pixel(dtype, count))
+    blended = across_pixels(form, Pixel(dtype, count))
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced
@@ -95,9 +87,7 @@ def _slope_few(form: Table, dtype: DType, count: int) -> Source:
     ) -> None:
         for _ in range(tile.rows):
             for column in range(0, tile.columns, GROUP):
-                slopes = (
-                    edge(group, image, fill, block, None) if group_flags(group) else interior(group, image, block, None)
-                )
+                slopes = blended(group, image, fill, block, None)
                 add(sums, slopes, upstream + column * count, tile.columns - column, factors)
                 group, sums = group + group_bytes, sums + group_sums
             upstream = moved(upstream, factors.pitch)
@@ -106,7 +96,7 @@ def _slope_few(form: Table, dtype: DType, count: int) -> Source:
 
 
 @_add_slopes.routine
-def _slope_many(form: Table, dtype: DType) -> Source:
+def slope_many(form: Table, dtype: DType) -> Source:
     """`sums` holds a vector of partial sums for each pixel and axis."""
     find, blend = across_channels(form)
     group_bytes, pixel_sums = form.group_bytes, form.rank * PARTIAL_SUMS
@@ -152,15 +142,15 @@ def _slope_many(form: Table, dtype: DType) -> Source:
                     start = min(wanted, block.lanes - CHANNELS)
                     totals = add(totals, pixel, upstream + column * block.lanes, wanted, start, end)
                 keep(sums + column * pixel_sums, totals)
-            table, upstream = next_row(table, tile, group_bytes), moved(upstream, factors.pitch)
-            sums += (tile.columns + GROUP - 1 & -GROUP) * pixel_sums
+            table, upstream = table + groups_in(tile.columns) * group_bytes, moved(upstream, factors.pitch)
+            sums += groups_in(tile.columns) * GROUP * pixel_sums
 
     return source(slope, table=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
 
 
 @_write_totals.routine
-def _total(form: Table, coordinates: str, dtype: DType, interleaved: bool, by_pixel: bool) -> Source:
-    """Adds up the partial sums, which lie as `_slope_many` (`by_pixel`) or `_slope_few` leaves them."""
+def totals_writer(form: Table, coordinates: str, dtype: DType, interleaved: bool, by_pixel: bool) -> Source:
+    """Adds up the partial sums, which lie as `slope_many` (`by_pixel`) or `slope_few` leaves them."""
     rank, group_bytes = form.rank, form.group_bytes
 
     @traced
@@ -181,7 +171,7 @@ def _total(form: Table, coordinates: str, dtype: DType, interleaved: bool, by_pi
 
     @traced
     def put(place: Any, column: Value, count: Value, totals: Any, group: Pointer, units: Any) -> None:
-        known, parts = (form.flags(group).load(GROUP) & VOID) == 0, entries_at(*place, dtype)
+        known, parts = (form.flags(group).load(GROUP) & VOID) == 0, map_rows(*place, dtype)
         scaled = [
             where(known, total * pixels_per_unit(coordinates, unit.astype(form.real)), 0).astype(dtype)
             for total, unit in zip(totals, units, strict=False)
@@ -213,7 +203,7 @@ class Slopes(NamedTuple):
     src: Strided
     upstream: Strided
     fill: int
-    fill_step: int  # bytes from block to block
+    fill_step: int  # bytes from channel to channel
     channels: int
     blocks: int
     sharing: int  # how many images share a map
@@ -229,7 +219,7 @@ class Slopes(NamedTuple):
 @inline
 def differentiate(table: Pointer, slopes: Slopes, number: int, tile: Tile, sample: int, out: Entries) -> None:
     """Writes one sample's gradient for each pixel of a tile. In the scratch, the sums follow the `table`."""
-    groups, (x, y, z) = tile.rows * ((tile.columns + GROUP - 1) // GROUP), slopes.locator.axes
+    groups, (x, y, z) = tile.rows * groups_in(tile.columns), slopes.locator.axes
     sums, first = table + groups * slopes.table_bytes, picked(slopes.locator.picks, number)
     locate(table, slopes.locator, number, tile, sample)
     for group in range(groups):
@@ -239,7 +229,7 @@ def differentiate(table: Pointer, slopes: Slopes, number: int, tile: Tile, sampl
             channel = block * slopes.block.lanes
             origin, fill = (
                 bytes_at(plane_at(slopes.src, first + image, channel)),
-                bytes_at(slopes.fill + block * slopes.fill_step),
+                bytes_at(slopes.fill + channel * slopes.fill_step),
             )
             upstream = bytes_at(plane_at(slopes.upstream, number + image, channel) + offset_of(slopes.upstream, tile))
             factors = Factors(slopes.upstream.y, channel, slopes.channels - channel)
@@ -247,40 +237,18 @@ def differentiate(table: Pointer, slopes: Slopes, number: int, tile: Tile, sampl
     _write_totals(slopes.total, table, sums, out, number, tile, slopes.partials, (x.unit, y.unit, z.unit))
 
 
-def prepare(
-    plan: Plan, src: View, given: Positions, upstream: View, dtype: DType, interleaved: bool
-) -> tuple[Slopes, float]:
-    """For a gradient of this `dtype`. Also gives about how many nanoseconds it all takes."""
-    sizes, real, at, side = (
-        Axes(*src.shape),
-        dtypes.arithmetic(src.dtype),
-        strided(src),
-        FILTERS[plan.interpolation].support,
-    )
-    by_pixel, strides = sizes.lane > FEW_LANES, (at.x, at.y, at.z)
-    slack = None if by_pixel else slack_for(side, src.dtype, sizes.lane)
-    form, locator = taps.gradient_locator(plan, given, sizes.n, real, strides, slack, sloped=True)
-    fill, fill_stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
-    partials = PARTIAL_SUMS if by_pixel else min(PARTIAL_SUMS, sizes.block * sizes.lane)
-    partial_bytes = plan.rank * GROUP * real.itemsize
-    slopes = Slopes(
-        locator,
-        at,
-        strided(upstream),
-        fill=fill,  # type: ignore[arg-type]
-        fill_step=fill_stride * src.dtype.itemsize,
-        channels=plan.channels,
-        blocks=sizes.block,
-        sharing=upstream.shape[0] // given.images,
-        block=Block(sizes.lane, strides, (side - 1) * sum(strides[1 : plan.rank]) + 2 * at.y, 0, 0),
-        add=(_slope_many(form, src.dtype) if by_pixel else _slope_few(form, src.dtype, sizes.lane)).address,
-        total=_total(form, plan.coordinates, dtype, interleaved, by_pixel).address,
-        partials=partials,
-        table_bytes=form.group_bytes,
-        sums_bytes=PARTIAL_SUMS * partial_bytes,
-        used_bytes=partials * partial_bytes,
-    )
-    forward = (
-        NANOSECONDS_PER_PIXEL * given.images * plan.output_pixels + NANOSECONDS_PER_TAP * plan.taps * upstream.size
-    )
-    return slopes, _COST * plan.pixel_samples * forward
+class MapJob(NamedTuple):
+    slopes: Slopes
+    walk: Walk
+    out: Entries
+
+
+@launch.kernel
+def map_gradient() -> Source:
+    def loop(first: int, last: int, table: Pointer, job: MapJob) -> None:
+        for task in range(first, last):
+            differentiate(
+                table, job.slopes, task // job.walk.tiles, tile_at(job.walk, task % job.walk.tiles), 0, job.out
+            )
+
+    return source(loop, table=uint8)

@@ -16,6 +16,7 @@ BLANK = 1 << 3 * _MOST_TAPS  # all its taps read the fill
 VOID = BLANK << 1  # it has no position
 AT_EDGE = VOID << 1  # set throughout a group if any of its taps needs the border rule
 ALL_BLANK = AT_EDGE << 1  # set throughout a group that has no valid offsets, since none is needed
+WINDOWED = ALL_BLANK << 1  # set throughout a group that has the form of `windows`
 
 
 def tap_bit(axis: int, tap: Any) -> Any:
@@ -71,6 +72,10 @@ class Table(NamedTuple):
     def idle(self, group: Pointer) -> Pointer:
         """At the edge, the `tap_bit`s of taps whose weight is 0."""
         return group.view(int32) + GROUP
+
+    def lead(self, group: Pointer) -> Pointer:
+        """Away from the edge, the bytes from the group's taps to source pixels that will soon be read."""
+        return self.idle(group)
 
     def factors(self, group: Pointer, axis: int, number: Any = 0) -> Pointer:
         return (self.idle(group) + GROUP).view(self.real) + (axis * self.factors_per_axis + number) * GROUP

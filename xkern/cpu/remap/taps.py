@@ -2,38 +2,38 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, float64, int32, int64, uint8, unsigned
-from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.jit import Signature, Source, inline, source, traced
+from xkern.cpu.remap import windows
+from xkern.cpu.remap.positions import (
+    AFFINE,
+    INTERLEAVED,
+    Entries,
+    Index,
+    look_up,
+    map_rows,
+    output_indices,
+    read_matrix,
+    sample_points,
+)
 from xkern.cpu.remap.table import ALL_BLANK, AT_EDGE, BLANK, VOID, Table, tap_bit
-from xkern.cpu.remap.tiles import GROUP, Tile, offset_of, three
+from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile
+from xkern.cpu.remap.windows import Window
 from xkern.cpu.simd import lanes
-from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import deinterleave
 from xkern.formulas import remap as formulas
 from xkern.formulas import warp
 from xkern.formulas.convert import convert
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.value import Value, isnan, rarely, where
-from xkern.plans.remap_operations import Map, Plan, Positions, coordinate_type
+from xkern.formulas.value import Value, isnan, where
+from xkern.plans.remap_operations import coordinate_type
 
-_MAP_LEAD = 256  # how many pixels ahead the map is prefetched
-# The forms in which positions come.
-SEPARATE, INTERLEAVED, AFFINE, PROJECTIVE = range(4)
-
-
-class Entries(NamedTuple):
-    """Where a map or its gradient lies: each axis's first entry, with strides in bytes.
-
-    A matrix has only the first address. Its columns lie along x, and its rows along y.
-    """
-
-    addresses: tuple[int, int, int]
-    images: tuple[int, int, int]
-    x: int
-    y: int
-    z: int
+_MAP_LEAD = 256  # how many pixels ahead a map is prefetched
+_ROWS_LEAD = 3  # and how many rows beyond its taps the source is
 
 
 class SourceAxis(NamedTuple):
@@ -43,12 +43,6 @@ class SourceAxis(NamedTuple):
     unit: int  # these three are the plan's
     shift: int
     output_start: int
-
-
-class Index(NamedTuple):
-    address: int  # 0 if there is none
-    stride: int  # in elements
-    images: int  # of the source
 
 
 class Locator(NamedTuple):
@@ -61,7 +55,19 @@ class Locator(NamedTuple):
     spreads_nan: int
     samples: int
     all_offsets: int
+    window: Window
     axes: tuple[SourceAxis, SourceAxis, SourceAxis]
+
+
+class _Shared(NamedTuple):
+    """What the groups of a tile have in common. A map has its number for `matrix`, and no offsets."""
+
+    is_absent: Any
+    matrix: Any
+    offsets: Any  # of the sample
+    lead: Any
+    uses_windows: Any
+    last_window: Any
 
 
 @Signature
@@ -74,210 +80,232 @@ def locate(table: Pointer, locator: Any, number: Value, tile: Any, sample: Value
     _fill_table(locator.routine, table, locator, number, tile, sample)
 
 
-def _looked_up(picks: Any, number: Value) -> tuple[Value, Value]:
-    """The image that a map samples, and whether the source lacks it."""
-    found = rarely(picks.address != 0, lambda: pointer_at(picks.address, int64)[number * picks.stride], number)
-    return found, (picks.address != 0) & ((found < 0) | (found >= picks.images))
-
-
-@traced
-def picked(picks: Any, number: Value) -> Value:
-    """The first source image of a map or matrix. For an index out of range it is one whose pixels are not used."""
-    found, is_absent = _looked_up(picks, number)
-    return where(is_absent, 0, found)
-
-
-def entries_at(entries: Any, number: Value, tile: Any, row: Value, dtype: DType) -> list[Pointer]:
-    """Where a row of a tile starts in each of a map's arrays."""
-    offset = offset_of(entries, tile) + row * entries.y
-    return [pointer_at(at + number * step + offset, dtype) for at, step in zip(*entries[:2], strict=True)]
-
-
-def read_matrix(entries: Any, number: Value, kind: int, rank: int, dtype: DType) -> list[list[Value]]:
-    start = entries.addresses[0] + number * entries.images[0]
-    return [
-        [
-            pointer_at(start + row * entries.y + column * entries.x, dtype)[0].astype(float64)
-            for column in range(rank + 1)
-        ]
-        for row in range(rank + (kind == PROJECTIVE))
-    ]
-
-
-def _pixels(locator: Any, tile: Any, row: Value, column: Value, rank: int, dtype: DType) -> list[Value]:
-    """The indices of a group's output pixels: a vector for x, and then scalars."""
-    corner = zip((tile.x + column, tile.y + row, tile.z)[:rank], locator.axes, strict=False)
-    x, *others = [(index + axis.output_start).astype(dtype) for index, axis in corner]
-    return [x + lanes.vector(x, range(GROUP), dtype), *others]
-
-
-def sample_points(locator: Any, tile: Any, row: Value, column: Value, offsets: Any) -> list[Value]:
-    indices = _pixels(locator, tile, row, column, len(offsets), float64)
-    return [index + offset for index, offset in zip(indices, offsets, strict=True)]
-
-
 def _any(conditions: Any) -> Any:
     return functools.reduce(operator.or_, conditions)
 
 
-@_fill_table.routine
-def table_filler(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> Source:
-    rank, group_bytes, filter, skips_blanks = form.rank, form.group_bytes, FILTERS[interpolation], not form.sloped
+def _strides(form: Table, locator: Any) -> list[Value]:
+    return [axis.stride.astype(form.offset) for axis in locator.axes[: form.rank]]
 
-    @traced
-    def begin(locator: Any, number: Value, sample: Value) -> Any:
-        """What all groups share."""
-        is_absent = _looked_up(locator.picks, number)[1]
-        if kind < AFFINE:
-            return is_absent, number, number
-        matrix = read_matrix(locator.entries, number, kind, rank, entry)
-        return is_absent, matrix, warp.sample_offsets(sample, locator.samples, rank)
+
+def _needs_border(form: Table, firsts: Any, locator: Any, is_absent: Value) -> Any:
+    bits, pairs = unsigned(form.offset.itemsize), zip(firsts, locator.axes, strict=False)
+    return _any(first.view(bits) >= where(is_absent, 0, axis.interior).astype(bits) for first, axis in pairs)
+
+
+def _beyond_edges(form: Table, firsts: Any, locator: Any) -> list[Value]:
+    """For each side of the source, which pixels have all their taps beyond it."""
+    pairs = zip(firsts, locator.axes, strict=False)
+    return [each for first, axis in pairs for each in (first <= -form.side, first >= axis.length.astype(form.offset))]
+
+
+def _put_flags(form: Table, group: Pointer, flags: int) -> None:
+    form.flags(group).store(lanes.splat(group.target.constant(flags, int32), GROUP))
+
+
+def _put_offsets(form: Table, group: Pointer, along: list[list[Value]]) -> None:
+    """From those of each tap of each axis."""
+    if form.is_wide:
+        slots = [offsets for axis in along for offsets in axis]
+    else:
+        slots = [functools.reduce(operator.add, map(operator.getitem, along, taps)) for taps in form.taps]
+    for slot, offsets in enumerate(slots):
+        form.offsets(group, slot).store(offsets)
+
+
+def _put_first(group: Pointer, firsts: Any, locator: Any, shared: Any, *, form: Table) -> None:
+    _put_flags(form, group, 0)
+    form.lead(group).store(shared.lead)
+    form.offsets(group).store(functools.reduce(operator.add, map(operator.mul, firsts, _strides(form, locator))))
+
+
+def _put_all(group: Pointer, firsts: Any, locator: Any, *, form: Table) -> None:
+    _put_flags(form, group, 0)
+    pairs = zip(firsts, _strides(form, locator), strict=True)
+    _put_offsets(form, group, [[first * stride + stride * tap for tap in range(form.side)] for first, stride in pairs])
+
+
+def _put_window(group: Pointer, firsts: Any, corner: Any, locator: Any, shared: Any, *, form: Table) -> None:
+    windows.put(form, group, firsts, corner, _strides(form, locator))
+    form.lead(group).store(shared.lead)
+
+
+def _is_all_blank(firsts: Any, void: Value, locator: Any, *, form: Table) -> Value:
+    return (locator.border == formulas.CONSTANT) & lanes.all_lanes(_any(_beyond_edges(form, firsts, locator)) & ~void)
+
+
+def _put_blank(group: Pointer, *, form: Table) -> None:
+    _put_flags(form, group, ALL_BLANK | AT_EDGE | VOID - 1)
+
+
+def _put_edge(group: Pointer, firsts: Any, void: Value, locator: Any, *, form: Table) -> None:
+    zero, border, folded = group.target.constant(0, int32), locator.border.astype(form.offset), []
+    flags, idle, weights = zero + AT_EDGE, lanes.splat(zero, GROUP), form.weights(group)[0]
+    for number, (first, axis, stride) in enumerate(zip(firsts, locator.axes, _strides(form, locator), strict=False)):
+        length, bits = axis.length.astype(form.offset), [tap_bit(number, tap) for tap in range(form.side)]
+        folded.append([formulas.fold(first + tap, length, border) * stride for tap in range(form.side)])
+        for tap, bit in enumerate(bits):
+            flags |= where(formulas.reads_fill(first + tap, length, border), zero + bit, 0)
+            idle |= where(weights[number][tap] == 0, zero + bit, 0)
+        flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
+    spreads = locator.spreads_nan != 0
+    form.flags(group).store(where(void, AT_EDGE | VOID | BLANK - 1 | where(spreads, zero, BLANK), flags))
+    form.idle(group).store(idle)
+    if form.side > 1 and not form.sloped:
+        form.factors(group, 0).store(where(void & spreads, float("nan"), form.factors(group, 0).load(GROUP)))
+    _put_offsets(form, group, folded)
+
+
+def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table, kind: int, entry: DType) -> Any:
+    """A map leads by a few rows. A warp leads to its next tile, and its slope may rule windows out."""
+    is_absent, axes = look_up(locator.picks, number)[1], locator.axes[: form.rank]
+    last_window = windows.last_corner(form, locator.window, axes)
+    uses_windows = ~is_absent & (last_window[0] >= 0) & (last_window[1] >= 0)
+    matrix: Any = number
+    offsets: Any = None
+    distances: list[Any] = [0, form.side + _ROWS_LEAD, form.side - 1]
+    if kind >= AFFINE:
+        matrix = read_matrix(locator.entries, number, kind, form.rank, entry)
+        offsets = warp.sample_offsets(sample, locator.samples, form.rank)
+        x, *others = output_indices(axes, tile, number.like(0), number.like(0), float64)
+        ends = lanes.concat([lanes.lane(x, 0), lanes.lane(x, 0) + tile.columns.astype(float64)])
+        found = warp.positions(matrix, [ends, *others], form.real)
+        distances = [convert(lanes.lane(each, 1) - lanes.lane(each, 0), int32).astype(int64) for each in found]
+        for distance, most in zip(distances, (locator.window.columns, windows.FIRST_ROWS - 1), strict=False):
+            uses_windows &= abs(distance) * (GROUP - 1) <= tile.columns * most
+    lead: Any = sum(axis.stride * distance for axis, distance in zip(axes, distances, strict=False))
+    return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, last_window)
+
+
+def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> tuple[Any, Any, Any]:
+    """Traced functions that find first taps: for any group, for one that is known to be inside, and for a tile."""
+    rank, filter = form.rank, FILTERS[interpolation]
 
     def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> tuple[list[Value], Any]:
-        parts, count = entries_at(locator.entries, number, tile, row, entry), tile.columns - column
-        wide, step = coordinate_type(entry, form.real), rank if kind == INTERLEAVED else 1
-        for part in parts[: rank // step]:
-            (part + (column + _MAP_LEAD) * step).prefetch()
-        found = [
-            convert((part + column * step).load(GROUP * step, count * step), wide) for part in parts[: rank // step]
-        ]
+        step, count = rank if kind == INTERLEAVED else 1, tile.columns - column
+        parts = [part + column * step for part in map_rows(locator.entries, number, tile, row, entry)[: rank // step]]
+        for part in parts:
+            for ahead in range(0, GROUP * step, CACHE_LINE // entry.itemsize):
+                (part + (_MAP_LEAD * step + ahead)).prefetch()
+        found = [convert(part.load(GROUP * step, count * step), coordinate_type(entry, form.real)) for part in parts]
         found = deinterleave(found[0], rank) if kind == INTERLEAVED else found
-        columns = zip(found, _pixels(locator, tile, row, column, rank, form.offset), locator.axes, strict=False)
+        columns = zip(found, output_indices(locator.axes, tile, row, column, form.offset), locator.axes, strict=False)
         return found, [
             formulas.split(interpolation, coordinates, *at, axis.unit.astype(form.offset)) for *at, axis in columns
         ]
 
-    @traced
-    def split(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
-        """Writes the weights. Gives each axis's first taps, which pixels are void, and whether all are interior."""
-        is_absent, given, offsets = shared
-        if kind < AFFINE:
-            positions, pairs = from_map(locator, given, tile, row, column)
-        else:
-            positions = warp.positions(given, sample_points(locator, tile, row, column, offsets), form.real)
-            pairs = [warp.split_position(interpolation, each, form.real, form.offset) for each in positions]
-        firsts, outside, bits = [], [], unsigned(form.offset.itemsize)
-        for number, ((first, fraction), axis) in enumerate(zip(pairs, locator.axes, strict=False)):
+    def from_matrix(shared: Any, indices: Any, is_near: bool = False) -> tuple[list[Value], Any]:
+        found = warp.positions(shared.matrix, sample_points(indices, shared.offsets), form.real)
+        return found, [warp.split_position(interpolation, each, form.real, form.offset, is_near) for each in found]
+
+    def shifted(pairs: Any, locator: Any) -> list[Value]:
+        return [first + axis.shift.astype(form.offset) for (first, _), axis in zip(pairs, locator.axes, strict=False)]
+
+    def put_weights(group: Pointer, pairs: Any) -> None:
+        for number, (_, fraction) in enumerate(pairs):
             factors = [fraction.astype(form.real)]
             if form.is_wide:
                 factors = filter.weights(*factors) + (filter.slopes(*factors) if form.sloped else [])
             for i in range(form.factors_per_axis):
                 form.factors(group, number, i).store(factors[i])
-            firsts.append(first + axis.shift.astype(form.offset))
-            outside.append(firsts[-1].view(bits) >= where(is_absent, 0, axis.interior).astype(bits))
-        void = _any(map(isnan, positions))
-        if form.offset == int64:  # only such sides are long enough for a position to make up for NaN's -FARTHEST
-            outside.append(void)
-        return firsts, void | is_absent, ~lanes.any_lane(_any(outside))
 
-    def put_flags(group: Pointer, flags: int) -> None:
-        form.flags(group).store(lanes.splat(group.target.constant(flags, int32), GROUP))
-
-    def put_offsets(group: Pointer, along: list[list[Value]]) -> None:
-        """From those of each tap of each axis."""
-        if form.is_wide:
-            slots = [offsets for axis in along for offsets in axis]
+    @traced
+    def split(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
+        """Writes the weights. Also gives which pixels are void, and whether all are interior."""
+        if kind < AFFINE:
+            positions, pairs = from_map(locator, shared.matrix, tile, row, column)
         else:
-            slots = [functools.reduce(operator.add, map(operator.getitem, along, taps)) for taps in form.taps]
-        for slot, offsets in enumerate(slots):
-            form.offsets(group, slot).store(offsets)
-
-    def strides(locator: Any) -> list[Value]:
-        return [axis.stride.astype(form.offset) for axis in locator.axes[:rank]]
-
-    @traced
-    def put_first(group: Pointer, firsts: Any, locator: Any) -> None:
-        put_flags(group, 0)
-        form.offsets(group).store(functools.reduce(operator.add, map(operator.mul, firsts, strides(locator))))
+            positions, pairs = from_matrix(shared, output_indices(locator.axes[:rank], tile, row, column, float64))
+        put_weights(group, pairs)
+        firsts, void = shifted(pairs, locator), _any(map(isnan, positions))
+        at_edge = _needs_border(form, firsts, locator, shared.is_absent)
+        if form.offset == int64:  # only such sides are long enough for a position to make up for NaN's -FARTHEST
+            at_edge |= void
+        return firsts, void | shared.is_absent, ~lanes.any_lane(at_edge)
 
     @traced
-    def put_all(group: Pointer, firsts: Any, locator: Any) -> None:
-        put_flags(group, 0)
-        pairs = zip(firsts, strides(locator), strict=True)
-        put_offsets(group, [[first * stride + stride * tap for tap in range(form.side)] for first, stride in pairs])
+    def split_inside(group: Pointer, shared: Any, locator: Any, indices: Any) -> Any:
+        """Also gives the next group's indices."""
+        _, pairs = from_matrix(shared, indices, is_near=True)
+        put_weights(group, pairs)
+        return shifted(pairs, locator), (indices[0] + GROUP, *indices[1:])
 
     @traced
-    def is_all_blank(firsts: Any, void: Value, locator: Any) -> Value:
-        pairs = zip(firsts, locator.axes, strict=False)
-        beyond = _any((first <= -form.side) | (first >= axis.length.astype(form.offset)) for first, axis in pairs)
-        return (locator.border == formulas.CONSTANT) & ~lanes.any_lane(~beyond | void)
+    def survey(shared: Any, locator: Any, tile: Any) -> tuple[Value, Value]:
+        """Whether all groups are interior, and whether all are blank.
+
+        Rounding keeps the order of numbers, so an affine position is at its least and its most in a tile's corners.
+        """
+        x, y, *z = output_indices(locator.axes[:rank], tile, tile.x.like(0), tile.x.like(0), float64)
+        width, height = ((tile.columns - 1) | GROUP - 1).astype(float64), (tile.rows - 1).astype(float64)
+        x = lanes.lane(x, 0) + width * lanes.vector(x, (0, 1, 0, 1), float64)
+        positions, pairs = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
+        firsts, is_near = (
+            shifted(pairs, locator),
+            ~lanes.any_lane(_any(~(abs(each) < formulas.FARTHEST) for each in positions)),
+        )
+        is_inside = ~lanes.any_lane(_needs_border(form, firsts, locator, shared.is_absent))
+        is_outside = _any(map(lanes.all_lanes, _beyond_edges(form, firsts, locator))) & (
+            locator.border == formulas.CONSTANT
+        )
+        return is_near & is_inside, is_near & is_outside
+
+    return split, split_inside, survey
+
+
+def _interior_writer(form: Table) -> Callable[..., Any]:
+    put_first, put_all, put_window = (traced(each, form=form) for each in (_put_first, _put_all, _put_window))
+    has_windows, find_window = windows.has_windows(form), traced(windows.find)
+
+    @inline
+    def put_interior(group: Pointer, firsts: Any, locator: Locator, shared: Any) -> None:
+        if has_windows and shared.uses_windows:
+            corner, is_in_window = find_window(firsts, shared.last_window, locator.window)
+            if is_in_window:
+                put_window(group, firsts, corner, locator, shared)
+                return
+        if locator.all_offsets:
+            put_all(group, firsts, locator)
+        else:
+            put_first(group, firsts, locator, shared)
+
+    return put_interior
+
+
+@_fill_table.routine
+def table_filler(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> Source:
+    split, split_inside, survey = _splitter(form, interpolation, coordinates, kind, entry)
+    begin, put_interior = traced(_begin, form=form, kind=kind, entry=entry), _interior_writer(form)
+    is_all_blank, put_blank, put_edge = (traced(each, form=form) for each in (_is_all_blank, _put_blank, _put_edge))
+    group_bytes, has_blanks, surveys = form.group_bytes, not form.sloped, kind == AFFINE and not form.is_wide
 
     @traced
-    def put_blank(group: Pointer) -> None:
-        put_flags(group, ALL_BLANK | AT_EDGE | VOID - 1)
-
-    @traced
-    def put_edge(group: Pointer, firsts: Any, void: Value, locator: Any) -> None:
-        zero, border, folded = group.target.constant(0, int32), locator.border.astype(form.offset), []
-        flags, idle, weights = zero + AT_EDGE, lanes.splat(zero, GROUP), form.weights(group)[0]
-        for number, (first, axis, stride) in enumerate(zip(firsts, locator.axes, strides(locator), strict=False)):
-            length, bits = axis.length.astype(form.offset), [tap_bit(number, tap) for tap in range(form.side)]
-            folded.append([formulas.fold(first + tap, length, border) * stride for tap in range(form.side)])
-            for tap, bit in enumerate(bits):
-                flags |= where(formulas.reads_fill(first + tap, length, border), zero + bit, 0)
-                idle |= where(weights[number][tap] == 0, zero + bit, 0)
-            flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
-        spreads = locator.spreads_nan != 0
-        form.flags(group).store(where(void, AT_EDGE | VOID | BLANK - 1 | where(spreads, zero, BLANK), flags))
-        form.idle(group).store(idle)
-        if form.side > 1 and not form.sloped:
-            form.factors(group, 0).store(where(void & spreads, float("nan"), form.factors(group, 0).load(GROUP)))
-        put_offsets(group, folded)
+    def row_indices(locator: Any, tile: Any, row: Value) -> Any:
+        return output_indices(locator.axes[: form.rank], tile, row, row.like(0), float64)
 
     def fill_table(group: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
-        shared = begin(locator, number, sample)
+        shared = begin(locator, number, tile, sample)
+        is_inside, is_outside = survey(shared, locator, tile) if surveys else (False, False)
         for row in range(tile.rows):
-            for column in range(0, tile.columns, GROUP):
-                firsts, void, is_interior = split(group, shared, locator, tile, row, column)
-                if is_interior:
-                    if locator.all_offsets:
-                        put_all(group, firsts, locator)
-                    else:
-                        put_first(group, firsts, locator)
-                elif skips_blanks and is_all_blank(firsts, void, locator):
+            if surveys and is_inside:
+                indices = row_indices(locator, tile, row)
+                for _ in range(0, tile.columns, GROUP):
+                    firsts, indices = split_inside(group, shared, locator, indices)
+                    put_interior(group, firsts, locator, shared)
+                    group += group_bytes
+            elif surveys and has_blanks and is_outside:
+                for _ in range(0, tile.columns, GROUP):
                     put_blank(group)
-                else:
-                    put_edge(group, firsts, void, locator)
-                group += group_bytes
+                    group += group_bytes
+            else:
+                for column in range(0, tile.columns, GROUP):
+                    firsts, void, is_interior = split(group, shared, locator, tile, row, column)
+                    if is_interior:
+                        put_interior(group, firsts, locator, shared)
+                    elif has_blanks and is_all_blank(firsts, void, locator):
+                        put_blank(group)
+                    else:
+                        put_edge(group, firsts, void, locator)
+                    group += group_bytes
 
     return source(fill_table, group=uint8)
-
-
-def kind_of(given: Positions) -> int:
-    if isinstance(given, Map):
-        return INTERLEAVED if given.interleaved else SEPARATE
-    return PROJECTIVE if given.is_projective else AFFINE
-
-
-def entries_of(given: Positions, size: tuple[int, ...]) -> Entries:
-    """`size` is the result's, x first."""
-    parts = given.parts if isinstance(given, Map) else (given.entries,)
-    itemsize = parts[0].dtype.itemsize
-    images = three(tuple([part.strides[0] * itemsize for part in parts]), 0)
-    if isinstance(given, Map):
-        x = itemsize * (len(size) if given.interleaved else 1)
-        return Entries(three(parts, 0), images, x, x * size[0], x * size[0] * size[1])
-    return Entries(three(parts, 0), images, itemsize, itemsize * given.entries.shape[2], 0)
-
-
-def gradient_locator(
-    plan: Plan, given: Positions, images: int, real: DType, strides: tuple[int, ...], slack: int | None, sloped: bool
-) -> tuple[Table, Locator]:
-    """`slack` is how many pixels the second stage reads beyond an interior row's taps; None asks for all offsets."""
-    side = FILTERS[plan.interpolation].support
-    reach = sum(length * abs(stride) for length, stride in zip(plan.source_size, strides, strict=False))
-    form = Table(side, plan.rank, real, int32 if reach < 2**31 and plan.has_short_sides else int64, sloped)
-    margins = (side - 1 + (slack or 0), side - 1, side - 1)
-    columns = zip(plan.source_size, strides, margins, plan.unit_size, plan.shift, plan.output_start, strict=False)
-    axes = [SourceAxis(length, stride, max(0, length - margin), *rest) for length, stride, margin, *rest in columns]
-    entry = given.dtype if isinstance(given, Map) else float64
-    return form, Locator(
-        table_filler(form, plan.interpolation, plan.coordinates, kind_of(given), entry).address,
-        entries_of(given, plan.output_size),
-        Index(given.index or 0, 1, images),  # type: ignore[arg-type]
-        plan.border,
-        spreads_nan=False,
-        samples=plan.samples,
-        all_offsets=slack is None,
-        axes=three(tuple(axes), axes[0]),
-    )

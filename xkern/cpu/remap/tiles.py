@@ -3,18 +3,15 @@
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import uint8
-from xkern.core.layouts import Axes
-from xkern.core.view import View
 from xkern.cpu import machine
 from xkern.cpu.jit import inline, traced
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, maximum, minimum, quotient
-from xkern.plans.remap_operations import Map, Plan, Positions
 
 GROUP = max(8, machine.VECTOR_BYTES // 4)  # pixels in a vector. Each row of a tile starts a new group
-CLEARED_BYTES = 4 * GROUP
+CACHE_LINE = 64
 
 
 class Strided(NamedTuple):
@@ -51,12 +48,6 @@ class Tile(NamedTuple):
     rows: int
 
 
-def strided(image: View) -> Strided:
-    sizes, strides = Axes(*image.shape), Axes(*[stride * image.dtype.itemsize for stride in image.strides])
-    x = strides.w if sizes.w > 1 else sizes.lane * image.dtype.itemsize
-    return Strided(image, strides.n, strides.block, strides.lane, sizes.lane, x, strides.h, strides.d)  # type: ignore[arg-type]
-
-
 @traced
 def is_one_row(steps: Any, size: Any) -> Any:
     """Whether an image of this (width, height, depth) has one stride from each pixel to the next."""
@@ -66,17 +57,18 @@ def is_one_row(steps: Any, size: Any) -> Any:
 
 @traced
 def cut(size: Any, pixels: Any, widest: Any) -> Any:
-    """Into tiles of about `pixels`. Unless they are narrower than that, their order is that of the pixels.
-
-    It also takes Python's integers.
-    """
+    """Into tiles of about `pixels`. Unless they are narrower than that, their order is that of the pixels."""
     width, height, depth = size
-    least, most, divide = (minimum, maximum, quotient) if isinstance(width, Value) else (min, max, int.__floordiv__)
-    widest = least(widest, pixels)
-    columns = least(width, even_parts(width, widest, least(widest, GROUP)))
-    rows = even_parts(height, most(divide(pixels, round_up(columns, GROUP)), 1), 1)
+    widest = minimum(widest, pixels)
+    columns = minimum(width, even_parts(width, widest, minimum(widest, GROUP)))
+    rows = even_parts(height, maximum(quotient(pixels, round_up(columns, GROUP)), 1), 1)
     across, down = ceil_div(width, columns), ceil_div(height, rows)
-    return Walk(width, height, columns, rows, across, down, across * down * depth, rows * ceil_div(columns, GROUP))
+    return Walk(width, height, columns, rows, across, down, across * down * depth, rows * groups_in(columns))
+
+
+@traced
+def groups_in(columns: Value) -> Value:
+    return (columns + (GROUP - 1)) >> GROUP.bit_length() - 1
 
 
 @traced
@@ -105,20 +97,13 @@ def three(items: tuple[Any, ...], absent: Any) -> tuple[Any, Any, Any]:
     return x, y, z
 
 
-def walk_of(plan: Plan, given: Positions, image: View, pixels: int) -> Walk:
-    """For a gradient, whose `grad_out` is `image`. The tiles follow the order of the pixels."""
-    size = three(plan.output_size, 1)
-    is_flat = isinstance(given, Map) and plan.coordinates != "offset" and is_one_row(strided(image), size)
-    return cut((plan.output_pixels, 1, 1) if is_flat else size, pixels, pixels)  # type: ignore[no-any-return]
-
-
 @traced
 def _clear_vector(at: Pointer) -> None:
-    at.store(lanes.splat(at.target.constant(0, uint8), CLEARED_BYTES))
+    at.store(lanes.splat(at.target.constant(0, uint8), CACHE_LINE))
 
 
 @inline
 def clear(at: Pointer, size: int) -> None:
-    """Zeroes a multiple of CLEARED_BYTES."""
-    for start in range(0, size, CLEARED_BYTES):
+    """Zeroes a multiple of CACHE_LINE."""
+    for start in range(0, size, CACHE_LINE):
         _clear_vector(at + start)

@@ -12,7 +12,7 @@ from xkern.cpu.simd.records import deinterleave, interleave
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, minimum
 
-_SQUARE = 8  # planes are transposed in squares of this side
+SQUARE = 8  # planes are transposed in squares of this side
 
 
 class Pitches(NamedTuple):
@@ -33,22 +33,22 @@ def transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
 
     In the image, up to `part` channels lie side by side, and then comes the next block. Spare lanes hold anything.
     """
-    real, side = dtypes.arithmetic(dtype), min(width, _SQUARE)
+    real, side = dtypes.arithmetic(dtype), min(width, SQUARE)
 
     @traced
     def square(buffer: Pointer, image: Pointer, stride: Value, pixels: Value, channels: Value) -> None:
         """A vector of pixels in up to `side` planes. Beyond the last plane it repeats that one."""
         planes = [moved(image, minimum(channels - 1, i) * stride) for i in range(side)]
         if to_image:
-            if side < _SQUARE:
-                rows = deinterleave(buffer.load(_SQUARE * side), side)
+            if side < SQUARE:
+                rows = deinterleave(buffer.load(SQUARE * side), side)
             else:
-                rows = lanes.transpose([(buffer + i * width).load(side) for i in range(_SQUARE)])
+                rows = lanes.transpose([(buffer + i * width).load(side) for i in range(SQUARE)])
             for plane, row in reversed(list(zip(planes, rows, strict=True))):
                 plane.store(convert(row, dtype), pixels)
             return
-        rows = [convert(plane.load(_SQUARE, pixels), real) for plane in planes]
-        if side < _SQUARE:
+        rows = [convert(plane.load(SQUARE, pixels), real) for plane in planes]
+        if side < SQUARE:
             buffer.store(interleave(rows))
         else:
             for i, column in enumerate(lanes.transpose(rows)):
@@ -63,7 +63,7 @@ def transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
 
     def by_planes(buffer: Pointer, image: Pointer, strides: Pitches, pixels: int, channels: int) -> None:
         for channel in range(0, channels, side):
-            for start in range(0, pixels, _SQUARE):
+            for start in range(0, pixels, SQUARE):
                 planes = moved(image, channel * strides.block) + start
                 square(buffer + start * width + channel, planes, strides.block, pixels - start, channels - channel)
 

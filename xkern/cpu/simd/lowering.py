@@ -131,6 +131,12 @@ class Lowering:
             return builder.bitcast(builder.fptrunc(x.ref, half), result_type) if _CONVERTS_HALF else to_half(x).ref
         if dtype == bool_ or any(is_float(each) and each.itemsize == 2 for each in (x.dtype, dtype)):
             raise TypeError(f"use convert() from {x.dtype} to {dtype}")
+        if (x.dtype.kind, x.dtype.itemsize, x.lanes, dtype) == ("i", 8, 16, int32):
+            # One permute of floats, where a truncation would take AVX-512 five operations.
+            halves = builder.bitcast(x.ref, llvm_type(float32, 2 * x.lanes))
+            return builder.bitcast(
+                builder.shuffle_vector(halves, halves, index_vector(range(0, 2 * x.lanes, 2))), result_type
+            )
         widens, signed = dtype.itemsize > x.dtype.itemsize or x.dtype == bool_, x.dtype.kind == "i"
         if is_float(x.dtype) and is_float(dtype):
             instruction = builder.fpext if widens else builder.fptrunc

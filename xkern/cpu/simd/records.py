@@ -4,8 +4,9 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from xkern.core.dtypes import float32, int64, uint8, uint32, unsigned
-from xkern.cpu.simd.lanes import concat, reinterpret, shuffle
+from xkern.core.dtypes import DType, float32, int64, uint8, uint32, unsigned
+from xkern.cpu.simd.lanes import concat, reinterpret, shuffle, split
+from xkern.cpu.simd.lowering import lowering_of
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value
 
@@ -31,10 +32,31 @@ def gather_fields(base: Pointer, offsets: Sequence[Pointer], count: int, fields:
     while done < size:
         load = min(16, 1 << (size - done).bit_length() - 1)
         for word in _words([record + done for record in records], load):
-            for bit in range(0, 8 * min(load, 4), 8 * dtype.itemsize):
-                found.append((word.view(uint32) >> bit).astype(unsigned(dtype.itemsize)).view(dtype))
+            found += unpacked(word, dtype)[: load // dtype.itemsize]
         done += load
     return found[:fields]
+
+
+def unpacked(word: Value, dtype: DType) -> list[Value]:
+    """The elements in each lane's four bytes."""
+    bits = unsigned(dtype.itemsize)
+    return [(word.view(uint32) >> bit).astype(bits).view(dtype) for bit in range(0, 32, 8 * dtype.itemsize)]
+
+
+def leading_bytes(words: Value, count: int) -> Value:
+    """The first `count` of each lane's four bytes, end to end."""
+    return shuffle(reinterpret(words, uint8), [4 * lane + i for lane in range(words.lanes) for i in range(count)])
+
+
+def permuted(table: Value, indices: Value) -> Value:
+    """`table[indices]` by AVX-512 VBMI, modulo the table's length: for 64 uint8s of 64, or 16 int32s of 32."""
+    call, result = lowering_of(table).call, indices.ref.type
+    if table.dtype == uint8:
+        return Value(table.target, uint8, call("llvm.x86.avx512.permvar.qi.512", result, table.ref, indices.ref), 64)
+    low, high = split(table, 16)
+    return Value(
+        table.target, table.dtype, call("llvm.x86.avx512.vpermi2var.d.512", result, low.ref, indices.ref, high.ref), 16
+    )
 
 
 def _words(records: Sequence[Pointer], size: int) -> list[Value]:

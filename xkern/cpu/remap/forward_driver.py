@@ -1,0 +1,273 @@
+"""The driver of remap and warp: from the arrays' sizes and strides, it chooses the routines and the tiles."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xkern.core.dtypes import DType, float64, int64, uint8
+from xkern.core.view import View, view_of_numpy
+from xkern.cpu.jit import Routine, Source, source, traced
+from xkern.cpu.jit.helpers import address, ceil_div, round_up
+from xkern.cpu.remap import finish, planning, sample
+from xkern.cpu.remap.finish import Finisher, operand_at, staged_pitch
+from xkern.cpu.remap.forward import Job, Planes, Stage, sample_tiles
+from xkern.cpu.remap.planning import (
+    CANONICAL,
+    TAPS,
+    TASKS_PER_THREAD,
+    Arrangement,
+    FirstStage,
+    Lookup,
+    check,
+    fill_of,
+    first_stage,
+    given_of,
+    image_of,
+    pixels_of,
+    sampling_nanoseconds,
+    walked_size,
+)
+from xkern.cpu.remap.positions import AFFINE
+from xkern.cpu.remap.sample import BY_ALPHA, BY_PRESENCE, FEW_LANES, UNWEIGHED, WIDEST_MOVE, Block, Pixel
+from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
+from xkern.cpu.runtime.driver import Array, Arrays, must_stop, routine, run_kernel, threads_for
+from xkern.cpu.runtime.operator import Driver, Operator
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import Value, clamp, maximum, minimum, quotient, rarely, where
+from xkern.plans.backend import Steps
+from xkern.plans.remap_operations import Finish, Forward, Plan, Positions
+
+# Pixels in a tile. A map's table for one plane stays in the L1 cache. Many planes each stream better in longer runs,
+# and a warp reads each line of the source fewer times if its tiles are tall.
+_SHORT_TILE, _LONG_TILE = 1024, 2048
+_SHORT_TABLE_BYTES, _LONG_TABLE_BYTES = 48 << 10, 128 << 10
+_WARP_COLUMNS = 128  # narrower tiles write too many rows at once, and wider ones, when turned, read too many
+_STAGED_ELEMENTS = 2048  # of a tile's plane, so that its stage stays in the L1 cache too
+_STAGE_BYTES = 128 << 10  # of the planes that share the tables of a pixel's samples
+
+# The first number of a routine's key, and the bits of a sampler's third.
+_KERNEL, _SAMPLER, _FINISH, _STORE = range(TAPS + 1, TAPS + 5)
+_PACKED, _FLIPPED, _STAGED = 1, 2, 4
+
+
+class Constants(NamedTuple):
+    """See `Finish`."""
+
+    lookup: Lookup
+    copies: int
+    swapped: int
+    weighing: int
+    must_stage: int
+    nodata: int  # its address
+    most_operands: int
+    finisher: Finisher  # without what the driver decides
+
+
+class _Route(NamedTuple):
+    """How a block of channels gets from the source to the result."""
+
+    lanes: Value
+    packed: Value
+    flipped: Value
+    staged: Value
+    interleaves: Value  # whether the result's rows are packed pixels of as many lanes
+
+
+def _route(constants: Any, src: Any, out: Any) -> _Route:
+    copies, by_alpha = constants.copies != 0, constants.weighing == BY_ALPHA
+    are_alike = out.is_packed & (src.run == out.run) & ~src.flipped & (constants.swapped == 0)
+    whole = where(
+        copies | (src.run > FEW_LANES),
+        are_alike & (constants.weighing == UNWEIGHED),
+        ~by_alpha | (src.run == constants.finisher.channels),
+    )
+    count = where(whole, src.run, 1)
+    interleaves = out.is_packed & (count == out.run)
+    packed = (src.at.x == count * src.itemsize) & ~(by_alpha & (count == 1)) & (interleaves | ~copies)
+    staged = ~copies & ((constants.must_stage != 0) | ~interleaves)
+    return _Route(count, packed, src.flipped & whole, staged, interleaves)
+
+
+def _sampler(context: Pointer, constants: Any, route: _Route, count: Value, wide: Value) -> Value:
+    """`count` is a pixel's lanes, or its bytes if it is copied."""
+    bits = zip((route.packed, route.flipped, route.staged), (_PACKED, _FLIPPED, _STAGED), strict=True)
+    flags = sum(where(condition, count.like(bit), 0) for condition, bit in bits)
+    most = where(constants.copies != 0, count.like(2 * WIDEST_MOVE + 1), FEW_LANES + 1)  # any more are alike
+    return routine(context, count.like(_SAMPLER), minimum(count, most), flags, wide)  # type: ignore[no-any-return]
+
+
+def _finisher(context: Pointer, constants: Any, route: _Route, operands: Any) -> Any:
+    def if_staged(*key: Any) -> Value:
+        return rarely(route.staged, lambda: routine(context, *map(route.lanes.like, key)), route.lanes.like(0))
+
+    interleaves = route.interleaves & (route.lanes <= FEW_LANES)
+    return constants.finisher._replace(
+        routine=if_staged(_FINISH),
+        store=if_staged(_STORE, where(interleaves, route.lanes, 1)),
+        interleaves=interleaves.astype(int64),
+        lanes=route.lanes,
+        has_distant_alpha=((constants.weighing == BY_ALPHA) & (route.lanes == 1)).astype(int64),
+        operands=(operands.length, operands.records.address()),
+    )
+
+
+def _tile_pixels(route: _Route, planes: Value, is_warp: Value, group_bytes: Value, even: Value) -> Value:
+    """`even` pixels would give each thread enough tasks."""
+    is_long = ((planes > 1) | is_warp) & ~route.staged
+    by_table = quotient(where(is_long, planes.like(_LONG_TABLE_BYTES), _SHORT_TABLE_BYTES), group_bytes) * GROUP
+    most = minimum(where(is_long, planes.like(_LONG_TILE), _SHORT_TILE), by_table)
+    most = where(route.staged, clamp(quotient(_STAGED_ELEMENTS, route.lanes), 1, most), most)
+    return minimum(most, maximum(even, where(planes > 1, planes.like(_SHORT_TILE), GROUP)))
+
+
+def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tuple[Any, Value, Value]:
+    """Also gives how many planes it holds, and the size of the scratch."""
+    finisher, count = constants.finisher, route.lanes
+    plane = walk.rows * staged_pitch(walk.columns, count, finisher.real_size)
+    fields = where(count > FEW_LANES, 1, where(constants.weighing == UNWEIGHED, count, 2 * count))
+    step, start = fields * plane, round_up(table_bytes, CACHE_LINE)
+    together = where(finisher.samples > 1, maximum(quotient(_STAGE_BYTES, step), 1), 1)
+    spare, overrun = start + together * step, GROUP * finisher.real_size
+    size = where(route.staged, spare + constants.most_operands * plane + overrun, table_bytes)
+    return Stage(start, step, spare), together, size  # type: ignore[arg-type]
+
+
+@traced
+def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any, operands_are_flat: Value) -> None:
+    (src, out, given, index), lookup, copies = arrays, constants.lookup, constants.copies != 0
+    route, strides = _route(constants, src, out), (src.at.x, src.at.y, src.at.z)
+    lanes, many = where(route.packed, route.lanes, 0), ~copies & (route.lanes > FEW_LANES)
+    locator, wide, group_bytes = first_stage(context, lookup, src, out, given, index, strides, lanes, many)
+    finisher, per_image = _finisher(context, constants, route, operands), ceil_div(lookup.channels, route.lanes)
+
+    planes, nanoseconds = quotient(out.images, given.number) * per_image, sampling_nanoseconds(lookup, out, given)
+    threads, is_warp = threads_for(context, nanoseconds), given.kind >= AFFINE
+    wanted = where(threads > 1, TASKS_PER_THREAD * threads, 1)
+    even = where(threads > 1, quotient(given.number * pixels_of(out.size), wanted), _LONG_TILE)
+    most = _tile_pixels(route, planes, is_warp, group_bytes, even)
+    walk = cut(walked_size(lookup, out, given, operands_are_flat), most, where(is_warp, _WARP_COLUMNS, most))
+    tiles = given.number * walk.tiles
+    stage, together, scratch = _stage(constants, route, walk, walk.groups * group_bytes)
+    split = Planes._make(
+        [planes, per_image, minimum(planes, ceil_div(wanted, tiles)), where(route.staged, together, planes)]
+    )
+
+    count = where(copies, route.lanes * src.itemsize, route.lanes)
+    sampler, block = (
+        _sampler(context, constants, route, count, wide),
+        Block._make([count, strides, fill[2], constants.nodata]),
+    )
+    job = Job._make([src.at, out.at, *fill[:2], sampler, block, walk, split, stage, locator, finisher])
+    run_kernel(context, routine(context, count.like(_KERNEL)), tiles * split.shares, nanoseconds, scratch, job)
+
+
+@Driver
+def _sample() -> Source:
+    def drive(
+        context: Pointer,
+        constants: Constants,
+        result: Array,
+        image: Array,
+        x: Array,
+        y: Array,
+        z: Array,
+        index: Array,
+        fill: Array,
+        operands: Arrays,
+    ) -> None:
+        arrays, are_flat = constants.lookup.arrays, True
+        src, out = image_of(image, arrays.source_axes, 1), image_of(result, arrays.result_axes, 1)
+        given = given_of(arrays.positions, out, x, y, z)
+        check(context, constants.lookup, src, out, given, index, True)
+        fills = fill_of(context, fill, src)
+        for i in range(operands.length):
+            are_flat &= is_one_row(operand_at((operands.length, address(operands.records)), i, out.at.lanes), out.size)
+        if not must_stop(context):
+            _run(context, constants, (src, out, given, index), fills, operands, are_flat)
+
+    return source(drive)
+
+
+def operator(operation: Forward, arrays: Arrangement, entry: DType) -> Operator:
+    """For calls like this one, of any sizes.
+
+    Its parameters are the result, the source, three arrays of positions, the index, the fill and a list of operands.
+    """
+    plan, src, _, out, ending = operation
+    dtype, result_type, (work, copies, swapped, weighing, steps, _) = src.dtype, out.dtype, ending
+    weighed = UNWEIGHED if weighing is None else BY_ALPHA if weighing.alpha else BY_PRESENCE
+    first = FirstStage(plan, arrays, entry, work, None if copies and swapped else dtype)
+
+    def routines(code: int, number: int, flags: int, wide: int) -> Routine:
+        if code == TAPS:
+            return first.routine(number, flags)
+        if code == _STORE:
+            return finish.storer(work, result_type, number)
+        if code != _SAMPLER:
+            return sample_tiles() if code == _KERNEL else finish.finisher_routine()
+        form, packed, staged = first.forms[wide], bool(flags & _PACKED), bool(flags & _STAGED)
+        if copies:
+            piece = min(WIDEST_MOVE, 1 << number.bit_length() - 1)
+            pieces = 1 if number == piece else 2 if number <= 2 * piece and packed else None
+            return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped)
+        if number > FEW_LANES:
+            return sample.sample_many(form, dtype, staged)
+        return sample.sample_few(form, Pixel(dtype, number, packed, bool(flags & _FLIPPED), swapped, weighed), staged)
+
+    constants = Constants(
+        first.lookup,
+        copies=copies,
+        swapped=swapped,
+        weighing=weighed,
+        must_stage=bool(steps or weighing or plan.samples > 1 or dtype != result_type),
+        nodata=_element(weighing.source_nodata if weighing else b""),
+        most_operands=max((len(step.operands) for step in steps), default=0),
+        finisher=_planned_finisher(plan, ending, result_type, weighed),
+    )
+    return Operator(_sample, (), constants, routines)
+
+
+def _element(number: bytes) -> Any:
+    return np.frombuffer(number.ljust(8, b"\0"), uint8)
+
+
+def _planned_finisher(plan: Plan, ending: Finish, dtype: DType, weighed: int) -> Finisher:
+    work, weighing, steps = ending.work, ending.weighing, ending.steps
+    table = [word for step in steps for word in (finish.post_op(step.formula).address, len(step.operands))]
+    table += [finish.spreader(operand.dtype, work).address for step in steps for operand in step.operands]
+    numbers = [
+        weighing.least(work) if weighing else 0,
+        *(scalar for step in steps for scalar in (step.alpha, step.beta)),
+    ]
+    return Finisher(
+        routine=0,
+        divide=finish.divider(work, weighed).address if weighed or plan.samples > 1 else 0,
+        restore=finish.restorer(work, dtype.itemsize).address if weighed == BY_PRESENCE else 0,
+        store=0,
+        interleaves=0,
+        channels=plan.channels,
+        lanes=0,
+        real_size=work.itemsize,
+        samples=plan.pixel_samples,
+        has_distant_alpha=0,
+        numbers=np.array(numbers, float64),  # type: ignore[arg-type]
+        result_nodata=_element(weighing.result_nodata if weighing else b""),
+        steps=np.array(table, int64),  # type: ignore[arg-type]
+        step_count=len(steps),
+        operands=(0, 0),
+    )
+
+
+def canonical_operands(ending: Finish) -> list[View]:
+    """The operands of the post-ops, as the driver takes them."""
+    arrays = [operand for step in ending.steps for operand in step.operands]
+    memory = [each if isinstance(each, View) else view_of_numpy(each) for each in ending.operands]
+    return [each.restride(array.shape, array.strides).unbroadcast() for each, array in zip(memory, arrays, strict=True)]
+
+
+def forward(plan: Plan, src: View, given: Positions, out: View, ending: Finish) -> Steps:
+    form, parts = planning.position_arrays(plan, given)
+    found = operator(
+        Forward(plan, src, given, out, ending), Arrangement(CANONICAL, CANONICAL, form, False), parts[0].dtype
+    )
+    yield found.launch(out, src, *parts, given.index, planning.fill_array(plan, src), canonical_operands(ending))

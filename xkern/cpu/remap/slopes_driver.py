@@ -1,0 +1,176 @@
+"""The driver of the gradients for a map and for matrices."""
+
+from typing import Any, NamedTuple
+
+from xkern.core import dtypes
+from xkern.core.dtypes import DType, float64
+from xkern.core.view import View
+from xkern.cpu.jit import Routine, Source, source, traced
+from xkern.cpu.jit.helpers import ceil_div, round_up
+from xkern.cpu.remap import matrix_sums, planning, slopes
+from xkern.cpu.remap.matrix_sums import PITCH, SPAN, SPARE, SpanJob, Spans, TotalJob
+from xkern.cpu.remap.planning import (
+    CANONICAL,
+    TAPS,
+    TASKS_PER_THREAD,
+    Arrangement,
+    FirstStage,
+    Form,
+    Lookup,
+    check,
+    fill_of,
+    first_stage,
+    given_of,
+    image_of,
+    pixels_of,
+    sampling_nanoseconds,
+    walked_size,
+)
+from xkern.cpu.remap.positions import AFFINE, INTERLEAVED, PROJECTIVE
+from xkern.cpu.remap.sample import FEW_LANES, Block
+from xkern.cpu.remap.slopes import MapJob, Slopes
+from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
+from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel, threads_for
+from xkern.cpu.runtime.operator import Driver, Operator
+from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.value import clamp, minimum, quotient, where
+from xkern.plans.backend import Steps
+from xkern.plans.remap_operations import PARTIAL_SUMS, MapGradient, Plan, Positions
+
+# Pixels in a tile. For one plane, the table and the partial sums stay in the L1 cache; many stream better in long runs.
+_SHORT_TILE, _LONG_TILE = 256, 2048
+# Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in nanoseconds.
+_SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
+_KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
+
+
+class Constants(NamedTuple):
+    lookup: Lookup
+    gradient: Form
+    real_size: int
+
+
+def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
+    (src, upstream, given, index, out), lookup = arrays, constants.lookup
+    strides, by_pixel = (src.at.x, src.at.y, src.at.z), src.run > FEW_LANES
+    locator, wide, group_bytes = first_stage(context, lookup, src, upstream, given, index, strides, src.run, by_pixel)
+    partials, partial_bytes = minimum(src.lanes, PARTIAL_SUMS), lookup.rank * GROUP * constants.real_size
+    known = minimum(src.run, FEW_LANES + 1)
+    return Slopes(
+        locator,
+        src.at,
+        upstream.at,
+        fill=fill[0],
+        fill_step=fill[1],
+        channels=lookup.channels,
+        blocks=ceil_div(lookup.channels, src.run),
+        sharing=quotient(upstream.images, given.number),  # type: ignore[arg-type]
+        block=Block(src.run, strides, zeros=fill[2], nodata=fill[2]),
+        add=routine(context, wide.like(_ADD), known, wide),
+        total=routine(context, wide.like(_WRITE), known, wide, out.kind),
+        partials=partials,  # type: ignore[arg-type]
+        table_bytes=group_bytes,
+        sums_bytes=PARTIAL_SUMS * partial_bytes,
+        used_bytes=partials * partial_bytes,
+    )
+
+
+@traced
+def _for_map(context: Pointer, constants: Any, arrays: Any, fill: Any) -> None:
+    (_, upstream, given, _, out), found = arrays, _slopes(context, constants, arrays, fill)
+    nanoseconds = _SLOPE_FACTOR * sampling_nanoseconds(constants.lookup, upstream, given)
+    threads = threads_for(context, nanoseconds)
+    most = where(found.sharing * found.blocks > 1, threads.like(_LONG_TILE), _SHORT_TILE)
+    even = quotient(given.number * pixels_of(upstream.size), TASKS_PER_THREAD * threads)
+    most = where(threads > 1, clamp(even, GROUP, most), most)
+    walk = cut(walked_size(constants.lookup, upstream, given, is_one_row(out.entries, upstream.size)), most, most)
+    kernel, scratch = routine(context, most.like(_KERNEL)), walk.groups * (found.table_bytes + found.sums_bytes)
+    run_kernel(context, kernel, given.number * walk.tiles, nanoseconds, scratch, MapJob(found, walk, out.entries))
+
+
+@traced
+def _for_matrices(context: Pointer, constants: Any, arrays: Any, fill: Any) -> None:
+    (_, upstream, given, _, out), found, lookup = arrays, _slopes(context, constants, arrays, fill), constants.lookup
+    per_matrix = where(given.kind == PROJECTIVE, lookup.rank + 1, lookup.rank) * (lookup.rank + 1)
+    entries, pixels = given.number * per_matrix, pixels_of(upstream.size)
+    number, slopes_start = ceil_div(pixels, SPAN), SPAN // GROUP * (found.table_bytes + found.sums_bytes)
+    terms_start = round_up(slopes_start + lookup.rank * PITCH * constants.real_size, CACHE_LINE)
+    sums = reserve(context, entries * (number + SPARE) * float64.itemsize).address()
+    spans = Spans._make([*upstream.size[:2], pixels, number, lookup.pixel_samples, sums, slopes_start, terms_start])
+    nanoseconds = _SLOPE_FACTOR * sampling_nanoseconds(lookup, upstream, given)
+    nanoseconds += _TERM_NANOSECONDS * (entries * pixels * lookup.pixel_samples).astype(float64)
+    kernel, adder = (routine(context, number.like(code)) for code in (_KERNEL, _TOTALS))
+    scratch = terms_start + per_matrix * PITCH * float64.itemsize
+    run_kernel(context, kernel, given.number * number, nanoseconds, scratch, SpanJob(found, spans))
+    nanoseconds = _TERM_NANOSECONDS * (entries * number).astype(float64)
+    run_kernel(context, adder, entries, nanoseconds, number.like(0), TotalJob(spans, out.entries))
+
+
+@Driver
+def _differentiate(is_warp: bool) -> Source:
+    run = _for_matrices if is_warp else _for_map
+
+    def drive(
+        context: Pointer,
+        constants: Constants,
+        for_x: Array,
+        image: Array,
+        grad_out: Array,
+        x: Array,
+        y: Array,
+        z: Array,
+        index: Array,
+        fill: Array,
+        for_y: Array,
+        for_z: Array,
+    ) -> None:
+        arrays = constants.lookup.arrays
+        src, upstream = (
+            image_of(image, arrays.source_axes, arrays.is_direct),
+            image_of(grad_out, arrays.result_axes, arrays.is_direct),
+        )
+        given, out = (
+            given_of(arrays.positions, upstream, x, y, z),
+            given_of(constants.gradient, upstream, for_x, for_y, for_z),
+        )
+        are_alike = src.is_packed & upstream.is_packed & (src.run == upstream.run)
+        check(context, constants.lookup, src, upstream, given, index, out.fits & are_alike)
+        fills = fill_of(context, fill, src)
+        if not must_stop(context):
+            run(context, constants, (src, upstream, given, index, out), fills)
+
+    return source(drive)
+
+
+def operator(operation: MapGradient, arrays: Arrangement, entry: DType, gradient: Form, dtype: DType) -> Operator:
+    """For calls like this one, of any sizes, whose gradient has this form and `dtype`.
+
+    Its parameters are the gradient, the source, `grad_out`, three arrays of positions, the index, the fill, and the
+    gradient's other two arrays.
+    """
+    plan, data, kind = operation.plan, operation.src.dtype, arrays.positions.kind
+    real, is_warp = dtypes.arithmetic(data), kind >= AFFINE
+    first = FirstStage(plan, arrays, entry, real, data, sloped=True)
+
+    def routines(code: int, number: int, wide: int, written: int) -> Routine:
+        form, by_pixel = first.forms[wide], number > FEW_LANES
+        if code == TAPS:
+            return first.routine(number, wide)
+        if code == _ADD:
+            return slopes.slope_many(form, data) if by_pixel else slopes.slope_few(form, data, number)
+        if code == _WRITE:
+            return slopes.totals_writer(
+                form, plan.coordinates, real if is_warp else dtype, written == INTERLEAVED, by_pixel
+            )
+        if code == _TOTALS:
+            return matrix_sums.totals(kind, plan.rank, dtype)
+        return matrix_sums.span_sums(kind, plan.rank, entry, real) if is_warp else slopes.map_gradient()
+
+    return Operator(_differentiate, (is_warp,), Constants(first.lookup, gradient, real.itemsize), routines)
+
+
+def backward_positions(plan: Plan, src: View, given: Positions, upstream: View, out: Positions) -> Steps:
+    (form, parts), (gradient, (for_x, *others)) = (planning.position_arrays(plan, each) for each in (given, out))
+    arrays = Arrangement(CANONICAL, CANONICAL, form, False)
+    found = operator(MapGradient(plan, src, given, upstream, out), arrays, parts[0].dtype, gradient, for_x.dtype)
+    yield found.launch(for_x, src, upstream, *parts, given.index, planning.fill_array(plan, src), *others)
