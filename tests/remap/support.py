@@ -10,6 +10,7 @@ from tests.support.compare import as_float64, assert_close, assert_same_bits
 from tests.support.data import random
 
 BORDERS = ["replicate", "constant", "reflect", "reflect_101", "wrap"]
+SCIPY_MODES = dict(zip(BORDERS, ["nearest", "grid-constant", "reflect", "mirror", "grid-wrap"], strict=True))
 BLOCKS = {"NHWCD4": 4, "nChw8c": 8, "nChw16c": 16}
 
 

@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import xkern as xk
-from tests.remap.support import BORDERS, on, problem
+from tests.remap.support import BORDERS, SCIPY_MODES, on, problem
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random
 from xkern.ops import entry
 from xkern.plans import remap as plans
 
 NAN, INF = np.nan, np.inf
-SCIPY_MODES = dict(zip(BORDERS, ["nearest", "grid-constant", "reflect", "mirror", "grid-wrap"], strict=True))
 
 
 @pytest.mark.parametrize("name", ["forward", "backward_data", "backward_map"])

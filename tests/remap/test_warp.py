@@ -1,5 +1,7 @@
 """Warp and its gradients: against the reference, and their rules and errors. Also `index`, which remap shares."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -347,3 +349,14 @@ def test_a_huge_result_is_refused_at_once():
         xk.warp(X, IDENTITY, (10**7, 10**7))
     with pytest.raises(ValueError, match="too big"):
         xk.warp(X, IDENTITY, (10**30, 1))
+
+
+def test_a_batch_of_photographs_without_a_layout_warns():
+    photographs = np.zeros((1, 64, 80, 3), "float32")
+    for function, positions in [(xk.warp, IDENTITY), (xk.remap, np.zeros((5, 5, 2), "float32"))]:
+        with pytest.warns(UserWarning, match="pass layout='NHWC'") as caught:
+            function(photographs, positions)
+        assert [each.filename for each in caught] == [__file__]
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")
+            function(photographs, positions, layout="NCHW"), function(photographs[:, :9], positions)

@@ -95,8 +95,7 @@ def blend(
     looped_from: int,
 ) -> list[Value]:
     """`blend_weighted`, from each axis's fraction."""
-    assert filter.slopes or not sloped
-    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped and filter.slopes else None
+    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped else None
     return blend_weighted(read_row, [filter.weights(each) for each in fractions], slopes, fields, loop, looped_from)
 
 

@@ -78,5 +78,5 @@ def add_matrix_terms(
             factors[axis] = where(slope == 0, 0, slope * inverse)
             last = where(slope == 0, last, fma(-factors[axis], found[axis] * inverse, last))
         factors.append(last)
-    pairs = [(factor, coordinate) for factor in factors for coordinate in (*point, 1)]
+    pairs = [(factor, coordinate) for factor in factors for coordinate in (*point, point[0].like(1))]
     return [fma(*pair, total) for pair, total in zip(pairs, sums, strict=True)]

@@ -39,6 +39,7 @@ class _Given(NamedTuple):
 
 def _map(map_xy: Any) -> tuple[_Given, Any]:
     """Also gives the result's size."""
+    parts: Any
     if type(map_xy) is tuple:
         rank, shape, form, parts = len(map_xy), map_xy[0].shape, TUPLE, (*map_xy, None)[:3]
         if any(part.dtype is not parts[0].dtype or part.ndim != len(shape) for part in map_xy):
@@ -121,9 +122,15 @@ _exactly = functools.cache(_Exactly)
 def _forward(out: Any, src: Any, given: _Given, size: Any, settings: Settings, index: Any, extras: Extras) -> Any:
     """`size` is None for the source's."""
     shape, (out_layout, out_dtype, post_ops, nodata, *others) = src.shape, extras
+    if (
+        settings.layout is None
+        and shape[-1] <= plans.MOST_COLOURS
+        and plans.looks_channels_last(settings, shape, given.rank)
+    ):
+        return None
     if out_dtype is None and out is not None:
         out_dtype = out.dtype
-    if isinstance(nodata, float | np.floating) and not abs(nodata) > 0:  # no key equals NaN, and 0.0 equals -0.0
+    if isinstance(nodata, float | np.floating) and not abs(float(nodata)) > 0:  # no key equals NaN, and 0.0 equals -0.0
         nodata = _exactly(repr(float(nodata)))
     post_ops = tuple(post_ops) if type(post_ops) is list else post_ops
     found = _find("forward", src.dtype, shape, given, settings, out_layout, out_dtype, post_ops, nodata, *others)

@@ -11,6 +11,7 @@ from xkern.core import dtypes, hints, layouts, options
 from xkern.core.arrays import temporary
 from xkern.core.conversion import for_copying
 from xkern.core.dtypes import DType
+from xkern.core.errors import warn_caller
 from xkern.core.layouts import Axes, Layout
 from xkern.core.options import shown
 from xkern.core.view import View
@@ -27,6 +28,7 @@ from xkern.plans.remap_positions import Given, converted, fetch_positions, read_
 from xkern.plans.weighing import has_alpha, weighing_of
 
 MOST_SAMPLES = 16
+MOST_COLOURS, _LEAST_SIDE = 4, 64
 _FILTERS, _COORDINATES = get_args(hints.RemapFilter), get_args(hints.RemapCoordinates)
 _BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
 _CONVERTED = (*_BLENDED, dtypes.int32)
@@ -144,13 +146,22 @@ def with_batch(layout: Layout, has_batch: bool = True) -> Layout:
     )
 
 
+def looks_channels_last(settings: Settings, shape: tuple[int, ...], rank: int) -> bool:
+    """Whether a source that is taken as having its channels first is more likely a batch of colour images."""
+    if settings.layout is not None or settings.spreads_nan or len(shape) != rank + 2:
+        return False
+    return (
+        not any(map(options.is_symbolic, shape)) and 1 < shape[-1] <= MOST_COLOURS and min(shape[1:-1]) >= _LEAST_SIDE
+    )
+
+
 class _Call(NamedTuple):
     """What all passes work out alike."""
 
     plan: Plan
     layout: Layout  # of the result and `grad_out`
     images: int  # of the result
-    index: View | None
+    picks: View | None  # the index
 
     def shape(self, layout: Layout) -> tuple[int, ...]:
         return layout.shape(self.images, self.plan.channels, self.plan.output_size[::-1])
@@ -202,6 +213,13 @@ def _describe_forward(
         result=dtype,
     )
 
+    if looks_channels_last(settings, image.shape, plan.rank):
+        axes = "DHW"[-plan.rank :]
+        warn_caller(
+            f"src of shape {image.shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the channels, "
+            f"pass layout='N{axes}C', and otherwise layout='NC{axes}'"
+        )
+
     def operations(fetch: Fetch, out: View) -> Iterator[Operation]:
         stored, sampling = wanted.as_stored(out), plan
         if FILTERS[plan.interpolation].prefiltered:
@@ -209,7 +227,7 @@ def _describe_forward(
             sampling, src = yield from _coefficients(plan, _fetch_packed(fetch, source, image), work)
         else:
             src = source.canonical(fetch(image, fits=any_strides))
-        positions = yield from fetch_positions(fetch, given, call.index)
+        positions = yield from fetch_positions(fetch, given, call.picks)
         steps, operands = yield from chain.bind(fetch, out, stored, work)
         finish = Finish(work, copies, extras.swapped, None if copies else weighing, steps, operands)
         yield Forward(sampling, _for_each_result(src, call), positions, stored.canonical(out), finish)
@@ -235,7 +253,7 @@ def _describe_data_gradient(
         if not upstream.size:
             yield fill(out)
             return
-        positions = yield from fetch_positions(fetch, given, call.index)
+        positions = yield from fetch_positions(fetch, given, call.picks)
         factors, written = _fetch_upstream(fetch, arriving, upstream), stored.canonical(out)
         if FILTERS[plan.interpolation].prefiltered:
             work, border = dtypes.arithmetic(dtype), BORDERS[plan.border]
@@ -269,7 +287,7 @@ def _describe_position_gradient(
         if FILTERS[plan.interpolation].prefiltered:
             plan, src = yield from _coefficients(plan, src, work)
             factors = yield from converted(factors, work)
-        positions = yield from fetch_positions(fetch, given, call.index)
+        positions = yield from fetch_positions(fetch, given, call.picks)
         yield MapGradient(plan, _for_each_result(src, call), positions, factors, given.flattened(outs))
 
     return Description(given.gradients(), operations)
@@ -368,7 +386,7 @@ def _coefficients(plan: Plan, src: View, work: DType) -> Generator[Operation, No
 def _for_each_result(src: View, call: _Call) -> View:
     """A single image is repeated, unless an index picks it."""
     sizes, strides = Axes(*src.shape), Axes(*src.strides)
-    if call.index is not None or sizes.n == call.images:
+    if call.picks is not None or sizes.n == call.images:
         return src
     return src.restride(sizes._replace(n=call.images), strides._replace(n=0))
 

@@ -92,8 +92,8 @@ def _sampler(context: Pointer, constants: Any, route: _Route, count: Value, wide
     """`count` is a pixel's lanes, or its bytes if it is copied."""
     bits = zip((route.packed, route.flipped, route.staged), (_PACKED, _FLIPPED, _STAGED), strict=True)
     flags = sum(where(condition, count.like(bit), 0) for condition, bit in bits)
-    most = where(constants.copies != 0, count.like(2 * WIDEST_MOVE + 1), FEW_LANES + 1)  # any more are alike
-    return routine(context, count.like(_SAMPLER), minimum(count, most), flags, wide)  # type: ignore[no-any-return]
+    most = where(constants.copies != 0, count.like(2 * WIDEST_MOVE + 1), GROUP)  # any more are alike
+    return routine(context, count.like(_SAMPLER), minimum(count, most), flags, wide)
 
 
 def _finisher(context: Pointer, constants: Any, route: _Route, operands: Any) -> Any:
@@ -129,7 +129,7 @@ def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tupl
     together = where(finisher.samples > 1, maximum(quotient(_STAGE_BYTES, step), 1), 1)
     spare, overrun = start + together * step, GROUP * finisher.real_size
     size = where(route.staged, spare + constants.most_operands * plane + overrun, table_bytes)
-    return Stage(start, step, spare), together, size  # type: ignore[arg-type]
+    return Stage(start, step, spare), together, size
 
 
 @traced
@@ -211,7 +211,7 @@ def operator(operation: Forward, arrays: Arrangement, entry: DType) -> Operator:
             pieces = 1 if number == piece else 2 if number <= 2 * piece and packed else None
             return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped)
         if number > FEW_LANES:
-            return sample.sample_many(form, dtype, staged)
+            return sample.sample_many(form, dtype, GROUP if number == GROUP else sample.CHANNELS, staged)
         return sample.sample_few(form, Pixel(dtype, number, packed, bool(flags & _FLIPPED), swapped, weighed), staged)
 
     constants = Constants(

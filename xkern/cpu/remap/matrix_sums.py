@@ -38,7 +38,7 @@ def _pairwise_sum(values: Pointer, count: int) -> float:
         count = (count + 1) >> 1
         for start in range(0, count, _PAIRS):
             _add_pairs(values, start)
-    return values[0]  # type: ignore[no-any-return]
+    return values[0]
 
 
 class Spans(NamedTuple):

@@ -288,4 +288,4 @@ def walked_size(lookup: Any, result: Any, given: Any, others_allow: Value) -> An
 def sampling_nanoseconds(lookup: Any, result: Any, given: Any) -> Value:
     per_pixel = given.number.astype(float64) * _NANOSECONDS_PER_PIXEL
     per_pixel += (result.images * result.lanes * lookup.taps).astype(float64) * _NANOSECONDS_PER_TAP
-    return (pixels_of(result.size) * lookup.pixel_samples).astype(float64) * per_pixel  # type: ignore[no-any-return]
+    return (pixels_of(result.size) * lookup.pixel_samples).astype(float64) * per_pixel

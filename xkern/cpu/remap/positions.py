@@ -45,7 +45,7 @@ def picked(picks: Any, number: Value) -> Value:
     return where(is_absent, 0, found)
 
 
-def map_rows(entries: Any, number: Value, tile: Any, row: Value, dtype: DType) -> list[Pointer]:
+def map_rows(entries: Any, number: Value, tile: Any, row: Value, *, dtype: DType) -> list[Pointer]:
     """Where a row of a tile starts in each of a map's arrays."""
     offset = offset_of(entries, tile) + row * entries.y
     return [pointer_at(at + number * step + offset, dtype) for at, step in zip(*entries[:2], strict=True)]

@@ -23,7 +23,7 @@ from xkern.formulas.remap import blend_weighted, byte_swapped, filler
 from xkern.formulas.value import Value, clamp, rarely, where
 from xkern.formulas.weighing import weighed_by_alpha, weighed_by_presence
 
-CHANNELS = 8  # in a vector of channels
+CHANNELS = 8  # in a vector of channels, at least
 FEW_LANES = CHANNELS - 1
 WIDEST_MOVE = 32  # bytes
 # The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
@@ -226,8 +226,8 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
     return source(sample, group=uint8, image=pixel.dtype, fill=pixel.dtype, out=form.real if staged else pixel.dtype)
 
 
-def across_channels(form: Table) -> tuple[Any, Any]:
-    """Traced functions that find a pixel's taps, flags first, and that blend a vector of its channels."""
+def across_channels(form: Table, width: int) -> tuple[Any, Any]:
+    """Traced functions that find a pixel's taps, flags first, and that blend `width` of its channels."""
 
     def row_of(outer: Any, group: Pointer, member: Value, image: Pointer, fill: Pointer, zeros: Value) -> list[Pointer]:
         def beyond(bits: Any) -> Value:
@@ -247,7 +247,7 @@ def across_channels(form: Table) -> tuple[Any, Any]:
         """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
         group, member = table + (groups_in(column + 1) - 1) * form.group_bytes, column & GROUP - 1
         factors = [
-            [[lanes.splat(x, CHANNELS) for x in axis] for axis in each] for each in form.weights(group, member) if each
+            [[lanes.splat(x, width) for x in axis] for axis in each] for each in form.weights(group, member) if each
         ]
         place: Any = group, member, image, fill, block.zeros
         if not form.is_wide:
@@ -260,7 +260,7 @@ def across_channels(form: Table) -> tuple[Any, Any]:
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]
-            return [convert((tap + start).load(CHANNELS), form.real) for tap in row]
+            return [convert((tap + start).load(width), form.real) for tap in row]
 
         return blend_weighted(read_row, factors[0], factors[1] if form.sloped else None, 1, rolled, looped_from=1)
 
@@ -268,31 +268,31 @@ def across_channels(form: Table) -> tuple[Any, Any]:
 
 
 @sample_tile.routine
-def sample_many(form: Table, dtype: DType, staged: bool) -> Source:
+def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
     """A pixel's last vector of channels overlaps the one before, so what it adds to is read beforehand."""
-    find, blend = across_channels(form)
+    find, blend = across_channels(form, width)
     group_bytes = form.group_bytes
 
     @traced
     def held(at: Pointer) -> Value:
-        return at.load(CHANNELS) if staged else at.address()
+        return at.load(width) if staged else at.address()
 
     @traced
     def put(out: Pointer, start: Value, sample: Value, last: Value, held_last: Value, part: Any) -> None:
         if staged:
-            before = where(start == last, held_last, (out + start).load(CHANNELS))
+            before = where(start == last, held_last, (out + start).load(width))
             (out + start).store(where(part.adds != 0, before + sample, sample))
         else:
             (out + start).store(convert_ties_away(sample, dtype))
 
     @traced
     def widened(fill: Pointer) -> Value:
-        return convert(fill.load(CHANNELS), form.real)
+        return convert(fill.load(width), form.real)
 
     def sample(
         table: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
-        last = block.lanes - CHANNELS
+        last = block.lanes - width
         for _ in range(tile.rows):
             for column in range(tile.columns):
                 pixel, target, start = find(table, column, image, fill, block), out + column * block.lanes, 0
@@ -300,10 +300,10 @@ def sample_many(form: Table, dtype: DType, staged: bool) -> Source:
                 if pixel[0] & BLANK:
                     while start < block.lanes:
                         put(target, min(start, last), widened(fill + min(start, last)), last, held_last, part)
-                        start += CHANNELS
+                        start += width
                 while start < block.lanes:
                     put(target, min(start, last), blend(pixel, min(start, last))[0], last, held_last, part)
-                    start += CHANNELS
+                    start += width
             table, out = table + groups_in(tile.columns) * group_bytes, moved(out, part.pitch)
 
     return source(sample, table=uint8, image=dtype, fill=dtype, out=form.real if staged else dtype)

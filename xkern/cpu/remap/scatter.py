@@ -124,12 +124,11 @@ def term_adder(form: Table, width: int) -> Source:
     def weigh(group: Pointer, row: Value, kept: Any, samples: Value, first: Value, size: Value) -> Value:
         """Keeps a row's weights, and its targets counted from the band's start. Says whether any is within the band."""
         along, outer, within = form.weights(group)[0], 1 / samples.astype(form.real), []
-        for axis, tap in reversed(list(enumerate(_row_taps(form, row), 1))):
-            outer *= (
-                form.factors(group, axis, tap).load(GROUP)
-                if form.is_wide
-                else where(tap == 0, along[axis][0], along[axis][-1])
-            )
+        for axis, number in reversed(list(enumerate(_row_taps(form, row), 1))):
+            if form.is_wide:
+                outer *= form.factors(group, axis, number).load(GROUP)
+            else:
+                outer *= where(number == 0, along[axis][0], along[axis][-1])
         for tap, targets in enumerate(_targets(form, group, row)):
             slot, targets = (row * form.side + tap) * GROUP, targets - first.astype(form.offset)
             (kept[0] + slot).store(targets)

@@ -98,7 +98,7 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
 @_add_slopes.routine
 def slope_many(form: Table, dtype: DType) -> Source:
     """`sums` holds a vector of partial sums for each pixel and axis."""
-    find, blend = across_channels(form)
+    find, blend = across_channels(form, CHANNELS)
     group_bytes, pixel_sums = form.group_bytes, form.rank * PARTIAL_SUMS
 
     @traced
@@ -171,7 +171,7 @@ def totals_writer(form: Table, coordinates: str, dtype: DType, interleaved: bool
 
     @traced
     def put(place: Any, column: Value, count: Value, totals: Any, group: Pointer, units: Any) -> None:
-        known, parts = (form.flags(group).load(GROUP) & VOID) == 0, map_rows(*place, dtype)
+        known, parts = (form.flags(group).load(GROUP) & VOID) == 0, map_rows(*place, dtype=dtype)
         scaled = [
             where(known, total * pixels_per_unit(coordinates, unit.astype(form.real)), 0).astype(dtype)
             for total, unit in zip(totals, units, strict=False)

@@ -110,4 +110,4 @@ class Table(NamedTuple):
 @traced
 def group_flags(group: Pointer) -> Value:
     """0 away from the edge. Only the flags that are set throughout a group mean anything."""
-    return group.view(int32)[0]  # type: ignore[no-any-return]
+    return group.view(int32)[0]

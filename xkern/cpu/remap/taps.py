@@ -183,7 +183,9 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
 
     def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> tuple[list[Value], Any]:
         step, count = rank if kind == INTERLEAVED else 1, tile.columns - column
-        parts = [part + column * step for part in map_rows(locator.entries, number, tile, row, entry)[: rank // step]]
+        parts = [
+            part + column * step for part in map_rows(locator.entries, number, tile, row, dtype=entry)[: rank // step]
+        ]
         for part in parts:
             for ahead in range(0, GROUP * step, CACHE_LINE // entry.itemsize):
                 (part + (_MAP_LEAD * step + ahead)).prefetch()
@@ -191,7 +193,7 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
         found = deinterleave(found[0], rank) if kind == INTERLEAVED else found
         columns = zip(found, output_indices(locator.axes, tile, row, column, form.offset), locator.axes, strict=False)
         return found, [
-            formulas.split(interpolation, coordinates, *at, axis.unit.astype(form.offset)) for *at, axis in columns
+            formulas.split(interpolation, coordinates, x, at, axis.unit.astype(form.offset)) for x, at, axis in columns
         ]
 
     def from_matrix(shared: Any, indices: Any, is_near: bool = False) -> tuple[list[Value], Any]:

@@ -63,7 +63,7 @@ def cut(size: Any, pixels: Any, widest: Any) -> Any:
     columns = minimum(width, even_parts(width, widest, minimum(widest, GROUP)))
     rows = even_parts(height, maximum(quotient(pixels, round_up(columns, GROUP)), 1), 1)
     across, down = ceil_div(width, columns), ceil_div(height, rows)
-    return Walk(width, height, columns, rows, across, down, across * down * depth, rows * groups_in(columns))
+    return Walk._make([width, height, columns, rows, across, down, across * down * depth, rows * groups_in(columns)])
 
 
 @traced
@@ -83,7 +83,7 @@ def tile_at(walk: Any, number: Value) -> Any:
 def plane_at(image: Any, n: Value, channel: Value) -> Value:
     """The address of a channel's first pixel."""
     block = quotient(channel, image.lanes)
-    return image.address + n * image.image + block * image.block + (channel - block * image.lanes) * image.lane  # type: ignore[no-any-return]
+    return image.address + n * image.image + block * image.block + (channel - block * image.lanes) * image.lane
 
 
 @traced

@@ -96,6 +96,6 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
         word = candidates[0]
         for number, other in enumerate(candidates[1:], 1):
             word = where(rows == number, other, word)
-        return word  # type: ignore[no-any-return]
+        return word
 
     return [[chosen(each) for each in zip(*found[tap : tap + FIRST_ROWS], strict=True)] for tap in range(form.side)]
