@@ -47,7 +47,7 @@ PROBLEMS = {
 }
 
 
-class _Torch:
+class TorchFunctions:
     """torch's functions under the names of xkern.math."""
 
     def __init__(self, torch: Any) -> None:
@@ -73,7 +73,7 @@ def _case(problem: Problem, device: str, with_gradients: bool) -> Case:
         return step if with_gradients else functools.partial(function, *inputs)
 
     def in_torch() -> Callable[..., Any]:
-        functions = _Torch(peers.torch())
+        functions = TorchFunctions(peers.torch())
         return lambda x, y, b: problem.formula(functions, x, y, b)
 
     rivals = {"torch": lambda: on_tensors(in_torch()), "torch.compile": lambda: on_tensors(peers.compiled(in_torch()))}

@@ -68,7 +68,7 @@ class Arguments:
             for i, (name, each) in enumerate(zip(names, given, strict=True))
             if type(each) not in NUMBERS
         }
-        conversion.check_labels({f"{names[i]}": given[i] for i in self.views})
+        conversion.check_labels({names[i]: given[i] for i in self.views})
         self.types: tuple[ArgumentType, ...] = tuple(
             [self.views[i].dtype if i in self.views else number_type(each) for i, each in enumerate(given)]
         )
@@ -89,7 +89,9 @@ class Arguments:
 
             formula = typed(expression.trace(with_literals, names), formula.types, formula.work, formula.results)
         views = [
-            self.views.get(position) or _number(names[i], 0 if i in huge else given[i], formula.graph.inputs[i])
+            self.views[position]
+            if position in self.views
+            else _number(names[i], 0 if i in huge else given[i], formula.graph.inputs[i])
             for i, position in enumerate(positions)
         ]
         return formula, [view.broadcast_to(shape) for view in views]
