@@ -4,6 +4,7 @@ No library is imported here. One whose arrays a user holds is imported already.
 """
 
 import abc
+import functools
 import math
 import os
 import sys
@@ -114,6 +115,11 @@ class _CuPy(Kind):
         return int(array.data.ptr)
 
 
+@functools.cache
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.name)
+
+
 def _carries_gradient(tensor: Any) -> bool:
     torch = sys.modules["torch"]
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -176,9 +182,11 @@ class _Torch(Kind):
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         torch = sys.modules["torch"]
         strides = dense_strides(shape, order)
-        tensor = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype.name), device=place_name(place))
-        if not _address_of_tensor(tensor) and all(shape):
+        tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=place_name(place))
+        if not (address := _address_of_tensor(tensor)) and all(shape):
             raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
+        if place == CPU:
+            recycling.prefer_huge_pages(address, tensor.nbytes)
         return tensor
 
     def _plain_address(self, array: Any) -> int:

@@ -6,6 +6,7 @@ A kept block is marked as free, so the system may take its pages whenever it nee
 
 import collections
 import contextlib
+import ctypes
 import math
 import mmap
 import sys
@@ -18,13 +19,22 @@ from xkern.core.dtypes import DType
 
 LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
 _HUGE_PAGE = 2 << 20
+LEAST_ADVISED_BYTES = 2 * _HUGE_PAGE  # so much always holds a whole one
 _MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's. A Python built with old headers, as conda-forge's is, lacks the names
 
+_C_LIBRARY = ctypes.pythonapi  # which finds any symbol of the process
 _dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
 
 
 def recycles(shape: Sequence[int], dtype: DType) -> bool:
     return LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES and sys.platform == "linux"
+
+
+def prefer_huge_pages(address: int, size: int) -> None:
+    """As NumPy does for its large arrays, and torch does not. Faulting in small pages can outlast a kernel."""
+    if size >= LEAST_ADVISED_BYTES and sys.platform == "linux":
+        skipped = -address % mmap.PAGESIZE
+        _C_LIBRARY.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), _MADV_HUGEPAGE)
 
 
 def _keep(block: mmap.mmap) -> None:

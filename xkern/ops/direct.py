@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from xkern.core import cache, dtypes, recycling
-from xkern.core.arrays import NUMPY, TORCH, kind_of
+from xkern.core.arrays import NUMPY, TORCH, kind_of, torch_dtype
 from xkern.core.dtypes import DType
 from xkern.core.view import CPU
 
@@ -65,23 +65,21 @@ def call(
     return out if operator.run((out, *arguments)) else None
 
 
-@functools.cache
-def _torch_dtype(dtype: DType) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)
-
-
 def new_tensor(first: Any, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None) -> Any:
     """For a call whose first array is this tensor. None if it is too big."""
     try:
         if order is None and type(first) is sys.modules["torch"].Tensor:
-            return first.new_empty(shape, dtype=_torch_dtype(dtype))
+            tensor = first.new_empty(size=shape, dtype=torch_dtype(dtype))
+            if (size := tensor.nbytes) >= recycling.LEAST_ADVISED_BYTES:
+                recycling.prefer_huge_pages(tensor.data_ptr(), size)
+            return tensor
         return TORCH.allocate(shape, dtype, order, CPU)
     except RuntimeError:  # how torch refuses a size
         return None
 
 
 def is_tensor_of(out: Any, shape: tuple[int, ...], dtype: DType) -> bool:
-    return bool(type(out) is sys.modules["torch"].Tensor and out.shape == shape and out.dtype == _torch_dtype(dtype))
+    return bool(type(out) is sys.modules["torch"].Tensor and out.shape == shape and out.dtype == torch_dtype(dtype))
 
 
 def _call_on_tensors(

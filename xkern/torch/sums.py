@@ -73,12 +73,17 @@ def working_type(tensors: Sequence[Tensor]) -> DType:
     return dtypes.arithmetic(*[_NUMPY_TYPES[each.dtype] for each in tensors if each.is_floating_point()])
 
 
+@functools.lru_cache(maxsize=256)
+def _type_names(work: DType, *results: torch.dtype) -> str:
+    return " ".join([work.name, *[_NUMPY_TYPES[each].name for each in results]])
+
+
 def _evaluate(formula: Formula, integers: tuple[int, ...], wanted: dict[int, Promise]) -> dict[int, Tensor]:
     """Some results, by their positions. The arguments that those do not need may be None."""
     if not wanted:
         return {}
     expression, positions = part(formula.expression, tuple(wanted), integers)
-    types = " ".join([formula.work.name, *[_NUMPY_TYPES[each.dtype].name for each in wanted.values()]])
+    types = _type_names(formula.work, *[each.dtype for each in wanted.values()])
     shapes = [formula.shape, *[each.shape for each in wanted.values()]]
     given = separate([formula.arguments[i] for i in positions])
     found = _sums(expression.text, *given, types, [n for each in shapes for n in each], [len(x) for x in shapes])
