@@ -23,6 +23,10 @@ def _calls():
     yield "elemwise float16", xk.binary.mul(halves, halves[::-1])
     yield "elemwise bfloat16", xk.binary.silu_grad(rows.astype(bfloat16), rows[0].astype(bfloat16))
     yield "elemwise transposed", xk.binary.floor_div(_data(37, 45, dtype="int32"), _data(45, 37, dtype="int32").T >> 12)
+    waves = xk.fuse(lambda x, a, b: xk.math.sin(x * a) * xk.math.gelu(x + b))
+    arguments = planes, _data(5, 1, 1, spread=1e6), _data(77)
+    yield "fuse", waves(*arguments)
+    yield "fuse.backward", np.concatenate([each.ravel() for each in waves.backward(*arguments, grad_out=planes)])
 
     where = _data(17, 59, 2, spread=70)
     yield "remap pixels", xk.remap(photo, where, layout="HWC", border="reflect")

@@ -25,6 +25,7 @@ def _warp_backward_data(grad_out, matrix, *arguments, **options):
 
 SAMPLES = {
     "elemwise": _sample(xk.binary.sub, [_IMAGE, (4, 1, 10)]),
+    "fuse": _sample(xk.fuse(lambda x, gate, bias: xk.math.silu(x + bias) * gate), [_IMAGE, _IMAGE, (4, 1, 10)]),
     "reorder": _sample(xk.reorder, [_IMAGE], "NCHW", "NHWC"),
     "remap": _sample(xk.remap, [_IMAGE, (2, 7, 11, 2)]),
     "remap_backward_data": _sample(xk.remap_backward_data, [(2, 7, 11, 2), _WARPED], _IMAGE),

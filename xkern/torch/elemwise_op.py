@@ -1,6 +1,6 @@
 """Differentiable binary operators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,12 @@ import torch
 from torch import Tensor
 
 from xkern.formulas import binary
+from xkern.formulas.typed import Typed
+from xkern.ops.direct import new_tensor
 from xkern.ops.elemwise import directly
+from xkern.ops.elemwise_direct import resolved
 from xkern.plans import elemwise as plans
-from xkern.torch import sums
+from xkern.torch import drivers, sums
 from xkern.torch.registry import Invocation, call, define_call, traceable
 
 NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
@@ -21,8 +24,33 @@ def concrete(number: Any) -> Any:
     return 0.0 if type(number) is torch.SymFloat else 0 if type(number) is torch.SymInt else number
 
 
+def on_contiguous(resolve: Callable[..., Typed], options: tuple[Any, ...], arguments: Sequence[Any]) -> Tensor | None:
+    """The one result of a formula on the CPU, if it has the largest tensor's shape. The driver declines otherwise."""
+    types, given, tensors = [], [], []
+    for each in arguments:
+        if not isinstance(each, Tensor):
+            types.append(type(each))
+            given.append(each)
+        elif each.is_cpu and each.is_contiguous():
+            types.append(each.dtype)
+            given.append(drivers.memory(each))
+            tensors.append(each)
+        else:
+            return None
+    operator, dtypes = resolved(resolve, options, *types)
+    if len(dtypes) > 1:
+        return None
+    largest = max(tensors, key=Tensor.numel)
+    result = new_tensor(largest, largest.shape, dtypes[0], None)
+    return result if operator.run(([drivers.memory(result), *given],)) else None
+
+
+def _quickly(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Tensor | None:
+    return on_contiguous(plans.resolve, (mode, False), (number if a is None else a, number if b is None else b))
+
+
 # The number stands in for the operand that is None.
-@define_call("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor")
+@define_call("elemwise(str mode, Tensor? a, Tensor? b, Scalar? number) -> Tensor", _quickly)
 def _elemwise(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Invocation:
     order = sums.promised_order([b] if a is None else [a] if b is None else [a, b])
     operands = concrete(number) if a is None else a, concrete(number) if b is None else b

@@ -11,12 +11,18 @@ from xkern.formulas.expression import parse
 from xkern.ops import fuse as ops
 from xkern.plans import fuse as plans
 from xkern.torch import sums
-from xkern.torch.elemwise_op import concrete, is_number, plain
+from xkern.torch.elemwise_op import concrete, is_number, on_contiguous, plain
 from xkern.torch.registry import Invocation, call, define_call, result_type, traceable
 
 
+def _quickly(formula: str, tensors: Any, numbers: Any, numbers_at: Any, out_dtype: Any) -> list[Tensor] | None:
+    result = on_contiguous(plans.resolve, (formula, out_dtype), sums.interleave(tensors, numbers, numbers_at))
+    return None if result is None else [result]
+
+
 @define_call(
-    "fuse(str formula, Tensor[] tensors, Scalar[] numbers, int[] numbers_at, ScalarType? out_dtype) -> Tensor[]"
+    "fuse(str formula, Tensor[] tensors, Scalar[] numbers, int[] numbers_at, ScalarType? out_dtype) -> Tensor[]",
+    _quickly,
 )
 def _fuse(formula: str, tensors: list[Tensor], numbers: list[Any], numbers_at: list[int], out_dtype: Any) -> Invocation:
     arguments, order = sums.interleave(tensors, [*map(concrete, numbers)], numbers_at), sums.promised_order(tensors)
