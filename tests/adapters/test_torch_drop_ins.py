@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import xkern as xk
 import xkern.torch as xt
+from tests.adapters.torch_samples import Calls, assert_equal
 from tests.support.data import threads
 
 NAMES = ("grid_sample", "interpolate", "local_response_norm")
@@ -146,6 +147,53 @@ def test_no_size_is_computed_in_an_arguments_type(length, factor, expected):
     assert xt.resample(x, scale=factor, layout="NCW").shape == (1, 1, expected)
 
 
+def _freed(x):
+    view = x.repeat(2, 1, 1, 1)[2:]
+    view.untyped_storage().resize_(0)
+    return view
+
+
+@pytest.mark.parametrize(
+    "held",
+    [
+        lambda x: x.to(memory_format=torch.channels_last),
+        lambda x: x.mT.contiguous().mT,
+        lambda x: x.repeat_interleave(2, -1)[..., ::2],
+        lambda x: torch._neg_view(-x),
+        torch.nn.Parameter,
+    ],
+    ids=["channels last", "transposed", "strided", "negated", "parameter"],
+)
+def test_the_short_ways_give_what_the_dispatcher_gives(held):
+    def results(x, grid):
+        leaves = [each.detach().requires_grad_() for each in (x, grid)]
+        found = [xt.interpolate(x, scale_factor=1.7), xt.interpolate(x, (3, 9), mode="bilinear")]
+        found += [xt.grid_sample(x, grid, padding_mode=each) for each in ("zeros", "border", "reflection")]
+        for y in (xt.grid_sample(*leaves, padding_mode="reflection"), xt.interpolate(leaves[0], 5, mode="bilinear")):
+            for upstream in (held(y.detach()), y.new_ones(()).expand_as(y)):
+                found += torch.autograd.grad(y, leaves, upstream, retain_graph=True, materialize_grads=True)
+        return found
+
+    x, grid = torch.randn(2, 3, 5, 7), torch.randn(2, 4, 6, 2)
+    with Calls() as calls:
+        expected = results(x, grid)
+    assert calls.made
+    assert_equal(results(held(x), held(grid)), expected)
+
+
+def test_a_tensor_without_memory_is_refused():
+    x, grid = torch.randn(2, 3, 5, 7), torch.randn(2, 4, 6, 2)
+    for call in (lambda: xt.interpolate(_freed(x), 3), lambda: xt.grid_sample(x, _freed(grid))):
+        with pytest.raises(TypeError, match="without memory"):
+            call()
+
+
+def test_the_profiler_sees_an_eager_call():
+    with torch.profiler.profile() as profile:
+        xt.interpolate(torch.ones(1, 1, 2, 2), 3)
+    assert "xkern::interpolate" in {event.name for event in profile.events()}
+
+
 def test_opcheck_of_interpolate():
     x = torch.randn(2, 3, 5, 7, requires_grad=True)
     torch.library.opcheck(
@@ -204,6 +252,9 @@ X, GRID = torch.ones(2, 3, 4, 4), torch.ones(2, 4, 4, 2)
         (lambda: xt.interpolate(X, 2, 2), ValueError, "exactly one of"),
         (lambda: xt.interpolate(X, 2, recompute_scale_factor=True), ValueError, "needs scale_factor"),
         (lambda: xt.interpolate(X, (2, 2, 2)), ValueError, "size must be one positive number or 2"),
+        (lambda: xt.interpolate(X, (True, 2)), TypeError, "size must be an integer"),
+        (lambda: xt.interpolate(X, (0, 2)), ValueError, "size must be one positive number"),
+        (lambda: xt.interpolate(X, scale_factor=-2), ValueError, "scale_factor must be one positive"),
         (lambda: xt.interpolate(X, 2.5), TypeError, "size must be an integer"),
         (lambda: xt.interpolate(X, scale_factor=math.nan), ValueError, "scale_factor must be one positive"),
         (lambda: xt.interpolate(X, scale_factor=1e30), ValueError, "size must fit in 64 bits"),

@@ -1,5 +1,7 @@
 """Functions of `torch.nn.functional`, with its signatures, defaults and results."""
 
+import functools
+import itertools
 import math
 from typing import Any
 
@@ -9,12 +11,15 @@ from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from xkern.core.errors import add_name
-from xkern.torch import recording, signatures
-from xkern.torch.interpolate_op import resize, resize_levels
+from xkern.core.options import is_sequence
+from xkern.torch import recording, remap_drivers, signatures
+from xkern.torch.drivers import REFUSALS
+from xkern.torch.internals import is_autocast_on, is_watched
+from xkern.torch.interpolate_op import resize, resize_levels, resize_quickly
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
 from xkern.torch.recording import is_recording, scripted_as
-from xkern.torch.registry import as_list, needs_autocast, traceable
+from xkern.torch.registry import needs_autocast, traceable
 from xkern.torch.remap_op import PASSES
 from xkern.torch.sampling import PLAIN
 
@@ -23,6 +28,7 @@ _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
 _ANY_RANK = ("nearest", "nearest-exact", "area")
 # The ranks of the input that each mode takes.
 _RANKS = dict.fromkeys(_ANY_RANK, (3, 4, 5)) | {"linear": (3,), **dict.fromkeys(ANTIALIASED, (4,)), "trilinear": (5,)}
+_MOST_MODES = 256  # with their types and options, that are known to be valid
 
 
 def _require_tensor(function: str, name: str, given: Any) -> None:
@@ -62,6 +68,10 @@ _REMAP_OPTIONS = {
     mode: {padding: [_remap_options(mode, padding, each) for each in (False, True)] for padding in _BORDERS}
     for mode in _INTERPOLATIONS
 }
+_KEYS = {
+    (mode, padding, aligned): remap_drivers.key_of(None, _remap_options(mode, padding, bool(aligned))[1 + len(PLAIN) :])
+    for mode, padding, aligned in itertools.product(_INTERPOLATIONS, _BORDERS, (None, False, True))
+}
 
 
 def _check_grid_sample(input: Any, grid: Any) -> None:
@@ -83,12 +93,20 @@ def _check_grid_sample(input: Any, grid: Any) -> None:
         )
 
 
-# Here and in `interpolate`, the first lines do what `traceable` does, at a tenth of its cost.
+# Here and in `interpolate`, `__torch_function__` is honoured by hand, at a tenth of the cost of `traceable`.
 @scripted_as(functional.grid_sample)
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
     """As `torch.nn.functional.grid_sample`, but with deterministic gradients. The grid may have a type of its own."""
+    if type(input) is type(grid) is Tensor and not (
+        is_watched() or input.requires_grad or grid.requires_grad or is_autocast_on()
+    ):
+        try:  # torch's own call takes as little as the checks below would
+            if (result := remap_drivers.forward(input, grid, _KEYS[mode, padding_mode, align_corners])) is not None:
+                return result
+        except REFUSALS:
+            pass
     if has_torch_function_variadic(input, grid) and not torch.compiler.is_dynamo_compiling():
         return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
     if is_recording():
@@ -101,35 +119,62 @@ def grid_sample(
     return PASSES.forward(input, grid, *_REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0])
 
 
-def _check_mode(input: Tensor, mode: str, align_corners: bool | None, antialias: bool) -> None:
+def _check_mode(dtype: torch.dtype, axes: int, mode: str, align_corners: bool | None, antialias: bool) -> None:
     _require_one_of("interpolate", "mode", mode, _RANKS)
-    if input.ndim not in _RANKS[mode]:
+    if axes not in _RANKS[mode]:
         wanted = " or ".join([str(rank) for rank in _RANKS[mode]])
-        raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got shape {tuple(input.shape)}")
+        raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got {axes}")
     if mode in _ANY_RANK and align_corners is not None:
         raise ValueError(f"interpolate: align_corners must be None for mode {mode!r}, got {align_corners}")
     if antialias and mode not in ANTIALIASED:
         raise ValueError(f"interpolate: antialias needs mode 'bilinear', 'bicubic' or 'lanczos', got {mode!r}")
     if mode == "lanczos" and (align_corners or not antialias):
         raise ValueError("interpolate: mode 'lanczos' needs antialias=True, and has no align_corners")
-    if not (
-        input.is_floating_point() or mode.startswith("nearest") or (input.dtype == torch.uint8 and mode in ANTIALIASED)
-    ):
+    if not (dtype.is_floating_point or mode.startswith("nearest") or (dtype == torch.uint8 and mode in ANTIALIASED)):
         wanted = "floats or uint8" if mode in ANTIALIASED else "floats"
         raise NotImplementedError(
-            f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {input.dtype}; xkern.resample takes integers"
+            f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {dtype}; xkern.resample takes integers"
         )
+
+
+_check_mode_once = functools.lru_cache(_MOST_MODES)(_check_mode)
+
+
+def _is_two_passes(dtype: torch.dtype, mode: str) -> bool:
+    return mode in ("bicubic", "lanczos") and dtype == torch.uint8
+
+
+def _interpolate_quickly(
+    input: Tensor, size: Any, factor: Any, mode: str, align_corners: Any, recompute: Any, antialias: Any
+) -> Tensor | None:
+    """For sizes, or one plain factor. What the driver takes is valid, and all else gets its explanation later."""
+    dtype, (_, _, *lengths), factors = input.dtype, input.shape, None
+    _check_mode_once(dtype, len(lengths) + 2, mode, align_corners, antialias)
+    if recompute or _is_two_passes(dtype, mode):
+        return None
+    if size is None and type(factor) in (int, float):
+        size, factors = [int(length * float(factor)) for length in lengths], (factor,) * len(lengths)
+    elif factor is not None or type(size) not in (int, tuple, list, torch.Size):
+        return None
+    elif type(size) is int:
+        size = (size,) * len(lengths)
+    return resize_quickly(input, size, factors, mode, bool(align_corners), bool(antialias), False)
 
 
 def _per_axis(name: str, given: Any, rank: int, convert: Any) -> list[Any]:
     """As Python numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
-    values = as_list(given, rank)
     try:
-        values = [convert(name, each) for each in values]
+        if type(given) in (int, float) or not is_sequence(given):
+            values = [convert(name, given)] * rank
+        else:
+            values = [convert(name, each) for each in given]
     except (TypeError, ValueError) as error:
         add_name("interpolate", error)
         raise
-    if len(values) != rank or not all([0 < each < math.inf for each in values]):
+    is_valid = len(values) == rank
+    for each in values:
+        is_valid = is_valid and 0 < each < math.inf
+    if not is_valid:
         raise ValueError(f"interpolate: {name} must be one positive number or {rank} of them, got {given}")
     return values
 
@@ -153,12 +198,18 @@ def interpolate(
 ) -> Tensor:
     """As `torch.nn.functional.interpolate`, but with deterministic gradients."""
     options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    if type(input) is Tensor and not (is_watched() or input.requires_grad or is_autocast_on()):
+        try:
+            if (result := _interpolate_quickly(input, *options)) is not None:
+                return result
+        except REFUSALS:
+            pass
     if has_torch_function_variadic(input) and not torch.compiler.is_dynamo_compiling():
         return handle_torch_function(interpolate, (input,), input, *options)
     if is_recording():
         return functional.interpolate(input, *options)
     _require_tensor("interpolate", "input", input)
-    _check_mode(input, mode, align_corners, antialias)
+    _check_mode(input.dtype, input.ndim, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: exactly one of size and scale_factor must be given")
     if size is not None and recompute_scale_factor:
@@ -171,6 +222,6 @@ def interpolate(
     if _is_float32_under_autocast(input, mode):
         input = input.float()
     rule = size, None if recompute_scale_factor else factors, mode, bool(align_corners), bool(antialias)
-    if mode in ("bicubic", "lanczos") and input.dtype == torch.uint8:
+    if _is_two_passes(input.dtype, mode):
         return resize_levels(input, *rule)
     return resize(input, *rule, False)

@@ -14,6 +14,7 @@ __all__ = [
     "is_autocast_on",
     "is_forward_mode_on",
     "is_unobserved",
+    "is_watched",
     "older_vmap_level",
     "primal",
     "remove_batch_axis",
@@ -35,9 +36,9 @@ _is_tracing = torch._C._is_tracing
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
-def is_unobserved(*tensors: torch.Tensor | None) -> bool:
-    """Whether these are ordinary tensors with memory, and nothing but backward mode needs to see a call on them."""
-    if (
+def is_watched() -> bool:
+    """Whether anything but backward mode needs to see the calls of operators."""
+    return bool(
         _is_compiling()
         or _is_transformed()
         or _dispatch_modes()
@@ -45,7 +46,12 @@ def is_unobserved(*tensors: torch.Tensor | None) -> bool:
         or _is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
-    ):
+    )
+
+
+def is_unobserved(*tensors: torch.Tensor | None) -> bool:
+    """Whether nothing watches, and these are ordinary tensors with memory."""
+    if is_watched():
         return False
     try:
         for tensor in tensors:

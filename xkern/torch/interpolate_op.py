@@ -32,7 +32,7 @@ def _rule(dtype: torch.dtype, mode: str, align_corners: bool, antialias: bool) -
 
 
 def _is_small(mode: str, resized: Sequence[int]) -> bool:
-    return mode.startswith("nearest") and len(resized) == 2 and resized[0] + resized[1] <= _SMALL_SIDES
+    return "nearest" in mode and len(resized) == 2 and resized[0] + resized[1] <= _SMALL_SIDES
 
 
 @direct.cached
@@ -47,22 +47,22 @@ def _table(is_small: bool, *factors: float) -> Any:
     return resample_direct.table_of([(factor, is_small) for factor in factors])
 
 
-def _quickly(
+def resize_quickly(
     x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
-) -> Any:
+) -> Tensor | None:
+    """`resize`, straight on the CPU's driver. It gives None or raises a refusal unless each size is a positive int."""
     shape, rank = x.shape, len(size)
     if not x.is_cpu or rank != len(shape) - 2 or (factors and len(factors) != rank):
         return None
-    channels_last = not x.is_contiguous() and drivers.is_channels_last(x)
-    if transposed and not channels_last:
-        x = x.contiguous()  # the gradient of a sum repeats one element
+    x, channels_last = drivers.dense(x) if transposed else (x, not x.is_contiguous() and drivers.is_channels_last(x))
     resizer = _resizer(x.dtype, rank, channels_last, transposed, mode, align_corners, antialias)
-    numbers = _table(_is_small(mode, shape[2:] if transposed else size), *(factors or (0,) * rank))
-    arguments = resizer.arguments(drivers.memory(x), numbers)
-    return drivers.run(resizer.operator, (shape[0], shape[1], *size), x, channels_last, *arguments)
+    is_small = _is_small(mode, tuple(shape)[2:] if transposed else size)
+    numbers = _table(is_small, *(factors or (0,) * rank)) if factors or is_small else None
+    arguments = resizer.arguments(drivers.memory(x, shape), numbers)
+    return drivers.run(resizer.operator, (shape[0], shape[1], *size), x, channels_last, arguments)
 
 
-@define_call(f"interpolate({_RULE}, bool transposed) -> Tensor", _quickly)
+@define_call(f"interpolate({_RULE}, bool transposed) -> Tensor", resize_quickly)
 def resize(
     x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
 ) -> Invocation:

@@ -44,4 +44,4 @@ def _lengths(src_size: tuple[int, ...], dtype: torch.dtype, device: torch.device
 
 def turned(grid: Tensor, src_size: tuple[int, ...], coordinates: str, gradient: Tensor) -> Tensor:
     """The gradient for `grid`, from remap's."""
-    return _turning(coordinates)(gradient, grid, _lengths(src_size, gradient.dtype, gradient.device))
+    return _turning(coordinates)(gradient, grid, _lengths(src_size, gradient.dtype, gradient.device), out=gradient)

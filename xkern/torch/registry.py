@@ -16,8 +16,8 @@ from xkern.core import dtypes, options
 from xkern.core.errors import add_name, named
 from xkern.core.view import CPU, View
 from xkern.ops import entry
-from xkern.ops.direct import REFUSALS
 from xkern.plans.description import Description, Reader
+from xkern.torch.drivers import REFUSALS
 from xkern.torch.internals import is_autocast_on
 from xkern.torch.operators import Operator
 
@@ -112,7 +112,7 @@ def define_call(schema: str, quickly: Any = None) -> Callable[[Callable[..., Inv
             try:
                 if quickly is not None and (result := quickly(*arguments)) is not None:
                     return result
-            except (*REFUSALS, RuntimeError):  # the last is how a nested tensor refuses its shape
+            except REFUSALS:
                 pass
             name, describe, given, order, directly, then = translate(*arguments)
             result = entry.run(name, describe, given, None, None, directly)

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from xkern.formulas.remap import REFLECTED
-from xkern.ops import direct, remap_direct
+from xkern.ops import remap_direct
 from xkern.plans import remap as plans
-from xkern.torch import drivers, paddings, sampling
+from xkern.torch import paddings, remap_drivers, sampling
 from xkern.torch.registry import Invocation, call, define_call, order_of, traceable
 from xkern.torch.sampler import Sampler
 from xkern.torch.sampling import FINISH, PLAIN, Motion, Passes, as_tensor
@@ -32,39 +32,20 @@ def _settings(given: sampling.Settings) -> plans.Settings:
     )
 
 
-@direct.cached
-def _driver(which: str, dtype: torch.dtype, entry_type: torch.dtype, rank: int, channels: int, *given: Any) -> Any:
-    interpolation, border, fill, coordinates, as_torch = given
-    settings = plans.Settings(interpolation, border, fill, coordinates, None, None, spreads_nan=as_torch)
-    others = *settings[:2], *settings[3:], *plans.NO_EXTRAS
-    found: Any = remap_direct._resolved(dtype, rank + 2, channels, "stacked", rank, True, entry_type, *others)
-    return found.operator, (None, remap_direct._fill(fill, repr(fill), *found.fill_key), found.operands)
-
-
-def _find(which: str, images: Tensor, shape: Any, map_xy: Tensor, index: Any, rest: tuple[Any, ...]) -> Any:
-    """For the commonest call: N images of C channels, each with its own map, and one whole number as the fill."""
-    interpolation, border, _, (fill,), layout, channels, coordinates, as_torch = rest
-    size = map_xy.shape
-    if (
-        index is layout is channels is None
-        and images.is_cpu
-        and size[0] == shape[0]
-        and len(size) == len(shape) == size[-1] + 2
-    ):
-        return _driver(
-            which, images.dtype, map_xy.dtype, size[-1], shape[1], interpolation, border, fill, coordinates, as_torch
-        )
-    raise LookupError
-
-
 def _forward_quickly(src: Tensor, map_xy: Tensor, index: Any, *rest: Any) -> Tensor | None:
     if rest[: len(PLAIN)] != PLAIN:
         return None
-    shape, given = src.shape, drivers.memory(map_xy)
-    operator, others = _find("forward", src, shape, map_xy, index, rest[len(PLAIN) :])
-    channels_last = not src.is_contiguous() and drivers.is_channels_last(src)
-    result = shape[0], shape[1], *tuple(given[2])[1:-1]
-    return drivers.run(operator, result, src, channels_last, drivers.memory(src), given, None, None, *others)
+    return remap_drivers.forward(src, map_xy, remap_drivers.key_of(index, rest[len(PLAIN) :]))
+
+
+def _backward_data_quickly(grad_out: Tensor, map_xy: Tensor, index: Any, src_shape: Any, *rest: Any) -> Tensor | None:
+    return remap_drivers.backward_data(grad_out, map_xy, src_shape, remap_drivers.key_of(index, rest))
+
+
+def _backward_map_quickly(src: Tensor, map_xy: Tensor, index: Any, grad_out: Tensor, *rest: Any) -> Tensor | None:
+    found = remap_drivers.backward_map(src, map_xy, grad_out, remap_drivers.key_of(index, rest))
+    step = _edge_step(src, map_xy, rest)
+    return step(found) if step and found is not None else found
 
 
 @define_call(f"remap(Tensor src, Tensor map_xy, Tensor? index, {FINISH}, {_SETTINGS}) -> Tensor", _forward_quickly)
@@ -78,11 +59,18 @@ def _forward(src: Tensor, map_xy: Tensor, index: Tensor | None, *rest: Any) -> I
 
 
 @define_call(
-    f"remap_backward_data(Tensor grad_out, Tensor map_xy, Tensor? index, SymInt[] src_shape, {_SETTINGS}) -> Tensor"
+    f"remap_backward_data(Tensor grad_out, Tensor map_xy, Tensor? index, SymInt[] src_shape, {_SETTINGS}) -> Tensor",
+    _backward_data_quickly,
 )
 def _backward_data(grad_out: Tensor, map_xy: Tensor, index: Tensor | None, src_shape: Any, *rest: Any) -> Invocation:
     arguments = map_xy, grad_out, src_shape, _settings(sampling.Settings.of(rest)), index
-    return Invocation("remap_backward_data", plans.describe_data_gradient, arguments, order_of(grad_out))
+    return Invocation(
+        "remap_backward_data",
+        plans.describe_data_gradient,
+        arguments,
+        order_of(grad_out),
+        remap_direct.remap_data_directly,
+    )
 
 
 def _has_torchs_edges(interpolation: str, border: str, *others: Any) -> bool:
@@ -93,10 +81,20 @@ def _edge_step(src: Tensor, map_xy: Tensor, rest: tuple[Any, ...]) -> Any:
     return functools.partial(paddings.turned, map_xy, src.shape[2:], rest[-2]) if _has_torchs_edges(*rest) else None
 
 
-@define_call(f"remap_backward_map(Tensor src, Tensor map_xy, Tensor? index, Tensor grad_out, {_SETTINGS}) -> Tensor")
+@define_call(
+    f"remap_backward_map(Tensor src, Tensor map_xy, Tensor? index, Tensor grad_out, {_SETTINGS}) -> Tensor",
+    _backward_map_quickly,
+)
 def _backward_map(src: Tensor, map_xy: Tensor, index: Tensor | None, grad_out: Tensor, *rest: Any) -> Invocation:
     arguments = src, map_xy, grad_out, _settings(sampling.Settings.of(rest)), index
-    return Invocation("remap_backward_map", plans.describe_map_gradient, arguments, then=_edge_step(src, map_xy, rest))
+    return Invocation(
+        "remap_backward_map",
+        plans.describe_map_gradient,
+        arguments,
+        None,
+        remap_direct.remap_map_directly,
+        _edge_step(src, map_xy, rest),
+    )
 
 
 def pixel_indices(size: Sequence[int], like: Tensor) -> Tensor:

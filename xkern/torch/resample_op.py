@@ -8,6 +8,7 @@ from torch import Tensor
 
 from xkern.core import layouts, options
 from xkern.core.layouts import Layout
+from xkern.ops import resample_direct
 from xkern.plans import resample as plans
 from xkern.torch.registry import (
     Invocation,
@@ -70,8 +71,16 @@ def _resample(src: Tensor, *arguments: Any) -> Invocation:
     )
     order = order_of(src) if given.out_layout is None else None
     if given.transposed:
-        return Invocation("resample_backward", plans.describe_gradient, (src, size, settings), order)
-    return Invocation("resample", plans.describe, (src, size, scale, settings, (), None), order)
+        return Invocation(
+            "resample_backward",
+            plans.describe_gradient,
+            (src, size, settings),
+            order,
+            resample_direct.resample_backward,
+        )
+    return Invocation(
+        "resample", plans.describe, (src, size, scale, settings, (), None), order, resample_direct.resample
+    )
 
 
 def _save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:

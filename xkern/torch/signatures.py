@@ -35,16 +35,16 @@ def _plain(name: str, given: Any) -> Any:
 def integer(name: str, given: Any) -> int:
     if type(given) is not int and not isinstance(given, torch.SymInt):
         given = options.integer(name, _plain(name, given))
-    if type(given) is int and not -(2**63) <= given < 2**63 and not torch.compiler.is_dynamo_compiling():
+    if type(given) is int and not torch.compiler.is_dynamo_compiling() and not -(2**63) <= given < 2**63:
         raise ValueError(f"{name} must fit in 64 bits for torch, got {options.shown(given)}")
     return given
 
 
 def real(name: str, given: Any) -> float:
-    if type(given) is float or isinstance(given, (torch.SymFloat, torch.SymInt)):
-        return given
     if type(given) is int and -(2**63) <= given < 2**63:
         return float(given)
+    if type(given) is float or isinstance(given, (torch.SymFloat, torch.SymInt)):
+        return given
     return options.real(name, _plain(name, given), finite=False)
 
 

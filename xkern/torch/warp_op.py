@@ -38,13 +38,21 @@ def _forward(src: Tensor, matrix: Tensor, index: Tensor | None, *rest: Any) -> I
 )
 def _backward_data(grad_out: Tensor, matrix: Tensor, index: Tensor | None, src_shape: Any, *rest: Any) -> Invocation:
     arguments = grad_out, matrix, src_shape, _settings(sampling.Settings.of(rest)), index
-    return Invocation("warp_backward_data", plans.describe_warp_data_gradient, arguments, order_of(grad_out))
+    return Invocation(
+        "warp_backward_data",
+        plans.describe_warp_data_gradient,
+        arguments,
+        order_of(grad_out),
+        remap_direct.warp_data_directly,
+    )
 
 
 @define_call(f"warp_backward_matrix(Tensor src, Tensor matrix, Tensor? index, Tensor grad_out, {_SETTINGS}) -> Tensor")
 def _backward_matrix(src: Tensor, matrix: Tensor, index: Tensor | None, grad_out: Tensor, *rest: Any) -> Invocation:
     arguments = src, matrix, grad_out, _settings(sampling.Settings.of(rest)), index
-    return Invocation("warp_backward_matrix", plans.describe_matrix_gradient, arguments)
+    return Invocation(
+        "warp_backward_matrix", plans.describe_matrix_gradient, arguments, None, remap_direct.warp_matrix_directly
+    )
 
 
 def _motion(matrix: Tensor, direction: Tensor, points: Tensor) -> Motion:
