@@ -175,7 +175,7 @@ def test_64_bit_offsets(rng, name, monkeypatch, device):
     + [("linear", "float32", 1), ("linear", "float16", 1), ("nearest", "uint8", 3), ("nearest", "float32", 1)],
 )
 def test_smooth_maps(rng, interpolation, dtype, channels, device):
-    """Their taps may lie in small windows, which reach the source's ends. Rows have every scale and slope near the limits."""
+    """Their taps may lie in small windows that reach the source's ends. Rows have scales and slopes near the limits."""
     steps = [(across, down) for across in (-1, 0.3, 1, 1.25, 1.3, 2, 2.1, 4.1, 4.3) for down in (-0.15, 0, 0.1, 0.2)]
     for size in [(4, 22), (4, 32), (9, 70)]:
         case = problem(rng, (1, channels, *size), (3 * len(steps), 37), dtype, interpolation=interpolation)

@@ -36,7 +36,6 @@ SAMPLES = {
     "warp": _sample(xk.warp, [_IMAGE, (2, 2, 3)], (7, 11)),
     "warp_backward_data": _sample(_warp_backward_data, [_WARPED, (2, 2, 3)], _IMAGE),
     "warp_backward_matrix": _sample(xk.warp_backward_matrix, [_IMAGE, (2, 2, 3), _WARPED]),
-    "fuse": _sample(xk.fuse(lambda x, gain, bias: x * gain + bias), [_IMAGE, (4, 1, 10), (9, 1)]),
     "lrn": _sample(xk.lrn, [_IMAGE], alpha=1),
     "lrn_backward": _sample(xk.lrn_backward, [_IMAGE, _IMAGE], alpha=1),
     "group_local": _sample(xk.group_local, [_IMAGE, _WEIGHT]),

@@ -216,8 +216,8 @@ def _describe_forward(
     if looks_channels_last(settings, image.shape, plan.rank):
         axes = "DHW"[-plan.rank :]
         warn_caller(
-            f"src of shape {image.shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the channels, "
-            f"pass layout='N{axes}C', and otherwise layout='NC{axes}'"
+            f"src of shape {image.shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the "
+            f"channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
         )
 
     def operations(fetch: Fetch, out: View) -> Iterator[Operation]:

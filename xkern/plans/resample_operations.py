@@ -61,10 +61,10 @@ class Geometry(NamedTuple):
 class Census(NamedTuple):
     """Of an axis's taps that have a weight. For a gradient, outputs and samples have changed places."""
 
-    outputs: int
-    taps: int
-    used: int  # samples that any output reads
-    most: int  # taps of one output
+    outputs: float
+    taps: float
+    used: float  # samples that any output reads
+    most: float  # taps of one output
 
 
 def is_rows_first(d: Census, h: Census) -> bool:

@@ -33,7 +33,7 @@ def on_contiguous(resolve: Callable[..., Typed], options: tuple[Any, ...], argum
             given.append(each)
         elif each.is_cpu and each.is_contiguous():
             types.append(each.dtype)
-            given.append(drivers.memory(each))
+            given.append(drivers.memory(each, each.shape))
             tensors.append(each)
         else:
             return None
@@ -42,7 +42,7 @@ def on_contiguous(resolve: Callable[..., Typed], options: tuple[Any, ...], argum
         return None
     largest = max(tensors, key=Tensor.numel)
     result = new_tensor(largest, largest.shape, dtypes[0], None)
-    return result if operator.run(([drivers.memory(result), *given],)) else None
+    return result if operator.run(([drivers.memory(result, largest.shape), *given],)) else None
 
 
 def _quickly(mode: str, a: Tensor | None, b: Tensor | None, number: Any) -> Tensor | None:

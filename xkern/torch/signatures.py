@@ -100,7 +100,7 @@ class Signature:
 
     def converted(self, arguments: Sequence[Any]) -> list[Any]:
         """A user's arguments in the schema's types, or an error in xkern's terms and not the dispatcher's."""
-        found = []
+        found: list[Any] = []
         for (name, convert, is_optional, is_list), given in zip(self._parameters, arguments, strict=True):
             if given is None and is_optional:
                 found.append(None)

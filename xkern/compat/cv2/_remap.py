@@ -111,8 +111,9 @@ def _positions(map1: Any, map2: Any, method: str, steps: int | None) -> tuple[tu
     elif (first.shape, first.dtype, second.shape) == ((*size, 2), dtypes.int16, size):
         if second.dtype in (dtypes.uint16, dtypes.int16):
             # For nearest, a half goes up.
-            rounding = np.float32((cv.INTER_TAB_SIZE / 2, 1) if method == "nearest" else (0, cv.INTER_TAB_SIZE))
-            return size, _from_fixed_point(first.owner[..., 0], first.owner[..., 1], second.owner, *rounding)
+            rounding = (cv.INTER_TAB_SIZE / 2, 1) if method == "nearest" else (0, cv.INTER_TAB_SIZE)
+            x, y = first.owner[..., 0], first.owner[..., 1]
+            return size, _from_fixed_point(x, y, second.owner, *map(np.float32, rounding))
     got = " and ".join("None" if each is None else f"{each.dtype} {each.shape}" for each in (first, second))
     raise ValueError(
         "map1 and map2 must be (H, W) floats of one type, or (H, W, 2) and None, or int16 (H, W, 2) and uint16 (H, W), "

@@ -42,8 +42,8 @@ def _transposed(vectors: list[Value]) -> list[Value]:
         squares = [lanes.transpose(vectors[i : i + columns]) for i in range(0, rows, columns)]
         return [lanes.concat(parts) for parts in zip(*squares, strict=True)]
     if columns > rows > 1:
-        squares = list(zip(*[lanes.split(each, rows) for each in vectors], strict=True))
-        return [column for square in squares for column in lanes.transpose(square)]
+        pieces = zip(*[lanes.split(each, rows) for each in vectors], strict=True)
+        return [column for square in pieces for column in lanes.transpose(square)]
     order = (row * columns + column for column in range(columns) for row in range(rows))
     return lanes.split(lanes.shuffle(lanes.concat(vectors), order), rows)
 

@@ -39,7 +39,7 @@ from xkern.plans.remap_operations import PARTIAL_SUMS, MapGradient, Plan, Positi
 
 # Pixels in a tile. For one plane, the table and the partial sums stay in the L1 cache; many stream better in long runs.
 _SHORT_TILE, _LONG_TILE = 256, 2048
-# Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in nanoseconds.
+# Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in ns.
 _SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
 _KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
 

@@ -129,7 +129,7 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> So
     blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
 
     @traced
-    def chains(table: Any, output: Value, pitch: Value) -> Any:
+    def chains(table: Any, output: Value, pitch: Any) -> Any:
         return _Chains(table.starts[output], table.starts[output + 1], table.positions, table.weights.view(work), pitch)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xkern.core.dtypes import float64, int64
 from xkern.core.layouts import Axes
 from xkern.cpu.jit import Source, inline, source
-from xkern.cpu.jit.helpers import ceil_div, words_at
+from xkern.cpu.jit.helpers import bytes_at, ceil_div, words_at
 from xkern.cpu.resample import schedule, survey
 from xkern.cpu.resample.kernel import Jobs
 from xkern.cpu.resample.schedule import Route, Shuffles
@@ -74,7 +74,7 @@ class _Planner(Struct):
 @inline
 def _set_block(block: Block, array: Image, itemsize: int) -> None:
     strides = array.strides
-    block.at, block.image, block.plane = array.address, strides.n * itemsize, strides.block * itemsize
+    block.at, block.image, block.plane = bytes_at(array.address), strides.n * itemsize, strides.block * itemsize
     block.slice, block.row, block.pixel = strides.d * itemsize, strides.h * itemsize, strides.w * itemsize
 
 
@@ -116,7 +116,7 @@ def _set_operand(operand: Operand, array: Array, out: Array, axes: Axes, lanes: 
     found = image(array, own)
     _set_block(operand.block, found, array.itemsize)
     varies = found.strides.lane if lanes > 1 else found.strides.w
-    operand.varies, operand.is_flat = varies, found.strides.w == varies * lanes
+    operand.varies, operand.is_flat = varies != 0, found.strides.w == varies * lanes
     return bool(0 <= varies <= 1)
 
 
@@ -130,9 +130,9 @@ def _set_axes(
     for i in range(3):
         axis, own, given = job.d.after(i), i + constants.rank - 3, constants.zeros
         stretch = axis.stretch
-        stretch.routine, stretch.is_transposed = routine(context, RULE, i), constants.transposed
+        stretch.routine, stretch.is_transposed = routine(context, RULE, i), constants.transposed != 0
         stretch.source, stretch.size = (axis.length, axis.held) if constants.transposed else (axis.held, axis.length)
-        axis.first_output, axis.first_sample, axis.normalises = 0, 0, constants.normalises >> i & 1
+        axis.first_output, axis.first_sample, axis.normalises = 0, 0, constants.normalises >> i & 1 != 0
         if details.address and own >= 0:
             given = words_at(at).view(float64) + own * details.shape[2]
             if details.shape[2] == DETAILS:
@@ -269,7 +269,7 @@ def resize() -> Source:
             given, of = image(array, constants.source_axes), job.source_channels
             suits = _set_array(job.source, of, given, array.itemsize)
             suits &= _set_array(job.result, job.result_channels, result, out.itemsize)
-            job.extras, job.post_steps, job.operands = extras.address, steps, bound
+            job.extras, job.post_steps, job.operands = bytes_at(extras.address), steps, bound
             job.post_count, job.most_operands = constants.post_count, most_operands
             job.channels = Extras(job.extras).channels or of.planes * of.lanes
             job.images, job.source_end = given.sizes.n, _end(array)

@@ -336,7 +336,7 @@ def table_builder(work: DType, transposed: bool) -> Source:
         if resumes:
             output, index = table.next_output, table.next_index
         count, longest = min(end - first, table.guess), axis.longest
-        table.first, table.is_later_part, table.is_box = first, resumes, False
+        table.first, table.is_later_part, table.is_box = first, resumes != 0, False
         while True:
             table.count = count
             room = axis.capacity if count > 1 else longest

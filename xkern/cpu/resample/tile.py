@@ -222,4 +222,4 @@ def lay_out(job: Job, tile: Tile) -> int:
     _place(tile.values, arena, values, pixels, pixel, job.rows_first)
     _place(tile.regrouped, arena, regrouped, pixels, to.lanes * job.itemsize, False)
     _place(tile.spread, arena, job.most_operands * h.tile, pixels, to.lanes * job.itemsize, False)
-    return int(arena.free.address() - tile.address())
+    return arena.free.address() - tile.address()

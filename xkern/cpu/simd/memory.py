@@ -46,7 +46,8 @@ class Pointer:
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.target, dtype, self.ref)
 
-    def address(self) -> Value:
+    def address(self) -> Any:
+        """An int64: a `Value` in traced code, and a number in numba code."""
         return Value(self.target, int64, self.target.builder.ptrtoint(self.ref, I64))
 
     def load(self, lanes: int, count: Value | int | None = None) -> Value:

@@ -77,7 +77,8 @@ class _Images:
         split, layout, src = self.split, self.layout, self.src
         require_whole("src", src, [*layout.spatial, *(axis for axis, to in self.follows.items() if to is not None)])
         split.chunks |= zip(self.result.spatial, chunks, strict=True)
-        shared = {to: axis for axis, to in self.follows.items() if None not in (axis, to) and self.shape[axis] > 1}
+        pairs = [(axis, to) for axis, to in self.follows.items() if axis is not None and to is not None]
+        shared = {to: axis for axis, to in pairs if self.shape[axis] > 1}
         split.chunks |= {to: src.chunks[axis] for to, axis in shared.items()}
         axes = sorted(split.chunks)
         edges = {to: edges_of(split.chunks[to]) for to in axes}
@@ -85,7 +86,7 @@ class _Images:
         def need_of(block: tuple[int, ...]) -> Need:
             numbers = dict(zip(axes, block, strict=True))
             spans = {to: (edges[to][number], edges[to][number + 1]) for to, number in numbers.items()}
-            images = slice(*spans.get(self.result.batch, (None,)))
+            images = slice(*spans[self.result.batch]) if self.result.batch in spans else slice(None)
             spatial, reads = need(images, [numbers[to] for to in self.result.spatial])
             reaches = [Reach(((0, length),)) for length in self.shape]
             for to, axis in shared.items():
@@ -276,14 +277,15 @@ def _gather_for_warp(images: _Images, matrices: np.ndarray, settings: remap.Sett
         dtypes.arithmetic(src.dtype.newbyteorder("="), result_type.newbyteorder("=")),
     )
     footprints = Footprints(matrices, layout.spatial_size(src.shape), *sampling)
-    chunks = footprints.chunks(layout.spatial_size(src.chunks), images.result.spatial_size(split.shape))
+    chunks = footprints.chunks([src.chunks[axis] for axis in layout.spatial], images.result.spatial_size(split.shape))
     spans = [list(itertools.pairwise(edges_of(each))) for each in chunks]
     if len(matrices) > layout.sizes(src.shape).n:  # each result has its own window of the one image
         split.chunks[0] = (1,) * len(matrices)
 
     def need(results: slice, block: Sequence[int]) -> Need:
         box = list(map(list.__getitem__, spans, block))
-        return Need(*footprints.reaches(results if len(matrices) > 1 else slice(1), box))
+        reaches, reads = footprints.reaches(results if len(matrices) > 1 else slice(1), box)
+        return Need(reaches, reads)
 
     return images.gathered(chunks, need, (matrices, sampling))
 
