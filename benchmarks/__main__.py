@@ -17,22 +17,10 @@ from benchmarks import onednn
 from benchmarks.case import Unavailable
 from benchmarks.clocks import CpuClock, GpuClock
 from benchmarks.measure import measure, summary, sweep
+from benchmarks.report import KERNELS
 
-FAMILIES = (
-    "elemwise",
-    "remap",
-    "resample",
-    "lrn",
-    "group_local",
-    "fresh",
-    "small",
-    "common",
-    "geometry",
-    "fuse",
-    "gpu",
-    "training",
-)
-PACKAGES = r"numpy|numba|torch|opencv.*|onnxruntime|numexpr|pillow|cupy.*"
+FAMILIES = *KERNELS, "fresh", "small", "common", "geometry", "fuse", "gpu", "training"
+PACKAGES = r"numpy|numba|torch|opencv.*|onnxruntime|numexpr|pillow|cupy.*|scipy|cykooz.*|kornia.*"
 
 
 def _arguments() -> argparse.Namespace:

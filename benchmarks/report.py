@@ -9,6 +9,14 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
+KERNELS = "elemwise", "remap", "resample", "lrn", "group_local"
+JOBS = {
+    "common": "A video frame halved, doubled or made a thumbnail",
+    "geometry": "Rotations, faces, volumes and batches of crops",
+    "fuse": "Formulas of three arrays, with and without gradients",
+    "training": "Forward and backward through `xkern.torch`",
+    "small": "Calls of a few thousand elements, through the adapters",
+}
 
 
 def _load(name: str) -> Any:
@@ -21,32 +29,49 @@ def _table(head: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows))
 
 
+def _timed(results: Any) -> dict[str, Any]:
+    """Some groups have cases only for the other device."""
+    return {name: rows for name, rows in results["families"].items() if rows}
+
+
 def _ratios(cases: dict[str, Any]) -> list[float]:
     return [case["ratio"] for case in cases.values() if case["ratio"]]
 
 
+def _mean_and_worst(cases: dict[str, Any]) -> str:
+    ratios = _ratios(cases)
+    return f"{statistics.geometric_mean(ratios):.1f}x ({min(ratios):.2f}x)" if ratios else "not measured"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.1f} µs"
+
+
 def headline(results: Any) -> str:
-    families = {name: _ratios(cases) for name, cases in results["families"].items() if name != "training"}
-    rows = [
-        ["Geometric mean", *(f"{statistics.geometric_mean(ratios):.1f}x" for ratios in families.values())],
-        ["Worst case", *(f"{min(ratios):.2f}x" for ratios in families.values())],
+    groups = results["families"]
+    fresh = [{name: row for name, row in groups["fresh"].items() if name.startswith(f"{each}:")} for each in KERNELS]
+    calls = [
+        ["One call, repeated", *(_mean_and_worst(groups[each]) for each in KERNELS)],
+        ["A new shape in every call", *map(_mean_and_worst, fresh)],
     ]
-    return _table([f"{results['hardware']}, {results['threads']} threads", *families], rows)
+    jobs = [[words, _mean_and_worst(groups[name])] for name, words in JOBS.items()]
+    machine = f"{results['hardware']}, {results['threads']} threads"
+    return f"{_table([machine, *KERNELS], calls)}\n\n{_table(['Job', 'Ratio'], jobs)}"
 
 
 def cases(results: Any) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     parts = [f"Measured on {results['date']}: {results['hardware']}, {results['threads']} threads; {versions}."]
-    head = "Case", "xkern, ms", "Fastest peer, ms", "Ratio", "Floor, ms", "Gain from threads", "Extra memory"
-    for family, rows in results["families"].items():
+    head = "Case", "xkern", "Fastest peer", "Ratio", "Floor", "Gain from threads", "Extra memory"
+    for family, rows in _timed(results).items():
         lines = []
         for name, row in rows.items():
             theirs, ours = row["peers"][row["fastest"]]
             share = f" ({row['sgemm_share']:.0%} of sgemm)" if row["sgemm_share"] else ""
             threaded = f"{row['one_thread'] / row['xkern']:.1f}x" if row["one_thread"] else ""
             memory = f"{row['extra_memory'] / 1e6:.2f} MB ({row['extra_memory'] / row['traffic']:.0%})"
-            times = f"{ours * 1e3:.2f}{share}", f"{theirs * 1e3:.2f} ({row['fastest']})"
-            lines.append([name, *times, f"**{row['ratio']:.2f}**", f"{row['floor'] * 1e3:.2f}", threaded, memory])
+            times = f"{_duration(ours)}{share}", f"{_duration(theirs)} ({row['fastest']})"
+            lines.append([name, *times, f"**{row['ratio']:.2f}**", _duration(row["floor"]), threaded, memory])
         mean = statistics.geometric_mean(_ratios(rows))
         parts += [f"### {family}: geometric mean {mean:.2f}x", _table(head, lines)]
     return "\n\n".join(parts)
@@ -71,7 +96,13 @@ def runtime(results: Any) -> str:
     )
     empty, filled = (results["first_calls"][state]["the process's first call"] for state in ("empty", "filled"))
     start = f"A process's very first call takes {empty:.1f} s with an empty cache and {filled:.2f} s with a filled one."
-    return f"{_table(head, rows)}\n\n{start}"
+    cold = results["cold_start"]
+    workload = (
+        f"The 200 ordinary resizes and remaps of `benchmarks/cold_start.py` take {cold['one worker']:.1f} CPU seconds "
+        f"from an empty cache\nand {cold['filled']:.1f} from a filled one. Two workers that share an empty cache take "
+        f"{cold['two workers']:.1f} between them."
+    )
+    return f"{_table(head, rows)}\n\n{start}\n{workload}"
 
 
 def sweeps(results: Any) -> str:
@@ -93,7 +124,7 @@ def sweeps(results: Any) -> str:
 def chart(results: Any, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    families = results["families"]
+    families = _timed(results)
     figure = Figure((9, 1 + 0.19 * sum(map(len, families.values()))), layout="constrained")
     axes, labels = figure.subplots(), []
     for family, rows in families.items():
@@ -104,8 +135,8 @@ def chart(results: Any, path: Path) -> None:
             axes.text(1.04 * max(ratio, 1), place, f"{ratio:.2f}x {row['fastest']}", size=7, va="center")
         labels += rows
     axes.set(xscale="log", xlabel="The fastest peer's time over xkern's", ylim=(len(labels), -1))
-    axes.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
-    axes.set_xlim(0.7, 6 * max(max(_ratios(rows)) for rows in families.values()))
+    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
+    axes.set_xlim(0.4, 6 * max(max(_ratios(rows)) for rows in families.values()))
     axes.set_yticks(range(len(labels)), labels, size=7)
     axes.set_title(f"{results['hardware']}, {results['threads']} threads", size=10)
     axes.axvline(1, color="black", linewidth=0.8)

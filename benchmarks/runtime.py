@@ -18,8 +18,9 @@ import numpy as np
 
 import xkern as xk
 from benchmarks import peers
-from benchmarks.__main__ import FAMILIES, setting
+from benchmarks.__main__ import setting
 from benchmarks.clocks import CpuClock, elapsed
+from benchmarks.report import KERNELS
 
 
 def small_calls(device: str) -> dict[str, float]:
@@ -54,7 +55,7 @@ def _first_calls() -> None:
         return look_up(variants, *variant)
 
     jit.Variants.__call__ = timed
-    for family in FAMILIES[:5]:
+    for family in KERNELS:
         costs[family] = []
         for _, build in importlib.import_module(f"benchmarks.cases.{family}").cpu_cases():
             build().ours()
@@ -86,7 +87,7 @@ def beside_busy_cores() -> dict[str, float]:
     threads, ratios = xk.get_num_threads(), {}
     hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(threads - 1)]
     try:
-        for family in FAMILIES[:5]:
+        for family in KERNELS:
             _, build = list(importlib.import_module(f"benchmarks.cases.{family}").cpu_cases())[3]
             call, totals = build().ours, {1: 0.0, threads: 0.0}
             call()

@@ -107,7 +107,7 @@ class Reads(NamedTuple):
     high: np.ndarray
     radius: float
 
-    def __call__(self, first: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def any_of(self, first: np.ndarray, end: np.ndarray) -> np.ndarray:
         linear, shift = self.inverses[:, :-1, :-1].transpose(0, 2, 1), self.inverses[:, None, :-1, -1]
         centres, halves = (first + end - 1) / 2 @ linear + shift, ((end - first) / 2 + self.radius) @ abs(linear)
         meets = (centres + halves + 1 >= self.low) & (centres - halves - 1 <= self.high)

@@ -285,7 +285,7 @@ def _gather_for_warp(images: _Images, matrices: np.ndarray, settings: remap.Sett
     def need(results: slice, block: Sequence[int]) -> Need:
         box = list(map(list.__getitem__, spans, block))
         reaches, reads = footprints.reaches(results if len(matrices) > 1 else slice(1), box)
-        return Need(reaches, reads)
+        return Need(reaches, None if reads is None else reads.any_of)
 
     return images.gathered(chunks, need, (matrices, sampling))
 
