@@ -45,10 +45,10 @@ class RandomCrops(torch.utils.data.Dataset):
 def one_thread(worker: int) -> None:
     """The workers fill the cores already."""
     xk.set_num_threads(1)
-    cv2.setNumThreads(1)
 
 
 def images_per_second(prepare: Callable[[np.ndarray], np.ndarray], workers: int, count: int = 2048) -> float:
+    cv2.setNumThreads(1 if workers else -1)  # not in a forked worker, where it waits for its parent's threads
     loader = torch.utils.data.DataLoader(
         RandomCrops(prepare, count), 16, num_workers=workers, worker_init_fn=one_thread
     )

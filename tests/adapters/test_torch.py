@@ -38,7 +38,7 @@ def test_opcheck(name, channels_last):
         step(function, inputs)
     for i, (operator, arguments) in enumerate(calls.made):
         leaves = torch.utils._pytree.tree_map_only(
-            torch.Tensor, lambda x, i=i: x.detach().requires_grad_(not i), arguments
+            torch.Tensor, lambda x, i=i: x.detach().requires_grad_(not i and x.is_floating_point()), arguments
         )
         torch.library.opcheck(operator, leaves)
 

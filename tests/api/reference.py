@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from fractions import Fraction
 
 import numpy as np
 
@@ -250,8 +251,10 @@ def resample_many(images, size, boxes, index, out_layout, **options):
 def _normalise(function, arrays, size=5, layout=None, channels=None, **options):
     arrays = [_array(x) if layout is None else _standard(_array(x), _letters(layout, np.ndim(x), None)) for x in arrays]
     assert channels in (None, arrays[0].shape[1])
+    size, axes = operator.index(size), 1 if _word(options["mode"]) == "across" else arrays[0].ndim - 2
+    options["alpha"] = float(Fraction(float(options["alpha"])) * Fraction(_bounded(size), size) ** axes)
     options = {name: _word(x) if isinstance(x, str) else float(np.float32(x)) for name, x in options.items()}
-    result = function(*arrays, _bounded(operator.index(size)), **options) if arrays[0].size else arrays[0]
+    result = function(*arrays, _bounded(size), **options) if arrays[0].size else arrays[0]
     return result if layout is None else _as(result, layout.upper())
 
 

@@ -75,7 +75,7 @@ def test_a_refused_out_is_untouched(sample, device):
 )
 def test_arrays_of_other_things_are_refused(sample, spoil):
     call, arrays = sample
-    with pytest.raises(TypeError, match=r"^\w+: \w+ (must|is a masked)"):
+    with pytest.raises(TypeError, match=r"^\w+: [\w\[\]]+ (must|is a masked)"):
         call(spoil(arrays[0]), *arrays[1:])
 
 

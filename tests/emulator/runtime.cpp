@@ -225,7 +225,10 @@ void emulator_launch(Launch* given) {
     spans = {{launch->static_start, launch->static_end}, {dynamic, dynamic + launch->dynamic_size}};
     for (const Region* each = launch->regions; each < launch->regions + launch->region_count; ++each)
         if (each->writable) spans.push_back({each->start, each->end});
-    for (Span& span : spans) span.history = static_cast<History*>(calloc(span.end - span.start + 1, sizeof(History)));
+    for (Span& span : spans) {
+        span.history = static_cast<History*>(calloc(span.end - span.start + 1, sizeof(History)));
+        if (!span.history) strcpy(launch->error, "the emulator has no memory for the history of each byte");
+    }
     const int64_t blocks = launch->grid[0] * launch->grid[1] * launch->grid[2];
     block_number = awaited = 0;
     for (int64_t done = 0; done < blocks && !*launch->error; ++done) {

@@ -206,3 +206,10 @@ def test_new_shapes_are_planned_by_the_driver(mode, only_directly, rng):
             assert_same_bits(xk.lrn(channels_last, mode=mode), described[0])
             assert_same_bits(xk.lrn_backward(x, g, mode=mode, out=g), described[1])
             assert_same_bits(xk.lrn(x, mode=mode, out=x), described[0])
+
+
+@pytest.mark.parametrize("beta", [2**20, 1e300])
+def test_an_enormous_beta_keeps_nan(beta, device):
+    x = np.float32([0, 0, 1, np.nan, 1, 2, 2]).reshape(1, -1, 1, 1)
+    expected = np.float32([0, 0, np.nan, np.nan, np.nan, 0, 0]).reshape(x.shape)
+    assert np.array_equal(xk.lrn(x, size=3, alpha=1, beta=beta, device=device), expected, equal_nan=True)

@@ -62,8 +62,10 @@ def test_roi_align_example(device):
 
 
 def test_ct_example():
-    volume, mask = reslice_ct.reslice(*reslice_ct.phantom(), (32, 32, 32), spacing=3, degrees=90)
+    ndimage, (scan, labels) = pytest.importorskip("scipy.ndimage"), reslice_ct.phantom()
+    volume, mask = reslice_ct.reslice(scan, labels, (32, 32, 32), spacing=3, degrees=90)
     z, y, x = 3 * (np.indices(volume.shape) - 15.5)
     radius = np.linalg.norm(np.stack([y, x, z], axis=-1) / reslice_ct.RADII, axis=-1)
-    assert_close(volume, -1000 + 2200 / (1 + np.exp(20 * (radius - 1))), atol=3)
+    voxels = [z / 2.5 + 19.5, x / 0.7 + 63.5, -y / 0.7 + 63.5]
+    assert_close(volume, ndimage.map_coordinates(scan, voxels, float, mode="grid-constant", cval=-1000), atol=0.51)
     assert volume.dtype == np.int16 and mask[radius < 0.95].all() and not mask[radius > 1.05].any()

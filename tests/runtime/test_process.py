@@ -31,10 +31,10 @@ def test_import_loads_and_compiles_nothing(tmp_path):
 
 def test_editing_any_file_invalidates_the_kernels(tmp_path):
     subprocess.run(["cp", "-r", Path(xk.__file__).parent, tmp_path], check=True)
-    script = "import xkern as xk; print(xk.binary.add([5], [3])[0])"
+    script = "import xkern as xk; print(int(xk.binary.add([5.0], [3.0])[0]))"
     assert python(script, cwd=tmp_path) == "8"
     with open(tmp_path / "xkern" / "cpu" / "simd" / "__init__.py", "a") as package:
-        package.write("from xkern.cpu.simd import lowering\nlowering._INTEGER_INSTRUCTIONS['add'] = 'sub'\n")
+        package.write("from xkern.cpu.simd import lowering\nlowering._FLOAT_INSTRUCTIONS['add'] = 'fsub'\n")
     assert python(script, cwd=tmp_path) == "2"
 
 
@@ -144,10 +144,10 @@ assert numba.njit(lambda x: x[0] + 1)(np.ones(1)) == 2
 def test_bounds_checking_catches_a_stray_load():
     script = """
 import numpy as np, xkern as xk
-from xkern.cpu.runtime import launch
-prepare = launch.Kernel.launch
-launch.Kernel.launch = lambda *given, **more: prepare(*given[:4], given[4].slice(0, 0, 98), *given[5:], **more)
-xk.binary.add(np.ones(99), np.ones(99))
+from xkern.cpu.runtime import operator
+views, x = operator._views, np.ones(99)
+operator._views = lambda given: views([x[:98] if each is x else each for each in given])
+xk.binary.add(x, np.ones(99))
 """
     with pytest.raises(AssertionError, match="IndexError: a kernel reached"):
         python(script, NUMBA_BOUNDSCHECK=1)

@@ -11,6 +11,8 @@ from xkern.core.options import integer
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
+MAX_THREADS = 256  # of one call
+
 _chosen: int | None = None
 
 
@@ -50,6 +52,11 @@ if hasattr(os, "register_at_fork"):  # a worker may be given other CPUs before i
 def get_num_threads() -> int:
     """The most threads that a call uses: by default XKERN_NUM_THREADS, or else the CPUs this process may use."""
     return _chosen or _default()
+
+
+def usable_threads() -> int:
+    count = _chosen or _default()
+    return count if count < MAX_THREADS else MAX_THREADS
 
 
 def set_num_threads(n: int) -> None:

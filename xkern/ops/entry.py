@@ -11,7 +11,7 @@ from xkern.core.arrays import kind_of
 from xkern.core.conversion import is_lazy
 from xkern.core.errors import add_name
 from xkern.core.lru import Lru
-from xkern.core.threads import get_num_threads
+from xkern.core.threads import usable_threads
 from xkern.core.view import ALIGNMENT_MASK, DATA_FIELDS
 from xkern.formulas.taps import Rule
 from xkern.ops import dynamo
@@ -46,7 +46,7 @@ def run(
                 return result
         except REFUSALS:
             pass
-    key: list[Any] = [describe, get_num_threads()]
+    key: list[Any] = [describe, usable_threads()]
     arrays: list[Any] = []
     addresses: list[int] = []
     try:

@@ -10,7 +10,7 @@ from xkern.core.arrays import view_of
 from xkern.core.dtypes import float32, float64, int64
 from xkern.core.layouts import Layout
 from xkern.formulas.filters import FILTERS
-from xkern.ops import direct, remap_operators
+from xkern.ops import direct
 from xkern.ops.remap_operators import STACKED, TUPLE, Resolved, fill_array, resolved
 from xkern.plans import remap as plans
 from xkern.plans.remap import Extras, Settings
@@ -196,8 +196,3 @@ def warp_data_directly(out: Any, grad_out: Any, matrix: Any, src_shape: Any, set
 
 def warp_matrix_directly(out: Any, src: Any, matrix: Any, grad_out: Any, settings: Settings, index: Any) -> Any:
     return _position_gradient(out, src, _matrices(matrix, takes_integers=False), grad_out, settings, index)
-
-
-# The adapters' names for what is now in `remap_operators`.
-image_sampler, _fill = remap_operators.image_sampler, remap_operators._fill_array
-_resolved = functools.partial(resolved, "forward")

@@ -147,7 +147,7 @@ def _nearest(exact: Fraction | float, dtype: DType) -> float:
 def numbers(alpha: float, beta: float, k: float, divisor: int, dtype: DType) -> Numbers:
     """The parameters, each rounded to the type of the arithmetic."""
     scale, limit = Fraction(alpha) / divisor, np.finfo(dtype).maxexp - 4
-    high = 2.0 ** (limit / max(abs(beta), 1))
-    bounds = (1 / high, high) if abs(beta) < 2**20 else (np.nan, np.nan)  # which leave no number within
-    exact: list[Fraction | float] = [k + 0.0, scale, 0.0 - beta, -2 * scale * Fraction(beta), *bounds]  # no -0.0
+    high = 2.0 ** (limit / max(abs(beta), 1)) if abs(beta) < 2**20 else 1.0
+    exponent = 0.0 - min(max(beta, -(2.0**limit)), 2.0**limit)  # finite, so that its product with log 1 is 0
+    exact: list[Fraction | float] = [k + 0.0, scale, exponent, -2 * scale * Fraction(beta), 1 / high, high]  # no -0.0
     return Numbers(*[_nearest(each, dtype) for each in exact])

@@ -1,5 +1,6 @@
 """Images of differing sizes, or boxes of them, resized into one batch."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -21,9 +22,11 @@ def describe(
     read: Reader, images: Any, size: Any, boxes: Any, index: Any, settings: resample.Settings, post_ops: Any
 ) -> Description:
     images = _as_sequence(images, settings.layout)
-    views = [resample.read_source(read, f"images[{i}]", image, settings, post_ops) for i, image in enumerate(images)]
-    layout = resample.layout_for("size", size, settings.layout, "images[0]", views[0])
-    channels, dtype = _check_alike(views, layout, settings.channels), views[0].dtype
+    unread = (resample.read_source(read, f"images[{i}]", image, settings, post_ops) for i, image in enumerate(images))
+    first = next(unread)
+    layout = resample.layout_for("size", size, settings.layout, "images[0]", first)
+    views = _read_alike(first, unread, layout)
+    channels, dtype = layout.channel_count(first.shape, settings.channels), first.dtype
     size = options.integers("size", size, len(layout.spatial), least=0)
     filtering = resample.filtering_of(settings, len(size), has_box=boxes is not None)
     chosen, boxes = choices(boxes, index, len(views))
@@ -82,21 +85,22 @@ def _as_sequence(images: Any, layout: Any) -> Sequence[Any]:
     return images
 
 
-def _check_alike(views: Sequence[View], layout: Layout, channels: Any) -> int:
-    """Returns the number of channels."""
+def _read_alike(first: View, others: Iterator[View], layout: Layout) -> list[View]:
+    """Each is checked as it is read, so that a long sequence of other things is refused at once."""
     if layout.batch is not None:
         raise ValueError(
             f"layout must describe one image, with no N, such as 'HWC' or 'CDHW', got {layout.name!r} "
-            f"for images[0] of shape {views[0].shape}"
+            f"for images[0] of shape {first.shape}"
         )
-    first, count = views[0], layout.channel_count(views[0].shape, channels)
-    for i, view in enumerate(views):
+    views, count = [], layout.channel_count(first.shape)
+    for i, view in enumerate(itertools.chain([first], others)):
         layout.check(f"images[{i}]", view.shape)
         if view.dtype != first.dtype:
             raise TypeError(f"images[{i}] must have the dtype of images[0], {first.dtype}, got {view.dtype}")
         if layout.channel_count(view.shape) != count:
             raise ValueError(f"images[{i}] must have the {count} channels of images[0], got shape {view.shape}")
-    return count
+        views.append(view)
+    return views
 
 
 def choices(boxes: Any, index: Any, count: int) -> tuple[Sequence[int], Sequence[Any]]:

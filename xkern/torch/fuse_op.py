@@ -1,6 +1,7 @@
 """Users' own formulas, differentiable to any order."""
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from xkern.ops import fuse as ops
 from xkern.plans import fuse as plans
 from xkern.torch import sums
 from xkern.torch.elemwise_op import concrete, is_number, on_contiguous, plain
+from xkern.torch.operators import alias
 from xkern.torch.registry import Invocation, call, define_call, result_type, traceable
 
 
@@ -45,6 +47,13 @@ _fuse.differentiate(
 _fuse.fold(lambda count, batched, formula, tensors, *others: _fuse(formula, sums.aligned(tensors, batched), *others))
 
 
+# `jit.trace` cannot record a list of scalars, so it is given them as JSON.
+_traced = alias(
+    "traced_fuse(str formula, Tensor[] tensors, str numbers, int[] numbers_at, ScalarType? out_dtype) -> Tensor[]",
+    lambda formula, tensors, numbers, *others: _fuse(formula, tensors, json.loads(numbers), *others),
+)
+
+
 @traceable
 def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *arguments: Any) -> Any:
     for each in arguments:
@@ -56,7 +65,11 @@ def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *argum
     is_integer = out_dtype is not None and not out_dtype.is_floating_point
     if is_integer and torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):
         raise TypeError(f"fuse: an input requires grad, but a result of {out_dtype} has no derivative; detach() it")
-    results = call("fuse", _fuse, formula, tensors, [plain(each) for each in numbers], numbers_at, out_dtype)
+    numbers = [plain(each) for each in numbers]
+    if torch.jit.is_tracing():
+        results = _traced(formula, tensors, json.dumps(numbers), numbers_at, out_dtype)
+    else:
+        results = call("fuse", _fuse, formula, tensors, numbers, numbers_at, out_dtype)
     return tuple(results) if is_tuple else results[0]
 
 

@@ -25,6 +25,13 @@ def _results(result: Any) -> Sequence[Any]:
     return result if isinstance(result, list) else [result]
 
 
+def alias(schema: str, function: Callable[..., Any]) -> Any:
+    """An operator that only calls others, and so has their derivatives."""
+    name = _library.define(schema)
+    _library.impl(name, function, "CompositeImplicitAutograd")
+    return getattr(torch.ops.xkern, name).default
+
+
 class Operator:
     """xkern::<name> of `schema`. `run` and `fake` take its arguments, and the second only allocates the result.
 

@@ -12,7 +12,7 @@ from xkern.core import dtypes, options
 from xkern.core.dtypes import DType
 from xkern.core.options import shown
 from xkern.core.view import View
-from xkern.ops import remap_direct
+from xkern.ops import remap_operators
 from xkern.ops.entry import run
 from xkern.plans import remap as plans
 
@@ -95,11 +95,11 @@ def steps_per_pixel(method: str, dtype: DType, channels: tuple[int, ...]) -> int
 
 def at_map(name: str, image: View, positions: Any, settings: plans.Settings, out: Any) -> Any:
     given = image.owner, positions, settings, None, plans.NO_EXTRAS
-    return run(name, plans.describe, given, out, None, remap_direct.remap_directly)
+    return run(name, plans.describe, given, out, None, remap_operators.remap_directly)
 
 
 def sampler(dtype: DType, channels: tuple[int, ...], form: Any, given: Options) -> Sampler | None:
-    """For the short way, if that suits. `form` is a matrix's shape, or a float32 map's as `remap_direct` names it."""
+    """For the short way, if that suits. `form` is a matrix's shape, or `remap_operators`' name for a float32 map."""
     if dtype not in dtypes.CANONICAL or channels == (1,) or channels[1:]:
         return None
     settings = given.settings("", dtype, channels)
@@ -108,5 +108,5 @@ def sampler(dtype: DType, channels: tuple[int, ...], form: Any, given: Options) 
         steps = None
     if form in (AFFINE, PROJECTIVE):
         form, entry = ("tuple", entry) if steps else (form, dtypes.float64)
-    operator, rest = remap_direct.image_sampler(dtype, (1, 1, *channels), form, entry, settings)
+    operator, rest = remap_operators.image_sampler(dtype, (1, 1, *channels), form, entry, settings)
     return Sampler(operator.run, rest, steps)

@@ -169,7 +169,7 @@ def compiling() -> Iterator[Libraries]:
         settings = config.DISABLE_JIT, config.CPU_FEATURES
         config.DISABLE_JIT = 0  # kernels cannot run as Python
         if machine.IS_X86 and config.CPU_FEATURES is not None:  # or an unknown NUMBA_CPU_NAME would end the process
-            config.CPU_FEATURES = f"+64bit,{config.CPU_FEATURES}".rstrip(",")
+            config.CPU_FEATURES = f"+64bit,+cx8,{config.CPU_FEATURES}".rstrip(",")
         try:
             with _context().push_code_library(libraries := Libraries({})):
                 yield libraries

@@ -157,9 +157,9 @@ def image_of(array: Any, axes: Any, regroups: Value) -> Image:
     step = where(has_lanes, steps.lane, steps.block)
     run = where(abs(step) == array.itemsize, where(has_lanes, sizes.lane, where(regroups != 0, sizes.block, 1)), 1)
     x, flipped = where(sizes.w > 1, steps.w, run * array.itemsize), (step < 0) & (run > 1)
-    at = Strided._make(
-        [found.address, where(sizes.n > 1, steps.n, 0), steps.block, steps.lane, sizes.lane, x, steps.h, steps.d]
-    )
+    are_planes = (run == 1) & (sizes.block == 1)  # as the lanes of an "NHWC" array may be
+    block, lanes = where(are_planes, step, steps.block), where(are_planes, 1, sizes.lane)
+    at = Strided._make([found.address, where(sizes.n > 1, steps.n, 0), block, steps.lane, lanes, x, steps.h, steps.d])
     is_packed = (x == run * array.itemsize) & ~flipped
     return Image(
         at, array.itemsize, sizes.n, (sizes.w, sizes.h, sizes.d), sizes.block * sizes.lane, run, flipped, is_packed

@@ -13,11 +13,11 @@ from xkern.cpu.jit import traced
 from xkern.cpu.jit.declare import flattened, parameter_kinds
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.launch import CHUNKS_PER_THREAD, PER_CHUNK, PER_THREAD
-from xkern.cpu.runtime.pool import JOB_WORDS, MAX_THREADS, STARTED, run_job
+from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, run_job
 from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value, clamp, maximum, minimum, quotient, repeat, where
+from xkern.formulas.value import Value, maximum, minimum, quotient, repeat, where
 
 # The words of a context.
 STATUS, FREE, END, THREADS, POOL, LEAD, PACE, ROUTINES, ROUTINE_COUNT, CONTEXT_WORDS = range(10)
@@ -109,7 +109,7 @@ def routine(context: Pointer, *key: Value) -> Value:
 def threads_for(context: Pointer, nanoseconds: Value) -> Value:
     """How many threads a job of this length would get."""
     repaid = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD]
-    return clamp(minimum(repaid, MAX_THREADS).astype(int64), 1, context[THREADS])
+    return maximum(minimum(repaid, context[THREADS].astype(float64)).astype(int64), 1)
 
 
 @traced

@@ -9,7 +9,7 @@ import numpy as np
 
 from xkern.core import cache
 from xkern.core.integers import round_up
-from xkern.core.threads import get_num_threads
+from xkern.core.threads import usable_threads
 from xkern.core.view import Buffer, View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
 from xkern.cpu.jit.declare import flattened
@@ -32,7 +32,7 @@ def thread_pool() -> Pool:
 
 def threads_for(nanoseconds: float) -> int:
     """How many threads a job of this length would get."""
-    return max(1, min(get_num_threads(), int(nanoseconds / PACE[PER_THREAD])))
+    return max(1, min(usable_threads(), int(nanoseconds / PACE[PER_THREAD])))
 
 
 class Kernel(jit.Routine):

@@ -12,7 +12,7 @@ import numpy as np
 from xkern.core import cache
 from xkern.core.arrays import HOST_MEMORY
 from xkern.core.dtypes import int64
-from xkern.core.threads import get_num_threads
+from xkern.core.threads import usable_threads
 from xkern.core.view import Buffer, Memory, View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
 from xkern.cpu.jit.declare import flattened, parameter_kinds
@@ -70,7 +70,7 @@ class Operator:
         False if the call is declined, with nothing written. Unless it `is_checked`, that includes empty arrays, and
         outputs that may overlap anything.
         """
-        memory, threads = caller.memory, get_num_threads()
+        memory, threads = caller.memory, usable_threads()
         while status := self._enter(memory, self._words[is_checked], threads, arguments):
             details, status = divmod(status, 1 << driver.STATUS_BITS)
             if status == driver.DECLINED:

@@ -12,13 +12,12 @@ import numpy as np
 
 from xkern.core import cache
 from xkern.core.dtypes import int64
+from xkern.core.threads import MAX_THREADS
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import words_at
 from xkern.cpu.jit.linker import bounds_table, immortal
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
-
-MAX_THREADS = 256
 
 # The words of a job, which the kernel's own arguments follow.
 _KERNEL, _TASKS, _CHUNK, _THREADS, SCRATCH, _SCRATCH_STEP, _SHARED, JOB_WORDS = range(8)
@@ -182,7 +181,6 @@ class Pool:
 
     def start_helpers(self, threads: int) -> int:
         """Starts helpers until `threads` can work, the caller included. Returns how many can."""
-        threads = min(threads, MAX_THREADS)
         if threads > self._threads:
             with cache.compile_lock:  # an interrupt must not leave a helper uncounted
                 for thread in range(self._threads, threads):
