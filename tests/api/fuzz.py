@@ -94,7 +94,10 @@ def check_result(got, exact, slack):
     with np.errstate(over="ignore"):
         exact = as_float64(np.asarray(exact).astype(got.dtype))
     finite = np.isfinite(exact)  # whether a sum is infinite or NaN depends on its order
-    assert got.shape == exact.shape and np.array_equal(np.isfinite(as_float64(got)), finite)
+    assert got.shape == exact.shape
+    overflows = (abs(exact) > 1e32) & np.isinf(as_float64(got)) & (got.itemsize < 8)  # in a factor, such as a power
+    finite &= ~overflows
+    assert np.array_equal(np.isfinite(as_float64(got)), finite)
     tolerance = (2e-3 if got.itemsize == 2 else 2e-5) * max(1, np.abs(exact[finite]).max(initial=0))
     assert_close(got[finite], exact[finite], atol=np.broadcast_to(tolerance + slack, got.shape)[finite])
 
