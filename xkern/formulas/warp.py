@@ -12,9 +12,9 @@ from xkern.formulas.value import Value, fma, maximum, minimum, quotient, where
 Matrix: TypeAlias = Sequence[Sequence[Value]]
 
 # For float32 work, a position is rounded to this many binary places. Its precision then does not depend on its size.
-_PLACES = 21
+PLACES = 21
 # Adding this leaves a position of up to ±FARTHEST, plus FARTHEST, in fixed point in the low bits of the sum.
-_ALIGNER = 1.5 * 2.0 ** (52 - _PLACES)
+_ALIGNER = 1.5 * 2.0 ** (52 - PLACES)
 
 
 def sample_offsets(number: Value, samples: Value, rank: int) -> list[Value]:
@@ -35,8 +35,24 @@ def _applied(row: Sequence[Value], point: Sequence[Value]) -> Value:
     return total
 
 
+def column_term(row: Sequence[Value], x: Value) -> Value:
+    """Of an affine position for float32 work. It is rounded apart from the rest, so that all rows share it exactly."""
+    return fma(row[0], x, _ALIGNER) - _ALIGNER
+
+
+def fixed_point(position: Value) -> Value:
+    """In the low bits of an int64, for a position within ±FARTHEST."""
+    return (position + _ALIGNER).view(int64)
+
+
+def fraction_of(fixed: Value, real: DType) -> Value:
+    return (fixed.astype(int32) & (1 << PLACES) - 1).astype(real) * 2.0**-PLACES
+
+
 def positions(matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
     """In the source, of `point`: an output pixel's index plus its sample's offset. NaN where the divisor is 0."""
+    if len(matrix) == len(point) and real != float64:
+        return [column_term(row, point[0]) + (_applied(row[1:], point[1:]) + _ALIGNER - _ALIGNER) for row in matrix]
     found = [_applied(row, point) for row in matrix]
     if len(matrix) == len(point):
         return found
@@ -47,20 +63,15 @@ def positions(matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value
     return [each * inverse for each in found[:-1]]
 
 
-def split_position(
-    interpolation: str, position: Value, real: DType, index_type: DType, is_near: bool = False
-) -> tuple[Value, Value]:
-    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST.
-
-    A position that `is_near` is known to be within ±FARTHEST.
-    """
+def split_position(interpolation: str, position: Value, real: DType, index_type: DType) -> tuple[Value, Value]:
+    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST."""
     if real == float64 or interpolation == "nearest":
         unused = position.target.constant(0, index_type)
         first, fraction = split(interpolation, "pixel", position, unused, unused)
         return first, fraction.astype(real)
-    fixed = ((position if is_near else minimum(maximum(position, -FARTHEST), FARTHEST)) + _ALIGNER).view(int64)
-    first = (fixed >> _PLACES).astype(int32) - (int(FARTHEST) + (FILTERS[interpolation].support - 1) // 2)
-    return first.astype(index_type), (fixed.astype(int32) & (1 << _PLACES) - 1).astype(real) * 2.0**-_PLACES
+    fixed = fixed_point(minimum(maximum(position, -FARTHEST), FARTHEST))
+    first = (fixed >> PLACES).astype(int32) - (int(FARTHEST) + (FILTERS[interpolation].support - 1) // 2)
+    return first.astype(index_type), fraction_of(fixed, real)
 
 
 def add_matrix_terms(

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, float64, int32, int64, uint8, unsigned
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.remap import windows
+from xkern.cpu.remap import affine, windows
 from xkern.cpu.remap.positions import (
     AFFINE,
     INTERLEAVED,
+    PROJECTIVE,
     Entries,
     Index,
     look_up,
@@ -20,7 +21,7 @@ from xkern.cpu.remap.positions import (
     sample_points,
 )
 from xkern.cpu.remap.table import ALL_BLANK, AT_EDGE, BLANK, VOID, Table, tap_bit
-from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile
+from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile, groups_in
 from xkern.cpu.remap.windows import Window
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
@@ -177,11 +178,11 @@ def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table
     return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, last_window)
 
 
-def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> tuple[Any, Any, Any]:
-    """Traced functions that find first taps: for any group, for one that is known to be inside, and for a tile."""
+def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> tuple[Any, ...]:
+    """Traced functions that find a group's positions, its first taps from those or from steps, and a tile's reach."""
     rank, filter = form.rank, FILTERS[interpolation]
 
-    def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> tuple[list[Value], Any]:
+    def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> list[Value]:
         step, count = rank if kind == INTERLEAVED else 1, tile.columns - column
         parts = [
             part + column * step for part in map_rows(locator.entries, number, tile, row, dtype=entry)[: rank // step]
@@ -190,69 +191,72 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
             for ahead in range(0, GROUP * step, CACHE_LINE // entry.itemsize):
                 (part + (_MAP_LEAD * step + ahead)).prefetch()
         found = [convert(part.load(GROUP * step, count * step), coordinate_type(entry, form.real)) for part in parts]
-        found = deinterleave(found[0], rank) if kind == INTERLEAVED else found
-        columns = zip(found, output_indices(locator.axes, tile, row, column, form.offset), locator.axes, strict=False)
-        return found, [
-            formulas.split(interpolation, coordinates, x, at, axis.unit.astype(form.offset)) for x, at, axis in columns
-        ]
+        return deinterleave(found[0], rank) if kind == INTERLEAVED else found
 
-    def from_matrix(shared: Any, indices: Any, is_near: bool = False) -> tuple[list[Value], Any]:
-        found = warp.positions(shared.matrix, sample_points(indices, shared.offsets), form.real)
-        return found, [warp.split_position(interpolation, each, form.real, form.offset, is_near) for each in found]
+    def from_matrix(shared: Any, indices: Any) -> list[Value]:
+        return warp.positions(shared.matrix, sample_points(indices, shared.offsets), form.real)
 
-    def shifted(pairs: Any, locator: Any) -> list[Value]:
-        return [first + axis.shift.astype(form.offset) for (first, _), axis in zip(pairs, locator.axes, strict=False)]
+    @traced
+    def find(shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> list[Value]:
+        if kind < AFFINE:
+            return from_map(locator, shared.matrix, tile, row, column)
+        return from_matrix(shared, output_indices(locator.axes[:rank], tile, row, column, float64))
 
-    def put_weights(group: Pointer, pairs: Any) -> None:
+    def pairs_of(positions: Any, locator: Any, indices: Any) -> list[tuple[Value, Value]]:
+        """Each axis's first tap and fraction."""
+        if kind < AFFINE:
+            columns = zip(positions, indices, [axis.unit.astype(form.offset) for axis in locator.axes], strict=False)
+            pairs = [formulas.split(interpolation, coordinates, *each) for each in columns]
+        else:
+            pairs = [warp.split_position(interpolation, each, form.real, form.offset) for each in positions]
+        shifts = [axis.shift.astype(form.offset) for axis in locator.axes]
+        return [(first + shift, fraction) for (first, fraction), shift in zip(pairs, shifts, strict=False)]
+
+    def put_weights(group: Pointer, pairs: Any) -> list[Value]:
+        """Gives the first taps."""
         for number, (_, fraction) in enumerate(pairs):
             factors = [fraction.astype(form.real)]
             if form.is_wide:
                 factors = filter.weights(*factors) + (filter.slopes(*factors) if form.sloped else [])
             for i in range(form.factors_per_axis):
                 form.factors(group, number, i).store(factors[i])
+        return [first for first, _ in pairs]
 
     @traced
-    def split(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
-        """Writes the weights. Also gives which pixels are void, and whether all are interior."""
-        if kind < AFFINE:
-            positions, pairs = from_map(locator, shared.matrix, tile, row, column)
-        else:
-            positions, pairs = from_matrix(shared, output_indices(locator.axes[:rank], tile, row, column, float64))
-        put_weights(group, pairs)
-        firsts, void = shifted(pairs, locator), _any(map(isnan, positions))
-        at_edge = _needs_border(form, firsts, locator, shared.is_absent)
-        if form.offset == int64:  # only such sides are long enough for a position to make up for NaN's -FARTHEST
-            at_edge |= void
-        return firsts, void | shared.is_absent, ~lanes.any_lane(at_edge)
+    def split(group: Pointer, positions: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
+        """Writes the weights. Also gives which pixels have no position."""
+        indices = output_indices(locator.axes, tile, row, column, form.offset)
+        return put_weights(group, pairs_of(positions, locator, indices)), _any(map(isnan, positions))
 
     @traced
-    def split_inside(group: Pointer, shared: Any, locator: Any, indices: Any) -> Any:
-        """Also gives the next group's indices."""
-        _, pairs = from_matrix(shared, indices, is_near=True)
-        put_weights(group, pairs)
-        return shifted(pairs, locator), (indices[0] + GROUP, *indices[1:])
+    def split_steps(group: Pointer, steps: Pointer, start: Any) -> Any:
+        firsts = put_weights(group, affine.split(interpolation, form, steps, start))
+        return firsts, firsts[0] != firsts[0]
 
     @traced
-    def survey(shared: Any, locator: Any, tile: Any) -> tuple[Value, Value]:
-        """Whether all groups are interior, and whether all are blank.
+    def survey(shared: Any, locator: Any, tile: Any) -> tuple[Value, Value, Value]:
+        """Whether steps serve a tile, whether all its groups are then interior, and whether all are blank.
 
         Rounding keeps the order of numbers, so an affine position is at its least and its most in a tile's corners.
         """
         x, y, *z = output_indices(locator.axes[:rank], tile, tile.x.like(0), tile.x.like(0), float64)
         width, height = ((tile.columns - 1) | GROUP - 1).astype(float64), (tile.rows - 1).astype(float64)
         x = lanes.lane(x, 0) + width * lanes.vector(x, (0, 1, 0, 1), float64)
-        positions, pairs = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
-        firsts, is_near = (
-            shifted(pairs, locator),
-            ~lanes.any_lane(_any(~(abs(each) < formulas.FARTHEST) for each in positions)),
-        )
+        positions = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
+        firsts = [first for first, _ in pairs_of(positions, locator, None)]
+        is_near = ~lanes.any_lane(_any(~(abs(each) < formulas.FARTHEST) for each in positions))
+        has_steps = is_near & affine.has_short_steps(shared.matrix, width)
         is_inside = ~lanes.any_lane(_needs_border(form, firsts, locator, shared.is_absent))
-        is_outside = _any(map(lanes.all_lanes, _beyond_edges(form, firsts, locator))) & (
-            locator.border == formulas.CONSTANT
-        )
-        return is_near & is_inside, is_near & is_outside
+        is_outside = _any(map(lanes.all_lanes, _beyond_edges(form, firsts, locator)))
+        return has_steps, has_steps & is_inside, is_near & is_outside & (locator.border == formulas.CONSTANT)
 
-    return split, split_inside, survey
+    return find, split, split_steps, survey
+
+
+def _is_interior(firsts: Any, void: Value, locator: Any, shared: Any, *, form: Table) -> Value:
+    at_edge = _needs_border(form, firsts, locator, shared.is_absent)
+    # Only sides that need 64 bits are long enough for a position to make up for NaN's -FARTHEST.
+    return ~lanes.any_lane(at_edge | void if form.offset == int64 else at_edge)
 
 
 def _interior_writer(form: Table) -> Callable[..., Any]:
@@ -276,38 +280,50 @@ def _interior_writer(form: Table) -> Callable[..., Any]:
 
 @_fill_table.routine
 def table_filler(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> Source:
-    split, split_inside, survey = _splitter(form, interpolation, coordinates, kind, entry)
+    find, split, split_steps, survey = _splitter(form, interpolation, coordinates, kind, entry)
     begin, put_interior = traced(_begin, form=form, kind=kind, entry=entry), _interior_writer(form)
-    is_all_blank, put_blank, put_edge = (traced(each, form=form) for each in (_is_all_blank, _put_blank, _put_edge))
-    group_bytes, has_blanks, surveys = form.group_bytes, not form.sloped, kind == AFFINE and not form.is_wide
+    is_interior, is_all_blank, put_blank, put_edge = (
+        traced(each, form=form) for each in (_is_interior, _is_all_blank, _put_blank, _put_edge)
+    )
+    put_steps, row_start = traced(affine.put_steps), traced(affine.row_start, interpolation=interpolation, form=form)
+    group_bytes, has_blanks, either = form.group_bytes, not form.sloped, traced(operator.or_)
+    surveys = kind == AFFINE and not form.is_wide and form.real != float64
+    divides = kind == PROJECTIVE  # which takes so long that it is begun a group ahead
 
-    @traced
-    def row_indices(locator: Any, tile: Any, row: Value) -> Any:
-        return output_indices(locator.axes[: form.rank], tile, row, row.like(0), float64)
-
-    def fill_table(group: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
-        shared = begin(locator, number, tile, sample)
-        is_inside, is_outside = survey(shared, locator, tile) if surveys else (False, False)
-        for row in range(tile.rows):
-            if surveys and is_inside:
-                indices = row_indices(locator, tile, row)
-                for _ in range(0, tile.columns, GROUP):
-                    firsts, indices = split_inside(group, shared, locator, indices)
+    def fill_table(table: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
+        shared, row_bytes = begin(locator, number, tile, sample), groups_in(tile.columns) * group_bytes
+        has_steps, is_inside, is_outside = survey(shared, locator, tile) if surveys else (False, False, False)
+        if has_blanks and is_outside:
+            for at in range(0, tile.rows * row_bytes, group_bytes):
+                put_blank(table + at)
+            return
+        if has_steps:  # the first row holds them until its own turn, which then comes last
+            for column in range(0, tile.columns, GROUP):
+                put_steps(table + column // GROUP * group_bytes, shared, locator, tile, column)
+        for turn in range(tile.rows):
+            row = tile.rows - 1 - turn if has_steps else turn
+            first, at = table + row * row_bytes, 0
+            start = row_start(shared, locator, tile, row) if surveys else None
+            if is_inside:
+                for at in range(0, row_bytes, group_bytes):
+                    put_interior(first + at, split_steps(first + at, table + at, start)[0], locator, shared)
+                continue
+            ahead = find(shared, locator, tile, row, 0) if divides else None
+            for column in range(0, tile.columns, GROUP):
+                group = first + at
+                if has_steps:
+                    firsts, void = split_steps(group, table + at, start)
+                elif divides:
+                    positions, ahead = ahead, find(shared, locator, tile, row, column + GROUP)
+                    firsts, void = split(group, positions, locator, tile, row, column)
+                else:
+                    firsts, void = split(group, find(shared, locator, tile, row, column), locator, tile, row, column)
+                if is_interior(firsts, void, locator, shared):
                     put_interior(group, firsts, locator, shared)
-                    group += group_bytes
-            elif surveys and has_blanks and is_outside:
-                for _ in range(0, tile.columns, GROUP):
+                elif has_blanks and is_all_blank(firsts, either(void, shared.is_absent), locator):
                     put_blank(group)
-                    group += group_bytes
-            else:
-                for column in range(0, tile.columns, GROUP):
-                    firsts, void, is_interior = split(group, shared, locator, tile, row, column)
-                    if is_interior:
-                        put_interior(group, firsts, locator, shared)
-                    elif has_blanks and is_all_blank(firsts, void, locator):
-                        put_blank(group)
-                    else:
-                        put_edge(group, firsts, void, locator)
-                    group += group_bytes
+                else:
+                    put_edge(group, firsts, either(void, shared.is_absent), locator)
+                at += group_bytes
 
-    return source(fill_table, group=uint8)
+    return source(fill_table, table=uint8)
