@@ -27,6 +27,7 @@ from xkern.plans.remap_operations import Map, Plan, Positions, fill_table
 CANONICAL = Axes(*range(len(Axes._fields)))
 TAPS = 0  # the first number of the key of the first stage's routine. Then come the positions' kind, and `Found.wide`
 TASKS_PER_THREAD = 4
+_MANY_BLOCKS = 4  # from which it matters little that the first is not prefetched
 # Rough times on one Zen 3 core, which only decide how many threads pay: for a pixel's taps, and for blending one.
 _NANOSECONDS_PER_PIXEL, _NANOSECONDS_PER_TAP = 0.5, 0.12
 
@@ -261,7 +262,8 @@ def first_stage(
         for length, stride, spare, unit, *rest in columns
     ]
     picks = Index._make([index.address, rarely(index.rank > 0, lambda: index.strides[0], wide), src.images])
-    options = lookup.border, lookup.spreads_nan, lookup.samples, all_offsets.astype(int64)
+    next_block = where(src.lanes >= _MANY_BLOCKS * src.run, src.at.block, 0)
+    options = lookup.border, lookup.spreads_nan, lookup.samples, all_offsets.astype(int64), next_block
     filler = routine(context, wide.like(TAPS), given.kind, wide)
     locator = Locator._make([filler, given.entries, picks, *options, Window(*window), tuple(axes)])
     return Found(locator, wide, where(wide != 0, *lookup.group_bytes[::-1]))

@@ -27,7 +27,7 @@ CHANNELS = 8  # in a vector of channels, at least
 FEW_LANES = CHANNELS - 1
 WIDEST_MOVE = 32  # bytes
 # The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
-RESULT_LEAD = 256  # bytes
+RESULT_LEAD, _PIXEL_LEAD = 256, 1024  # bytes
 _PIXELS_PER_PREFETCH = 4  # a row that is turned meets a new line of the source this often, or more
 # How samples are weighed, besides by the filter.
 UNWEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -257,6 +257,8 @@ def across_channels(form: Table, width: int) -> tuple[Any, Any]:
     @traced
     def blend(pixel: tuple[Any, ...], start: Value) -> list[Value]:
         _, factors, place = pixel
+        if not form.is_wide:
+            moved(place[-1][-1] + start, _PIXEL_LEAD).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]

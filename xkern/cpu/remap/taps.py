@@ -56,6 +56,7 @@ class Locator(NamedTuple):
     spreads_nan: int
     samples: int
     all_offsets: int
+    next_block: int  # the bytes to it, if blocks of channels take turns at a tile, or else 0
     window: Window
     axes: tuple[SourceAxis, SourceAxis, SourceAxis]
 
@@ -158,7 +159,7 @@ def _put_edge(group: Pointer, firsts: Any, void: Value, locator: Any, *, form: T
 
 
 def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table, kind: int, entry: DType) -> Any:
-    """A map leads by a few rows. A warp leads to its next tile, and its slope may rule windows out."""
+    """Prefetches lead to the next block, or a few rows on, or to a warp's next tile. A slope may rule windows out."""
     is_absent, axes = look_up(locator.picks, number)[1], locator.axes[: form.rank]
     last_window = windows.last_corner(form, locator.window, axes)
     uses_windows = ~is_absent & (last_window[0] >= 0) & (last_window[1] >= 0)
@@ -175,6 +176,7 @@ def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table
         for distance, most in zip(distances, (locator.window.columns, windows.FIRST_ROWS - 1), strict=False):
             uses_windows &= abs(distance) * (GROUP - 1) <= tile.columns * most
     lead: Any = sum(axis.stride * distance for axis, distance in zip(axes, distances, strict=False))
+    lead = where(locator.next_block != 0, locator.next_block + axes[1].stride, lead)
     return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, last_window)
 
 
