@@ -56,6 +56,7 @@ class Rule(NamedTuple):
     normalises: bool = False  # an output's weights are divided by their sum, taken in order, unless that is 0
     averages: bool = False  # sums are kept in float64 if the shrink is extreme
     wide: bool = False  # they always are
+    means: tuple[int, ...] = ()  # shrunk by one of these with no numbers, each output is the plain mean of its samples
 
 
 @functools.cache
@@ -233,4 +234,5 @@ def own_rule(interpolation: str, coordinates: str, antialias: bool) -> Rule:
         picks=name == "nearest",
         normalises=antialias or name in ("lanczos", "lanczos4", "spline"),
         averages=antialias or name == "area",
+        means={"area": (2, 4), "linear": (2,)}.get(name, ()) if coordinates == "half_pixel" and not antialias else (),
     )

@@ -81,9 +81,9 @@ def _linear_exact(output: Value, axis: Stretch, bits: int) -> Taps:
 
 RULES = {
     "nearest": Rule(_nearest, picks=True),
-    "linear": Rule(_filtered, ("linear",), normalises=True),
+    "linear": Rule(_filtered, ("linear",), normalises=True, means=(2,)),
     "cubic": Rule(_filtered, ("cubic",), normalises=True),
-    "area": Rule(_area, normalises=True),
+    "area": Rule(_area, normalises=True, means=(2, 4)),
     "lanczos4": Rule(_filtered, ("lanczos4",), normalises=True),
 }
 AREA_ENLARGING = Rule(_area_enlarging, normalises=True)

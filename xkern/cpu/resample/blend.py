@@ -11,7 +11,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.shuffle import begin_rows, read_origins, resize_rows, store_rows
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program, fetch_ahead, row_of
+from xkern.cpu.resample.tile import Block, Program, fetch_ahead, row_of, rows_ahead
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
@@ -22,6 +22,7 @@ from xkern.formulas.value import Value, fma, where
 _UNROLLED_TAPS = 1, 2, 4  # chains of these lengths keep their weights and rows in registers
 _SHORT_STEP_BYTES = 128  # of sums that a short chain makes at a time
 _LONG_STEP_VECTORS = 8  # and a longer one
+_PAIRED_VECTORS = machine.VECTOR_REGISTERS // 4  # and each of two together
 
 
 class _Chains(NamedTuple):
@@ -103,55 +104,122 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
         return runs, weights
 
     @traced
-    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value) -> None:
+    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value, ahead: Value) -> None:
         total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
         write(out.view(out_type) + i, rounded(total, out_type), streams)
         if not streams:
-            fetch_ahead(out.view(out_type) + i, lanes * out_type.itemsize)
+            fetch_ahead(out.view(out_type) + i, lanes * out_type.itemsize, ahead)
 
     @inline
-    def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
+    def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: int) -> None:
         runs, weights = find(origin, d, h)
         for done in range(0, run, lanes):
-            blend_lanes(out, runs, weights, min(done, run - lanes))
+            blend_lanes(out, runs, weights, min(done, run - lanes), ahead)
 
     return blend_run
 
 
+def _two_rows(origin_type: DType, work: DType, lanes: int) -> Callable[..., Any]:
+    """The code for the runs of two outputs of H. A row that ends one chain and begins the other is converted once."""
+
+    width = lanes // _PAIRED_VECTORS
+
+    @traced
+    def begin(beside: Value) -> list[Value]:
+        return [splat(beside.target.constant(-0.0, work), width)] * _PAIRED_VECTORS
+
+    @traced
+    def read(row: Pointer, i: Value) -> list[Value]:
+        return [convert((row.view(origin_type) + i + j).load(width), work) for j in range(0, lanes, width)]
+
+    @traced
+    def add(weight: Value, terms: list[Value], totals: list[Value]) -> list[Value]:
+        return [fma(weight, *pair) for pair in zip(terms, totals, strict=True)]
+
+    @traced
+    def store(at: Pointer, i: Value, totals: list[Value]) -> None:
+        for j, total in enumerate(totals):
+            (at.view(work) + i + j * width).store(total)
+
+    @traced
+    def fetch(row: Pointer, i: Value) -> None:
+        fetch_ahead(row.view(origin_type) + i, lanes * origin_type.itemsize, 0)
+
+    @inline
+    def blend_runs(out: Pointer, pitch: int, origin: Pointer, h: _Chains, end: int, run: int, ahead: Any) -> None:
+        """`h` is the first chain, and the second goes on from there to `end`."""
+        positions, weights, shared = h.positions, h.weights, 0
+        while shared < min(h.end - h.first, end - h.end) and positions[h.end - 1 - shared] >= positions[h.end]:
+            shared += 1
+        for k in range(shared):
+            if positions[h.end - shared + k] != positions[h.end + k]:
+                shared = 0
+                break
+        for done in range(0, run, lanes):
+            i = min(done, run - lanes)  # the last vector overlaps the one before
+            upper = lower = begin(i)
+            for k in range(h.first, h.end - shared):
+                upper = add(weights[k], read(origin + positions[k] * h.pitch, i), upper)
+            for k in range(h.end - shared, h.end):
+                terms = read(origin + positions[k] * h.pitch, i)
+                upper, lower = add(weights[k], terms, upper), add(weights[k + shared], terms, lower)
+            store(out, i, upper)
+            for k in range(h.end + shared, end):
+                lower = add(weights[k], read(origin + positions[k] * h.pitch, i), lower)
+            store(out + pitch, i, lower)
+            for row in range(ahead[0], ahead[1]):
+                fetch(origin + row * h.pitch, i)
+
+    return blend_runs
+
+
+@inline
+def _next_rows(h: Table, row: int, count: int) -> tuple[int, int]:
+    """Those that `count` outputs from `row` on read, and that the one before did not."""
+    last, end = h.positions[h.starts[row] - 1] + 1, h.starts[min(row + count, h.count)]
+    return last, min(h.positions[end - 1] + 1, last + end - h.starts[row])
+
+
 @blend_rows.routine
-def blend(origin_type: DType, work: DType, out_type: DType, streams: bool) -> Source:
-    """With `streams`, short chains are written past the caches."""
+def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs: bool) -> Source:
+    """With `streams`, short chains are written past the caches. `pairs` is for long chains from an image to scratch."""
     types, vector = (origin_type, work, out_type), max(machine.VECTOR_BYTES, 32)
     short = max(_SHORT_STEP_BYTES // work.itemsize, vector // out_type.itemsize)
     wide = _LONG_STEP_VECTORS * vector // work.itemsize
     one, two, four = (_few_taps(*types, short, count, streams) for count in _UNROLLED_TAPS)
     blend_wide, blend_short = _any_taps(*types, wide, False), _any_taps(*types, short, False)
     blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
+    paired = _PAIRED_VECTORS * vector // work.itemsize
+    out_size, blend_pair = out_type.itemsize, _two_rows(origin_type, work, paired)
 
     @traced
     def chains(table: Any, output: Value, pitch: Any) -> Any:
         return _Chains(table.starts[output], table.starts[output + 1], table.positions, table.weights.view(work), pitch)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
-        carry, pitch, starts = out.carry, out.row, h.starts
+        carry, pitch, starts, ahead = out.carry, out.row, h.starts, rows_ahead(out, run * out_size)
         for plane in range(planes):
             for i in range(d.count):
                 at, taps = row_of(out, plane, i, 0), row_of(origin, plane, 0, 0)
                 deep, down = chains(d, i, origin.slice), chains(h, 0, origin.row)
                 unrolled = deep.end - deep.first if run >= short and not carry else 0
-                for row in range(h.count):
+                in_pairs = h.count & -2 if pairs and unrolled and run >= 2 * paired and h.least else 0
+                if pairs:
+                    for row in range(0, in_pairs, 2):
+                        own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
+                        blend_pair(at, pitch, taps, own, starts[row + 2], run, _next_rows(h, row + 2, 2))
+                        at += 2 * pitch
+                for row in range(in_pairs, h.count):
                     own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
                     count = (own.end - own.first) * unrolled
-                    if count == 2:
-                        two(at, taps, deep, own, run)
-                    elif count == 4:
-                        four(at, taps, deep, own, run)
-                    elif count == 1:
-                        one(at, taps, deep, own, run)
-                    elif run >= 2 * wide:  # or else too much is made twice
-                        last = own.positions[own.end - 1] + 1
-                        following = own.positions[starts[row + 2] - 1] + 1 if row + 1 < h.count else last
-                        blend_wide(at, carry, taps, deep, own, run, (last, min(following, last + count)))
+                    if not pairs and count == 2:
+                        two(at, taps, deep, own, run, ahead)
+                    elif not pairs and count == 4:
+                        four(at, taps, deep, own, run, ahead)
+                    elif not pairs and count == 1:
+                        one(at, taps, deep, own, run, ahead)
+                    elif not pairs and run >= 2 * wide:  # or else too much is made twice
+                        blend_wide(at, carry, taps, deep, own, run, _next_rows(h, row + 1, 1) if count else (0, 0))
                     elif run >= short:
                         blend_short(at, carry, taps, deep, own, run, (0, 0))
                     else:
@@ -172,12 +240,13 @@ def pick(streams: bool) -> Source:
         out.store(origin.load(width), count)  # it is in scratch
 
     @traced
-    def move(out: Pointer, origin: Pointer, i: Value) -> None:
+    def move(out: Pointer, origin: Pointer, i: Value, ahead: Value) -> None:
         write(out + i, (origin + i).load(width), streams)
         if not streams:
-            fetch_ahead(out + i, width)
+            fetch_ahead(out + i, width, ahead)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
+        ahead = rows_ahead(out, run)
         for plane in range(planes):
             for i in range(d.count):
                 for row in range(h.count):
@@ -186,7 +255,7 @@ def pick(streams: bool) -> Source:
                         move_short(at, picked, run)
                     else:
                         for done in range(0, run, width):
-                            move(at, picked, min(done, run - width))
+                            move(at, picked, min(done, run - width), ahead)
         if streams:
             _fence(out.at)
 
@@ -194,24 +263,31 @@ def pick(streams: bool) -> Source:
 
 
 @resize_rows.routine
-def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int) -> Source:
-    """`together` rows share the loads of each tap. A pixel has at least `lanes` channels, or lies in scratch."""
+def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int, is_short: bool) -> Source:
+    """`together` rows share the loads of each tap. A pixel has at least `lanes` channels, or lies in scratch.
+
+    Or else it `is_short` by one, which is read from the next pixel unless that is beyond the table's span.
+    """
     held = work or uint8
     begin, origins_at = (
         traced(begin_rows, dtype=held, width=lanes, together=together),
         traced(read_origins, count=together),
     )
 
-    @traced
-    def add(totals: list[Value], origins: list[Pointer], offset: Value, weights: Pointer, k: Value) -> list[Value]:
-        terms = [(origin.view(dtype) + offset).load(lanes) for origin in origins]
+    def add_tap(
+        totals: list[Value], origins: list[Pointer], offset: Value, weights: Pointer, k: Value, count: int
+    ) -> Any:
+        terms = [(origin.view(dtype) + offset).load(lanes, count) for origin in origins]
         if work is None:
             return terms
         weight = weights.view(work)[k]
         return [fma(weight, convert(term, work), total) for term, total in zip(terms, totals, strict=True)]
 
-    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, channels: int) -> None:
+    add, add_last = traced(add_tap, count=lanes), traced(add_tap, count=lanes - 1)
+
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, units: int) -> None:
         starts, positions, weights, low, pitch, carry = w.starts, w.positions, w.weights, w.low, out.row, out.carry
+        channels, last = lanes - 1 if is_short else units, w.span - 1
         for row in range(0, rows, together):
             at, taps = out.at + row * pitch, origins_at(origins + row)
             for pixel in range(w.count):
@@ -220,7 +296,11 @@ def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int) ->
                     i = max(min(done, channels - lanes), 0)  # the last vector overlaps the one before
                     totals = begin(at, pitch, pixel * channels + i, carry, first == end)
                     for k in range(first, end):
-                        totals = add(totals, taps, (positions[k] - low) * channels + i, weights, k)
+                        offset = (positions[k] - low) * channels + i
+                        if is_short and positions[k] - low == last:
+                            totals = add_last(totals, taps, offset, weights, k)
+                        else:
+                            totals = add(totals, taps, offset, weights, k)
                     store_rows(at, pitch, pixel * channels + i, totals)
 
     return source(run_rows, origins=int64)

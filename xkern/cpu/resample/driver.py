@@ -32,7 +32,7 @@ from xkern.formulas.taps import NUMBERS
 
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
-SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TOO_MANY_TAPS = range(12, 18)
+SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS, TOO_MANY_TAPS = range(12, 20)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -55,7 +55,7 @@ class Constants(NamedTuple):
     from_source: Shuffles
     from_scratch: Shuffles
     vector: int  # the most lanes of `blend_pixels`
-    averages_boxes: int  # whether the types allow that shortcut
+    box_factors: int  # their sum, each being a power of two
     weighing: int
     overwrites: int
     most_shrink: float  # beyond which the working type is too narrow
@@ -159,6 +159,11 @@ def _merge_batch(job: Job, operands: int) -> None:
 
 @inline
 def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor) -> None:
+    if job.box_factor:
+        job.d.window = job.d.most = 1
+        job.h.window = job.h.most = job.w.window = job.w.most = job.box_factor
+        job.rows_first = True
+        return
     rows = 1.0
     for i in range(3):
         axis = job.d.after(i)
@@ -198,14 +203,22 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
     else:
         down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job) else TO_RESULT
     stages.shortcut = 0
+    if job.box_factor:
+        stages.shortcut, stages.weigh = routine(context, BOXES, job.units, job.box_factor), 0
+        stages.regroup = stages.round = 0
+        return
     if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
-        factor, lanes = schedule.box_factor(job), schedule.bilinear_lanes(job, constants.vector)
-        if factor and constants.averages_boxes:
-            stages.shortcut = routine(context, BOXES, job.units, factor)
-        elif lanes:
+        lanes = schedule.bilinear_lanes(job, constants.vector)
+        if lanes:
             stages.shortcut = routine(context, BILINEAR, lanes)
-    stages.down = routine(context, DOWN, down)
-    stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
+    pairs = constants.rank == 2 and down == FROM_SOURCE and schedule.has_long_chains(job)
+    stages.down = routine(context, DOWN, down, pairs)
+    if route.transposes:
+        stages.across = routine(context, TRANSPOSED, job.units)
+    elif route.lanes > job.units and not in_scratch:
+        stages.across = routine(context, SHORT_PIXELS, in_scratch, route.together, route.lanes)
+    else:
+        stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
     stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if regroups else 0
     stages.round = routine(context, STORE) if finishes | job.rows_first else 0
     stages.finish = routine(context, FINISH) if finishes else 0
@@ -283,6 +296,7 @@ def resize() -> Source:
                 decline(context)
             if must_stop(context):
                 return
+            job.box_factor = schedule.box_factor(job, constants.box_factors)
             _survey(context, constants, job, planner.surveyor)
             if must_stop(context):
                 return

@@ -37,7 +37,9 @@ def _build(job: Job, tile: Tile, axis: int, first: int, end: int, resumes: bool)
 def _fetch(job: Job, tile: Tile, axis: int, first: int, end: int) -> int:
     """Gets the table for the outputs from `first` on. Returns where it ends."""
     table = tile.d.after(axis)
-    if table.wanted != end or table.first != first:
+    if job.box_factor:
+        table.first, table.count, table.low = first, end - first, first * job.box_factor
+    elif table.wanted != end or table.first != first:
         _build(job, tile, axis, first, end, False)
         table.wanted = end
     return first + table.count

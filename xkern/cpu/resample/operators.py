@@ -18,6 +18,7 @@ from xkern.cpu.resample.rules import has_outside, rule_routine
 from xkern.cpu.resample.schedule import Shuffles
 from xkern.cpu.resample.shuffle import Form, shuffle
 from xkern.cpu.resample.tables import table_builder
+from xkern.cpu.resample.transposed import blend_transposed
 from xkern.cpu.runtime.operator import Operator
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import KEPT, NUMBERS, Rule
@@ -54,18 +55,25 @@ class Recipe(NamedTuple):
     def fills(self) -> bool:
         return not self.transposed and any(has_outside(rule, self.work) for rule in self.rules)
 
+    @property
+    def box_factors(self) -> set[int]:
+        """Those for which `shortcuts.average_boxes` has the stages' bits."""
+        is_plain = len(self.rules) == 2 and not (self.transposed or self.formulas or self.weighing)
+        has_types = self.source == self.result and self.source in (uint8, uint16)
+        return {*self.rules[0].means} & {*self.rules[1].means} if is_plain and has_types else set()
+
     def form(self, in_scratch: int) -> Form:
         if self.copies:
             return Form(uint32 if self.source.itemsize >= 4 else uint8, None)
         return Form(self.work if in_scratch else self.source, self.work)
 
 
-def _down(recipe: Recipe, way: int) -> Routine:
+def _down(recipe: Recipe, way: int, pairs: bool) -> Routine:
     if recipe.copies:
         return blend.pick(way == driver.STREAMED)
     origin = recipe.source if way == driver.FROM_SOURCE else recipe.work
     out = recipe.result if way in (driver.TO_RESULT, driver.STREAMED) else recipe.work
-    return blend.blend(origin, recipe.work, out, way == driver.STREAMED)
+    return blend.blend(origin, recipe.work, out, way == driver.STREAMED, pairs)
 
 
 def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> Routine:
@@ -77,9 +85,13 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.TABLE: lambda: table_builder(work, recipe.transposed),
         driver.WEIGH: lambda: weighing.weigh(recipe.source, work, by_alpha),
         driver.SPREAD_ALPHA: lambda: stages.spread(recipe.source, work),
-        driver.DOWN: lambda: _down(recipe, first),
+        driver.DOWN: lambda: _down(recipe, first, bool(second)),
         driver.SHUFFLE: lambda: shuffle(form, second),
-        driver.PIXELS: lambda: blend.blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second),
+        driver.PIXELS: lambda: blend.blend_pixels(
+            uint8 if recipe.copies else form.dtype, form.work, third, second, False
+        ),
+        driver.SHORT_PIXELS: lambda: blend.blend_pixels(form.dtype, form.work, third, second, True),
+        driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first),
         driver.FINISH: stages.finish,
@@ -120,7 +132,7 @@ def operator(recipe: Recipe) -> Operator:
         from_source=_shuffles(recipe.form(False)),
         from_scratch=_shuffles(recipe.form(True)),
         vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
-        averages_boxes=recipe.source == recipe.result and recipe.source in (uint8, uint16) and recipe.work != float64,
+        box_factors=sum(recipe.box_factors),
         weighing=recipe.weighing,
         overwrites=recipe.fills or recipe.weighing == driver.BY_PRESENCE,
         most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,

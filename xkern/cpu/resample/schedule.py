@@ -12,19 +12,22 @@ from xkern.cpu.resample.shuffle import FARTHEST
 from xkern.cpu.resample.survey import MOST_ROWS_KEPT
 from xkern.cpu.resample.tables import ENDLESS, Axis
 from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
+from xkern.formulas.taps import NUMBERS
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
 _ROW_BYTES, _TILE_BYTES = 16 << 10, 192 << 10
 _PLANES_BYTES = 24 << 10  # whole planes share no rows, so their tiles may as well fit the first level
 _SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
-_PROGRAM_BYTES = 128 << 10
+_PROGRAM_BYTES = 48 << 10
+_FEWEST_KEPT = 0.5  # rows in scratch for each of the result
 _BAND = 8  # the fewest rows of a tile: with fewer, too many are resized again for the next
 _WHOLE_VECTORS = 16  # columns are a multiple of this many pixels, if they have several times as many
 _TABLE_TAPS, _LONGEST_PART = 8192, 4096
 _SPARE_TAPS = 16  # that an output may have beyond twice the usual number, before it is made in parts
 _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MOST_ROWS_KEPT rows
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
-_LEAST_BOXES = 64  # in a row, to be worth a routine of their own
+_LEAST_BOXES = 64  # in a row: the most that a vector holds
+_SHORT_CHAIN = 4.5  # taps
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
@@ -34,7 +37,9 @@ _ELEMENT, _ROW, _TAP = 0.03, 5.0, 4.0
 _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
 _STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
-_FOUND_TAP, _FOUND_VECTOR = 2.0, 12.0  # what the last two cost besides, once for all rows that go together
+_FOUND_TAP, _FOUND_VECTOR = 2.0, 6.0  # what the last two cost besides, once for all rows that go together
+
+_TRANSPOSE, _TRANSPOSED_TAP, _TRANSPOSED_PIXEL = 0.25, 0.35, 1.0  # of an element, of a tap, and a pixel's own
 
 
 class Shuffles(NamedTuple):
@@ -54,6 +59,7 @@ class Route(NamedTuple):
     lanes: int  # of `blend_pixels`, or 0 for a program
     together: int
     pixel_steps: float  # that a program takes for each pixel
+    transposes: bool  # instead of either
 
 
 @inline
@@ -93,6 +99,8 @@ def nanoseconds(job: Job, post_cost: float) -> float:
 def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
     """`vector` is the most lanes of `blend_pixels`."""
     units, taps, rows = job.units, _taps(job.w), _rows(job, True)
+    if job.box_factor:
+        return Route(units, 1, 0.0, False)
     channels = units // form.itemsize if copies else units
     spanned = form.group * _stretch(job.w) + (form.depth - 1) * min(channels, form.window)
     windows = min(math.ceil(spanned / form.window), form.group)
@@ -100,27 +108,38 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
     if job.rows_first or job.sums > 1:  # scratch may be read beyond a pixel
         lanes = 4 if units <= 4 else vector
     else:
-        lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 4 else 1
+        lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 3 else 1
     shared = (_FOUND_TAP * taps + _FOUND_VECTOR) / min(rows, float(MOST_ROWS_TOGETHER))
     by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR + shared)
     if copies:
         is_shuffled = units < _LEAST_COPIED_BYTES
     else:
         is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (_STEP + _WRITTEN_STEP / rows) < by_pixels
+    if not copies and (job.rows_first or job.sums > 1) and units <= 4 and rows >= MOST_ROWS_TOGETHER / 2:
+        transposed = units * _TRANSPOSE * (_stretch(job.w) + 1) + _TRANSPOSED_TAP * taps + _TRANSPOSED_PIXEL
+        if not is_shuffled or transposed < steps * (_STEP + _WRITTEN_STEP / rows):
+            return Route(units, MOST_ROWS_TOGETHER, 0.0, True)
     together = _SHUFFLED_ROWS if is_shuffled else _WIDE_PIXEL_ROWS if lanes > 4 else MOST_ROWS_TOGETHER
     together = 1 if rows < _FEW_ROWS else together
-    return Route(0, together, steps) if is_shuffled else Route(lanes, together, 0.0)
+    return Route(0, together, steps, False) if is_shuffled else Route(lanes, together, 0.0, False)
 
 
 @inline
-def box_factor(job: Job) -> int:
+def has_long_chains(job: Job) -> bool:
+    return _taps(job.h) > _SHORT_CHAIN
+
+
+@inline
+def box_factor(job: Job, factors: int) -> int:
     """For `shortcuts.average_boxes`, or 0."""
-    h, w = job.h, job.w
-    for factor in range(2, 5, 2):
-        is_whole = (h.held == factor * h.length) & (w.held == factor * w.length) & (factor <= h.window <= factor + 1)
-        if is_whole and job.units <= 4 and w.length >= _LEAST_BOXES and not h.stretch.is_transposed:
-            return factor
-    return 0
+    factor = job.w.held // job.w.length
+    suits = factor in (2, 4) and job.units == job.result_channels.lanes <= 4 and job.w.length >= _LEAST_BOXES
+    for i in range(1, 3):
+        axis = job.d.after(i)
+        suits &= axis.stretch.source == axis.held == factor * axis.length and axis.stretch.size == axis.length
+        for number in range(NUMBERS):
+            suits &= axis.stretch.numbers[number] == 0
+    return factor & factors if suits else 0
 
 
 @inline
@@ -149,6 +168,8 @@ def _cut_columns(job: Job, route: Route, step_bytes: int, least_planes: int, tas
     programmed = _PROGRAM_BYTES / (route.pixel_steps * step_bytes + 1)
     most = min(_ROW_BYTES / read, shared_out, cached, programmed, _TABLE_TAPS / _taps(w))
     w.tile = _even(w.length, most, _WHOLE_VECTORS if most >= 4 * _WHOLE_VECTORS else 1)
+    if job.box_factor:  # which needs no scratch
+        w.tile = _even(w.length, shared_out, _LEAST_BOXES)
     w.reach = max(FARTHEST // pixel, 1)
     if job.rows_first or is_weighed:
         w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
@@ -159,11 +180,11 @@ def _cut_columns(job: Job, route: Route, step_bytes: int, least_planes: int, tas
 def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> int:
     """Returns the planes of a tile."""
     d, h = job.d, job.h
-    kept = 1.0 if job.rows_first and job.sums == 1 else max(_reads(d), 1.0) * max(_reads(h), 1.0)
+    kept = 1.0 if job.rows_first and job.sums == 1 else max(_reads(d), 1.0) * max(_reads(h), _FEWEST_KEPT)
     rows = min(_TILE_BYTES / (row_bytes * kept), _rows(job, False) * job.w.length / (job.sums * job.w.tile * tasks))
     rows /= least_planes
-    slices = _even(d.length, math.sqrt(rows) / 2, 1)
-    h.tile = _even(h.length, min(max(rows / slices, float(_BAND)), _TABLE_TAPS / _taps(h)), 1)
+    slices, whole = _even(d.length, math.sqrt(rows) / 2, 1), job.together if job.rows_first else 1
+    h.tile = _even(h.length, min(max(rows / slices, float(_BAND)), _TABLE_TAPS / _taps(h)), whole)
     d.tile = _even(d.length, min(max(float(slices), rows / h.tile), _TABLE_TAPS / _taps(d)), 1)
     rows = min(rows, _PLANES_BYTES / (row_bytes * kept * least_planes))
     repeats = min(max(rows / (h.tile * d.tile), 1.0), float(job.source_channels.planes))
@@ -202,7 +223,7 @@ def cut_into_tiles(job: Job, route: Route, form: Shuffles, threads: int, duratio
     )
     # A tile holds whole planes of both arrays.
     least_planes = ceil_div(job.channels if of.planes == 1 or to.planes == 1 else max(of.lanes, to.lanes), of.lanes)
-    job.together = route.together
+    job.together, job.transposes = route.together, route.transposes
     read = _cut_columns(job, route, form.step_bytes, least_planes, tasks)
     of.step = _cut_rows(job, max(w.tile * read, float(_CACHE_LINE)), least_planes, tasks)
     to.step = ceil_div(of.step * of.lanes, to.lanes)

@@ -1,4 +1,4 @@
-"""Routines that make a whole tile in one pass, with the same bits as the stages, if its tables have a certain form.
+"""Routines that make a whole tile in one pass, with the same bits as the stages, if its taps have a certain form.
 
 The driver offers one where the sizes make that likely. It says in `tile.is_made` whether the tables bore that out.
 """
@@ -6,62 +6,66 @@ The driver offers one where the sizes make that likely. It says in `tile.is_made
 from collections.abc import Callable
 from typing import Any
 
-from xkern.core.dtypes import DType, float32, unsigned
+from xkern.core.dtypes import DType, uint8
 from xkern.cpu import machine
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.stages import run_stage
-from xkern.cpu.resample.tables import Table
 from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, row_of
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.packing import rounded
+from xkern.cpu.simd.packing import added_in_pairs, halved, rounded
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value
 
 
-@inline
-def _is_box(table: Table, factor: int) -> bool:
-    """Whether each output is the plain mean of the next `factor` samples. A table remembers that it is."""
-    if not table.is_box and table.least == table.most == factor and table.span == table.count * factor:
-        positions, weights, first, misfits = table.positions, table.weights.view(float32), table.positions[0], 0
-        for k in range(table.span):
-            misfits += (positions[k] != first + k) | (weights[k] * factor != 1)
-        table.is_box = not misfits
-    return table.is_box
+def _padded_pixels(row: Pointer, count: int, channels: int, factor: int) -> Value:
+    """For each of `count` outputs and each channel, its samples side by side. A third channel is repeated.
 
-
-def _added_in_pairs(x: Value) -> Value:
-    bits, pairs = 8 * x.dtype.itemsize, lanes.reinterpret(x, unsigned(2 * x.dtype.itemsize))
-    return (pairs & (1 << bits) - 1) + (pairs >> bits)
+    No sample leaves its 16 bytes, which makes shuffles cheap.
+    """
+    order = [
+        (factor * pixel + k) * channels + min(c, channels - 1)
+        for pixel in range(count)
+        for c in range(channels + (channels == 3))
+        for k in range(factor)
+    ]
+    size, piece, used = count * factor * channels, 16 // row.dtype.itemsize, 12 // row.dtype.itemsize
+    if channels != 3:
+        return lanes.shuffle(row.load(size), order)
+    starts = [min(start, size - piece) for start in range(0, size, used)]
+    pieces = lanes.concat([(row + start).load(piece) for start in starts])
+    return lanes.shuffle(pieces, [i // used * piece + i - starts[i // used] for i in order])
 
 
 @run_stage.routine
 def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
     """Shrinks unsigned integers by 2 or 4. All sums are exact in float32, so integers give the same in any order."""
-    vector = max(machine.VECTOR_BYTES, 32) // dtype.itemsize
-    pixels = vector // (1 << (channels - 1).bit_length()) * 2 // factor
-    width, shift = pixels * channels, 2 * (factor.bit_length() - 1)
+    padded, shift = channels + (channels == 3), 2 * (factor.bit_length() - 1)
+    pixels = max(machine.VECTOR_BYTES, 32) // dtype.itemsize // padded
 
     @traced
     def average(out: Pointer, origin: Pointer, pitch: Value, pixel: Value) -> None:
-        order = [(factor * p + k) * channels + c for p in range(pixels) for c in range(channels) for k in range(factor)]
         rows = [(origin + pitch * j).view(dtype) + pixel * (factor * channels) for j in range(factor)]
-        first, *others = (_added_in_pairs(lanes.shuffle(row.load(factor * width), order)) for row in rows)
-        total = sum(others, first) if factor == 2 else _added_in_pairs(sum(others, first))
-        mean = total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift  # ties go to even
-        (out.view(dtype) + pixel * channels).store(mean.astype(dtype))
+        first, *others = (added_in_pairs(_padded_pixels(row, pixels, channels, factor)) for row in rows)
+        total = sum(others, first)
+        if factor == 4:
+            total = halved(added_in_pairs(total)) if dtype == uint8 else added_in_pairs(total).astype(total.dtype)
+        mean = halved(total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift)  # ties go to even
+        kept = [i for i in range(pixels * padded) if i % padded < channels]
+        (out.view(dtype) + pixel * channels).store(lanes.shuffle(mean, kept))
         for row in rows:
-            fetch_ahead(row, factor * width * dtype.itemsize, pitch * factor)
+            fetch_ahead(row, factor * pixels * channels * dtype.itemsize, pitch * factor)
 
     def run(job: Job, tile: Tile) -> None:
         h, count, pitch = tile.h, tile.w.count, tile.source.row
-        tile.is_made = count >= pixels and _is_box(h, factor) and _is_box(tile.w, factor)
-        for plane in range(tile.planes if tile.is_made else 0):
+        last = job.w.length - tile.w.first - pixels  # a vector may overlap others, also of the next tile
+        tile.is_made = True
+        for plane in range(tile.planes):
             for row in range(h.count):
                 out, origin = row_of(tile.result, plane, 0, row), row_of(tile.source, plane, 0, h.low + factor * row)
                 for done in range(0, count, pixels):
-                    average(out, origin, pitch, min(done, count - pixels))  # the last overlaps the one before
+                    average(out, origin, pitch, min(done, last))
 
     return source(run)
 

@@ -23,6 +23,7 @@ from xkern.core.dtypes import (
     uint32,
     unsigned,
 )
+from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at
 from xkern.cpu.resample.tables import Table
@@ -197,7 +198,8 @@ def step_runner(form: Form) -> Callable[..., Any]:
         selectors = [(at + i * windows.vector).load(windows.vector) for i in range(depth)]
         results = []
         for total, origin in zip(totals, origins, strict=True):
-            fetch_ahead(origin + starts[0], 1, ahead)
+            if not machine.FOLLOWS_ROWS:
+                fetch_ahead(origin + starts[0], 1, ahead)
             window = lanes.concat([(origin + start).load(windows.size) for start in starts])
             for i in range(depth):
                 terms = form.widened(select(windows, window, selectors[i]))

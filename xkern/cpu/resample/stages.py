@@ -17,11 +17,13 @@ from xkern.cpu.resample.tile import (
     Tile,
     fetch_ahead,
     row_of,
+    rows_ahead,
     stack,
 )
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
+from xkern.cpu.simd.records import transposed_halves
 from xkern.formulas.convert import convert
 from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value
@@ -50,16 +52,6 @@ def store_block(out: Block, values: Block, planes: int, slices: int, rows: int, 
     """Rounds to the result's type."""
 
 
-def _transposed_halves(vectors: list[Value]) -> list[Value]:
-    """Transposes the two 4×4 squares that lie side by side in four vectors."""
-    for _ in range(2):
-        vectors = [
-            lanes.shuffle(vectors[i // 2], (j + 2 * (i % 2) for j in (0, 8, 1, 9, 4, 12, 5, 13)), vectors[i // 2 + 2])
-            for i in range(4)
-        ]
-    return vectors
-
-
 @run_stage.routine
 def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
     """Moves channels from planes of one number of lanes to planes of another."""
@@ -69,12 +61,12 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
     def move(out: Pointer, to: tuple[Value, Value], origin: Pointer, of: tuple[Value, Value]) -> None:
         """Each has its bytes to the next plane, and to the next pixel."""
         if from_planar:
-            pairs = _transposed_halves([(origin + of[0] * i).view(dtype).load(PIECE_PIXELS) for i in range(4)])
+            pairs = transposed_halves([(origin + of[0] * i).view(dtype).load(PIECE_PIXELS) for i in range(4)])
             pixels = [lanes.split(pairs[i % 4], 4)[i // 4] for i in range(PIECE_PIXELS)]
         else:
             pixels = [(origin + of[1] * i).view(dtype).load(PIECE_CHANNELS) for i in range(PIECE_PIXELS)]
         if to_planar:
-            for i, channel in enumerate(_transposed_halves([lanes.concat(pixels[i::4]) for i in range(4)])):
+            for i, channel in enumerate(transposed_halves([lanes.concat(pixels[i::4]) for i in range(4)])):
                 (out + to[0] * i).view(dtype).store(channel)
         else:
             for i, pixel in enumerate(pixels):
@@ -188,25 +180,26 @@ def finish() -> Source:
 @store_block.routine
 def store(work: DType, out_type: DType) -> Source:
     width = min(max(machine.VECTOR_BYTES, 32) // out_type.itemsize, 4 * VECTOR // work.itemsize)
-    narrow = VECTOR // work.itemsize
+    narrow, out_size = VECTOR // work.itemsize, out_type.itemsize
 
     @traced
-    def move(out: Pointer, values: Pointer, i: Value) -> None:
+    def move(out: Pointer, values: Pointer, i: Value, ahead: Value) -> None:
         (out.view(out_type) + i).store(rounded((values.view(work) + i).load(width), out_type))
-        fetch_ahead(out.view(out_type) + i, width * out_type.itemsize)
+        fetch_ahead(out.view(out_type) + i, width * out_size, ahead)
 
     @traced
     def move_few(out: Pointer, values: Pointer, i: Value, count: Value) -> None:
         (out.view(out_type) + i).store(rounded((values.view(work) + i).load(narrow), out_type), count)
 
     def run_rows(out: Block, values: Block, planes: int, slices: int, rows: int, run: int) -> None:
+        ahead = rows_ahead(out, run * out_size)
         for plane in range(planes):
             for index in range(slices):
                 for row in range(rows):
                     y, x = row_of(out, plane, index, row), row_of(values, plane, index, row)
                     if run >= width:
                         for i in range(0, run, width):
-                            move(y, x, min(i, run - width))  # the last vector overlaps the one before
+                            move(y, x, min(i, run - width), ahead)  # the last vector overlaps the one before
                     else:
                         for i in range(0, run, narrow):
                             move_few(y, x, i, run - i)

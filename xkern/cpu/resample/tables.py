@@ -57,7 +57,6 @@ class Table(Struct):
     outside: Bytes
     least: int  # taps of an output
     most: int
-    is_box: bool  # a shortcut has found it to be one
     low: int  # it reads no sample before this one
     span: int  # how many from there on
     listed: Integers
@@ -336,7 +335,7 @@ def table_builder(work: DType, transposed: bool) -> Source:
         if resumes:
             output, index = table.next_output, table.next_index
         count, longest = min(end - first, table.guess), axis.longest
-        table.first, table.is_later_part, table.is_box = first, resumes != 0, False
+        table.first, table.is_later_part = first, resumes != 0
         while True:
             table.count = count
             room = axis.capacity if count > 1 else longest

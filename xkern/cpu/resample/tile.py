@@ -102,8 +102,10 @@ class Job(Struct):
     itemsize: int  # in scratch
     units: int  # in a pixel: elements, or bytes when bits are only copied
     sums: int  # for each element: 1, or 2 if its weights are summed as well
+    box_factor: int  # if it is not 0, the shortcut makes every tile, and needs no taps
     rows_first: bool
     together: int  # rows that are resized along W at once
+    transposes: bool  # whether `blend_transposed` does so
     window: int  # the bytes of a window, if W is resized by a program
     program_steps: int
     spare_steps: int  # the most that one vector can take
@@ -130,6 +132,8 @@ class Program(Struct):
     source_end: int
     origins: Integers
     padded: Bytes
+    samples: Bytes  # these two are for `blend_transposed` instead
+    sums: Bytes
 
 
 class Tile(Struct):
@@ -161,6 +165,12 @@ def fetch_ahead(at: Pointer, size: int, distance: Any = _WRITE_AHEAD) -> None:
     """For traced code. Starts to fetch `size` bytes from that far beyond `at`."""
     for line in range(0, size, _LINE):
         (at.view(uint8) + (distance + line)).prefetch()
+
+
+@inline
+def rows_ahead(block: Block, run_bytes: int) -> int:
+    """The bytes to where a tile will soon be written. What follows a row may be another thread's."""
+    return block.row * (_WRITE_AHEAD // (run_bytes + 1) + 1)
 
 
 @inline
@@ -207,10 +217,14 @@ def lay_out(job: Job, tile: Tile) -> int:
     program.steps, program.origins = take(arena, steps * job.step_bytes), take(arena, 8 * MOST_ROWS_TOGETHER)
     program.padded = take(arena, LONGEST_WINDOW * MOST_ROWS_TOGETHER)
 
+    if job.box_factor:
+        return arena.free.address() - tile.address()
     of, to = job.source_channels, job.result_channels
     planes, made, pixel, pixels = job.sums * of.step, d.tile * h.tile, of.lanes * job.itemsize, w.tile
     resized = planes * (made if job.rows_first else d.reach * h.reach)
-    padded = resized + job.together - 1
+    padded, transposed = resized + job.together - 1, job.transposes * MOST_ROWS_TOGETHER
+    program.samples = take(arena, transposed * (w.reach * pixel + _LINE))
+    program.sums = take(arena, transposed * (pixels * pixel + _LINE))
     tile.origins = take(arena, 8 * (resized + MOST_ROWS_TOGETHER))
     _place(tile.weighed, arena, planes * d.reach * h.reach if stages.weigh else 0, w.reach, pixel, False)
     _place(tile.middle, arena, padded, w.reach if job.rows_first else pixels, pixel, True)

@@ -1,6 +1,6 @@
-"""Rounding of long vectors to small types, by x86's saturating packs where they save work."""
+"""Long vectors of small types: rounding to them and adding them up, by x86's own instructions where those save work."""
 
-from xkern.core.dtypes import DType, bfloat16, float32, int16, int32, uint8, uint16, uint32, uint64
+from xkern.core.dtypes import DType, bfloat16, float32, int16, int32, uint8, uint16, uint32, uint64, unsigned
 from xkern.cpu import machine
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.lowering import I32, llvm_type, lowering_of
@@ -14,6 +14,19 @@ def _intrinsic(name: str, dtype: DType, *operands: Value) -> Value:
     count = operands[0].lanes * operands[0].dtype.itemsize // dtype.itemsize
     ref = lowering_of(operands[0]).call(f"llvm.x86.{name}", llvm_type(dtype, count), *(each.ref for each in operands))
     return Value(operands[0].target, dtype, ref, count)
+
+
+def added_in_pairs(x: Value) -> Value:
+    """Unsigned neighbours, in the type twice as wide."""
+    wide = unsigned(2 * x.dtype.itemsize)
+    if x.dtype == uint8 and x.lanes % 32 == 0 and machine.has("avx2"):
+        is_wide = machine.VECTOR_BYTES == 64 and machine.has("avx512bw") and x.lanes % 64 == 0
+        name, width = ("avx512.pmaddubs.w.512", 64) if is_wide else ("avx2.pmadd.ub.sw", 32)
+        return lanes.concat(
+            [_intrinsic(name, wide, part, lanes.splat(x.like(1), width)) for part in lanes.split(x, width)]
+        )
+    bits, pairs = 8 * x.dtype.itemsize, lanes.reinterpret(x, wide)
+    return (pairs & (1 << bits) - 1) + (pairs >> bits)
 
 
 def _whole(x: Value) -> Value:
@@ -38,6 +51,16 @@ def _in_order(packed: Value, piece: DType, sources: int, dtype: DType) -> Value:
     return lanes.reinterpret(
         lanes.shuffle(pieces, (j for i in range(sources) for j in range(i, pieces.lanes, sources))), dtype
     )
+
+
+def halved(x: Value) -> Value:
+    """`narrow` from uint16 or uint32 to the type half as wide."""
+    dtype = unsigned(x.dtype.itemsize // 2)
+    if x.lanes * dtype.itemsize % 32 or not machine.has("avx2"):
+        return x.astype(dtype)
+    name, parts = "packuswb" if dtype == uint8 else "packusdw", lanes.split(x, 32 // x.dtype.itemsize)
+    pairs = zip(parts[::2], parts[1::2], strict=True)
+    return lanes.concat([_in_order(_pack(name, dtype, *pair), uint64, 2, dtype) for pair in pairs])
 
 
 def _to_bytes(x: Value) -> Value:

@@ -80,6 +80,25 @@ def _words(records: Sequence[Pointer], size: int) -> list[Value]:
     ]
 
 
+def read_transposed(rows: Sequence[Pointer]) -> list[Value]:
+    """The columns of a square of 8 rows. Loads join the halves, which leaves only shuffles within them."""
+    columns = []
+    for half in (0, 4):
+        vectors = [concat([(rows[i] + half).load(4), (rows[i + 4] + half).load(4)]) for i in range(4)]
+        columns += transposed_halves(vectors)
+    return columns
+
+
+def transposed_halves(vectors: list[Value]) -> list[Value]:
+    """Transposes the two 4×4 squares that lie side by side in four vectors."""
+    for _ in range(2):
+        vectors = [
+            shuffle(vectors[i // 2], (j + 2 * (i % 2) for j in (0, 8, 1, 9, 4, 12, 5, 13)), vectors[i // 2 + 2])
+            for i in range(4)
+        ]
+    return vectors
+
+
 def deinterleave(x: Value, fields: int) -> list[Value]:
     return [shuffle(x, range(field, x.lanes, fields)) for field in range(fields)]
 
