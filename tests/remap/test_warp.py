@@ -53,13 +53,24 @@ def test_sizes_around_vectors_and_tiles(rng, border, projective, device):
 @pytest.mark.parametrize("interpolation, dtype", [("linear", "float32"), ("linear", "uint8"), ("nearest", "uint8")])
 @pytest.mark.parametrize("degrees", [0, 3, 30, 185])
 def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, degrees, device):
-    """As a projective matrix, the same one gives the same positions without anything being known of a tile."""
+    """Against a map of the documented positions, of whose tiles nothing is known."""
     x, cos, sin = random(rng, (150, 400), dtype), np.cos(np.radians(degrees)), np.sin(np.radians(degrees))
     linear = np.array([[cos, -sin], [sin, cos]])
     matrix = np.column_stack([linear, (200.3, 75.2) - linear @ (330, 120)])
+    rows, columns = np.indices((240, 660))[..., None]
+    where = sum(np.rint(2**21 * term) / 2**21 for term in (columns * matrix[:, 0], rows * matrix[:, 1] + matrix[:, 2]))
     for border in ("constant", "reflect"):
-        options = {"size": (240, 660), "interpolation": interpolation, "border": border, "border_value": 9}
-        assert_same_bits(xk.warp(x, matrix, **options, device=device), xk.warp(x, [*matrix, [0, 0, 1]], **options))
+        options = {"interpolation": interpolation, "border": border, "border_value": 9}
+        assert_same_bits(xk.warp(x, matrix, (240, 660), **options, device=device), xk.remap(x, where, **options))
+
+
+@pytest.mark.parametrize("step", [0.5, -1.5, 7.9, 8.1, 40])
+@pytest.mark.parametrize("interpolation", ["nearest", "linear"])
+def test_ties_and_long_steps_inside_the_source(rng, step, interpolation):
+    x, start = random(rng, (9, 11000)), 1001.5
+    where = np.moveaxis(np.indices((6, 240))[::-1], 0, -1) * (step, 0.5) + (start, 2)
+    got = xk.warp(x, [[step, 0, start], [0, 0.5, 2]], (6, 240), interpolation=interpolation)
+    assert_same_bits(got, xk.remap(x, where, interpolation=interpolation))
 
 
 @pytest.mark.parametrize("samples", [1, 3])

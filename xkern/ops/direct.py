@@ -59,6 +59,7 @@ def call(
     if out is None:
         out = np.empty(shape, dtype) if order is None else NUMPY.allocate(shape, dtype, order, CPU)
         if order is None and out.nbytes >= recycling.LEAST_BYTES:
+            del out  # which was never touched
             out = recycling.empty(shape, dtype)
     elif type(out) is not np.ndarray or out.shape != shape or out.dtype != dtype:
         return None

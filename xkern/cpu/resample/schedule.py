@@ -1,6 +1,6 @@
 """Chooses how W is resized, and the size of a tile. All of this is compiled into the driver, and changes no bit.
 
-The constants were chosen by timing the benchmark's resample cases and sweeps on an Intel Xeon with AVX-512.
+The constants were chosen by timing the benchmark's resample cases and sweeps on an Ice Lake Xeon and on Zen 3.
 """
 
 import math
@@ -15,7 +15,7 @@ from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
 from xkern.formulas.taps import NUMBERS
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
-_ROW_BYTES, _TILE_BYTES = 16 << 10, 192 << 10
+_ROW_BYTES, _TILE_BYTES = 16 << 10, 256 << 10
 _PLANES_BYTES = 24 << 10  # whole planes share no rows, so their tiles may as well fit the first level
 _SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
 _PROGRAM_BYTES = 48 << 10
