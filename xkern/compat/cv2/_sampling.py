@@ -12,7 +12,7 @@ from xkern.core import dtypes, options
 from xkern.core.dtypes import DType
 from xkern.core.options import shown
 from xkern.core.view import View
-from xkern.ops import remap_operators
+from xkern.ops import remap_direct, remap_operators
 from xkern.ops.entry import run
 from xkern.plans import remap as plans
 
@@ -95,7 +95,7 @@ def steps_per_pixel(method: str, dtype: DType, channels: tuple[int, ...]) -> int
 
 def at_map(name: str, image: View, positions: Any, settings: plans.Settings, out: Any) -> Any:
     given = image.owner, positions, settings, None, plans.NO_EXTRAS
-    return run(name, plans.describe, given, out, None, remap_operators.remap_directly)
+    return run(name, plans.describe, given, out, None, remap_direct.remap_directly)
 
 
 def sampler(dtype: DType, channels: tuple[int, ...], form: Any, given: Options) -> Sampler | None:

@@ -13,11 +13,11 @@ from xkern.cpu.jit import traced
 from xkern.cpu.jit.declare import flattened, parameter_kinds
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.launch import CHUNKS_PER_THREAD, PER_CHUNK, PER_THREAD
-from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, run_job
+from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, has_spinning_helper, run_job
 from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value, maximum, minimum, quotient, repeat, where
+from xkern.formulas.value import Value, maximum, minimum, quotient, rarely, repeat, where
 
 # The words of a context.
 STATUS, FREE, END, THREADS, POOL, LEAD, PACE, ROUTINES, ROUTINE_COUNT, CONTEXT_WORDS = range(10)
@@ -107,8 +107,10 @@ def routine(context: Pointer, *key: Value) -> Value:
 
 @traced
 def threads_for(context: Pointer, nanoseconds: Value) -> Value:
-    """How many threads a job of this length would get."""
-    repaid = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD]
+    """How many threads a job of this length would get. A helper that needs no waking pays on a quarter of the work."""
+    repaid, pool = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD], context[POOL]
+    is_marginal = (repaid >= 0.5) & (repaid < 2)
+    repaid = rarely(is_marginal, lambda: where(has_spinning_helper(pointer_at(pool, int64)), 2, repaid), repaid)
     return maximum(minimum(repaid, context[THREADS].astype(float64)).astype(int64), 1)
 
 

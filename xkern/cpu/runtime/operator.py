@@ -124,6 +124,14 @@ def _views(arguments: Sequence[Any]) -> Iterator[View]:
             yield each if isinstance(each, View) else view_of_numpy(each)
 
 
+def _placed(argument: Any, addresses: Mapping[Buffer, int]) -> Any:
+    if type(argument) is not View:
+        return [_placed(each, addresses) for each in argument] if type(argument) is list else argument
+    owner = argument.owner
+    shift = addresses[owner] - owner.origin if type(owner) is Buffer else 0
+    return Memory((argument.address + shift, argument.dtype.itemsize, argument.shape, argument.strides))
+
+
 class _DriverLaunch(Launch):
     def __init__(self, operator: Operator, arguments: tuple[Any, ...]) -> None:
         self._operator, self._arguments, views = operator, arguments, list(_views(arguments))
@@ -131,11 +139,5 @@ class _DriverLaunch(Launch):
         self.held_bytes = sum(view.owner.nbytes for view in views if type(view.owner) is not Buffer)
 
     def run(self, addresses: Mapping[Buffer, int], session: Any) -> None:
-        def placed(each: Any) -> Any:
-            if type(each) is not View:
-                return list(map(placed, each)) if type(each) is list else each
-            shift = addresses[each.owner] - each.owner.origin if type(each.owner) is Buffer else 0
-            return Memory((each.address + shift, each.dtype.itemsize, each.shape, each.strides))
-
-        if not self._operator.run(tuple(map(placed, self._arguments)), is_checked=True):
+        if not self._operator.run(tuple([_placed(each, addresses) for each in self._arguments]), is_checked=True):
             raise AssertionError("a driver declined a call that had been checked")

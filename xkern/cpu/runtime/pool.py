@@ -7,6 +7,7 @@ by another works alone.
 
 import ctypes
 import os
+from typing import Any
 
 import numpy as np
 
@@ -63,6 +64,11 @@ def run_job(job: int) -> None:
 @Signature
 def _serve(worker: Pointer) -> None:
     """A helper's whole life."""
+
+
+@traced
+def has_spinning_helper(shared: Pointer) -> Any:
+    return (shared[STARTED] > 0) & (system.atomic_read(shared + (_WORKERS + _LINE + _ASLEEP)) == 0)
 
 
 @inline
