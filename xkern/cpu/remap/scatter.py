@@ -119,6 +119,8 @@ def term_adder(form: Table, width: int) -> Source:
     """
     taps, group_bytes, bits = len(form.taps), form.group_bytes, unsigned(form.offset.itemsize)
     rows, unrolled = taps // form.side, 4 if form.side == 2 else form.side
+    piece = width & -width  # LLVM takes a vector of any other length than a power of two apart
+    pieces = range(0, width, piece)
 
     @traced
     def weigh(group: Pointer, row: Value, kept: Any, samples: Value, first: Value, size: Value) -> Value:
@@ -136,25 +138,27 @@ def term_adder(form: Table, width: int) -> Source:
             within.append(targets.view(bits) < size.astype(bits))
         return lanes.any_lane(functools.reduce(operator.or_, within))
 
-    def add(target: Value, weight: Value, factor: Value, band: Any) -> None:
+    def add(target: Value, weight: Value, factors: list[Value], band: Any) -> None:
         size, counts, sums, totals = band
         with only_if(target.view(uint64) < size.view(uint64), likely=True):
             at, count = sums + target * width, counts[target] + 1
-            total = fma(weight, factor, at.load(width))
-            at.store(total)
+            parts = {i: fma(weight, factor, (at + i).load(piece)) for i, factor in zip(pieces, factors, strict=True)}
+            for i, total in parts.items():
+                (at + i).store(total)
             counts[target] = count
             with only_if((count & CHAIN - 1) == 0, likely=False):
-                kept = totals + target * width
-                kept.store(where(count == CHAIN, total, kept.load(width) + total))
-                at.store(lanes.splat(total.like(0), width))
+                for i, total in parts.items():
+                    kept = totals + (target * width + i)
+                    kept.store(where(count == CHAIN, total, kept.load(piece) + total))
+                    (at + i).store(lanes.splat(total.like(0), piece))
                 counts[target] = CHAIN
 
     @traced
     def add_some(kept: Any, member: Value, tap: Value, upstream: Pointer, band: Any) -> None:
-        factor = upstream.load(width)
+        factors = [(upstream + i).load(piece) for i in pieces]
         for i in range(unrolled):
             slot = (tap + i) * GROUP + member
-            add(kept[0][slot].view(bits).astype(int64), kept[1][slot], factor, band)
+            add(kept[0][slot].view(bits).astype(int64), kept[1][slot], factors, band)
 
     def scatter(
         group: Pointer,

@@ -56,10 +56,12 @@ def transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
 
     @traced
     def pixel(buffer: Pointer, image: Pointer, count: Value) -> None:
-        if to_image:
-            image.store(convert(buffer.load(part), dtype), count)
-        else:
-            buffer.store(convert(image.load(part, count), real))
+        piece = part & -part  # LLVM takes a vector of any other length than a power of two apart
+        for i in range(0, part, piece):
+            if to_image:
+                (image + i).store(convert((buffer + i).load(piece), dtype), count - i)
+            else:
+                (buffer + i).store(convert((image + i).load(piece, count - i), real))
 
     def by_planes(buffer: Pointer, image: Pointer, strides: Pitches, pixels: int, channels: int) -> None:
         for channel in range(0, channels, side):
