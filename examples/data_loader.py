@@ -47,6 +47,14 @@ def one_thread(worker: int) -> None:
     xk.set_num_threads(1)
 
 
+def microseconds_alone(prepare: Callable[[np.ndarray], np.ndarray], count: int = 2048) -> float:
+    """For one image, without the loader's stacking and copying between processes."""
+    crops, start = RandomCrops(prepare, count), time.perf_counter()
+    for index in range(count):
+        crops[index]
+    return (time.perf_counter() - start) / count * 1e6
+
+
 def images_per_second(prepare: Callable[[np.ndarray], np.ndarray], workers: int, count: int = 2048) -> float:
     cv2.setNumThreads(1 if workers else -1)  # not in a forked worker, where it waits for its parent's threads
     loader = torch.utils.data.DataLoader(
@@ -58,6 +66,8 @@ def images_per_second(prepare: Callable[[np.ndarray], np.ndarray], workers: int,
 
 if __name__ == "__main__":
     images_per_second(with_xkern, 0, 256)  # compiles, the first time
+    times = (f"{each.__name__[5:]} {microseconds_alone(each):.0f}" for each in (with_xkern, with_opencv))
+    print("µs to prepare an image:", ", ".join(times))
     for workers in (0, 2):
         rates = (f"{each.__name__[5:]} {images_per_second(each, workers):,.0f}" for each in (with_xkern, with_opencv))
         print(f"images a second with {workers} workers:", ", ".join(rates))
