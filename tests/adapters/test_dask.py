@@ -159,3 +159,14 @@ def test_xarray_stays_lazy(rng):
             xk.binary.add(labelled[:, :6], labelled[:, :6].T)
     for result, call in zip(results, [*calls, calls[0]], strict=True):
         assert_same_bits(result.compute(), call(x))
+
+
+def test_xarray_with_lazy_coordinates_or_no_axes(rng):
+    xarray, x = pytest.importorskip("xarray"), random(rng, (6, 8))
+    labels = {"dims": ("y", "x"), "coords": {"latitude": (("y", "x"), da.ones((6, 8), chunks=3))}}
+    lazy, loaded = (xarray.DataArray(each, **labels) for each in (da.from_array(x, 3), x))
+    with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed")):
+        assert_same_bits(xk.binary.add(loaded, loaded), x + x)
+        doubled, shifted = xk.binary.add(lazy, loaded), xk.binary.sub(lazy, lazy.max())
+    assert_same_bits(doubled.compute(), x + x)
+    assert_same_bits(shifted.compute(), x - x.max())

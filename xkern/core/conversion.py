@@ -38,7 +38,8 @@ def is_lazy(given: Any) -> bool:
     if type(given) is np.ndarray:
         return False
     # For an array in a file, xarray's `data` would read it and its `chunks` does not.
-    return is_instance(given.data if _is_xarray(given) and given.chunks else given, "dask.array", "Array")
+    is_chunked = _is_xarray(given) and given.chunks is not None
+    return is_instance(given.data if is_chunked else given, "dask.array", "Array")
 
 
 def unlabelled(given: Any) -> Any:
@@ -171,7 +172,8 @@ def _check_meaning(name: str, given: Any) -> None:
             f"{name} is a JAX tracer, which has no values; call this outside jax.jit, grad and vmap, "
             "or through jax.pure_callback"
         )
-    if hasattr(type(given), "__dask_graph__") and given.__dask_graph__() is not None:
+    values = given.variable if is_instance(given, "xarray", "DataArray") else given  # its coordinates may stay lazy
+    if hasattr(type(values), "__dask_graph__") and values.__dask_graph__() is not None:
         raise TypeError(f"{name} is a lazy Dask collection, which is not taken here; compute() it first")
     if is_instance(given, "PIL.Image", "Image") and given.mode in _CODED_MODES:
         raise TypeError(
