@@ -170,3 +170,15 @@ def test_xarray_with_lazy_coordinates_or_no_axes(rng):
         doubled, shifted = xk.binary.add(lazy, loaded), xk.binary.sub(lazy, lazy.max())
     assert_same_bits(doubled.compute(), x + x)
     assert_same_bits(shifted.compute(), x - x.max())
+
+
+def test_a_lazy_size_is_refused_and_not_taken_for_zero():
+    x, size = da.ones((2, 3, 4, 6)), da.from_array(np.array([2, 2]))
+    for call in lambda: xk.resample(x, size), lambda: xk.resample(x, (2, size[0])), lambda: xk.warp(x, np.eye(3), size):
+        with pytest.raises(TypeError, match="an option is a Dask array"):
+            call()
+    none, post_ops = da.ones((0, 5)), [xk.post.binary("add", x[0, :, :1, :1])]
+    assert xk.resample(x, (0, 2), post_ops=post_ops).compute().shape == (2, 3, 0, 2)
+    assert xk.remap(x, (none, none)).compute().shape == (2, 3, 0, 5)
+    assert xk.warp(x, da.eye(3), (0, 2)).compute().shape == (2, 3, 0, 2)
+    assert xk.binary.lt(none, x[0, 0, 0, :5]).compute().shape == (0, 5)

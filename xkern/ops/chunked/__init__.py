@@ -10,10 +10,22 @@ import numpy as np
 
 from xkern.core.arrays import view_of
 from xkern.core.conversion import is_lazy, unlabelled
+from xkern.core.view import View
 from xkern.ops.backends import parse_device
 from xkern.ops.chunked.operators import SPLITTERS
-from xkern.ops.chunked.split import Split, replaced
+from xkern.ops.chunked.split import Split, refuse_lazy_option, replaced
 from xkern.plans.description import Description, Reader
+
+
+class _Inputs(Reader):
+    """Notes which arrays a call takes as its inputs."""
+
+    def __init__(self) -> None:
+        self.read: list[Any] = []
+
+    def __call__(self, name: str, array: Any) -> View:
+        self.read.append(unlabelled(array))
+        return super().__call__(name, array)
 
 
 def map_over_chunks(
@@ -32,6 +44,7 @@ def map_over_chunks(
     if device is not None:
         parse_device(device)
     lazy: list[da.Array] = []
+    ghosts: list[np.ndarray] = []
 
     def ghost(argument: Any) -> Any:
         if not is_lazy(argument):
@@ -42,12 +55,16 @@ def map_over_chunks(
         view_of("each chunk", da.utils.meta_from_array(array, 1))
         lazy.append(array)
         zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        ghosts.append(zeros)
         return zeros if array is argument else argument.copy(deep=False, data=zeros)  # which keeps xarray's labels
 
-    results = describe(Reader(), *replaced(given, ghost)).results
+    results = describe(inputs := _Inputs(), *replaced(given, ghost)).results
     metas = [da.utils.meta_from_array(lazy[0], len(each.shape), each.dtype) for each in results]
     split = Split(results[0].shape)
     if 0 in split.shape:
+        for array, zeros in zip(lazy, ghosts, strict=True):  # a lazy size has been taken for zeros
+            if not any(each is zeros for each in inputs.read):
+                refuse_lazy_option(array)
         arrays = [da.zeros_like(meta, shape=split.shape, chunks=-1) for meta in metas]
     else:
         template = SPLITTERS[describe](split, *replaced(given, unlabelled))

@@ -97,7 +97,7 @@ class Split:
 
     def mapped(self, run: Callable[..., Any], name: str, template: tuple[Any, ...], metas: Sequence[Any]) -> list[Any]:
         """The results of `run` on the `template`, with its `Local`s resolved for each chunk."""
-        replaced(template, _refuse_lazy_option)
+        replaced(template, refuse_lazy_option)
         axes = range(len(self.shape))
         index = tuple(map(str, axes))
         arguments: list[Any] = [ArraySliceDep(tuple(map(self._chunks_of, axes))), index] if index else [(), None]
@@ -128,6 +128,6 @@ def _scaled(chunks: tuple[int, ...], total: int) -> tuple[int, ...]:
     return chunks if own == total else tuple([length * total // own for length in chunks])
 
 
-def _refuse_lazy_option(given: Any) -> None:
+def refuse_lazy_option(given: Any) -> None:
     if isinstance(given, da.Array):
         raise TypeError("an option is a Dask array, but the graph depends on its values; compute() it first")
