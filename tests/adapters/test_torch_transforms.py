@@ -143,3 +143,10 @@ def test_a_tangent_is_not_lost_in_an_integer_result():
     x = torch.ones(4, 4)
     with pytest.raises(TypeError, match="a result of torch.uint8 has no derivative"):
         func.jvp(lambda x: xt.resample(x, (2, 2), out_dtype="uint8"), (x,), (x,))
+
+
+@pytest.mark.filterwarnings("ignore:Attempted to insert a get_attr")
+@pytest.mark.parametrize("name", ["lrn", "remap", "warp", "resample", "group_local", "elemwise", "fuse", "interpolate"])
+def test_linearize(name):
+    function, inputs, directions = plain(name)
+    assert_close(func.linearize(function, *inputs)[1](*directions), difference(function, inputs, directions))

@@ -125,7 +125,9 @@ def _carries_gradient(tensor: Any) -> bool:
     if tensor.requires_grad and torch.is_grad_enabled():
         return True
     forward_ad = torch.autograd.forward_ad
-    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+    # Forward mode is off within an operator, where a dispatch mode would make `unpack_dual` fail.
+    is_on = forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
+    return is_on and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _address_of_tensor(tensor: Any) -> int:
