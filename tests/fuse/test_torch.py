@@ -109,3 +109,9 @@ def test_it_pickles():
 def test_refusals(arguments, settings, message):
     with pytest.raises(TypeError, match=f"^fuse: .*{message}"):
         xt.fuse(swiglu)(*arguments, **settings)
+
+
+def test_a_mask_is_a_constant_in_both_modes():
+    positive, x = xt.fuse(lambda x: x > 0), torch.tensor([-1.0, 2])
+    for jacobian in (torch.func.jacfwd, torch.func.jacrev):
+        assert jacobian(lambda x: positive(x) * x)(x).tolist() == [[0, 0], [0, 1]]

@@ -94,6 +94,8 @@ class Operator:
         def jvp(ctx: Any, *given: Tensor | None) -> Any:
             tangents, saved = given[:-1], ctx.saved_tensors
             tensors, results = saved[: len(tangents)], list(saved[len(tangents) :])
+            if all(each.dtype == torch.bool for each in results):  # masks are constants, as in backward mode
+                return (None,) * len(results) if signature.gives_list else None
             if not any(each.is_floating_point() for each in results):
                 raise TypeError(f"{name}: an input has a tangent, but a result of {results[0].dtype} has no derivative")
             # torch turns forward mode off here, which would hide this rule from an enclosing jvp.
