@@ -1,5 +1,6 @@
 """`xt.fuse`, and the numbers and saved tensors of `xt.elemwise`. tests/adapters has torch's transforms."""
 
+import contextlib
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ import xkern as xk
 
 torch = pytest.importorskip("torch")
 xt = pytest.importorskip("xkern.torch")
+Calls = pytest.importorskip("tests.adapters.torch_samples").Calls
 m = xk.math
 
 
@@ -115,3 +117,12 @@ def test_a_mask_is_a_constant_in_both_modes():
     positive, x = xt.fuse(lambda x: x > 0), torch.tensor([-1.0, 2])
     for jacobian in (torch.func.jacfwd, torch.func.jacrev):
         assert jacobian(lambda x: positive(x) * x)(x).tolist() == [[0, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("watcher", [contextlib.nullcontext, Calls])
+def test_a_number_may_need_all_64_bits(watcher):
+    odd, words = 0x9E3779B97F4A7C15, torch.tensor([3], dtype=torch.uint64)
+    with watcher():
+        got = xt.elemwise("mul", words, odd), xt.fuse(lambda x, n: x * n)(words, odd)
+        assert xt.elemwise("mul", torch.ones(1), 2**63).tolist() == [2.0**63]
+    assert [each.tolist() for each in got] == [[3 * odd % 2**64]] * 2

@@ -53,7 +53,9 @@ def _number(name: str, given: Any) -> Any:
     given = _plain(name, given)
     if isinstance(given, (bool, np.bool_)):
         return bool(given)
-    return integer(name, given) if isinstance(given, (int, np.integer)) else real(name, given)
+    if not isinstance(given, (int, np.integer)):
+        return real(name, given)
+    return int(given) if 2**63 <= int(given) < 2**64 else integer(name, given)  # torch's scalars may be unsigned
 
 
 _CONVERTERS: dict[str, Callable[[str, Any], Any]] = {
