@@ -94,7 +94,7 @@ def test_integers_compare_exactly(first, second, device):
     edges = [-(2**63), -129, -128, -1, 0, 127, 128, 255, 256, 2**53, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1]
     a, b = (np.array([n for n in edges if np.iinfo(x).min <= n <= np.iinfo(x).max], x) for x in (first, second))
     fused, beside_floats = xk.fuse(_comparisons), xk.fuse(lambda x, a, b: _comparisons(a, b))
-    for other in (b[:, None], *edges, 2**64, -(10**30)):
+    for other in (b[:, None], *edges, 2**64, -(10**30), 10**400, -(10**400)):
         expected = _python_comparisons(a, other)
         assert np.array_equal(fused(a, other, device=device), expected)
         for mode, wanted in zip(("lt", "leq", "eq"), expected if device == "cpu" else expected[:1], strict=False):
@@ -109,6 +109,7 @@ def test_a_comparison_keeps_the_promoted_type():
     assert_same_bits(xk.binary.lt(u8([0, 255]), 256), u8([1, 1]))
     assert_same_bits(xk.binary.eq(i64([2**53 + 1]), u64([2**53])), f64([0]))
     assert_same_bits(xk.binary.lt(2**70, 2**70 + 1), i64(1))
+    assert_same_bits(xk.binary.lt(-(10**400) - 1, -(10**400)), i64(1))
 
 
 @pytest.mark.parametrize(

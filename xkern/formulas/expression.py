@@ -17,7 +17,7 @@ from xkern.core.dtypes import bfloat16
 from xkern.formulas.graph import reached
 
 MOST_NODES = 2000
-_MOST_LITERAL_BITS = 1023  # a larger integer is beyond float64 too
+MOST_LITERAL_BITS = 1023  # a larger integer is beyond float64 too
 
 Number: TypeAlias = bool | int | float
 
@@ -122,7 +122,7 @@ def as_number(given: Any) -> Any:
 
 def _literal(given: Any) -> Number:
     number = as_number(given)
-    if type(number) is int and number.bit_length() > _MOST_LITERAL_BITS:
+    if type(number) is int and number.bit_length() > MOST_LITERAL_BITS:
         raise ValueError(f"a formula's numbers must be within the range of float64, got {options.shown(number)}")
     if type(number) in (bool, int, float):
         return number

@@ -83,6 +83,7 @@ class Arguments:
             check_range(names[i], given[i], dtype)
         huge = {i: each for i, each in enumerate(given) if is_huge(each) and formula.types[i] is int}
         if huge:  # they are only compared, with an outcome that is known already
+            huge = _within_floats(huge)
 
             def with_literals(*terms: Any) -> Any:
                 return tuple(formula.expression(*[huge.get(i, x) for i, x in enumerate(terms)], beside=terms[0]))
@@ -106,6 +107,14 @@ class Arguments:
         order = order or common_order(views, self.shape)
         results = [Result(self.shape, dtype, order, any_strides, in_place=True) for dtype in formula.results]
         return Description(tuple(results), operations)
+
+
+def _within_floats(numbers: dict[int, int]) -> dict[int, int]:
+    """Integers that are too large for a literal become the largest ones that are not, in the same order."""
+    limit = 2**expression.MOST_LITERAL_BITS
+    far = sorted({abs(each) for each in numbers.values() if abs(each) >= limit})
+    near = {sign * each: sign * (limit - len(far) + rank) for rank, each in enumerate(far) for sign in (1, -1)}
+    return {i: near.get(each, each) for i, each in numbers.items()}
 
 
 def as_stored(views: Iterable[View]) -> tuple[View, ...]:
