@@ -316,3 +316,7 @@ def test_refusals(formula, arguments, error, message):
 def test_refusals_of_backward(settings, error, message):
     with pytest.raises(error, match=f"^fuse.backward: .*{message}"):
         swiglu.backward(X, X, 1, **settings)
+
+
+def test_divmod_of_a_number():
+    assert [each.tolist() for each in xk.fuse(lambda x: divmod(7, x))(i8([2, -2]))] == [[3, -4], [1, -1]]

@@ -217,6 +217,9 @@ class Term:
     def __divmod__(self, other: Operand) -> tuple[Term, Term]:
         return self // other, self % other
 
+    def __rdivmod__(self, other: Operand) -> tuple[Term, Term]:
+        return other // self, other % self
+
     __bool__ = _refusal(
         "branch on a value, as `if`, `and`, `or`, `not`, min() and max() do",
         "write xk.math.where(condition, a, b), & | ~, xk.math.minimum or xk.math.maximum",
