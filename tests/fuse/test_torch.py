@@ -126,3 +126,18 @@ def test_a_number_may_need_all_64_bits(watcher):
         got = xt.elemwise("mul", words, odd), xt.fuse(lambda x, n: x * n)(words, odd)
         assert xt.elemwise("mul", torch.ones(1), 2**63).tolist() == [2.0**63]
     assert [each.tolist() for each in got] == [[3 * odd % 2**64]] * 2
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3,), (2, 1), ()])
+def test_contiguous_tensors_take_the_short_way(shape, monkeypatch):
+    monkeypatch.setattr("xkern.ops.entry.run", lambda *_: pytest.fail("it took the long way"))
+    product = xt.fuse(lambda a, b: a * b)
+    for x, y in [_inputs((2, 3), shape), [each.detach() for each in _inputs((2, 3), shape, dtype=torch.float32)]]:
+        for a, b in [(x, y), (y, x), (x, 0.5), (3, x)]:
+            _assert_equal((xt.elemwise("mul", a, b), product(a, b)), (a * b, a * b))
+
+
+@pytest.mark.parametrize("shapes", [((3,), (1, 1)), ((2, 1), (3,)), ((), (1,)), ((1, 3), (0, 1))])
+def test_a_result_may_have_another_shape_than_the_largest_tensor(shapes):
+    a, b = _inputs(*shapes)
+    _assert_equal((xt.elemwise("mul", a, b), xt.fuse(lambda a, b: a * b)(b, a)), (a * b, a * b))
