@@ -42,6 +42,21 @@ def test_any_box(rng, rule, device):
         assert_same_bits(backward, xk.resample_backward(grad, src_size, **options))
 
 
+@pytest.mark.parametrize(
+    ("size", "src_size", "box"),
+    [
+        ((40, 300), (5, 20), (-30, 0, 50, 5)),  # one tile holds the whole width
+        ((40, 300), (5, 20), (90, 5, -40, 0)),
+        ((3, 3000), (1, 2000), (0, -3, 2000, 4)),  # one row has every tap
+    ],
+    ids=str,
+)
+def test_the_gradient_of_a_box_that_reaches_far_beyond_both_edges(rng, size, src_size, box, device):
+    grad = random(rng, size)
+    got = xk.resample_backward(grad, src_size, box=box, device=device)
+    assert_close(got, reference.backward(grad, src_size, box=box), atol=1e-4)
+
+
 @pytest.mark.parametrize("rule", RULES, ids=str)
 def test_whole_edges_give_the_bits_of_the_slice_and_reversed_ones_flip(rng, rule):
     x, options = random(rng, (40, 50, 3), "uint8"), {"layout": "HWC", "out_dtype": "float32", **rule}

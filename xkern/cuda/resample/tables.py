@@ -47,6 +47,8 @@ class Bounds(NamedTuple):
         """The most samples within the envelope of some consecutive outputs."""
         if not self.transposed:
             return min(self.loosest.spanned(outputs) + 1, self.samples)
+        if outputs >= self.outputs:  # both edges, each with all that lies beyond it
+            return self.samples
         runs = (0, outputs - 1), (-math.inf, outputs - 1), (self.outputs - outputs, math.inf)
         readers = max(self.loosest.outputs_between(first, last, self.samples) for first, last in runs)
         return min(readers + 1, self.samples)
