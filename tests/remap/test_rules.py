@@ -269,6 +269,17 @@ def test_a_repeated_call_follows_its_new_arrays(rng, as_tuple):
             case.check_pass(name, "NHWC", "cpu")
 
 
+def test_a_slice_of_a_volume_is_told_to_add_an_axis():
+    volume, points = np.ones((4, 5, 6), "float32"), np.zeros((8, 8, 3), "float32")
+    with pytest.raises(ValueError, match=r"add leading axes of length 1: map_xy\[None\]"):
+        xk.remap(volume, points)
+    with pytest.raises(ValueError, match=r"add leading axes of length 1: x\[None\], and so on"):
+        xk.remap(volume, tuple(np.moveaxis(points, -1, 0)))
+    with pytest.raises(ValueError, match=r"points of an image, .*: map_xy\[None\]"):
+        xk.remap(volume[0], points[0, :, :2])
+    assert xk.remap(volume, points[None]).tolist() == np.ones((1, 8, 8)).tolist()
+
+
 def test_layouts_without_n_or_c(rng):
     x, points = random(rng, (3, 6, 7)), random(rng, (5, 4, 2)) + 3
     expected = xk.remap(x[None], points)[0]

@@ -73,6 +73,12 @@ class GivenMap:
         return view.strides[0] if self.batch not in (None, 1) else 0
 
 
+def _advice(name: str, rank: int, shape: tuple[int, ...]) -> str:
+    """For a map with too few axes."""
+    what = "points of an image" if rank == 2 else "a slice or points of a volume"
+    return f"; for {what}, add leading axes of length 1: {name}[{', '.join(['None'] * (rank - len(shape)))}]"
+
+
 def read_map(read: Reader, map_xy: Any) -> GivenMap:
     if isinstance(map_xy, tuple):
         rank = len(map_xy)
@@ -85,19 +91,15 @@ def read_map(read: Reader, map_xy: Any) -> GivenMap:
         if any(view.dtype != views[0].dtype for view in views):
             raise TypeError(f"the arrays of map_xy must have one dtype, got {[view.dtype.name for view in views]}")
         if len(shape) not in (rank, rank + 1):
+            advice = f"{_advice('x', rank, shape)}, and so on" if len(shape) < rank else ""
             raise ValueError(
-                f"each of the {rank} arrays of map_xy must have {rank} or {rank + 1} axes, got shape {shape}"
+                f"each of the {rank} arrays of map_xy must have {rank} or {rank + 1} axes, got shape {shape}{advice}"
             )
     else:
         views = (read("map_xy", map_xy),)
         shape, rank = views[0].shape[:-1], views[0].shape[-1] if views[0].ndim else 0
         if rank not in (2, 3) or len(shape) not in (rank, rank + 1):
-            advice = ""
-            if rank in (2, 3) and len(shape) < rank:
-                what = "points of an image" if rank == 2 else "a slice or points of a volume"
-                advice = (
-                    f"; for {what}, add leading axes of length 1: map_xy[{', '.join(['None'] * (rank - len(shape)))}]"
-                )
+            advice = _advice("map_xy", rank, shape) if rank in (2, 3) and len(shape) < rank else ""
             raise ValueError(
                 "map_xy must have shape (N, OH, OW, 2) or (N, OD, OH, OW, 3), with or without N, "
                 f"got {views[0].shape}{advice}"
