@@ -48,6 +48,8 @@ def test_any_box(rng, rule, device):
         ((40, 300), (5, 20), (-30, 0, 50, 5)),  # one tile holds the whole width
         ((40, 300), (5, 20), (90, 5, -40, 0)),
         ((3, 3000), (1, 2000), (0, -3, 2000, 4)),  # one row has every tap
+        ((76, 5), (177, 2), (0, 605.5, 2, -6.25)),  # a tall source, whose last row has the most taps
+        ((238, 6), (286, 3), (0, -2.75, 3, 321.75)),
     ],
     ids=str,
 )

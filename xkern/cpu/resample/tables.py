@@ -349,6 +349,6 @@ def table_builder(work: DType, transposed: bool) -> Source:
                     break
             count, longest = count + 1 >> 1, longest if count > 1 else longest >> 1
         if count < end - first:
-            table.guess = 2 * count
+            table.guess = min(2 * count, axis.tile)  # it has room for no more
 
     return source(build)
