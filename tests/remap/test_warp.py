@@ -64,6 +64,21 @@ def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, deg
         assert_same_bits(xk.warp(x, matrix, (240, 660), **options, device=device), xk.remap(x, where, **options))
 
 
+@pytest.mark.parametrize("interpolation, samples", [("nearest", 1), ("linear", 1), ("linear", 2)])
+@pytest.mark.parametrize("size", [(60, 300), (3, 24, 300)], ids=str)
+def test_whole_tiles_with_an_index_samples_and_gradients(rng, size, interpolation, samples):
+    """The results lie inside the source, across its edge, and outside it."""
+    rank, layout = len(size), "NC" + "DHW"[-len(size) :]
+    x, upstream = random(rng, (2, 1, *[n + 8 for n in size])), random(rng, (3, 1, *size))
+    matrix = np.eye(rank, rank + 1) + rng.integers(-4, 5, (3, rank, rank + 1)) / 1024  # exact, and with ties
+    matrix[:, :, -1] = 3.5
+    matrix[:, :2, -1] += [(0, 0), (150, -12), (0, 200)]
+    options = {"interpolation": interpolation, "samples": samples, "border": "constant", "border_value": 2}
+    with threads(2):
+        got = passes("cpu", x, matrix, upstream, layout, index=[1, 0, 1], **options)
+    check(got, x, matrix, upstream, [1, 0, 1], **options)
+
+
 @pytest.mark.parametrize("step", [0.5, -1.5, 7.9, 8.1, 40])
 @pytest.mark.parametrize("interpolation", ["nearest", "linear"])
 def test_ties_and_long_steps_inside_the_source(rng, step, interpolation):

@@ -11,6 +11,7 @@ from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random, threads
 from tests.support.guarded import guarded
+from xkern.cpu.resample import driver, operators
 
 LINEAR, NEAREST, AREA = ({"interpolation": name} for name in ("linear", "nearest", "area"))
 CUBIC, SMOOTH = {"interpolation": "cubic"}, {"antialias": True}
@@ -166,3 +167,67 @@ def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor)
         shifted = {"layout": "NHWC", "box": (0.25, 0, factor * width, factor * height), **AREA}
         means = xk.resample(x, (height, width), out_dtype="float32", **shifted)
         assert_same_bits(xk.resample(x, (height, width), **shifted), np.rint(means).astype(dtype))
+
+
+@pytest.fixture
+def routines(monkeypatch):
+    """The keys of the routines that the driver asks for."""
+    asked, supply = [], operators._routine
+
+    def noted(recipe, code, first, second, third):
+        asked.append((code, first, second, third))
+        return supply(recipe, code, first, second, third)
+
+    monkeypatch.setattr(operators, "_routine", noted)
+    monkeypatch.setattr(operators, "operator", operators.operator.__wrapped__)
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("key", "shape", "size", "rule"),
+    [
+        ((driver.TRANSPOSED, 1), (61, 203, 1), (13, 21), SMOOTH),
+        ((driver.TRANSPOSED, 3), (61, 203, 3), (13, 45), SMOOTH),
+        ((driver.TRANSPOSED, 2), (40, 9000, 2), (9, 1), SMOOTH),  # in parts
+        ((driver.DOWN, driver.FROM_SOURCE, True), (75, 101, 3), (19, 33), SMOOTH),
+        ((driver.DOWN, driver.FROM_SOURCE, True), (95, 70, 5), (11, 70), AREA),
+        ((driver.SHORT_PIXELS,), (20, 400, 3), (17, 21), LINEAR),
+        ((driver.SHORT_PIXELS,), (2, 400, 3), (1, 9), LINEAR),
+        ((driver.BILINEAR,), (9, 14, 19), (20, 23), LINEAR),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_special_routes_have_the_values_of_the_reference_and_the_bits_of_cuda(
+    rng, key, shape, size, rule, dtype, routines, cuda
+):
+    x, (height, width, _) = random(rng, shape, dtype), shape
+    for box in ((0, 0, width, height), (width, height, 0, 0), (-1.5, height - 0.25, width - 0.5, 0.75)):
+        expected, options = reference.forward(x.transpose(2, 0, 1), size, box=box, **rule), {"box": box, **rule}
+        got = xk.resample(guarded(x, True), size, layout="HWC", channels=shape[2], **options)
+        if dtype == "uint8":
+            assert_close(got.transpose(2, 0, 1), expected.clip(0, 255), atol=0.501)
+        else:
+            assert_close(got.transpose(2, 0, 1), expected, atol=2e-6)
+        assert_same_bits(xk.resample(x, size, layout="HWC", device=cuda, **options), got)
+    assert key in [each[: len(key)] for each in routines]
+
+
+@pytest.mark.parametrize("size, rule", [((13, 45), SMOOTH), ((50, 11), LINEAR)], ids=str)
+def test_special_routes_keep_a_nan_to_its_own_rows_and_channel(rng, size, rule):
+    x = random(rng, (61, 203, 3))
+    x.flat[rng.integers(x.size, size=150)] = np.nan
+    planes, matrices = x.transpose(2, 0, 1), reference.matrices((61, 203), size, **rule)
+    is_reached = reference.apply(np.isnan(planes), [each != 0 for each in matrices]) > 0
+    expected = np.where(is_reached, np.nan, reference.apply(np.nan_to_num(planes), matrices))
+    assert 0 < is_reached.mean() < 0.9
+    assert_close(xk.resample(x, size, layout="HWC", **rule).transpose(2, 0, 1), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize("box", [None, (0, 305, 61, 0)])
+def test_the_order_of_a_tall_gradient_is_that_of_cuda(rng, box, cuda):
+    """Its taps are counted in several tables."""
+    grad = random(rng, (302, 3))
+    got = xk.resample_backward(grad, (305, 61), box=box)
+    assert_close(got, reference.backward(grad, (305, 61), box=box), atol=1e-6)
+    assert_same_bits(got, xk.resample_backward(grad, (305, 61), box=box, device=cuda))
