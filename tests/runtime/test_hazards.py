@@ -50,7 +50,9 @@ def test_gevent(before):
     script = before + "from gevent import monkey, spawn; monkey.patch_all()\n" + _ADD
     script += "import os; tasks = len(os.listdir('/proc/self/task'))\n"
     script += "add(); [each.get() for each in [spawn(add) for _ in range(4)]]\n"
-    assert python(script + "print(len(os.listdir('/proc/self/task')) - tasks)", XKERN_NUM_THREADS=3) == "2"
+    script += "print(len(os.listdir('/proc/self/task')) - tasks)"
+    # With an empty cache numba imports SciPy, whose OpenBLAS would start threads too.
+    assert python(script, XKERN_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1) == "2"
 
 
 @pytest.mark.parametrize("module", ["llvmlite.binding.ffi", "numba.core.types"])
