@@ -172,6 +172,12 @@ def test_an_affine_warp_sends_nearests_ties_up():
         assert doubled.tolist() == [[1, 2, 2, 3, 3, 0]]
 
 
+def test_nearests_ties_are_opencvs_away_from_the_edge(rng, opencv):
+    arguments = rng.integers(0, 256, (40, 40), np.uint8), np.float32([[2, 0, 0], [0, 2, 0]]), (80, 80)
+    got, expected = (each.warpAffine(*arguments, flags=ours.INTER_NEAREST)[4:-4, 4:-4] for each in (ours, opencv))
+    assert np.array_equal(got, expected)
+
+
 @pytest.mark.parametrize("dtype", ["i2", "f8"])
 def test_remap_rounds_its_map_for_the_types_that_opencv_does(rng, opencv, dtype):
     arguments = rng.integers(0, 999, (12, 20)).astype(dtype), _map(rng), None, ours.INTER_LINEAR

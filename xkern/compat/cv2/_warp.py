@@ -16,6 +16,7 @@ from xkern.core.arrays import check_fits, place_name
 from xkern.core.dtypes import DType, bool_, float32, float64
 from xkern.core.errors import named
 from xkern.core.view import CPU
+from xkern.formulas.warp import PLACES
 from xkern.ops import direct, dynamo, remap_direct
 from xkern.ops.devices import to_device
 from xkern.ops.entry import run
@@ -24,7 +25,7 @@ from xkern.plans import remap as plans
 
 _NAMES = {AFFINE: "cv2.warpAffine", PROJECTIVE: "cv2.warpPerspective"}
 _TERM_STEPS = 1024  # to a pixel. OpenCV's older code rounds a column's and a row's share of a position to these
-_NUDGE = 2.0**-32  # of a position, so that nearest's ties go up
+_NUDGE = 2.0**-PLACES  # the least step of a position, so that nearest's ties go up
 
 
 def warpAffine(

@@ -14,6 +14,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Routine
 from xkern.cpu.resample import blend, driver, shortcuts, stages, weighing
 from xkern.cpu.resample.kernel import tiles
+from xkern.cpu.resample.pixels import blend_pixels
 from xkern.cpu.resample.rules import has_outside, rule_routine
 from xkern.cpu.resample.schedule import Shuffles
 from xkern.cpu.resample.shuffle import Form, shuffle
@@ -87,10 +88,8 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.SPREAD_ALPHA: lambda: stages.spread(recipe.source, work),
         driver.DOWN: lambda: _down(recipe, first, bool(second)),
         driver.SHUFFLE: lambda: shuffle(form, second),
-        driver.PIXELS: lambda: blend.blend_pixels(
-            uint8 if recipe.copies else form.dtype, form.work, third, second, False
-        ),
-        driver.SHORT_PIXELS: lambda: blend.blend_pixels(form.dtype, form.work, third, second, True),
+        driver.PIXELS: lambda: blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second, False),
+        driver.SHORT_PIXELS: lambda: blend_pixels(form.dtype, form.work, third, second, True),
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first),
