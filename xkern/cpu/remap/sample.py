@@ -87,8 +87,8 @@ def _prefetch(form: Table, group: Pointer, image: Pointer) -> None:
         moved(ahead, form.offsets(group)[member]).prefetch()
 
 
-def across_pixels(form: Table, pixel: Pixel) -> Callable[..., Any]:
-    """A function that gives a group's fields, blended.
+def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """Functions that give the blended fields of any group, and of one without flags.
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
@@ -187,7 +187,7 @@ def across_pixels(form: Table, pixel: Pixel) -> Callable[..., Any]:
             return blank(fill, block, part)
         return edge(group, image, fill, block, part)
 
-    return blended
+    return blended, interior
 
 
 def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
@@ -201,26 +201,33 @@ def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
 
 @sample_tile.routine
 def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
-    blended = across_pixels(form, pixel)
+    blended, interior = across_pixels(form, pixel)
     group_bytes, count = form.group_bytes, pixel.lanes
+    # Bytes need so many constants that they stay in registers only in a loop without the other kinds of group.
+    has_own_loop = pixel.dtype == uint8 and pixel.packed and not staged and len(form.taps) == 4
 
     @traced
-    def put(out: Pointer, column: Value, fields: tuple[Value, ...], tile: Any, part: Any) -> None:
+    def put(out: Pointer, column: Value, fields: tuple[Value, ...], room: Value | None, part: Any) -> None:
         if staged:
             for i, field in enumerate(fields):
                 at = moved(out, i * part.step) + column
                 at.store(where(part.adds != 0, at.load(GROUP) + field, field))
         else:
             moved(out + column * count, RESULT_LEAD).prefetch(for_writing=True)
-            (out + column * count).store(_rounded(form, fields, pixel), (tile.columns - column) * count)
+            (out + column * count).store(_rounded(form, fields, pixel), room)
 
     def sample(
         group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
         for _ in range(tile.rows):
-            for column in range(0, tile.columns, GROUP):
-                put(out, column, blended(group, image, fill, block, part), tile, part)
-                group += group_bytes
+            column = 0
+            while column < tile.columns:
+                while has_own_loop and column + GROUP <= tile.columns and not group_flags(group):
+                    put(out, column, interior(group, image, block, part), None, part)
+                    group, column = group + group_bytes, column + GROUP
+                if column < tile.columns:
+                    put(out, column, blended(group, image, fill, block, part), (tile.columns - column) * count, part)
+                    group, column = group + group_bytes, column + GROUP
             out = moved(out, part.pitch)
 
     return source(sample, group=uint8, image=pixel.dtype, fill=pixel.dtype, out=form.real if staged else pixel.dtype)

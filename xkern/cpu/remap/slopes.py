@@ -62,7 +62,7 @@ def _write_totals(
 @_add_slopes.routine
 def slope_few(form: Table, dtype: DType, count: int) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
-    blended = across_pixels(form, Pixel(dtype, count))
+    blended, _ = across_pixels(form, Pixel(dtype, count))
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced
