@@ -225,7 +225,9 @@ def _indexes_by_a_float(a: Pointer, b: Pointer):
 
 
 def _may_be_none(a: Pointer, b: Pointer):
-    a[0] = 1 if b[0] else None
+    x = 1 if b[0] else None
+    for i in range(2):  # Python 3.12 would copy a shorter ending into both branches
+        a[i] = x
 
 
 def _makes_a_list(a: Pointer, b: Pointer):
