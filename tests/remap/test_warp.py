@@ -79,7 +79,7 @@ def test_whole_tiles_with_an_index_samples_and_gradients(rng, size, interpolatio
     check(got, x, matrix, upstream, [1, 0, 1], **options)
 
 
-@pytest.mark.parametrize("step", [0.5, -1.5, 7.9, 8.1, 40])
+@pytest.mark.parametrize("step", [0.5, -1.5, 8.5, 8.75, 40])
 @pytest.mark.parametrize("interpolation", ["nearest", "linear"])
 def test_ties_and_long_steps_inside_the_source(rng, step, interpolation):
     x, start = random(rng, (9, 11000)), 1001.5
