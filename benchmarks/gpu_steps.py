@@ -14,7 +14,7 @@ from benchmarks import case
 from benchmarks.__main__ import FAMILIES, setting
 from benchmarks.case import Run
 from benchmarks.clocks import CpuClock, GpuClock, elapsed
-from benchmarks.measure import measure, summary
+from benchmarks.measure import measure, on_host, summary
 from xkern.__main__ import differing, samples
 from xkern.cuda.runtime import tuning
 from xkern.ops.entry import prepared_calls
@@ -81,7 +81,7 @@ def swept_cases() -> dict[tuple[str, str], list[str]]:
 def _checksum(result: Any) -> int:
     if isinstance(result, tuple | list):
         return hash(tuple(map(_checksum, result)))
-    return zlib.crc32(np.ascontiguousarray(xk.to_device(result, "cpu")).view(np.uint8).data)
+    return zlib.crc32(np.ascontiguousarray(on_host(result)).view(np.uint8).data)
 
 
 def sweep_case(family: str, name: str, constants: list[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from benchmarks.case import Case, Peer, Run, Sweep, Unavailable
 from benchmarks.clocks import CpuClock, GpuClock, elapsed
 
 
-def _on_host(result: Any) -> np.ndarray:
+def on_host(result: Any) -> np.ndarray:
     if hasattr(result, "detach"):
         result = result.detach().cpu()
         return (result.float() if result.is_floating_point() else result).numpy()
@@ -23,7 +23,7 @@ def _check(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
         for pair in zip(ours, theirs, strict=True):
             _check(name, *pair, tolerance)
         return
-    ours, theirs = _on_host(ours), _on_host(theirs)
+    ours, theirs = on_host(ours), _on_host(theirs)
     if ours.shape != theirs.shape:
         raise AssertionError(f"{name} gives shape {theirs.shape}, and xkern {ours.shape}")
     wide = np.float64 if ours.dtype.kind in "iu" and ours.itemsize > 2 else np.float32
