@@ -23,7 +23,7 @@ def _check(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
         for pair in zip(ours, theirs, strict=True):
             _check(name, *pair, tolerance)
         return
-    ours, theirs = on_host(ours), _on_host(theirs)
+    ours, theirs = on_host(ours), on_host(theirs)
     if ours.shape != theirs.shape:
         raise AssertionError(f"{name} gives shape {theirs.shape}, and xkern {ours.shape}")
     wide = np.float64 if ours.dtype.kind in "iu" and ours.itemsize > 2 else np.float32
