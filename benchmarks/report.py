@@ -82,7 +82,7 @@ def runtime(results: Any) -> str:
     for family, busy in results["beside_busy_cores"].items():
         empty, filled = (results["first_calls"][state][family] for state in ("empty", "filled"))
         call = f"{small[family] * 1e6:.1f} µs ({small[family] / small['torch.add']:.1f}x)"
-        firsts = f"{statistics.median(empty):.1f}, {max(empty):.1f} s"
+        firsts = f"{statistics.median(empty):.2f}, {max(empty):.2f} s"
         loads = f"{statistics.median(filled) * 1e3:.1f}, {max(filled) * 1e3:.1f} ms"
         growth = "{:.0f}x ({:.0f}x)".format(*results["at_ten_times_the_size"][family])
         rows.append([family, call, firsts, loads, f"{busy:.2f}x", growth])
