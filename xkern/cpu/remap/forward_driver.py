@@ -24,6 +24,7 @@ from xkern.cpu.remap.planning import (
     given_of,
     image_of,
     pixels_of,
+    result_lead,
     sampling_nanoseconds,
     walked_size,
 )
@@ -39,7 +40,7 @@ from xkern.plans.remap_operations import Finish, Forward, Plan, Positions
 
 # Pixels in a tile. A map's table for one plane stays in the L1 cache. Many planes each stream better in longer runs,
 # and a warp reads each line of the source fewer times if its tiles are tall.
-_SHORT_TILE, _LONG_TILE = 1024, 2048
+_SHORT_TILE, _WARP_TILE, _LONG_TILE = 1024, 2048, 4096
 _SHORT_TABLE_BYTES, _LONG_TABLE_BYTES = 48 << 10, 128 << 10
 _WARP_COLUMNS = 128  # narrower tiles write too many rows at once, and wider ones, when turned, read too many
 _STAGED_ELEMENTS = 2048  # of a tile's plane, so that its stage stays in the L1 cache too
@@ -115,7 +116,7 @@ def _tile_pixels(route: _Route, planes: Value, is_warp: Value, group_bytes: Valu
     """`even` pixels would give each thread enough tasks."""
     is_long = ((planes > 1) | is_warp) & ~route.staged
     by_table = quotient(where(is_long, planes.like(_LONG_TABLE_BYTES), _SHORT_TABLE_BYTES), group_bytes) * GROUP
-    most = minimum(where(is_long, planes.like(_LONG_TILE), _SHORT_TILE), by_table)
+    most = minimum(where(is_long, where(is_warp, planes.like(_WARP_TILE), _LONG_TILE), _SHORT_TILE), by_table)
     most = where(route.staged, clamp(quotient(_STAGED_ELEMENTS, route.lanes), 1, most), most)
     return minimum(most, maximum(even, where(planes > 1, planes.like(_SHORT_TILE), GROUP)))
 
@@ -155,7 +156,7 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
     count = where(copies, route.lanes * src.itemsize, route.lanes)
     sampler, block = (
         _sampler(context, constants, route, count, wide),
-        Block._make([count, strides, fill[2], constants.nodata]),
+        Block._make([count, strides, fill[2], constants.nodata, result_lead(locator, out, given)]),
     )
     job = Job._make([src.at, out.at, *fill[:2], sampler, block, walk, split, stage, locator, finisher])
     run_kernel(context, routine(context, count.like(_KERNEL)), tiles * split.shares, nanoseconds, scratch, job)

@@ -28,6 +28,7 @@ CANONICAL = Axes(*range(len(Axes._fields)))
 TAPS = 0  # the first number of the key of the first stage's routine. Then come the positions' kind, and `Found.wide`
 TASKS_PER_THREAD = 4
 _MANY_BLOCKS = 4  # from which it matters little that the first is not prefetched
+_LEAD_IN_RUN, _LEAD_IN_WARP = 2048, 256  # bytes. A warp's tiles are narrow, so this is in the next
 # Rough times on one Zen 3 core, which only decide how many threads pay: for a pixel's taps, and for blending one.
 _NANOSECONDS_PER_PIXEL, _NANOSECONDS_PER_TAP = 0.5, 0.12
 
@@ -267,6 +268,12 @@ def first_stage(
     filler = routine(context, wide.like(TAPS), given.kind, wide)
     locator = Locator._make([filler, given.entries, picks, *options, Window(*window), tuple(axes)])
     return Found(locator, wide, where(wide != 0, *lookup.group_bytes[::-1]))
+
+
+def result_lead(locator: Any, result: Any, given: Any) -> Value:
+    """For `Block`."""
+    along = where(given.kind >= AFFINE, given.kind.like(_LEAD_IN_WARP), _LEAD_IN_RUN)
+    return where(locator.next_block != 0, result.at.block, along)
 
 
 @traced

@@ -27,7 +27,7 @@ CHANNELS = 8  # in a vector of channels, at least
 FEW_LANES = CHANNELS - 1
 WIDEST_MOVE = 32  # bytes
 # The hardware's prefetchers lose track as the stages alternate, which costs up to half the time.
-RESULT_LEAD, _PIXEL_LEAD = 256, 1024  # bytes
+_LEAST_LEAD, _MOST_LEAD = 2 << 10, 64 << 10  # bytes. Within these, a pixel of many lanes prefetches the one below it
 _PIXELS_PER_PREFETCH = 4  # a row that is turned meets a new line of the source this often, or more
 # How samples are weighed, besides by the filter.
 UNWEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -56,6 +56,7 @@ class Block(NamedTuple):
     strides: tuple[int, int, int]  # of the source, in bytes along x, y and z
     zeros: int  # the address of a pixel of zeros
     nodata: int  # its address
+    lead: int  # from a pixel of the result, or of its gradient, to one that is worth prefetching
 
 
 class Part(NamedTuple):
@@ -207,13 +208,13 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
     has_own_loop = pixel.dtype == uint8 and pixel.packed and not staged and len(form.taps) == 4
 
     @traced
-    def put(out: Pointer, column: Value, fields: tuple[Value, ...], room: Value | None, part: Any) -> None:
+    def put(out: Pointer, column: Value, fields: tuple[Value, ...], room: Value | None, block: Any, part: Any) -> None:
         if staged:
             for i, field in enumerate(fields):
                 at = moved(out, i * part.step) + column
                 at.store(where(part.adds != 0, at.load(GROUP) + field, field))
         else:
-            moved(out + column * count, RESULT_LEAD).prefetch(for_writing=True)
+            moved(out + column * count, block.lead).prefetch(for_writing=True)
             (out + column * count).store(_rounded(form, fields, pixel), room)
 
     def sample(
@@ -223,10 +224,11 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
             column = 0
             while column < tile.columns:
                 while has_own_loop and column + GROUP <= tile.columns and not group_flags(group):
-                    put(out, column, interior(group, image, block, part), None, part)
+                    put(out, column, interior(group, image, block, part), None, block, part)
                     group, column = group + group_bytes, column + GROUP
                 if column < tile.columns:
-                    put(out, column, blended(group, image, fill, block, part), (tile.columns - column) * count, part)
+                    room = (tile.columns - column) * count
+                    put(out, column, blended(group, image, fill, block, part), room, block, part)
                     group, column = group + group_bytes, column + GROUP
             out = moved(out, part.pitch)
 
@@ -259,13 +261,19 @@ def across_channels(form: Table, width: int) -> tuple[Any, Any]:
         place: Any = group, member, image, fill, block.zeros
         if not form.is_wide:
             place = [row_of(taps[1:], *place) for taps in form.taps[:: form.side]]
-        return form.flags(group)[member], factors, place
+        row = block.strides[1]
+        return (
+            form.flags(group)[member],
+            factors,
+            place,
+            where((row > _LEAST_LEAD) & (row <= _MOST_LEAD), row, _LEAST_LEAD),
+        )
 
     @traced
     def blend(pixel: tuple[Any, ...], start: Value) -> list[Value]:
-        _, factors, place = pixel
+        _, factors, place, lead = pixel
         if not form.is_wide:
-            moved(place[-1][-1] + start, _PIXEL_LEAD).prefetch()
+            moved(place[-1][-1] + start, lead).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]
@@ -292,6 +300,7 @@ def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
             before = where(start == last, held_last, (out + start).load(width))
             (out + start).store(where(part.adds != 0, before + sample, sample))
         else:
+            moved(out + start, _LEAST_LEAD).prefetch(for_writing=True)
             (out + start).store(convert_ties_away(sample, dtype))
 
     @traced
@@ -330,7 +339,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
     @traced
     def move_window(out: Pointer, group: Pointer, image: Pointer, block: Any, pixels: Value) -> None:
         ((words,),) = windows.read(form, group, image, block.strides[1], pixel_bytes)
-        (out + RESULT_LEAD).prefetch(for_writing=True)
+        (out + block.lead).prefetch(for_writing=True)
         out.store(leading_bytes(words, pixel_bytes), pixels * pixel_bytes)
 
     @traced
@@ -344,7 +353,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
     @traced
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
         _prefetch(form, group, image)
-        (out + RESULT_LEAD).prefetch(for_writing=True)
+        (out + block.lead).prefetch(for_writing=True)
         for i in range(GROUP):
             pixel = image + form.offsets(group)[i]
             if pieces == 2 and i < GROUP - 1:  # both at once: the next pixel overwrites the excess

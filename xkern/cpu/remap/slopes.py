@@ -7,21 +7,14 @@ from xkern.core.dtypes import DType, int32, uint8
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import bytes_at, moved
 from xkern.cpu.remap.positions import Entries, map_rows, picked
-from xkern.cpu.remap.sample import (
-    CHANNELS,
-    RESULT_LEAD,
-    Block,
-    Pixel,
-    across_channels,
-    across_pixels,
-)
+from xkern.cpu.remap.sample import CHANNELS, Block, Pixel, across_channels, across_pixels
 from xkern.cpu.remap.table import VOID, Table
 from xkern.cpu.remap.taps import Locator, locate
 from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, clear, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import deinterleave, interleave
+from xkern.cpu.simd.records import interleave, read_fields
 from xkern.formulas.convert import convert
 from xkern.formulas.remap import pixels_per_unit
 from xkern.formulas.value import Value, rarely, where
@@ -59,6 +52,9 @@ def _write_totals(
     """Finishes the gradient of a tile."""
 
 
+_prefetch = traced(Pointer.prefetch)
+
+
 @_add_slopes.routine
 def slope_few(form: Table, dtype: DType, count: int) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
@@ -67,8 +63,7 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
 
     @traced
     def add(sums: Pointer, slopes: tuple[Value, ...], upstream: Pointer, pixels: Value, factors: Any) -> None:
-        moved(upstream, RESULT_LEAD).prefetch()
-        found = deinterleave(convert(upstream.load(GROUP * count, pixels * count), form.real), count)
+        found = [convert(each, form.real) for each in read_fields(upstream, GROUP, count, pixels)]
         for lane, factor in enumerate(found):
             for axis in range(form.rank):
                 at = sums + (((factors.first_channel + lane) & PARTIAL_SUMS - 1) * form.rank + axis) * GROUP
@@ -88,6 +83,7 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
         for _ in range(tile.rows):
             for column in range(0, tile.columns, GROUP):
                 slopes = blended(group, image, fill, block, None)
+                _prefetch(moved(upstream + column * count, block.lead))
                 add(sums, slopes, upstream + column * count, tile.columns - column, factors)
                 group, sums = group + group_bytes, sums + group_sums
             upstream = moved(upstream, factors.pitch)

@@ -23,6 +23,7 @@ from xkern.cpu.remap.planning import (
     given_of,
     image_of,
     pixels_of,
+    result_lead,
     sampling_nanoseconds,
     walked_size,
 )
@@ -38,7 +39,7 @@ from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, MapGradient, Plan, Positions
 
 # Pixels in a tile. For one plane, the table and the partial sums stay in the L1 cache; many stream better in long runs.
-_SHORT_TILE, _LONG_TILE = 256, 2048
+_SHORT_TILE, _LONG_TILE = 256, 4096
 # Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in ns.
 _SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
 _KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
@@ -65,7 +66,7 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         channels=lookup.channels,
         blocks=ceil_div(lookup.channels, src.run),
         sharing=quotient(upstream.images, given.number),  # type: ignore[arg-type]
-        block=Block(src.run, strides, zeros=fill[2], nodata=fill[2]),
+        block=Block(src.run, strides, zeros=fill[2], nodata=fill[2], lead=result_lead(locator, upstream, given)),
         add=routine(context, wide.like(_ADD), known, wide),
         total=routine(context, wide.like(_WRITE), known, wide, out.kind),
         partials=partials,  # type: ignore[arg-type]

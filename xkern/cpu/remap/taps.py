@@ -25,7 +25,7 @@ from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile, groups_in
 from xkern.cpu.remap.windows import Window
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import deinterleave
+from xkern.cpu.simd.records import read_fields
 from xkern.formulas import remap as formulas
 from xkern.formulas import warp
 from xkern.formulas.convert import convert
@@ -33,7 +33,7 @@ from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value, isnan, where
 from xkern.plans.remap_operations import coordinate_type
 
-_MAP_LEAD = 256  # how many pixels ahead a map is prefetched
+_MAP_LEAD = 1024  # how many pixels ahead a map is prefetched
 _ROWS_LEAD = 3  # and how many rows beyond its taps the source is
 
 
@@ -192,8 +192,8 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
         for part in parts:
             for ahead in range(0, GROUP * step, CACHE_LINE // entry.itemsize):
                 (part + (_MAP_LEAD * step + ahead)).prefetch()
-        found = [convert(part.load(GROUP * step, count * step), coordinate_type(entry, form.real)) for part in parts]
-        return deinterleave(found[0], rank) if kind == INTERLEAVED else found
+        found = [field for part in parts for field in read_fields(part, GROUP, step, count)]
+        return [convert(each, coordinate_type(entry, form.real)) for each in found]
 
     def from_matrix(shared: Any, indices: Any) -> list[Value]:
         return warp.positions(shared.matrix, sample_points(indices, shared.offsets), form.real)

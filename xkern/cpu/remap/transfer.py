@@ -13,6 +13,7 @@ from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, minimum
 
 SQUARE = 8  # planes are transposed in squares of this side
+_PLANE_LEAD = 512  # bytes. The hardware does not follow so many planes at once
 
 
 class Pitches(NamedTuple):
@@ -39,6 +40,8 @@ def transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
     def square(buffer: Pointer, image: Pointer, stride: Value, pixels: Value, channels: Value) -> None:
         """A vector of pixels in up to `side` planes. Beyond the last plane it repeats that one."""
         planes = [moved(image, minimum(channels - 1, i) * stride) for i in range(side)]
+        for plane in planes:
+            moved(plane, _PLANE_LEAD).prefetch(for_writing=to_image)
         if to_image:
             if side < SQUARE:
                 rows = deinterleave(buffer.load(SQUARE * side), side)

@@ -73,7 +73,8 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
         form.flags(group).load(GROUP),
         form.offsets(group).load(GROUP),
     )
-    (corner + form.lead(group)[0]).prefetch()
+    for row in (-1, FIRST_ROWS + form.side - 3):  # in the next block, these are the window's first and last
+        (corner + form.lead(group)[0] + (stride * row + _row_bytes(pixel_bytes) // 2)).prefetch()
     if pixel_bytes == _WORD:
         unit: DType = int32
         selectors = [columns + tap for tap in range(form.side)]

@@ -103,6 +103,23 @@ def deinterleave(x: Value, fields: int) -> list[Value]:
     return [shuffle(x, range(field, x.lanes, fields)) for field in range(fields)]
 
 
+def read_fields(at: Pointer, lanes: int, fields: int, count: Value) -> list[Value]:
+    """Of `lanes` consecutive records, or of the first `count` and then zeros."""
+    if fields & fields - 1 == 0:
+        return deinterleave(at.load(lanes * fields, count * fields), fields)
+    # LLVM would take one vector of this length apart, element by element.
+    parts = [(at + i * lanes).load(lanes, count * fields - i * lanes) for i in range(fields)]
+    found = []
+    for field in range(fields):
+        merged, places = parts[0], range(field, lanes * fields, fields)
+        for i, part in enumerate(parts[1:], 1):
+            kept = (j if i > 1 else place % lanes for j, place in enumerate(places))
+            picks = (lanes + place % lanes if place // lanes == i else j for j, place in zip(kept, places, strict=True))
+            merged = shuffle(merged, picks, part)
+        found.append(merged)
+    return found
+
+
 def interleave(fields: Sequence[Value]) -> Value:
     count = fields[0].lanes
     return shuffle(concat(fields), (field * count + i for i in range(count) for field in range(len(fields))))
