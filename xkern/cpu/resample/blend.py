@@ -7,7 +7,7 @@ from xkern.core.dtypes import DType
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, fetch_ahead, row_of, rows_ahead
+from xkern.cpu.resample.tile import Block, fetch_ahead, fetch_row, row_of, rows_ahead
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
@@ -92,11 +92,11 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
 
     @traced
     def find(origin: Pointer, d: Any, h: Any) -> tuple[Any, Any]:
-        front, k, runs, weights = d.first, h.first, [], []
-        for _ in range(count):
+        along, runs, weights = h.end - h.first, [], []  # which divides `count`
+        for tap in range(count):
+            front, k = d.first + (along.like(tap) >> (along >> 1)), h.first + (along - 1 & tap)
             runs.append((origin + (d.positions[front] * d.pitch + h.positions[k] * h.pitch)).view(origin_type))
             weights.append(d.weights[front] * h.weights[k])
-            front, k = where(k + 1 == h.end, front + 1, front), where(k + 1 == h.end, h.first, k + 1)
         return runs, weights
 
     @traced
@@ -186,11 +186,18 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
     blend_wide, blend_short = _any_taps(*types, wide, False), _any_taps(*types, short, False)
     blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
     paired = _PAIRED_VECTORS * vector // work.itemsize
-    out_size, blend_pair = out_type.itemsize, _two_rows(origin_type, work, paired)
+    origin_size, out_size, blend_pair = origin_type.itemsize, out_type.itemsize, _two_rows(origin_type, work, paired)
 
     @traced
     def chains(table: Any, output: Value, pitch: Any) -> Any:
         return _Chains(table.starts[output], table.starts[output + 1], table.positions, table.weights.view(work), pitch)
+
+    @inline
+    def fetch_new_rows(origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
+        """Those that the chain before did not read, in the last slice."""
+        plane = origin.address() + d.positions[d.end - 1] * d.pitch
+        for row in range(h.positions[h.first - 1] + 1 if h.first else h.positions[0], h.positions[h.end - 1] + 1):
+            fetch_row(plane + row * h.pitch, run * origin_size)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
         carry, pitch, starts, ahead = out.carry, out.row, h.starts, rows_ahead(out, run * out_size)
@@ -208,6 +215,8 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
                 for row in range(in_pairs, h.count):
                     own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
                     count = (own.end - own.first) * unrolled
+                    if count and origin.lead:
+                        fetch_new_rows(taps + origin.lead, deep, own, run)
                     if not pairs and count == 2:
                         two(at, taps, deep, own, run, ahead)
                     elif not pairs and count == 4:

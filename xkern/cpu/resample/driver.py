@@ -302,7 +302,7 @@ def resize() -> Source:
                 return
             if job.images > 1 and of.lanes == result.sizes.lane and constants.weighing != BY_ALPHA:
                 _merge_batch(job, operands.length)
-            own = schedule.nanoseconds(job, constants.post_cost)
+            own, job.source.lead = schedule.nanoseconds(job, constants.post_cost), schedule.source_lead(job)
             form = constants.from_scratch if job.rows_first or job.sums > 1 else constants.from_source
             route = schedule.choose_route(job, form, constants.copies, constants.vector)
             job.first_task, job.stages.build_table = tasks, planner.surveyor.builder

@@ -64,6 +64,7 @@ def _across(job: Job, tile: Tile, out: Block, origin: Block, slices: int, rows: 
     d, h, w, program, origins = tile.d, tile.h, tile.w, tile.program, tile.origins
     count, at, pitch = job.sums * tile.planes * slices * rows, origin.at.address(), origin.row
     program.last_window, program.short_row = FARTHEST, 0  # scratch may be read past a row's end
+    program.lead = origin.lead
     if job.rows_first or job.stages.weigh:
         for i in range(count):
             origins[i] = at + i * pitch
@@ -138,6 +139,7 @@ def _take_up(job: Job, tile: Tile) -> None:
     for i in range(2):
         own, whole = tile.source.after(i), job.source.after(i)
         own.plane, own.slice, own.row, own.pixel, own.carry = whole.plane, whole.slice, whole.row, whole.pixel, 0
+    tile.source.lead = job.source.lead
 
 
 @inline

@@ -18,6 +18,7 @@ from xkern.formulas.taps import NUMBERS
 _ROW_BYTES, _TILE_BYTES = 16 << 10, 256 << 10
 _PLANES_BYTES = 24 << 10  # whole planes share no rows, so their tiles may as well fit the first level
 _SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
+_SHORT_ROW_BYTES, _LEAD_BYTES, _CACHED_BYTES = 2 << 10, 4 << 10, 2 << 20
 _PROGRAM_BYTES = 48 << 10
 _FEWEST_KEPT = 0.5  # rows in scratch for each of the result
 _BAND = 8  # the fewest rows of a tile: with fewer, too many are resized again for the next
@@ -122,6 +123,16 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
     together = _SHUFFLED_ROWS if is_shuffled else _WIDE_PIXEL_ROWS if lanes > 4 else MOST_ROWS_TOGETHER
     together = 1 if rows < _FEW_ROWS else together
     return Route(0, together, steps, False) if is_shuffled else Route(lanes, together, 0.0, False)
+
+
+@inline
+def source_lead(job: Job) -> int:
+    """The hardware does not follow several short rows at once. A small source is in the caches already."""
+    row_bytes, rows = job.w.held * job.source.pixel, job.images * job.source_channels.planes * job.d.held * job.h.held
+    suits = (
+        row_bytes <= _SHORT_ROW_BYTES and float(rows) * row_bytes > _CACHED_BYTES and _stretch(job.h) <= _taps(job.h)
+    )
+    return (_LEAD_BYTES // row_bytes + 1) * job.source.row if suits else 0
 
 
 @inline

@@ -27,7 +27,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program, fetch_ahead
+from xkern.cpu.resample.tile import Block, Program, fetch_ahead, fetch_row
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.windows import LONGEST_WINDOW, Windows, look_up, select, windows_for
@@ -228,7 +228,7 @@ def _pad_last_rows(program: Program, origins: Pointer, rows: int) -> None:
 def shuffle(form: Form, together: int) -> Source:
     """`together` rows share the loads of a step. Copies count their channels in bytes."""
     width, channel_units = form.width, form.dtype.itemsize if form.work is None else 1
-    write_program, advance = _programmer(form), step_runner(form)
+    write_program, advance, itemsize = _programmer(form), step_runner(form), form.dtype.itemsize
     begin, origins_at = (
         traced(begin_rows, dtype=form.held, width=width, together=together),
         traced(read_origins, count=together),
@@ -243,6 +243,8 @@ def shuffle(form: Form, together: int) -> Source:
             for row in range(0, rows, together):
                 for i in range(together):
                     own[i] = origins[row + i]
+                    if program.lead:
+                        fetch_row(own[i] + program.lead, w.span * channels * itemsize)
                 if program.short_row:
                     _pad_last_rows(program, own, together)
                 at, taps, step, last = out.at + row * pitch, origins_at(own), 0, ends

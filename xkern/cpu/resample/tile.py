@@ -6,9 +6,9 @@ A tile is some planes, slices, rows and pixels of the result. Between stages it 
 from typing import Any
 
 from xkern.core.dtypes import uint8
-from xkern.cpu.jit import inline
+from xkern.cpu.jit import inline, traced
 from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
-from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.structs import Bytes, Integers, Struct
 from xkern.cpu.simd.windows import LONGEST_WINDOW
 
@@ -28,6 +28,7 @@ class Block(Struct):
     slice: int
     row: int
     pixel: int
+    lead: int  # from a row that is read to one that is prefetched meanwhile, or 0
     # In scratch, sums of chains that come in parts go back and forth between `base` and a twin that far beyond it.
     base: Bytes
     twin: int
@@ -130,6 +131,7 @@ class Program(Struct):
     last_window: int  # the offset of the last window that lies within a row
     short_row: int  # its bytes, if it is shorter than a window
     source_end: int
+    lead: int  # that of the rows' block
     origins: Integers
     padded: Bytes
     samples: Bytes  # these two are for `blend_transposed` instead
@@ -167,6 +169,15 @@ def fetch_ahead(at: Pointer, size: int, distance: Any = _WRITE_AHEAD) -> None:
         (at.view(uint8) + (distance + line)).prefetch()
 
 
+_prefetch = traced(lambda at: pointer_at(at, uint8).prefetch())
+
+
+@inline
+def fetch_row(at: int, size: int) -> None:
+    for line in range(0, size, _LINE):
+        _prefetch(at + line)
+
+
 @inline
 def rows_ahead(block: Block, run_bytes: int) -> int:
     """The bytes to where a tile will soon be written. What follows a row may be another thread's."""
@@ -198,7 +209,7 @@ def turn(block: Block, is_later_part: bool) -> None:
 def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_twin: bool) -> None:
     """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
     block.pixel, block.row = pixel, ((pixels * pixel + _LINE - 1 >> 6) + 1 | 1) * _LINE
-    block.twin, block.carry = rows * block.row + LONGEST_WINDOW, 0
+    block.twin, block.carry, block.lead = rows * block.row + LONGEST_WINDOW, 0, 0
     block.at = block.base = take(arena, block.twin << has_twin)
 
 
