@@ -13,7 +13,7 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, minimum
 
-_MOST_COLUMNS = 8  # of a square. A shorter row moves element by element
+MOST_COLUMNS = 8  # of a square. A shorter row moves element by element
 
 
 class Box(NamedTuple):
@@ -59,7 +59,7 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
 
     Lanes past the box's end repeat the last one on the way in, and are dropped on the way out.
     """
-    wide, side = arithmetic(dtype), min(full_lanes(dtype), _MOST_COLUMNS)
+    wide, side = arithmetic(dtype), min(full_lanes(dtype), MOST_COLUMNS)
 
     def read(at: Pointer, count: int) -> Value:
         return convert(at.view(dtype).load(count), wide)

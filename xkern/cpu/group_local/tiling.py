@@ -10,6 +10,7 @@ from xkern.core.dtypes import DType
 from xkern.core.integers import ceil_div
 from xkern.core.view import dense_strides
 from xkern.cpu.group_local.loops import TiledAxis
+from xkern.cpu.group_local.packing import MOST_COLUMNS
 from xkern.plans.group_local_operations import Links, Plan
 
 CACHE_LINE = 64
@@ -23,6 +24,7 @@ DATA_TASKS_PER_THREAD = 4  # each edge of a tile of the data gradient cuts throu
 # Rough cycles on an AVX2 core. They only rank tiles, and `make sweeps` shows a wrong choice as a cliff.
 ROW_CYCLES = 300  # to find a row's taps and start on it
 _PACKED_VECTOR_CYCLES, _SLICE_CYCLES = 3, 100
+_SINGLE_COLUMN_COST = 4  # beside a column of a square
 _ROW_VECTORS = 12  # packing a row also costs about a cache line, and the rest of its last square
 
 
@@ -134,10 +136,8 @@ def tiled_axes(
 
 
 def packing_cycles(planes: int, vectors: int, extent: Sequence[int]) -> float:
-    return (
-        _PACKED_VECTOR_CYCLES * planes * vectors * extent[0] * extent[1] * (extent[2] + _ROW_VECTORS)
-        + _SLICE_CYCLES * extent[0]
-    )
+    row = extent[2] * (1 if extent[2] >= MOST_COLUMNS else _SINGLE_COLUMN_COST) + _ROW_VECTORS
+    return _PACKED_VECTOR_CYCLES * planes * vectors * extent[0] * extent[1] * row + _SLICE_CYCLES * extent[0]
 
 
 def tile_count(tiled: Sequence[TiledAxis]) -> int:

@@ -7,7 +7,8 @@ from xkern.core.dtypes import DType
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, fetch_ahead, fetch_row, row_of, rows_ahead
+from xkern.cpu.resample.tile import Block, fetch_ahead, row_of, rows_ahead
+from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
@@ -100,17 +101,22 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
         return runs, weights
 
     @traced
-    def blend_lanes(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value, ahead: Value) -> None:
+    def blend_lanes(
+        out: Pointer, runs: list[Pointer], weights: list[Value], i: Value, ahead: Value, lead: Value
+    ) -> None:
+        with only_if(lead != 0):
+            for run in runs[-2:]:  # the others were mostly read for the output before
+                fetch_ahead(run + i, lanes * origin_type.itemsize, lead)
         total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
         write(out.view(out_type) + i, rounded(total, out_type), streams)
         if not streams:
             fetch_ahead(out.view(out_type) + i, lanes * out_type.itemsize, ahead)
 
     @inline
-    def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: int) -> None:
+    def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: int, lead: int) -> None:
         runs, weights = find(origin, d, h)
         for done in range(0, run, lanes):
-            blend_lanes(out, runs, weights, min(done, run - lanes), ahead)
+            blend_lanes(out, runs, weights, min(done, run - lanes), ahead, lead)
 
     return blend_run
 
@@ -186,21 +192,15 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
     blend_wide, blend_short = _any_taps(*types, wide, False), _any_taps(*types, short, False)
     blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
     paired = _PAIRED_VECTORS * vector // work.itemsize
-    origin_size, out_size, blend_pair = origin_type.itemsize, out_type.itemsize, _two_rows(origin_type, work, paired)
+    out_size, blend_pair = out_type.itemsize, _two_rows(origin_type, work, paired)
 
     @traced
     def chains(table: Any, output: Value, pitch: Any) -> Any:
         return _Chains(table.starts[output], table.starts[output + 1], table.positions, table.weights.view(work), pitch)
 
-    @inline
-    def fetch_new_rows(origin: Pointer, d: _Chains, h: _Chains, run: int) -> None:
-        """Those that the chain before did not read, in the last slice."""
-        plane = origin.address() + d.positions[d.end - 1] * d.pitch
-        for row in range(h.positions[h.first - 1] + 1 if h.first else h.positions[0], h.positions[h.end - 1] + 1):
-            fetch_row(plane + row * h.pitch, run * origin_size)
-
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
-        carry, pitch, starts, ahead = out.carry, out.row, h.starts, rows_ahead(out, run * out_size)
+        carry, pitch, starts = out.carry, out.row, h.starts
+        ahead, lead = rows_ahead(out, run * out_size), origin.lead
         for plane in range(planes):
             for i in range(d.count):
                 at, taps = row_of(out, plane, i, 0), row_of(origin, plane, 0, 0)
@@ -215,14 +215,12 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
                 for row in range(in_pairs, h.count):
                     own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
                     count = (own.end - own.first) * unrolled
-                    if count and origin.lead:
-                        fetch_new_rows(taps + origin.lead, deep, own, run)
                     if not pairs and count == 2:
-                        two(at, taps, deep, own, run, ahead)
+                        two(at, taps, deep, own, run, ahead, lead)
                     elif not pairs and count == 4:
-                        four(at, taps, deep, own, run, ahead)
+                        four(at, taps, deep, own, run, ahead, lead)
                     elif not pairs and count == 1:
-                        one(at, taps, deep, own, run, ahead)
+                        one(at, taps, deep, own, run, ahead, lead)
                     elif not pairs and run >= 2 * wide:  # or else too much is made twice
                         blend_wide(at, carry, taps, deep, own, run, _next_rows(h, row + 1, 1) if count else (0, 0))
                     elif run >= short:

@@ -129,10 +129,11 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
 def source_lead(job: Job) -> int:
     """The hardware does not follow several short rows at once. A small source is in the caches already."""
     row_bytes, rows = job.w.held * job.source.pixel, job.images * job.source_channels.planes * job.d.held * job.h.held
-    suits = (
-        row_bytes <= _SHORT_ROW_BYTES and float(rows) * row_bytes > _CACHED_BYTES and _stretch(job.h) <= _taps(job.h)
-    )
-    return (_LEAD_BYTES // row_bytes + 1) * job.source.row if suits else 0
+    if float(rows) * row_bytes <= _CACHED_BYTES or _stretch(job.h) > _taps(job.h):
+        return 0
+    if row_bytes > _SHORT_ROW_BYTES:
+        return _SHORT_ROW_BYTES if job.rows_first else 0
+    return (_LEAD_BYTES // row_bytes + 1) * job.source.row
 
 
 @inline

@@ -28,7 +28,7 @@ class Block(Struct):
     slice: int
     row: int
     pixel: int
-    lead: int  # from a row that is read to one that is prefetched meanwhile, or 0
+    lead: int  # from an element that is read to one that is prefetched meanwhile, or 0
     # In scratch, sums of chains that come in parts go back and forth between `base` and a twin that far beyond it.
     base: Bytes
     twin: int
