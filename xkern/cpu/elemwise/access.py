@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from xkern.core.dtypes import FLOATS, float64, int64
-from xkern.cpu.elemwise.formula import LINE_BYTES, STEP_BYTES
+from xkern.cpu.elemwise.formula import LINE_BYTES, WIDEST_STEP_BYTES
 from xkern.cpu.elemwise.loop import Access
 from xkern.cpu.elemwise.staging import SPARE_OFFSETS, WINDOWS, plan_shuffles, program_bytes
 from xkern.cpu.elemwise.sums import SPARE_BYTES, read_terms
@@ -88,7 +88,7 @@ def plan_access(
     if is_direct or (is_repeated and is_output):  # such a result is a single element
         return Access(0, down * itemsize, 0, 0, 0, 0, 0, 0, -1), 0
     run_bytes = elements(nest, tile.split) * tile.steps * itemsize
-    pitch = STEP_BYTES if is_repeated else run_bytes if joined else _odd_lines(run_bytes)
+    pitch = WIDEST_STEP_BYTES if is_repeated else run_bytes if joined else _odd_lines(run_bytes)
     if is_repeated or (tile.split == 0 and down == 1 and not is_output and tile.rows > 1):
         stage = routine(context, SPLAT if is_repeated else TRANSPOSED, itemsize, operand.conversion)
         routines = stage, stride(nest, 0, array), stage, stride(nest, 0, array)

@@ -12,7 +12,7 @@ from xkern.core.view import Buffer, View
 from xkern.cpu.elemwise import access, staging, sums
 from xkern.cpu.elemwise.access import FORMULA, TILES, Operand, joins_rows, plan_access, plan_sum, read_operand
 from xkern.cpu.elemwise.formula import formula_routine, worth_hoisting
-from xkern.cpu.elemwise.loop import TABLE_WORDS, Access, Job, tiles
+from xkern.cpu.elemwise.loop import TABLE_WORDS, Access, Job, read_access, tiles
 from xkern.cpu.elemwise.sums import Terms, read_terms
 from xkern.cpu.elemwise.tiling import (
     SPARE_AXES,
@@ -27,9 +27,10 @@ from xkern.cpu.elemwise.tiling import (
 )
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, ceil_div, reader, words_at, write_record
-from xkern.cpu.runtime.driver import Arrays, decline, item, must_stop, reserve, routine, run_kernel
+from xkern.cpu.runtime.driver import KEY_BITS, Arrays, decline, item, must_stop, reserve, routine, run_kernel
 from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.graph import Graph
 from xkern.plans.backend import Steps
 from xkern.plans.sums import first_round
@@ -38,6 +39,7 @@ _NANOSECONDS_PER_BYTE = 0.04  # of an addition's result, on one core
 _ARRAYS_IN_ADDITION = 3
 _ACCESS_WORDS, _TILE_WORDS, _TERMS_WORDS = (len(each._fields) for each in (Access, Tile, Terms))
 _BUFFER_ALIGNMENT = 64
+_LEAST_STREAMED_RUN = 1024  # bytes. A run's end is stored as usual, and a cache line that gets both kinds is slow
 _read_tile = reader(Tile)
 
 
@@ -78,6 +80,21 @@ def _write_grid(grid: Pointer, constants: Constants, nest: Nest, tile: Tile, sum
 
 
 @inline
+def _streamed(constants: Constants, nest: Nest, accesses: Pointer, run: int) -> int:
+    """A bit for each result that is best written past the caches."""
+    traffic, chosen = 0, 0
+    for i in range(nest.arrays):
+        way, itemsize = read_access(accesses, i), read_operand(constants.operands, i).itemsize
+        size = itemsize
+        for axis in range(nest.rank):
+            size *= length(nest, axis) if stride(nest, axis, i) else 1
+        traffic += size
+        if i < min(constants.outputs, KEY_BITS) and not way.stage and run * itemsize >= _LEAST_STREAMED_RUN:
+            chosen |= (not (way.address | way.row_stride) & 15) << i
+    return chosen if traffic >= CACHED_BYTES else 0
+
+
+@inline
 def _run(context: Pointer, constants: Constants, arrays: Arrays, nest: Nest, tile: Tile, terms: Pointer) -> None:
     count, outputs = constants.arrays, constants.outputs
     accesses = as_words(reserve(context, 8 * (_ACCESS_WORDS * count + (nest.rank + SPARE_AXES) * (count + 1))))
@@ -98,7 +115,10 @@ def _run(context: Pointer, constants: Constants, arrays: Arrays, nest: Nest, til
     grid, group = accesses + _ACCESS_WORDS * count, elements(nest, tile.split)
     rank, tasks = _write_grid(grid, constants, nest, tile, read_terms(terms, 0).axis if constants.sums else -1)
     sizes = length(nest, tile.row_axis), tile.rows, length(nest, tile.split) * group, tile.steps * group
-    job = Job(routine(context, FORMULA), count, outputs, accesses, grid, rank, *sizes, joined, in_place)
+    streamed = 0 if in_place else _streamed(constants, nest, accesses, sizes[3] * (sizes[1] if joined else 1))
+    job = Job(
+        routine(context, FORMULA, 0, streamed), count, outputs, accesses, grid, rank, *sizes, joined, in_place, streamed
+    )
     nanoseconds = elements(nest, nest.rank) * constants.element_nanoseconds
     run_kernel(context, routine(context, TILES), tasks, nanoseconds, scratch, job)
 
@@ -149,7 +169,7 @@ def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, O
 
     def routines(kind: int, itemsize: int, detail: int) -> Routine:
         if kind == FORMULA:
-            return formula_routine(formula, worth_hoisting(formula, numbers))
+            return formula_routine(formula, worth_hoisting(formula, numbers), detail)
         return tiles() if kind == TILES else _staging_routine(kind, itemsize, detail)
 
     constants = table, len(sizes), outputs, summed, max(moved), nanoseconds

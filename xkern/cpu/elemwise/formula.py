@@ -8,10 +8,13 @@ from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import reader
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer, moved, pointer_at
+from xkern.cpu.simd.streaming import write
 from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value
 
-STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
+_STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
+_PLAIN_STEPS = machine.VECTOR_REGISTERS // 16  # that are taken at once away from a row's end
+WIDEST_STEP_BYTES = _PLAIN_STEPS * _STEP_BYTES
 _MOST_LANES = 64
 # A formula of more operations hides the test for the end of a row, and is not worth compiling twice to save it.
 _MOST_OPERATIONS_COMPILED_TWICE = 96
@@ -39,7 +42,7 @@ def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int) -> None:
 def _lanes(formula: Graph, numbers: tuple[int, ...]) -> int:
     arrays = [*formula.results, *(dtype for i, dtype in enumerate(formula.inputs) if i not in numbers)]
     arithmetic = [node.dtype for node in formula.nodes if node.dtype in (float32, float64)]
-    return min(STEP_BYTES // max(dtype.itemsize for dtype in arrays + arithmetic), _MOST_LANES)
+    return min(_STEP_BYTES // max(dtype.itemsize for dtype in arrays + arithmetic), _MOST_LANES)
 
 
 def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
@@ -49,21 +52,27 @@ def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
         kinds = [varies[each] for each in node.operands if varies[each] is not None]
         varies.append(node.detail not in numbers if node.operation == "input" else any(kinds) if kinds else None)
     pairs = zip(formula.nodes, varies, strict=True)
-    is_wide = any(formula.inputs[each].itemsize * _lanes(formula, numbers) > STEP_BYTES for each in numbers)
+    is_wide = any(formula.inputs[each].itemsize * _lanes(formula, numbers) > _STEP_BYTES for each in numbers)
     return numbers if is_wide or any(node.operands and each is False for node, each in pairs) else ()
 
 
 @apply_formula.routine
-def formula_routine(formula: Graph, numbers: tuple[int, ...]) -> Source:
-    """The inputs at `numbers` are read before the loop, out of which LLVM then moves what depends on them alone."""
+def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> Source:
+    """The inputs at `numbers` are read before the loop, out of which LLVM then moves what depends on them alone.
+
+    `streamed` has a bit for each result that is written past the caches. The caller fences those stores.
+    """
     lanes, outputs, dtypes = _lanes(formula, numbers), len(formula.outputs), (*formula.results, *formula.inputs)
-    has_plain_loop = formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE
+    has_plain_loop, plain_lanes = (
+        formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE,
+        min(_PLAIN_STEPS * lanes, _MOST_LANES),
+    )
 
     @traced
     def read_arrays(table: Pointer) -> Any:
         arrays = [_read_rows(table, i) for i in range(len(dtypes))]
         for i in (outputs + each for each in numbers):
-            arrays[i] = splat(pointer_at(arrays[i].address, dtypes[i])[0], lanes)
+            arrays[i] = pointer_at(arrays[i].address, dtypes[i])[0]
         return tuple(arrays)
 
     @traced
@@ -73,21 +82,27 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...]) -> Source:
             return first + (start if i < outputs else start & arrays[i].advances)
 
         if count is not None or has_plain_loop:
-            given = range(outputs, len(dtypes))
-            for i in (each for each in range(len(dtypes)) if each - outputs not in numbers):
-                for offset in range(0, lanes * dtypes[i].itemsize, LINE_BYTES):
+            width, bypassing = (plain_lanes, streamed) if count is None else (lanes, 0)
+            for i in (
+                each for each in range(len(dtypes)) if each - outputs not in numbers and not streamed >> each & 1
+            ):
+                for offset in range(0, width * dtypes[i].itemsize, LINE_BYTES):
                     moved(at(i), _PREFETCH_BYTES + offset).prefetch(for_writing=i < outputs)
-            results = formula(*[arrays[i] if i - outputs in numbers else at(i).load(lanes, count) for i in given])
-            for i, result in enumerate(results):
-                at(i).store(splat(result, lanes), count)
+            given = range(outputs, len(dtypes))
+            inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
+            for i, result in enumerate(formula(*inputs)):
+                if bypassing >> i & 1:
+                    write(at(i), splat(result, width), streams=True)
+                else:
+                    at(i).store(splat(result, width), count)
 
     def apply(table: Pointer, rows: int, run: int, in_place: int) -> None:
         arrays = read_arrays(table)
-        whole = run & -lanes if has_plain_loop else 0
+        whole = run & -plain_lanes if has_plain_loop else 0
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes
         for row in range(rows):
-            for i in range(0, whole, lanes):
+            for i in range(0, whole, plain_lanes):
                 step(arrays, row, i, None)
             for i in range(whole, run, lanes):
                 step(arrays, row, min(i, last), run - min(i, last))

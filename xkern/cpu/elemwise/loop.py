@@ -5,10 +5,11 @@ from typing import NamedTuple
 from xkern.core.dtypes import int64, uint8
 from xkern.cpu.elemwise.formula import Rows, apply_formula
 from xkern.cpu.elemwise.staging import stage_tile
-from xkern.cpu.jit import Source, inline, source
+from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, as_words, bytes_at, reader, write_record
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.streaming import fence
 
 ROWS_WORDS = len(Rows._fields)
 # A thread's scratch begins with these words for each array: its `Rows`, where its tile is, and which tile is staged.
@@ -29,7 +30,7 @@ class Access(NamedTuple):
     advances: int
 
 
-read_access = reader(Access)
+read_access, _fence = reader(Access), traced(fence)
 
 
 class Job(NamedTuple):
@@ -46,6 +47,7 @@ class Job(NamedTuple):
     tile_run: int
     joins_rows: int  # each row of a tile follows the last without a gap, in the arrays or their buffers
     in_place: int
+    streams: int
 
 
 @inline
@@ -88,5 +90,7 @@ def tiles() -> Source:
             for i in range(job.outputs):
                 if read_access(job.accesses, i).stage:
                     _stage(read_access(job.accesses, i), corners[i], scratch, rows, run, is_whole)
+        if job.streams:
+            _fence(scratch)
 
     return source(loop, scratch=uint8, accesses=int64, grid=int64)

@@ -4,7 +4,7 @@ import functools
 import operator
 
 from xkern.core.dtypes import DType, float64, int64, uint8, unsigned
-from xkern.cpu.elemwise.formula import STEP_BYTES
+from xkern.cpu.elemwise.formula import WIDEST_STEP_BYTES
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import moved, words_at
 from xkern.cpu.simd import lanes
@@ -45,7 +45,7 @@ def splat(itemsize: int, conversion: tuple[DType, DType] | None) -> Source:
         element = array.view(conversion[0] if conversion else array.dtype)[0]
         if conversion:
             element = convert(element.astype(float64), conversion[1]).view(array.dtype)
-        buffer.store(lanes.splat(element, STEP_BYTES // itemsize))
+        buffer.store(lanes.splat(element, WIDEST_STEP_BYTES // itemsize))
 
     def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, _: int) -> None:
         for row in range(rows):

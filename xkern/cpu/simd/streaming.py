@@ -8,6 +8,8 @@ from xkern.cpu.simd.lowering import I32
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value
 
+CACHED_BYTES = 32 << 20  # a call that reads and writes more evicts its own result from a usual last-level cache
+
 
 def write(at: Pointer, x: Value, streams: bool) -> None:
     """With `streams`, a `fence` must follow before the data is handed on. Only multiples of 16 bytes are streamed."""
