@@ -103,7 +103,7 @@ def tile(size: int, axes: Pointer, count: int, block: int, backward: int, thread
     for i in range(shifted):
         axis = read_axis(axes, i)
         halo, period = halo + (axis.before + axis.after) * axis.stride * (1 + backward), axis.length * axis.stride
-    most = _LINE
+    most = _LINE >> backward if shifted < count else _LINE  # the gradient has two rings
     while most > _SHORTEST_ROW and columns * width < _TASKS_PER_THREAD * threads * most:
         most >>= 1
     most = max(most, _LINE_PER_HALO * halo)
