@@ -110,6 +110,22 @@ def test_many_arrays_with_any_strides(device, rng):
             assert_same_bits(xk.to_device(got, "cpu"), np.broadcast_to(wanted, shape))
 
 
+@pytest.mark.parametrize(("width", "margin", "offset"), [(2048, 0, 0), (2053, 0, 0), (2053, 27, 0), (2048, 0, 1)])
+def test_results_that_are_streamed(width, margin, offset, rng):
+    """Over 32 MB of traffic. Streaming stores fault unless they are aligned, as only some of these rows are."""
+    fused = xk.fuse(lambda x, bias: (x * bias, x - bias, x > bias))
+    x, bias = random(rng, (1400, width)), random(rng, (width,))
+    expected = x * bias, x - bias, x > bias
+    memory = [np.zeros(len(x) * (width + margin) + offset, each.dtype) for each in expected]
+    outs = tuple([each[offset:].reshape(len(x), -1)[:, :width] for each in memory])
+    fused(x, bias, out=outs)
+    for got, wanted, whole in zip(outs, expected, memory, strict=True):
+        assert_same_bits(got, wanted)
+        assert np.count_nonzero(whole) == np.count_nonzero(wanted)
+    fused(x, bias, out=(x, *outs[1:]))
+    assert_same_bits(x, expected[0])
+
+
 @xk.fuse
 def _product(x, a, b):
     return x * a + b

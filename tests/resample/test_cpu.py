@@ -148,6 +148,16 @@ def test_streamed_results_have_the_same_bits(rng, rule):
         assert xk.resample(x, size, layout="CHW", out=out, **rule).tobytes() == expected.tobytes()
 
 
+@pytest.mark.parametrize(("shape", "size"), [((150, 61, 67), (90, 101)), ((3, 300, 700), (80, 90))])
+@pytest.mark.parametrize("rule", [LINEAR, SMOOTH], ids=str)
+def test_a_source_that_is_prefetched_gives_the_same_bits(rng, shape, size, rule):
+    """Each plane alone is too small for that."""
+    x = guarded(random(rng, shape), True)
+    for function in (xk.resample, xk.resample_backward):
+        expected = np.stack([function(plane, size, **rule) for plane in x])
+        assert_same_bits(function(x, size, layout="CHW", **rule), expected)
+
+
 @pytest.mark.parametrize(
     ("dtype", "channels", "factor"),
     [("uint8", 1, 2), ("uint8", 3, 2), ("uint8", 4, 4), ("uint8", 3, 4), ("uint16", 2, 2), ("uint16", 1, 4)],

@@ -66,7 +66,7 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         channels=lookup.channels,
         blocks=ceil_div(lookup.channels, src.run),
         sharing=quotient(upstream.images, given.number),  # type: ignore[arg-type]
-        block=Block(src.run, strides, zeros=fill[2], nodata=fill[2], lead=result_lead(locator, upstream, given)),
+        block=Block._make([src.run, strides, fill[2], fill[2], result_lead(locator, upstream, given)]),
         add=routine(context, wide.like(_ADD), known, wide),
         total=routine(context, wide.like(_WRITE), known, wide, out.kind),
         partials=partials,  # type: ignore[arg-type]
