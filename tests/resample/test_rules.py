@@ -163,6 +163,17 @@ def test_the_type_of_the_arithmetic(device):
     assert xk.resample(np.ones(1), 1, post_ops=chain, device=device).tolist() == [0.1 + 1e-12]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("layout", ["CHW", "HWC"])
+def test_narrow_integers_may_give_a_large_size(layout):
+    x, size = np.ones((2, 2, 2), "float32"), (np.int16(2100), np.int16(2000))
+    for given in (x, x.transpose(1, 2, 0)):
+        assert xk.resample(given, size, layout=layout).size == 8_400_000
+        assert xk.resample_backward(given, size, layout=layout).size == 8_400_000
+        assert xk.resample_many([given], size, layout=layout).size == 8_400_000
+        assert xk.warp(given, np.eye(2, 3), size, layout=layout).size == 8_400_000
+
+
 def test_out_gives_the_default_type(device):
     out = np.empty(4, "float16")
     assert xk.resample(np.uint8([0, 1]), 4, out=out, device=device) is out

@@ -17,17 +17,13 @@ import numpy as np
 
 from xkern.core.dtypes import DType
 
-LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
+_LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
 _HUGE_PAGE = 2 << 20
 LEAST_ADVISED_BYTES = 2 * _HUGE_PAGE  # so much always holds a whole one
 _MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's. A Python built with old headers, as conda-forge's is, lacks the names
 
 _C_LIBRARY = ctypes.pythonapi  # which finds any symbol of the process
 _dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
-
-
-def recycles(shape: Sequence[int], dtype: DType) -> bool:
-    return LEAST_BYTES <= math.prod(shape) * dtype.itemsize <= _MOST_BYTES and sys.platform == "linux"
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
@@ -56,10 +52,10 @@ def _take(size: int) -> mmap.mmap:
 
 
 def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
-    """As `np.empty`."""
-    if not recycles(shape, dtype):
-        return np.empty(shape, dtype)
+    """As `np.empty`, for a shape of Python's integers."""
     size = math.prod(shape) * dtype.itemsize
+    if not _LEAST_BYTES <= size <= _MOST_BYTES or sys.platform != "linux":
+        return np.empty(shape, dtype)
     try:
         block = _take(size + -size % _HUGE_PAGE)
     except OSError:  # NumPy has its own words for a lack of memory

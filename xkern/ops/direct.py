@@ -57,10 +57,7 @@ def call(
     if type(arguments[0]) is not np.ndarray:
         return _call_on_tensors(operator, out, shape, dtype, order, arguments)
     if out is None:
-        out = np.empty(shape, dtype) if order is None else NUMPY.allocate(shape, dtype, order, CPU)
-        if order is None and out.nbytes >= recycling.LEAST_BYTES:
-            del out  # which was never touched
-            out = recycling.empty(shape, dtype)
+        out = recycling.empty(shape, dtype) if order is None else NUMPY.allocate(shape, dtype, order, CPU)
     elif type(out) is not np.ndarray or out.shape != shape or out.dtype != dtype:
         return None
     return out if operator.run((out, *arguments)) else None

@@ -68,7 +68,7 @@ class Resizer(NamedTuple):
         if arrays:
             given = iter(arrays)
             operands = [next(given) if each is None else each for each in operands]
-        shape = shape_from((*src.shape, *size, len(sources), 1))
+        shape = shape_from((*src.shape, *map(int, size), len(sources), 1))
         return direct.call(operator, out, shape, dtype, order, src, others, slots, numbers, operands, extras)
 
 

@@ -10,7 +10,6 @@ from xkern.core.arrays import kind_of, view_of
 from xkern.core.conversion import for_copying
 from xkern.core.dtypes import DType
 from xkern.core.options import shown
-from xkern.core.recycling import LEAST_BYTES
 from xkern.core.view import View
 from xkern.ops.reorder import reorder
 
@@ -92,6 +91,5 @@ def returned(result: Any, src: Any) -> Any:
 def result_for(dst: Any, shape: tuple[int, ...], dtype: DType) -> Any:
     """For the short way. None, which no driver takes for its result, if `dst` needs a closer look."""
     if dst is None:
-        result = np.empty(shape, dtype)
-        return result if result.nbytes < LEAST_BYTES else recycling.empty(shape, dtype)
+        return recycling.empty(shape, dtype)
     return dst if type(dst) is np.ndarray and dst.shape == shape and dst.dtype is dtype else None
