@@ -19,9 +19,10 @@ from xkern.ops.call import Call
 from xkern.ops.direct import REFUSALS
 from xkern.ops.prepared import PreparedCall
 from xkern.plans.description import Description
+from xkern.plans.fuse import Derivative
 
 _LONGEST_SEQUENCE = 64
-_EXACT = {int, bool, type, Rule}  # equal values of these types mean the same
+_EXACT = {int, bool, type, Rule, Derivative}  # equal values of these types mean the same
 
 prepared_calls: Lru[tuple[Any, ...], PreparedCall] = Lru(32 << 20)
 

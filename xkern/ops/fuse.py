@@ -11,7 +11,7 @@ import numpy as np
 
 from xkern.core import dtypes, options
 from xkern.core.arrays import view_of
-from xkern.core.dtypes import DType, is_float
+from xkern.core.dtypes import is_float
 from xkern.core.errors import named
 from xkern.core.hints import Device
 from xkern.formulas import derivatives
@@ -178,8 +178,8 @@ def _gradient_call(
         dtypes.arithmetic(*[types[i] for i in everything if isinstance(types[i], np.dtype)]),
         [types[i] for i in positions],
     )
-    given = (*arguments, *[seeds[i] for i in seeded])
-    return positions, (gradient.text, work, tuple(results), given, shape, tuple([shapes[i] for i in positions]))
+    derivative = plans.Derivative(gradient.text, work, tuple(results), shape, tuple([shapes[i] for i in positions]))
+    return positions, (derivative, (*arguments, *[seeds[i] for i in seeded]))
 
 
 def directly(
@@ -191,15 +191,9 @@ def directly(
 
 
 def _sums_directly(
-    out: Any,
-    formula: str,
-    work: DType,
-    results: tuple[DType, ...],
-    arguments: Sequence[Any],
-    shape: tuple[int, ...],
-    shapes: tuple[tuple[int, ...], ...],
-    order: tuple[int, ...] | None = None,
+    out: Any, derivative: plans.Derivative, arguments: Sequence[Any], order: tuple[int, ...] | None = None
 ) -> Any:
+    formula, work, results, shape, shapes = derivative
     if out is not None or shapes.count(shape) != len(shapes):
         return None
     found = evaluate(plans.resolve_whole, (formula, work, results), arguments, None, order, shape)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,20 +74,21 @@ def integer_positions(types: Sequence[ArgumentType]) -> tuple[int, ...]:
     return tuple([i for i, each in enumerate(types) if isinstance(each, np.dtype) and each.kind in "iu"])
 
 
-def describe_sums(
-    read: Reader,
-    formula: str,
-    work: DType,
-    results: tuple[DType, ...],
-    arguments: tuple[Any, ...],
-    shape: Shape,
-    shapes: tuple[Shape, ...],
-    order: tuple[int, ...] | None = None,
-) -> Description:
-    """A derivative: a formula of floats over `shape`, whose results are summed to `shapes`, which broadcast to it.
+class Derivative(NamedTuple):
+    """A formula of floats over `shape`, whose `results` are summed to `shapes`, which broadcast to it."""
 
-    Results that begin their sums with the same axes share a pass, and those that are not summed share the first.
-    """
+    formula: str
+    work: DType
+    results: tuple[DType, ...]
+    shape: Shape
+    shapes: tuple[Shape, ...]
+
+
+def describe_sums(
+    read: Reader, derivative: Derivative, arguments: tuple[Any, ...], order: tuple[int, ...] | None = None
+) -> Description:
+    """Results that begin their sums with the same axes share a pass, and those that are not summed share the first."""
+    formula, work, results, shape, shapes = derivative
     expression = parse(formula)
     given = Arguments(read, expression.names, arguments)
     types, padded = _types(given, work), [(1,) * (len(shape) - len(each)) + each for each in shapes]

@@ -16,7 +16,7 @@ from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
 from xkern.formulas.expression import Expression, parse, trace
 from xkern.ops.fuse import evaluate_sums
-from xkern.plans.fuse import part
+from xkern.plans.fuse import Derivative, part
 from xkern.torch.operators import Operator
 from xkern.torch.registry import Promise, order_of
 
@@ -152,12 +152,16 @@ def _order(tensors: Sequence[Tensor], rank: int) -> tuple[int, ...] | None:
     return order if order is None or len(order) == rank else tuple(range(rank))
 
 
-def _run(formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any) -> list[Tensor]:
+@functools.lru_cache(maxsize=256)
+def _derivative(formula: str, types: str, sizes: tuple[int, ...], ranks: tuple[int, ...]) -> Derivative:
     (work, *results), (shape, *shapes) = [dtypes.BY_NAME[each] for each in types.split()], _shapes(sizes, ranks)
-    arguments, order = tuple(interleave(tensors, numbers, numbers_at)), _order(tensors, len(shape))
-    return list(
-        evaluate_sums("fuse", (formula, work, tuple(results), arguments, shape, tuple(shapes), order), None, None)
-    )
+    return Derivative(formula, work, tuple(results), shape, tuple(shapes))
+
+
+def _run(formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any) -> list[Tensor]:
+    derivative = _derivative(formula, types, tuple(sizes), tuple(ranks))
+    given = derivative, tuple(interleave(tensors, numbers, numbers_at)), _order(tensors, ranks[0])
+    return list(evaluate_sums("fuse", given, None, None))
 
 
 def _fake(
