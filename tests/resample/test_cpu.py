@@ -93,6 +93,16 @@ def test_chains_too_long_for_a_table_are_summed_in_parts(rng, shape, size):
             )
 
 
+@pytest.mark.parametrize("count", [2, 3, 7])
+@pytest.mark.parametrize("shape, size", [((1, 150, 900, 3), (411, 1701)), ((3, 5, 40, 700, 3), (7, 53, 1500))], ids=str)
+def test_threads_share_out_the_rows_of_a_wide_result(rng, shape, size, count):
+    x, layout = random(rng, shape), "N" + "DHW"[-len(size) :] + "C"
+    with threads(1):
+        alone = xk.resample(x, size, layout=layout)
+    with threads(count):
+        assert_same_bits(xk.resample(x, size, layout=layout, out=np.full_like(alone, np.nan)), alone)
+
+
 def test_long_windows_are_scaled_by_their_whole_sum(rng):
     x, grad, weights = random(rng, (12_000,)), random(rng, (3,)), reference.matrix(12_000, 3, antialias=True)
     assert_close(xk.resample(x, 3, **SMOOTH), weights @ x, atol=1e-7)

@@ -143,13 +143,22 @@ def _take_up(job: Job, tile: Tile) -> None:
 
 
 @inline
+def _find_column(job: Job, task: int) -> tuple[int, int]:
+    """And the tile within it. Tasks go down one share of each column in turn, and then on to the next share."""
+    share = _quotient((_quotient(task, job.columns) + 1) * job.shares - 1, job.column_tiles)
+    first, end = _quotient(share * job.column_tiles, job.shares), _quotient((share + 1) * job.column_tiles, job.shares)
+    column, within = _divide(task - first * job.columns, end - first)
+    return column, first + within
+
+
+@inline
 def _run_task(job: Job, tile: Tile, task: int) -> None:
     """Tasks that follow one another share their tables, above all that of W."""
     d, h, w, channels = job.d, job.h, job.w, job.source_channels
-    rest, tile.group = _divide(task, ceil_div(channels.planes, channels.step))
+    column, rest = _find_column(job, task)
+    rest, tile.group = _divide(rest, ceil_div(channels.planes, channels.step))
     rest, tile.image = _divide(rest, job.images)
-    rest, band = _divide(rest, ceil_div(h.length, h.tile))
-    column, layer = _divide(rest, ceil_div(d.length, d.tile))
+    layer, band = _divide(rest, ceil_div(h.length, h.tile))
     tile.planes = min(channels.step, channels.planes - tile.group * channels.step)
     left, right = column * w.tile, min((column + 1) * w.tile, w.length)
     while left < right:  # once, unless the tables do not fit

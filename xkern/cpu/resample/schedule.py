@@ -27,6 +27,7 @@ _TABLE_TAPS, _LONGEST_PART = 8192, 4096
 _SPARE_TAPS = 16  # that an output may have beyond twice the usual number, before it is made in parts
 _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MOST_ROWS_KEPT rows
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
+_LEAST_SHARE = 2  # tiles
 _LEAST_BOXES = 64  # in a row: the most that a vector holds
 _SHORT_CHAIN = 4.5  # taps
 _FEW_ROWS = 3  # fewer are resized one by one
@@ -35,6 +36,7 @@ _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
 
 # In nanoseconds: a product, a sum or a byte read; the start of a row; and a tap's place in a table.
 _ELEMENT, _ROW, _TAP = 0.03, 5.0, 4.0
+_SHARED_ROW = 150.0  # what it costs that two threads write one row
 _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
 _STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
@@ -244,4 +246,8 @@ def cut_into_tiles(job: Job, route: Route, form: Shuffles, threads: int, duratio
     job.program_steps = round_up(int(2 * route.pixel_steps * w.tile), _SPARE_TAPS)
     job.spare_steps = 0 if route.lanes else form.group * (w.longest if form.depth > 1 else 1) + 1
     bands = ceil_div(d.length, d.tile) * ceil_div(h.length, h.tile)
-    return int(job.images * ceil_div(of.planes, of.step) * bands * ceil_div(w.length, w.tile))
+    job.columns, job.column_tiles = ceil_div(w.length, w.tile), job.images * ceil_div(of.planes, of.step) * bands
+    # Threads that write parts of the same rows prefetch each other's cache lines. But each share repeats W's tables.
+    repaid = _rows(job, False) * _SHARED_ROW / (w.length * _taps(w) * _TAP)
+    job.shares = max(min(job.column_tiles // _LEAST_SHARE, int(min(repaid, float(threads)))), 1)
+    return job.columns * job.column_tiles

@@ -89,6 +89,9 @@ class Job(Struct):
 
     first_task: int
     end_task: int
+    columns: int
+    column_tiles: int
+    shares: int  # into which each column is cut, so that a thread's run of tasks makes whole rows
     d: Axis
     h: Axis
     w: Axis
