@@ -158,6 +158,14 @@ def test_streamed_results_have_the_same_bits(rng, rule):
         assert xk.resample(x, size, layout="CHW", out=out, **rule).tobytes() == expected.tobytes()
 
 
+def test_streamed_wide_pixels_have_the_same_bits(rng):
+    """Each image alone is too small for that."""
+    x, size = random(rng, (4, 101, 90, 64)), (233, 217)
+    expected = np.stack([xk.resample(image, size, layout="HWC") for image in x])
+    assert expected.nbytes >= 2 * driver.STREAMED_BYTES
+    assert_same_bits(xk.resample(x, size, layout="NHWC"), expected)
+
+
 @pytest.mark.parametrize(("shape", "size"), [((150, 61, 67), (90, 101)), ((3, 300, 700), (80, 90))])
 @pytest.mark.parametrize("rule", [LINEAR, SMOOTH], ids=str)
 def test_a_source_that_is_prefetched_gives_the_same_bits(rng, shape, size, rule):

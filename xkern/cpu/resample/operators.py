@@ -92,7 +92,7 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.SHORT_PIXELS: lambda: blend_pixels(form.dtype, form.work, third, second, True),
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
-        driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first),
+        driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first, bool(second)),
         driver.FINISH: stages.finish,
         driver.DIVIDE: lambda: weighing.divide(work, by_alpha),
         driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),

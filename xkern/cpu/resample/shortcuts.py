@@ -15,6 +15,7 @@ from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, row_of
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import added_in_pairs, halved, rounded
+from xkern.cpu.simd.streaming import fence, write
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value
 
@@ -70,7 +71,7 @@ def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
     return source(run)
 
 
-def _pixel_blender(types: tuple[DType, DType, DType], width: int, tall: int, made: int) -> Callable[..., Any]:
+def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: int, made: int) -> Callable[..., Any]:
     """The code for `made` rows of pixels that all read the same `tall` rows."""
     origin_type, work, out_type = types
 
@@ -95,8 +96,9 @@ def _pixel_blender(types: tuple[DType, DType, DType], width: int, tall: int, mad
         ]
         for j, out in enumerate(outs):
             total = chain(row_weights[j * tall : (j + 1) * tall], resized)
-            (out.view(out_type) + (offset + i)).store(rounded(total, out_type))
-            fetch_ahead(out.view(out_type) + (offset + i), width * out_type.itemsize)
+            write(out.view(out_type) + (offset + i), rounded(total, out_type), streams)
+            if not streams:
+                fetch_ahead(out.view(out_type) + (offset + i), width * out_type.itemsize)
 
     @inline
     def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int) -> None:
@@ -120,13 +122,13 @@ def _pixel_blender(types: tuple[DType, DType, DType], width: int, tall: int, mad
 
 
 @run_stage.routine
-def bilinear(origin_type: DType, work: DType, out_type: DType, width: int) -> Source:
+def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, streams: bool) -> Source:
     """For pixels of at least `width` channels, with one or two taps along each of H and W.
 
-    It computes more than the stages apart, but does so while waiting for memory. Streaming stores only slow it down.
+    It computes more than the stages apart, but does so while waiting for memory.
     """
-    types = origin_type, work, out_type
-    from_one, from_two, twins = (_pixel_blender(types, width, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
+    types, finish_stores = (origin_type, work, out_type), traced(fence)
+    from_one, from_two, twins = (_pixel_blender(types, width, streams, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
 
     def run(job: Job, tile: Tile) -> None:
         h, w, starts = tile.h, tile.w, tile.h.starts
@@ -143,5 +145,7 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int) -> So
                 else:
                     from_two(tile, plane, row, job.units)
                 row += 1
+        if streams:
+            finish_stores(tile.result.at)
 
     return source(run)
