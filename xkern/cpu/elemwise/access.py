@@ -4,19 +4,20 @@ import itertools
 from typing import NamedTuple
 
 from xkern.core.dtypes import FLOATS, float64, int64
-from xkern.cpu.elemwise.formula import LINE_BYTES, WIDEST_STEP_BYTES
+from xkern.cpu.elemwise.formula import LINE_BYTES, PREFETCH_BYTES, WIDEST_STEP_BYTES
 from xkern.cpu.elemwise.loop import Access
 from xkern.cpu.elemwise.staging import SPARE_OFFSETS, WINDOWS, plan_shuffles, program_bytes
 from xkern.cpu.elemwise.sums import SPARE_BYTES, read_terms
 from xkern.cpu.elemwise.tiling import LONG_RUN_BYTES, Nest, Tile, elements, kind_of_run, length, stride
 from xkern.cpu.jit import inline
-from xkern.cpu.jit.helpers import address, as_words, reader
+from xkern.cpu.jit.helpers import address, as_words, ceil_div, reader
 from xkern.cpu.runtime.driver import must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer
 
 # The first number of a routine's key.
 TILES, FORMULA, SPLAT, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, SUM_ALONG, SUM_DOWN = range(9)
 CONVERSIONS = (None, *itertools.product((int64, float64), FLOATS))
+_MOST_LEAD_BYTES = 4096  # of a run. The hardware follows a longer one by itself
 _RUNS_PER_PROGRAM = 16  # fewer do not repay planning the shuffles
 
 
@@ -79,15 +80,23 @@ def _gathering(context: Pointer, nest: Nest, tile: Tile, array: int, itemsize: i
 
 
 @inline
+def _lead(run_bytes: int, pitch: int, rows: int) -> int:
+    """What follows a short run in memory is not read soon, unless it is the next row."""
+    if rows == 1 or run_bytes > _MOST_LEAD_BYTES or 0 <= pitch <= run_bytes + LINE_BYTES:
+        return PREFETCH_BYTES
+    return ceil_div(PREFETCH_BYTES, run_bytes) * pitch
+
+
+@inline
 def plan_access(
     context: Pointer, nest: Nest, tile: Tile, array: int, operand: Operand, is_output: bool, joined: bool, buffer: int
 ) -> tuple[Access, int]:
     """Without its address. Also gives the bytes that it needs in the scratch, from `buffer` on."""
     itemsize, down = operand.itemsize, stride(nest, tile.row_axis, array)
     is_direct, is_repeated = kind_of_run(nest, tile.split, array)
-    if is_direct or (is_repeated and is_output):  # such a result is a single element
-        return Access(0, down * itemsize, 0, 0, 0, 0, 0, 0, -1), 0
     run_bytes = elements(nest, tile.split) * tile.steps * itemsize
+    if is_direct or (is_repeated and is_output):  # such a result is a single element
+        return Access(0, down * itemsize, 0, 0, 0, 0, 0, 0, -1, _lead(run_bytes, down * itemsize, tile.rows)), 0
     pitch = WIDEST_STEP_BYTES if is_repeated else run_bytes if joined else _odd_lines(run_bytes)
     if is_repeated or (tile.split == 0 and down == 1 and not is_output and tile.rows > 1):
         stage = routine(context, SPLAT if is_repeated else TRANSPOSED, itemsize, operand.conversion)
@@ -97,7 +106,7 @@ def plan_access(
     stage, detail, stage_short, detail_short = routines
     size = pitch * (tile.rows if down else 1) + 2 * LINE_BYTES - 1 & -LINE_BYTES  # staging writes whole vectors
     pitch, advances = pitch if down else 0, 0 if is_repeated else -1
-    return Access(0, down * itemsize, stage, detail, stage_short, detail_short, buffer, pitch, advances), size
+    return Access(0, down * itemsize, stage, detail, stage_short, detail_short, buffer, pitch, advances, 0), size
 
 
 @inline
@@ -107,5 +116,5 @@ def plan_sum(
     """As `plan_access`, for a result that is summed as the `Terms` say."""
     stage = routine(context, SUM_DOWN if read_terms(terms, 0).axis else SUM_ALONG, itemsize)
     pitch, down = _odd_lines(elements(nest, tile.split) * tile.steps * itemsize), stride(nest, tile.row_axis, array)
-    access = Access(0, down * itemsize, stage, address(terms), stage, address(terms), buffer, pitch, -1)
+    access = Access(0, down * itemsize, stage, address(terms), stage, address(terms), buffer, pitch, -1, 0)
     return access, 2 * pitch * tile.rows + SPARE_BYTES

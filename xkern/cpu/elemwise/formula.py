@@ -20,7 +20,7 @@ _MOST_LANES = 64
 _MOST_OPERATIONS_COMPILED_TWICE = 96
 LINE_BYTES = 64
 # One core keeps too few misses in flight by itself. Asking this far ahead cut the time of a large addition by a third.
-_PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 2048
 
 
 class Rows(NamedTuple):
@@ -29,6 +29,7 @@ class Rows(NamedTuple):
     address: int
     pitch: int  # in bytes
     advances: int  # all ones, or 0 if a row is one step's worth of the same element
+    lead: int  # the bytes from an element to the one that is prefetched meanwhile
 
 
 _read_rows = reader(Rows)
@@ -87,7 +88,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
                 each for each in range(len(dtypes)) if each - outputs not in numbers and not streamed >> each & 1
             ):
                 for offset in range(0, width * dtypes[i].itemsize, LINE_BYTES):
-                    moved(at(i), _PREFETCH_BYTES + offset).prefetch(for_writing=i < outputs)
+                    moved(at(i), arrays[i].lead + offset).prefetch(for_writing=i < outputs)
             given = range(outputs, len(dtypes))
             inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
             for i, result in enumerate(formula(*inputs)):

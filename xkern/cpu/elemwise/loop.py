@@ -28,6 +28,7 @@ class Access(NamedTuple):
     buffer: int  # where in the scratch it is staged
     buffer_pitch: int
     advances: int
+    lead: int
 
 
 read_access, _fence = reader(Access), traced(fence)
@@ -79,9 +80,9 @@ def tiles() -> Source:
             for i in range(job.arrays):
                 access = read_access(job.accesses, i)
                 if not access.stage:
-                    write_record(table, i, Rows(corners[i], access.row_stride, access.advances))
+                    write_record(table, i, Rows(corners[i], access.row_stride, access.advances, access.lead))
                     continue
-                write_record(table, i, Rows(address(scratch + access.buffer), access.buffer_pitch, access.advances))
+                write_record(table, i, Rows(address(scratch + access.buffer), access.buffer_pitch, access.advances, 0))
                 if i >= job.outputs and staged[i] != corners[i]:  # a tile that repeats is staged once
                     _stage(access, corners[i], scratch, rows, run, is_whole)
                     staged[i] = corners[i] if is_whole and rows == job.tile_rows else 0
