@@ -10,6 +10,7 @@ from xkern.cpu.lrn.schedule import (
     FEED,
     LAST_STEP,
     MOST_STAGES,
+    SPARE_LINES,
     SUM_OF_ROWS,
     SUM_OF_SHIFTS,
     Pipeline,
@@ -25,6 +26,7 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, quotient, where
 
 CLEARED_LANES = 16
+_PAGE_ELEMENTS = 512  # at least
 
 
 class Job(NamedTuple):
@@ -74,6 +76,9 @@ def lines(real: DType) -> Source:
         across, down, pitch = ceil_div(width, tiling.line), ceil_div(rows, tiling.segment), width * itemsize
         for i in range(0, tiling.pitch if pipeline.lead + pipeline.trail else 0, CLEARED_LANES):
             clear(scratch + pipeline.zeros - tiling.margin + i)
+        # Sums of shifts mask off what they load from these margins. That maps no page, and is slow on an unmapped one.
+        for i in range(0, 2 * tiling.pitch + _PAGE_ELEMENTS if tiling.shifted else 0, _PAGE_ELEMENTS):
+            clear(scratch + SPARE_LINES + min(i, 2 * tiling.pitch - CLEARED_LANES))
         for task in range(first, last):
             start, top = task % across * tiling.line, task // across % down * tiling.segment
             stop, bottom = min(start + tiling.line, width), min(top + tiling.segment, rows)

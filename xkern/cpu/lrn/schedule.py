@@ -28,6 +28,7 @@ _VECTOR = 64  # the most elements that a routine touches at once
 # The kinds of stage. A feed is the step that squares, which the next stage does for it whenever that has a row.
 STEP, LAST_STEP, FEED, SUM_OF_ROWS, SUM_OF_SHIFTS = range(5)
 MOST_STAGES = 11
+SPARE_LINES = 2 * (MOST_TAPS + _VECTOR - 1 & -_VECTOR)  # where two lines start, after the addresses of a window's rows
 _SQUARE, _NORMALISE, _GRADIENT_TERMS, _GRADIENT = map(int, Step)
 # The first number of a routine's key is a `Step` or one of these. Its window follows.
 OF_ROWS, OF_SHIFTS, LINES = range(len(Step), len(Step) + 3)
@@ -142,7 +143,7 @@ def lay_out(context: Pointer, stages: Pointer, tiling: Tiling, axes: Pointer, ba
     Each step is preceded by a sum along each axis, and all of them by the step that squares.
     """
     pitch, margin, block = tiling.pitch, tiling.margin, tiling.block
-    spare = 2 * round_up(MOST_TAPS, _VECTOR) + margin  # two lines, after the addresses of a window's rows
+    spare = SPARE_LINES + margin
     free, index, target, target_rows = spare + 2 * pitch, MOST_STAGES, 0, 1
     above = below = left = right = 0
     for turn in range(2 + backward):
