@@ -7,6 +7,7 @@ line, where the terms of a window are shifted loads. All of this is compiled int
 
 from typing import NamedTuple
 
+from xkern.core import integers
 from xkern.cpu.jit import inline
 from xkern.cpu.jit.helpers import address, ceil_div, even_parts, reader, round_up, write_record
 from xkern.cpu.lrn.sums import EDGE_LANES, Edges
@@ -28,7 +29,8 @@ _VECTOR = 64  # the most elements that a routine touches at once
 # The kinds of stage. A feed is the step that squares, which the next stage does for it whenever that has a row.
 STEP, LAST_STEP, FEED, SUM_OF_ROWS, SUM_OF_SHIFTS = range(5)
 MOST_STAGES = 11
-SPARE_LINES = 2 * (MOST_TAPS + _VECTOR - 1 & -_VECTOR)  # where two lines start, after the addresses of a window's rows
+# Where two lines start in scratch memory, after the addresses of a window's rows.
+SPARE_LINES = 2 * integers.round_up(MOST_TAPS, _VECTOR)
 _SQUARE, _NORMALISE, _GRADIENT_TERMS, _GRADIENT = map(int, Step)
 # The first number of a routine's key is a `Step` or one of these. Its window follows.
 OF_ROWS, OF_SHIFTS, LINES = range(len(Step), len(Step) + 3)

@@ -7,12 +7,11 @@ from xkern.core.dtypes import DType
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, fetch_ahead, row_of, rows_ahead
+from xkern.cpu.resample.tile import Block, fetch_ahead, finish_streaming, row_of, rows_ahead, write_out
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
-from xkern.cpu.simd.streaming import fence, write
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma, where
 
@@ -35,9 +34,6 @@ class _Chains(NamedTuple):
 @Signature
 def blend_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
     """Makes each row of `run` elements as a chain over its taps along D and H."""
-
-
-_fence = traced(fence)
 
 
 def chain(weights: Sequence[Value], terms: Sequence[Value]) -> Value:
@@ -108,9 +104,7 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
             for run in runs[-2:]:  # the others were mostly read for the output before
                 fetch_ahead(run + i, lanes * origin_type.itemsize, lead)
         total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
-        write(out.view(out_type) + i, rounded(total, out_type), streams)
-        if not streams:
-            fetch_ahead(out.view(out_type) + i, lanes * out_type.itemsize, ahead)
+        write_out(out.view(out_type) + i, rounded(total, out_type), streams, ahead)
 
     @inline
     def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: int, lead: int) -> None:
@@ -229,7 +223,7 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
                         blend_narrow(at, carry, taps, deep, own, run, (0, 0))
                     at += pitch
         if streams:
-            _fence(out.at)
+            finish_streaming(out.at)
 
     return source(run_rows)
 
@@ -244,9 +238,7 @@ def pick(streams: bool) -> Source:
 
     @traced
     def move(out: Pointer, origin: Pointer, i: Value, ahead: Value) -> None:
-        write(out + i, (origin + i).load(width), streams)
-        if not streams:
-            fetch_ahead(out + i, width, ahead)
+        write_out(out + i, (origin + i).load(width), streams, ahead)
 
     def run_rows(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
         ahead = rows_ahead(out, run)
@@ -260,6 +252,6 @@ def pick(streams: bool) -> Source:
                         for done in range(0, run, width):
                             move(at, picked, min(done, run - width), ahead)
         if streams:
-            _fence(out.at)
+            finish_streaming(out.at)
 
     return source(run_rows)

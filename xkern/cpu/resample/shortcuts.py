@@ -11,11 +11,10 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.stages import run_stage
-from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, row_of
+from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, finish_streaming, row_of, write_out
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import added_in_pairs, halved, rounded
-from xkern.cpu.simd.streaming import fence, write
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value
 
@@ -96,9 +95,7 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
         ]
         for j, out in enumerate(outs):
             total = chain(row_weights[j * tall : (j + 1) * tall], resized)
-            write(out.view(out_type) + (offset + i), rounded(total, out_type), streams)
-            if not streams:
-                fetch_ahead(out.view(out_type) + (offset + i), width * out_type.itemsize)
+            write_out(out.view(out_type) + (offset + i), rounded(total, out_type), streams)
 
     @inline
     def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int) -> None:
@@ -127,7 +124,7 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
 
     It computes more than the stages apart, but does so while waiting for memory.
     """
-    types, finish_stores = (origin_type, work, out_type), traced(fence)
+    types = origin_type, work, out_type
     from_one, from_two, twins = (_pixel_blender(types, width, streams, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
 
     def run(job: Job, tile: Tile) -> None:
@@ -146,6 +143,6 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
                     from_two(tile, plane, row, job.units)
                 row += 1
         if streams:
-            finish_stores(tile.result.at)
+            finish_streaming(tile.result.at)
 
     return source(run)

@@ -9,8 +9,10 @@ from xkern.core.dtypes import uint8
 from xkern.cpu.jit import inline, traced
 from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
 from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.streaming import fence, write
 from xkern.cpu.simd.structs import Bytes, Integers, Struct
 from xkern.cpu.simd.windows import LONGEST_WINDOW
+from xkern.formulas.value import Value
 
 MOST_ROWS_TOGETHER = 8
 # Layouts are changed in pieces of this many channels, which divides every block size, by this many pixels.
@@ -172,6 +174,14 @@ def fetch_ahead(at: Pointer, size: int, distance: Any = _WRITE_AHEAD) -> None:
         (at.view(uint8) + (distance + line)).prefetch()
 
 
+def write_out(at: Pointer, x: Value, streams: bool, distance: Any = _WRITE_AHEAD) -> None:
+    """For traced code. With `streams`, `finish_streaming` must follow. Otherwise it fetches what is written later."""
+    write(at, x, streams)
+    if not streams:
+        fetch_ahead(at, x.lanes * x.dtype.itemsize, distance)
+
+
+finish_streaming = traced(fence)
 _prefetch = traced(lambda at: pointer_at(at, uint8).prefetch())
 
 
