@@ -88,7 +88,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
                 each for each in range(len(dtypes)) if each - outputs not in numbers and not streamed >> each & 1
             ):
                 for offset in range(0, width * dtypes[i].itemsize, LINE_BYTES):
-                    moved(at(i), arrays[i].lead + offset).prefetch(for_writing=i < outputs)
+                    moved(at(i), arrays[i].lead + offset).prefetch_near(for_writing=i < outputs)
             given = range(outputs, len(dtypes))
             inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
             for i, result in enumerate(formula(*inputs)):

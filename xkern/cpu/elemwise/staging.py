@@ -83,7 +83,7 @@ def transposed(itemsize: int) -> Source:
         """A narrow array's last column is repeated. The excess lands on the buffer's next row, written after it."""
         columns = [array + stride * minimum(last, j) for j in range(side)]
         for column in columns:  # what comes next is a later column, or in a narrow array the tile below
-            (column + where(last >= _NARROW, stride * _COLUMNS_AHEAD, _BYTES_AHEAD // itemsize)).prefetch()
+            (column + where(last >= _NARROW, stride * _COLUMNS_AHEAD, _BYTES_AHEAD // itemsize)).prefetch_near()
         for i, row in enumerate(lanes.transpose([column.load(side) for column in columns])):
             moved(buffer, buffer_pitch * i).store(row)
 

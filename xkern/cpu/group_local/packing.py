@@ -92,7 +92,7 @@ def move(dtype: DType, width: int, to_array: bool, adds_bias: bool) -> Source:
         biases = [bias + column * in_bias.column + place * in_bias.lane for place in places]
         if columns > 1:  # rows are too short for the processor to fetch ahead by itself
             for each in arrays:
-                (each + ahead + (columns - 1) * dtype.itemsize).prefetch(for_writing=to_array)
+                (each + ahead + (columns - 1) * dtype.itemsize).prefetch()
         transfer(tile + column * in_tile.column, left.like(in_tile.column), arrays, biases, columns=columns)
 
     square, single = traced(at_column, columns=side), traced(at_column, columns=1)

@@ -123,7 +123,7 @@ def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Sou
         """The step that computes the power has time to fetch what will be needed next."""
         for offset in range(0, width, 64 // dtype.itemsize):
             (x + offset).prefetch()
-            (out + offset).prefetch(for_writing=True)
+            (out + offset).prefetch()
             if not step.is_last:
                 (g + offset).prefetch()
 

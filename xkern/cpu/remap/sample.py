@@ -214,7 +214,7 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
                 at = moved(out, i * part.step) + column
                 at.store(where(part.adds != 0, at.load(GROUP) + field, field))
         else:
-            moved(out + column * count, block.lead).prefetch(for_writing=True)
+            moved(out + column * count, block.lead).prefetch()
             (out + column * count).store(_rounded(form, fields, pixel), room)
 
     def sample(
@@ -300,7 +300,7 @@ def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
             before = where(start == last, held_last, (out + start).load(width))
             (out + start).store(where(part.adds != 0, before + sample, sample))
         else:
-            moved(out + start, _LEAST_LEAD).prefetch(for_writing=True)
+            moved(out + start, _LEAST_LEAD).prefetch()
             (out + start).store(convert_ties_away(sample, dtype))
 
     @traced
@@ -339,7 +339,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
     @traced
     def move_window(out: Pointer, group: Pointer, image: Pointer, block: Any, pixels: Value) -> None:
         ((words,),) = windows.read(form, group, image, block.strides[1], pixel_bytes)
-        (out + block.lead).prefetch(for_writing=True)
+        (out + block.lead).prefetch()
         out.store(leading_bytes(words, pixel_bytes), pixels * pixel_bytes)
 
     @traced
@@ -353,7 +353,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
     @traced
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
         _prefetch(form, group, image)
-        (out + block.lead).prefetch(for_writing=True)
+        (out + block.lead).prefetch()
         for i in range(GROUP):
             pixel = image + form.offsets(group)[i]
             if pieces == 2 and i < GROUP - 1:  # both at once: the next pixel overwrites the excess

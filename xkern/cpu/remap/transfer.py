@@ -41,7 +41,7 @@ def transfer(dtype: DType, width: int, part: int, to_image: bool) -> Source:
         """A vector of pixels in up to `side` planes. Beyond the last plane it repeats that one."""
         planes = [moved(image, minimum(channels - 1, i) * stride) for i in range(side)]
         for plane in planes:
-            moved(plane, _PLANE_LEAD).prefetch(for_writing=to_image)
+            moved(plane, _PLANE_LEAD).prefetch()
         if to_image:
             if side < SQUARE:
                 rows = deinterleave(buffer.load(SQUARE * side), side)

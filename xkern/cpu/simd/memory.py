@@ -90,8 +90,15 @@ class Pointer:
         """`run` consecutive elements from each lane's offset, end to end. Plain loads beat the gather instructions."""
         return concat([(self + lane(offsets, i)).load(run if run > 1 else 0) for i in range(offsets.lanes)])
 
-    def prefetch(self, for_writing: bool = False) -> None:
-        """Starts to fetch this cache line. Any address is safe."""
+    def prefetch(self) -> None:
+        """Starts to fetch this line into the second-level cache. Any address is safe.
+
+        The first level can await only a few lines at once, too few to hide the latency of memory.
+        """
+        self.target.call("llvm.prefetch.p0", ir.VoidType(), self.ref, I32(0), I32(2), I32(1))
+
+    def prefetch_near(self, for_writing: bool = False) -> None:
+        """Into the first level, for a line that is needed soon or is likely to be in another cache."""
         self.target.call("llvm.prefetch.p0", ir.VoidType(), self.ref, I32(int(for_writing)), I32(3), I32(1))
 
     def _as(self, lanes: int) -> Any:
