@@ -1,11 +1,13 @@
 """The one routine that is compiled for each formula: it applies it to rows of consecutive elements."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import float32, float64, int64
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import reader
+from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer, moved, pointer_at
 from xkern.cpu.simd.streaming import write
@@ -18,6 +20,7 @@ WIDEST_STEP_BYTES = _PLAIN_STEPS * _STEP_BYTES
 _MOST_LANES = 64
 # A formula of more operations hides the test for the end of a row, and is not worth compiling twice to save it.
 _MOST_OPERATIONS_COMPILED_TWICE = 96
+_MOST_OPERATIONS_AT_MEMORY_SPEED = 12  # up to here, hints for consecutive lines cost a Zen 10 to 20%
 LINE_BYTES = 64
 # One core keeps too few misses in flight by itself. Asking this far ahead cut the time of a large addition by a third.
 PREFETCH_BYTES = 2048
@@ -76,6 +79,12 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
             arrays[i] = pointer_at(arrays[i].address, dtypes[i])[0]
         return tuple(arrays)
 
+    def prefetch(at: Pointer, width: int, lead: Value, is_result: bool) -> None:
+        only_across_gaps = machine.FOLLOWS_ROWS and formula.operations <= _MOST_OPERATIONS_AT_MEMORY_SPEED
+        with only_if((lead < 0) | (lead > PREFETCH_BYTES)) if only_across_gaps else nullcontext():
+            for offset in range(0, width * at.dtype.itemsize, LINE_BYTES):
+                moved(at, lead + offset).prefetch_near(for_writing=is_result)
+
     @traced
     def step(arrays: Any, row: Value, start: Value, count: Value | None) -> None:
         def at(i: int) -> Pointer:
@@ -87,8 +96,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
             for i in (
                 each for each in range(len(dtypes)) if each - outputs not in numbers and not streamed >> each & 1
             ):
-                for offset in range(0, width * dtypes[i].itemsize, LINE_BYTES):
-                    moved(at(i), arrays[i].lead + offset).prefetch_near(for_writing=i < outputs)
+                prefetch(at(i), width, arrays[i].lead, i < outputs)
             given = range(outputs, len(dtypes))
             inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
             for i, result in enumerate(formula(*inputs)):
