@@ -81,14 +81,15 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
             origin.at + (plane * origin.plane + h.listed[h.positions[first + j]] * origin.row) for j in range(tall)
         ]
         outs = [out.at + (plane * out.plane + (row + j) * out.row) for j in range(made)]
-        return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)]
+        return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)], origin.row
 
     def read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Value, broad: int) -> Any:
         return [(positions[k] - low) * channels for k in range(broad)], [weights[k] for k in range(broad)]
 
     @traced
     def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
-        (origins, outs, row_weights), (offsets, weights) = rows, taps
+        (origins, outs, row_weights, pitch), (offsets, weights) = rows, taps
+        fetch_ahead(origins[-1].view(origin_type) + (offsets[-1] + i), width * origin_type.itemsize, pitch)
         resized = [
             chain(weights, [convert((row.view(origin_type) + (each + i)).load(width), work) for each in offsets])
             for row in origins
