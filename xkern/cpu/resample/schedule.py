@@ -40,6 +40,7 @@ _SHARED_ROW = 150.0  # what it costs that two threads write one row
 _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
 _STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
+_LONG_STEP = 4.5  # whose window is two lines of the source
 _FOUND_TAP, _FOUND_VECTOR = 2.0, 6.0  # what the last two cost besides, once for all rows that go together
 
 _TRANSPOSE, _TRANSPOSED_TAP, _TRANSPOSED_PIXEL = 0.25, 0.35, 1.0  # of an element, of a tap, and a pixel's own
@@ -108,16 +109,18 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
     spanned = form.group * _stretch(job.w) + (form.depth - 1) * min(channels, form.window)
     windows = min(math.ceil(spanned / form.window), form.group)
     steps = math.ceil(taps / form.depth) * (1 + (channels >= form.window)) * windows * channels / form.width
+    step = _STEP
     if job.rows_first or job.sums > 1:  # scratch may be read beyond a pixel
         lanes = 4 if units <= 4 else vector
     else:
+        step = _LONG_STEP if form.window * form.itemsize > _CACHE_LINE and units <= 4 else _STEP
         lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 3 else 1
     shared = (_FOUND_TAP * taps + _FOUND_VECTOR) / min(rows, float(MOST_ROWS_TOGETHER))
     by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR + shared)
     if copies:
         is_shuffled = units < _LEAST_COPIED_BYTES
     else:
-        is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (_STEP + _WRITTEN_STEP / rows) < by_pixels
+        is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (step + _WRITTEN_STEP / rows) < by_pixels
     if not copies and (job.rows_first or job.sums > 1) and units <= 4 and rows >= MOST_ROWS_TOGETHER / 2:
         transposed = units * _TRANSPOSE * (_stretch(job.w) + 1) + _TRANSPOSED_TAP * taps + _TRANSPOSED_PIXEL
         if not is_shuffled or transposed < steps * (_STEP + _WRITTEN_STEP / rows):
