@@ -9,6 +9,7 @@ from tests.lrn.support import OPTIONS, both_passes, layouts_for
 from tests.support.compare import as_float64, assert_close, assert_same_bits
 from tests.support.data import FLOATS, random, threads
 from xkern.cpu.lrn import schedule as lrn_schedule
+from xkern.cpu.lrn import strips
 from xkern.plans import lrn_passes
 
 # One rounding to the stored type, or some twenty in the arithmetic's: those of a sum, then those of the power.
@@ -73,12 +74,50 @@ def test_even_windows(rng, mode, shape, size, even_window):
     [
         ((2, 19, 43, 41), "float32", {"size": 8, "even_window": "after", "beta": 0.6}),
         ((1, 2, 33333), "float16", {}),
-        ((1, 150, 441), "float64", {"size": 2, "even_window": "before"}),
+        ((1, 6, 11111), "float64", {"size": 2, "even_window": "before"}),
     ],
 )
 def test_large_arrays_whose_steps_sum_their_own_windows(rng, shape, dtype, options):
     assert np.prod(shape) >= lrn_schedule.LEAST_FUSED
     check(rng, shape, dtype, **options)
+
+
+@pytest.fixture
+def strip_kernels(monkeypatch):
+    """The variants that the test's calls ask for. Operators remember theirs, so each test needs an alpha of its own."""
+    asked, descend = [], strips.descend
+    monkeypatch.setattr(strips, "descend", lambda *variant: asked.append(variant) or descend(*variant))
+    return asked
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        ((7, 93, 11, 11), "float32", {"alpha": 0.51}),
+        ((2, 69, 65, 67), "float32", {"alpha": 0.52, "size": 9, "beta": 0.6}),
+        ((1, 1203, 61), "float16", {"alpha": 0.53, "size": 4, "even_window": "after"}),
+        ((3, 600, 93), "bfloat16", {"alpha": 0.54, "size": 3}),
+        ((1, 150, 441), "float64", {"alpha": 0.55, "size": 2, "even_window": "before"}),
+        ((33, 41, 63), "float32", {"alpha": 0.56, "size": 2, "even_window": "after"}),
+    ],
+    ids=["short rows", "long rows", "a long axis", "long axes", "nothing after", "nothing before"],
+)
+def test_strips(rng, strip_kernels, shape, dtype, options):
+    check(rng, shape, dtype, **options)
+    assert {backward for _, backward, _, _ in strip_kernels} == {False, True}
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "nChw8c"])
+def test_strips_keep_special_values_within_their_windows(rng, strip_kernels, layout):
+    """With k = 0, the gaps between images have no finite power. NHWC goes through the general loop."""
+    x, g = (random(rng, (4, 189, 11, 11), "float32") for _ in range(2))
+    for special in (np.nan, np.inf, 1e30, 0):
+        x[np.unravel_index(rng.choice(x.size, 300), x.shape)] = special
+    x[2, :7] = x[3, -7:] = 0
+    results, expected = (both_passes(x, g, each, alpha=0.57, k=0) for each in (layout, "NHWC"))
+    for got, interleaved in zip(results, expected, strict=True):
+        assert_same_bits(got, reference.to_layout(interleaved.transpose(0, 3, 1, 2), layout))
+    assert len(strip_kernels) == 2
 
 
 @pytest.mark.parametrize("size", [1, 19, 63, 65, 66, 131, 10**30])

@@ -11,9 +11,9 @@ from xkern.core.dtypes import DType
 from xkern.core.view import View, dense_strides
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, bytes_at, reader, write_record
-from xkern.cpu.lrn import sums
+from xkern.cpu.lrn import strip_schedule, strips, sums
 from xkern.cpu.lrn.loops import Job, lines
-from xkern.cpu.lrn.schedule import LINES, MOST_STAGES, OF_ROWS, OF_SHIFTS, Stage, lay_out, read_axis, tile
+from xkern.cpu.lrn.schedule import LINES, MOST_STAGES, OF_ROWS, OF_SHIFTS, STRIPS, Stage, lay_out, read_axis, tile
 from xkern.cpu.lrn.steps import step_routine
 from xkern.cpu.runtime.driver import Array, decline, must_stop, reserve, routine, run_kernel, threads_for
 from xkern.cpu.runtime.operator import Driver, Operator
@@ -38,6 +38,7 @@ class Constants(NamedTuple):
     backward: int
     numbers: Pointer
     real_size: int
+    lanes: int  # of a vector of `strips`
     element_nanoseconds: float
     tap_nanoseconds: float
 
@@ -79,9 +80,17 @@ def _normalise() -> Source:
             return
         nanoseconds = size * (constants.element_nanoseconds + taps * constants.tap_nanoseconds)
         in_place, threads = out.address == x.address or out.address == g.address, threads_for(context, nanoseconds)
+        arrays, live = (bytes_at(x.address), bytes_at(g.address), bytes_at(out.address)), constants.channels & block - 1
+        first = read_axis(axes, 0)
+        cut = strip_schedule.cut(size, first, block, constants.lanes, constants.backward, threads, in_place)
+        if cut.tasks and count == 1:
+            kernel = routine(context, STRIPS, first.before, first.after, block)
+            scratch = cut.table_bytes + cut.lines * cut.line * constants.real_size
+            work = strips.Job(*arrays, constants.numbers, live, cut)
+            run_kernel(context, kernel, cut.tasks, nanoseconds, scratch, work)
+            return
         tiling = tile(size, axes, max(count, 1), block, constants.backward, threads, in_place)
         pipeline = lay_out(context, stages, tiling, axes, constants.backward)
-        arrays, live = (bytes_at(x.address), bytes_at(g.address), bytes_at(out.address)), constants.channels & block - 1
         job = Job(*arrays, x.itemsize, constants.numbers, stages, live, tiling, pipeline)
         run_kernel(
             context, routine(context, LINES), tiling.tasks, nanoseconds, pipeline.size * constants.real_size, job
@@ -102,6 +111,8 @@ def operator(
         if code == OF_SHIFTS:
             return sums.of_shifts(real, before, after)
         window = sums.Window(before, after, block)
+        if code == STRIPS:
+            return strips.descend(dtype, backward, three_quarters, window)
         return (
             sums.of_rows(real, window) if code == OF_ROWS else step_routine(Step(code), dtype, three_quarters, window)
         )
@@ -111,7 +122,8 @@ def operator(
     table = np.array(
         [(axis, min(before, MOST_TAPS), min(after, MOST_TAPS)) for axis, before, after in reaches], np.int64
     )
-    constants = table, len(reaches), block, channels, backward, np.array(numbers, real), real.itemsize, *costs
+    sizes = real.itemsize, strips.vector_lanes(dtype, block)
+    constants = table, len(reaches), block, channels, backward, np.array(numbers, real), *sizes, *costs
     return Operator(_normalise, (), constants, routines, in_place=True)
 
 

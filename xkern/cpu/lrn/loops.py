@@ -7,7 +7,6 @@ from xkern.core.dtypes import DType, int64, uint8
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, as_words, bytes_at, ceil_div
 from xkern.cpu.lrn.schedule import (
-    FEED,
     LAST_STEP,
     MOST_STAGES,
     SPARE_LINES,
@@ -86,7 +85,6 @@ def lines(real: DType) -> Source:
             # From the task's line in the row after its last, to the first line of the next task.
             leap = ((stop if stop < width else rows * width) - start - (bottom - top) * width) * itemsize
             for turn in range(max(top - pipeline.trail, 0), bottom + pipeline.lead):
-                feed = 0, x, scratch
                 for index in range(pipeline.first_stage, MOST_STAGES):
                     stage = read_stage(stages, index)
                     row = turn - pipeline.lead + stage.below
@@ -101,11 +99,6 @@ def lines(real: DType) -> Source:
                         continue
                     column, live = (image + low) * itemsize, job.live if row == rows - 1 else 0
                     here = column + row * pitch
-                    if stage.kind == FEED and not live:
-                        reader = read_stage(stages, index + 1)
-                        if turn - pipeline.lead + reader.below >= max(top - reader.above, 0):
-                            feed = count, x + here, result
-                            continue
                     _list_lines(addresses, stage, tiling, pipeline.zeros, lines, row)
                     if stage.kind == SUM_OF_ROWS:
                         sum_rows(stage.routine, result, count, addresses)
@@ -118,6 +111,6 @@ def lines(real: DType) -> Source:
                         _next_line(out + column, turn - pipeline.lead, bottom, pitch, leap),
                     )
                     arrays = addresses, x + here, g + here, own, target, numbers
-                    run_step(stage.routine, count, *arrays, live, tiling.block, *upcoming, *feed)
+                    run_step(stage.routine, count, *arrays, live, tiling.block, *upcoming)
 
     return source(loop, scratch=real, x=uint8, g=uint8, out=uint8, numbers=real, stages=int64)

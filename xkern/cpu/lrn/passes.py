@@ -94,7 +94,7 @@ def _chunks() -> Source:
         scratch[0] = address(sums + real)
         inputs = x + stored, g + stored
         arrays = scratch, x + stored, g + stored, own + real, target + written, numbers
-        run_step(step, count, *arrays, 0, 0, *inputs, target + written, 0, x, x)  # no padding and no feed
+        run_step(step, count, *arrays, 0, 0, *inputs, target + written)  # no padding
 
     return source(loop, scratch=int64, numbers=uint8, sums=uint8, x=uint8, g=uint8, own=uint8, target=uint8)
 

@@ -15,25 +15,24 @@ from xkern.cpu.runtime.driver import must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer
 from xkern.plans.lrn_operations import MOST_TAPS, Step, WindowAxis
 
-# In elements. They were chosen by timing the benchmark's lrn cases and sweeps on a Zen 3 and an Ice Lake.
-_LINE = 1024  # a ring of a few stays in the level 1 cache
+# In elements. They were chosen by timing the benchmark's lrn cases and sweeps on Zen 3, Zen 4 and Ice Lake.
+_LINE, _RING = 4096, 64 << 10  # long lines stream best, but a ring must stay in the second-level cache
 _SHORTEST_ROW = 256  # an axis with a shorter stride is not worth a ring
 _MOST_ROWS = 128  # of a task
-_ROWS_PER_HALO, _LINE_PER_HALO = 16, 8  # a task is at least this many times what it shares with its neighbours
+ROWS_PER_HALO, _LINE_PER_HALO = 16, 8  # a task is at least this many times what it shares with its neighbours
 _LINES_PER_PERIOD = 4  # a longer period is cut
-_TASKS_PER_THREAD = 4
+TASKS_PER_THREAD = 4
 # A step that sums the ring itself is quicker, but is compiled anew for each window.
-LEAST_FUSED, _MOST_FUSED_TAPS = 1 << 16, 9
-_VECTOR = 64  # the most elements that a routine touches at once
+LEAST_FUSED, MOST_FUSED_TAPS = 1 << 16, 9
+VECTOR = 64  # the most elements that a routine touches at once
 
-# The kinds of stage. A feed is the step that squares, which the next stage does for it whenever that has a row.
-STEP, LAST_STEP, FEED, SUM_OF_ROWS, SUM_OF_SHIFTS = range(5)
+STEP, LAST_STEP, SUM_OF_ROWS, SUM_OF_SHIFTS = range(4)  # the kinds of stage
 MOST_STAGES = 11
 # Where two lines start in scratch memory, after the addresses of a window's rows.
-SPARE_LINES = 2 * integers.round_up(MOST_TAPS, _VECTOR)
+SPARE_LINES = 2 * integers.round_up(MOST_TAPS, VECTOR)
 _SQUARE, _NORMALISE, _GRADIENT_TERMS, _GRADIENT = map(int, Step)
 # The first number of a routine's key is a `Step` or one of these. Its window follows.
-OF_ROWS, OF_SHIFTS, LINES = range(len(Step), len(Step) + 3)
+OF_ROWS, OF_SHIFTS, LINES, STRIPS = range(len(Step), len(Step) + 4)
 
 
 class Tiling(NamedTuple):
@@ -98,22 +97,22 @@ def tile(size: int, axes: Pointer, count: int, block: int, backward: int, thread
     else:
         ring = WindowAxis(1, size, 0, 0)
     rows, ring_rows = ceil_div(ring.length, block), ceil_div(ring.before, block) + 1 + ceil_div(ring.after, block)
-    is_fused = shifted < count and size >= LEAST_FUSED and ring.before + ring.after < _MOST_FUSED_TAPS
-    segment = rows if in_place else even_parts(rows, max(_MOST_ROWS, _ROWS_PER_HALO * ring_rows), 1)
+    is_fused = shifted < count and size >= LEAST_FUSED and ring.before + ring.after < MOST_FUSED_TAPS
+    segment = rows if in_place else even_parts(rows, max(_MOST_ROWS, ROWS_PER_HALO * ring_rows), 1)
     columns = size // (rows * width) * ceil_div(rows, segment)
 
-    halo, period = 0, _VECTOR
+    halo, period = 0, VECTOR
     for i in range(shifted):
         axis = read_axis(axes, i)
         halo, period = halo + (axis.before + axis.after) * axis.stride * (1 + backward), axis.length * axis.stride
-    most = _LINE >> backward if shifted < count else _LINE  # the gradient has two rings
-    while most > _SHORTEST_ROW and columns * width < _TASKS_PER_THREAD * threads * most:
+    most = min(_LINE, _RING // ring_rows) >> (backward if shifted < count else 0)  # the gradient has two rings
+    while most > _SHORTEST_ROW and columns * width < TASKS_PER_THREAD * threads * most:
         most >>= 1
     most = max(most, _LINE_PER_HALO * halo)
     cuts_periods = period > _LINES_PER_PERIOD * most and not in_place
-    line = even_parts(width, most, _VECTOR if cuts_periods else period)
-    margin, tasks = round_up(halo, _VECTOR) + 2 * _VECTOR, columns * ceil_div(width, line)
-    pitch = round_up(line, _VECTOR) + 2 * margin
+    line = even_parts(width, most, VECTOR if cuts_periods else period)
+    margin, tasks = round_up(halo, VECTOR) + 2 * VECTOR, columns * ceil_div(width, line)
+    pitch = round_up(line, VECTOR) + 2 * margin
     return Tiling(rows, width, segment, line, tasks, ring, block, shifted, is_fused, cuts_periods, margin, pitch)
 
 
@@ -164,8 +163,6 @@ def lay_out(context: Pointer, stages: Pointer, tiling: Tiling, axes: Pointer, ba
                     continue
             else:
                 kind, code = STEP if turn else LAST_STEP, step
-                if step == _SQUARE and tiling.is_fused and not tiling.shifted:
-                    kind = FEED
                 if step == _SQUARE or not tiling.is_fused:
                     before = after = 0
             has_ring = part < 2 and before + after > 0

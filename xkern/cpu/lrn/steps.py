@@ -4,12 +4,13 @@ Their temporaries are whole vectors long.
 """
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType, int32, int64
 from xkern.cpu import machine
-from xkern.cpu.jit import Routine, Signature, Source, source, traced
+from xkern.cpu.jit import Routine, Signature, Source, inline, source, traced
 from xkern.cpu.lrn.sums import Window
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
@@ -30,14 +31,6 @@ class Upcoming(NamedTuple):
     out: Pointer
 
 
-class Feed(NamedTuple):
-    """Squares that a step with a power makes on its way, so that reading memory overlaps with arithmetic."""
-
-    length: int
-    x: Pointer
-    squares: Pointer
-
-
 @Signature
 def run_step(
     count: int,
@@ -49,7 +42,6 @@ def run_step(
     numbers: Pointer,
     padding: tuple[int, int],
     upcoming: Upcoming,
-    feed: Feed,
 ) -> None:
     """Sums the lines at these addresses, and does a step with each sum."""
 
@@ -59,25 +51,13 @@ def step_routine(step: Step, dtype: DType, three_quarters: bool, window: Window)
 
 
 @traced
-def _read_numbers(table: Pointer) -> Numbers:
+def read_numbers(table: Pointer) -> Numbers:
     return Numbers(*[table[i] for i in range(len(Numbers._fields))])
 
 
-@run_step.routine
-def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Source:
-    real, has_power = dtypes.arithmetic(dtype), step.has_power
-    register, read = machine.VECTOR_BYTES // real.itemsize, traced(window.read, real=real)
-    width = max(_REGISTERS * register, window.block)
-
-    @traced
-    def square(target: Pointer, x: Pointer, count: Value) -> None:
-        widened = convert(x.load(width, count), real)
-        target.store(widened * widened)
-
-    @traced
-    def add_up(lines: list[Pointer], i: Value, numbers: Numbers) -> Value:
-        total = window.sum(lines, i, width)
-        return formulas.energy(total, numbers) if has_power else total
+def decayer(real: DType, three_quarters: bool, width: int) -> Callable[..., Any]:
+    """The code for ω^-beta of `width` lanes, which are several registers."""
+    register = machine.VECTOR_BYTES // real.itemsize
 
     @traced
     def is_ordinary(omega: Value, numbers: Numbers) -> Value:
@@ -91,6 +71,29 @@ def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Sou
         """Takes ω from the first register and appends its power. A loop of these is less to compile."""
         first, *others = lanes.split(values, register)
         return lanes.concat([*others, formulas.decay(first, numbers, three_quarters)])
+
+    @inline
+    def decay(omega: Any, numbers: Numbers) -> Any:
+        if is_ordinary(omega, numbers):
+            return ordinary(omega, numbers)
+        for _ in range(width // register):
+            omega = rotate(omega, numbers)
+        return omega
+
+    return decay
+
+
+@run_step.routine
+def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Source:
+    real, has_power = dtypes.arithmetic(dtype), step.has_power
+    register, read = machine.VECTOR_BYTES // real.itemsize, traced(window.read, real=real)
+    width = max(_REGISTERS * register, window.block)
+    decay = decayer(real, three_quarters, width)
+
+    @traced
+    def add_up(lines: list[Pointer], i: Value, numbers: Numbers) -> Value:
+        total = window.sum(lines, i, width)
+        return formulas.energy(total, numbers) if has_power else total
 
     @traced
     def finish(
@@ -137,25 +140,15 @@ def _step(step: Step, dtype: DType, three_quarters: bool, window: Window) -> Sou
         table: Pointer,
         padding: tuple[int, int],  # the lanes of a block that count, or 0 for all, and the size of a block
         upcoming: Upcoming,
-        feed: Feed,
     ) -> None:
-        numbers, lines, i = _read_numbers(table), read(addresses), 0
+        numbers, lines, i = read_numbers(table), read(addresses), 0
         while i < count:
             if has_power:
                 prefetch(upcoming.x + i, upcoming.g + i, upcoming.out + i)
-                if i < feed.length:
-                    square(feed.squares + i, feed.x + i, feed.length - i)
-            factor = total = add_up(lines, i, numbers)
-            if has_power:
-                if is_ordinary(total, numbers):
-                    factor = ordinary(total, numbers)
-                else:
-                    for _ in range(width // register):
-                        factor = rotate(factor, numbers)
+            total = add_up(lines, i, numbers)
+            factor = decay(total, numbers) if has_power else total
             finish(total, factor, x + i, g + i, own + i, target + i, numbers, count - i, padding)
             i += width
 
-    temporaries = dict.fromkeys(("own", "table", "squares"), real)
-    return source(
-        run, addresses=int64, x=dtype, g=dtype, out=dtype, target=dtype if step.is_last else real, **temporaries
-    )
+    arrays = dict.fromkeys(("x", "g", "out"), dtype)
+    return source(run, addresses=int64, own=real, table=real, target=dtype if step.is_last else real, **arrays)

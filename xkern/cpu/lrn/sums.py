@@ -36,14 +36,21 @@ class Window(NamedTuple):
         return ceil_div(self.before, self.block)
 
     @property
+    def below(self) -> int:
+        return ceil_div(self.after, self.block)
+
+    @property
     def lines(self) -> int:
-        return self.above + 1 + ceil_div(self.after, self.block)
+        return self.above + 1 + self.below
 
     def read(self, addresses: Pointer, real: DType) -> list[Pointer]:
         return [pointer_at(addresses[i], real) for i in range(self.lines)]
 
     def sum(self, lines: list[Pointer], i: Value, width: int) -> Value:
-        loaded, terms, block = [(line + i).load(width) for line in lines], [], self.block
+        return self.add_up([(line + i).load(width) for line in lines])
+
+    def add_up(self, loaded: list[Value]) -> Value:
+        terms, block, width = [], self.block, loaded[0].lanes
         for offset in range(-self.before, self.after + 1):
             line, shift = divmod(self.above * block + offset, block)
             picks = [lane + shift + (width - block if lane % block + shift >= block else 0) for lane in range(width)]
