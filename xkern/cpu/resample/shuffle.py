@@ -199,7 +199,7 @@ def step_runner(form: Form) -> Callable[..., Any]:
         results = []
         for total, origin in zip(totals, origins, strict=True):
             if not machine.FOLLOWS_ROWS or form.dtype.itemsize >= 4:
-                fetch_ahead(origin + starts[0], 1, ahead)
+                fetch_ahead(origin + starts[0], windows.size, ahead)
             window = lanes.concat([(origin + start).load(windows.size) for start in starts])
             for i in range(depth):
                 terms = form.widened(select(windows, window, selectors[i]))
