@@ -76,7 +76,7 @@ def _vector_bytes() -> int:
 # No result depends on these. LLVM splits a vector that is wider than the processor's.
 VECTOR_BYTES = _vector_bytes()
 VECTOR_REGISTERS = 32 if IS_ARM or has("avx512vl") else 16
-# Zen's prefetchers keep up with several rows at once, and hints only cost it time. A Xeon's do not.
+# Zen's prefetchers keep up with several rows at once, so hints can cost more than they save. A Xeon's do not.
 FOLLOWS_ROWS = NAME.startswith("znver")
 
 

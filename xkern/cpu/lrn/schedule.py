@@ -2,7 +2,8 @@
 
 A line is a run of consecutive elements that fits the cache. If the window's last axis has a long stride, a task goes
 down that axis, row by row, and keeps the lines that the window still needs in a ring. Every other axis lies within the
-line, where the terms of a window are shifted loads. All of this is compiled into the driver.
+line, where the terms of a window are shifted loads. All of this is compiled into the driver, and serves the calls that
+do not suit `strips`.
 """
 
 from typing import NamedTuple

@@ -198,7 +198,7 @@ def step_runner(form: Form) -> Callable[..., Any]:
         selectors = [(at + i * windows.vector).load(windows.vector) for i in range(depth)]
         results = []
         for total, origin in zip(totals, origins, strict=True):
-            if not machine.FOLLOWS_ROWS or form.dtype.itemsize >= 4:
+            if not machine.FOLLOWS_ROWS or form.dtype.itemsize >= 4:  # such rows outrun even Zen's prefetchers
                 fetch_ahead(origin + starts[0], windows.size, ahead)
             window = lanes.concat([(origin + start).load(windows.size) for start in starts])
             for i in range(depth):
