@@ -13,7 +13,18 @@ from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, bytes_at, reader, write_record
 from xkern.cpu.lrn import strip_schedule, strips, sums
 from xkern.cpu.lrn.loops import Job, lines
-from xkern.cpu.lrn.schedule import LINES, MOST_STAGES, OF_ROWS, OF_SHIFTS, STRIPS, Stage, lay_out, read_axis, tile
+from xkern.cpu.lrn.schedule import (
+    LINES,
+    MOST_STAGES,
+    OF_ROWS,
+    OF_SHIFTS,
+    STRIPS,
+    Stage,
+    lay_out,
+    read_axis,
+    repays_fusing,
+    tile,
+)
 from xkern.cpu.lrn.steps import step_routine
 from xkern.cpu.runtime.driver import Array, decline, must_stop, reserve, routine, run_kernel, threads_for
 from xkern.cpu.runtime.operator import Driver, Operator
@@ -82,13 +93,14 @@ def _normalise() -> Source:
         in_place, threads = out.address == x.address or out.address == g.address, threads_for(context, nanoseconds)
         arrays, live = (bytes_at(x.address), bytes_at(g.address), bytes_at(out.address)), constants.channels & block - 1
         first = read_axis(axes, 0)
-        cut = strip_schedule.cut(size, first, block, constants.lanes, constants.backward, threads, in_place)
-        if cut.tasks and count == 1:
-            kernel = routine(context, STRIPS, first.before, first.after, block)
-            scratch = cut.table_bytes + cut.lines * cut.line * constants.real_size
-            work = strips.Job(*arrays, constants.numbers, live, cut)
-            run_kernel(context, kernel, cut.tasks, nanoseconds, scratch, work)
-            return
+        if count == 1 and repays_fusing(size, first):
+            cut = strip_schedule.cut(size, first, block, constants.lanes, constants.backward, threads, in_place)
+            if cut.tasks:
+                kernel = routine(context, STRIPS, first.before, first.after, block)
+                scratch = cut.table_bytes + cut.lines * cut.line * constants.real_size
+                work = strips.Job(*arrays, constants.numbers, live, cut)
+                run_kernel(context, kernel, cut.tasks, nanoseconds, scratch, work)
+                return
         tiling = tile(size, axes, max(count, 1), block, constants.backward, threads, in_place)
         pipeline = lay_out(context, stages, tiling, axes, constants.backward)
         job = Job(*arrays, x.itemsize, constants.numbers, stages, live, tiling, pipeline)

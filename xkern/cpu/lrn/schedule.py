@@ -24,7 +24,7 @@ ROWS_PER_HALO, _LINE_PER_HALO = 16, 8  # a task is at least this many times what
 _LINES_PER_PERIOD = 4  # a longer period is cut
 TASKS_PER_THREAD = 4
 # A step that sums the ring itself is quicker, but is compiled anew for each window.
-LEAST_FUSED, MOST_FUSED_TAPS = 1 << 16, 9
+LEAST_FUSED, _MOST_FUSED_TAPS = 1 << 16, 9
 VECTOR = 64  # the most elements that a routine touches at once
 
 STEP, LAST_STEP, SUM_OF_ROWS, SUM_OF_SHIFTS = range(4)  # the kinds of stage
@@ -90,6 +90,11 @@ read_axis, read_stage = reader(WindowAxis), reader(Stage)
 
 
 @inline
+def repays_fusing(size: int, axis: WindowAxis) -> bool:
+    return size >= LEAST_FUSED and axis.before + axis.after < _MOST_FUSED_TAPS
+
+
+@inline
 def tile(size: int, axes: Pointer, count: int, block: int, backward: int, threads: int, in_place: bool) -> Tiling:
     """Tasks in place share no halo, since each would read what its neighbours write."""
     ring, width, shifted = read_axis(axes, count - 1), size, count
@@ -98,7 +103,7 @@ def tile(size: int, axes: Pointer, count: int, block: int, backward: int, thread
     else:
         ring = WindowAxis(1, size, 0, 0)
     rows, ring_rows = ceil_div(ring.length, block), ceil_div(ring.before, block) + 1 + ceil_div(ring.after, block)
-    is_fused = shifted < count and size >= LEAST_FUSED and ring.before + ring.after < MOST_FUSED_TAPS
+    is_fused = shifted < count and repays_fusing(size, ring)
     segment = rows if in_place else even_parts(rows, max(_MOST_ROWS, ROWS_PER_HALO * ring_rows), 1)
     columns = size // (rows * width) * ceil_div(rows, segment)
 

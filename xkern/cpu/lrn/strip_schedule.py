@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from xkern.cpu.jit import inline
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
-from xkern.cpu.lrn.schedule import LEAST_FUSED, MOST_FUSED_TAPS, ROWS_PER_HALO, TASKS_PER_THREAD, VECTOR
+from xkern.cpu.lrn.schedule import ROWS_PER_HALO, TASKS_PER_THREAD, VECTOR
 from xkern.plans.lrn_operations import WindowAxis
 
 ROWS_TOGETHER = 4  # so that their chains of dependent operations overlap
-_ROW_BYTES = 32  # of an entry in a task's table of rows
-# Lines of scratch memory after that table. What is carried from row to row follows them.
+# Lines of scratch memory after a task's table of `Row`s. What is carried from row to row follows them.
 ZEROS, DISCARDED, LAST_X, LAST_G, CARRIED = range(5)
 
 # These were chosen by timing on a Zen 4, with vectors of 32 and 64 bytes.
@@ -21,6 +20,18 @@ _LINE, _SHORTEST_LINE, _MOST_ROWS = 4096, 256, 512
 # The general loop is quicker unless these shares of the rows, and of a row's lanes, are of use.
 _USEFUL_ROWS, _USEFUL_LANES = 0.85, 0.75
 _ROW_START = 8  # costs as much as this many lanes
+
+
+class Row(NamedTuple):
+    """The addresses of a task's line in it, and how many lanes of a block count: none in a gap."""
+
+    x: int
+    g: int
+    out: int
+    live: int
+
+
+_ROW_BYTES = 8 * len(Row._fields)
 
 
 class Strips(NamedTuple):
@@ -54,7 +65,7 @@ def cut(size: int, axis: WindowAxis, block: int, lanes: int, backward: int, thre
 
     lead = below + above * backward
     made = segments * round_up(lead + segment - (period - rows) if is_whole else halo + segment, ROWS_TOGETHER)
-    suits = size >= LEAST_FUSED and axis.before + axis.after < MOST_FUSED_TAPS and segment <= 2 * _MOST_ROWS
+    suits = segment <= 2 * _MOST_ROWS
     suits &= images * rows >= _USEFUL_ROWS * made and width >= _USEFUL_LANES * (round_up(width, lanes) + _ROW_START)
     table_bytes = round_up((segment + 2 * halo + ROWS_TOGETHER) * _ROW_BYTES, 64)
     tasks, lines = segments * ceil_div(width, line) if suits else 0, CARRIED + halo + above * backward

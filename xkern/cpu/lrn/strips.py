@@ -14,7 +14,7 @@ from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, as_words, ceil_div, moved, reader, write_record
 from xkern.cpu.lrn.loops import CLEARED_LANES, clear
 from xkern.cpu.lrn.steps import decayer, read_numbers
-from xkern.cpu.lrn.strip_schedule import CARRIED, DISCARDED, LAST_G, LAST_X, ROWS_TOGETHER, ZEROS, Strips
+from xkern.cpu.lrn.strip_schedule import CARRIED, DISCARDED, LAST_G, LAST_X, ROWS_TOGETHER, ZEROS, Row, Strips
 from xkern.cpu.lrn.sums import Window
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
@@ -36,16 +36,7 @@ class Job(NamedTuple):
     strips: Strips
 
 
-class _Row(NamedTuple):
-    """The addresses of a task's line in it, and how many lanes of a block count: none in a gap."""
-
-    x: int
-    g: int
-    out: int
-    live: int
-
-
-_read_row = reader(_Row)
+_read_row = reader(Row)
 
 
 def vector_lanes(dtype: DType, block: int) -> int:
@@ -61,7 +52,7 @@ def _rows_maker(dtype: DType, backward: bool, three_quarters: bool, window: Wind
     spread = traced(lanes.splat, lanes=ROWS_TOGETHER * width)
 
     @traced
-    def read_rows(table: Pointer, first: Value) -> list[_Row]:
+    def read_rows(table: Pointer, first: Value) -> list[Row]:
         return [_read_row(table, first + j) for j in range(lead + ROWS_TOGETHER)]
 
     def load(address: Value, i: Value) -> Value:
@@ -151,7 +142,7 @@ def descend(dtype: DType, backward: bool, three_quarters: bool, window: Window) 
                 if row == rows - 1 and image == images - 1 and width - start <= line:
                     x = copied(lines + LAST_X * line, x, width - start)
                     g = copied(lines + LAST_G * line, g, width - start) if backward else g
-            write_record(table, j, _Row(x, g, out, live))
+            write_record(table, j, Row(x, g, out, live))
             image, row = (image, row + 1) if row + 1 < period else (image + 1, 0)
 
     def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
