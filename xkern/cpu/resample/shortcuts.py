@@ -89,7 +89,8 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
     @traced
     def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
         (origins, outs, row_weights, pitch), (offsets, weights) = rows, taps
-        fetch_ahead(origins[-1].view(origin_type) + (offsets[-1] + i), width * origin_type.itemsize, pitch)
+        if made > 1:  # H grows, so the next row is read too. A shrink may skip it
+            fetch_ahead(origins[-1].view(origin_type) + (offsets[-1] + i), width * origin_type.itemsize, pitch)
         resized = [
             chain(weights, [convert((row.view(origin_type) + (each + i)).load(width), work) for each in offsets])
             for row in origins
