@@ -160,9 +160,9 @@ def test_streamed_results_have_the_same_bits(rng, rule):
 
 def test_streamed_wide_pixels_have_the_same_bits(rng):
     """Each image alone is too small for that."""
-    x, size = random(rng, (4, 101, 90, 64)), (233, 217)
+    x, size = random(rng, (2, 101, 90, 64)), (233, 217)
     expected = np.stack([xk.resample(image, size, layout="HWC") for image in x])
-    assert expected.nbytes >= 2 * driver.STREAMED_BYTES
+    assert expected.nbytes >= driver.STREAMED_BYTES
     assert_same_bits(xk.resample(x, size, layout="NHWC"), expected)
 
 

@@ -185,12 +185,12 @@ def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor
 
 
 @inline
-def _streams(job: Job, least_bytes: int) -> bool:
+def _streams(job: Job) -> bool:
     """Only if all stores can: a cache line that gets both kinds is slow."""
     to, w = job.result, job.w
     offsets = to.image | to.plane | to.slice | to.row | w.tile * to.pixel | w.length * to.pixel | to.at.address()
     size = job.images * job.result_channels.planes * job.d.length * job.h.length * w.length * to.pixel
-    return size >= least_bytes and not offsets & 15
+    return size >= STREAMED_BYTES and not offsets & 15
 
 
 @inline
@@ -201,7 +201,7 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
     if job.rows_first:
         down = WITHIN_SCRATCH if is_weighed else FROM_SOURCE
     else:
-        down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job, STREAMED_BYTES) else TO_RESULT
+        down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job) else TO_RESULT
     stages.shortcut = 0
     if job.box_factor:
         stages.shortcut, stages.weigh = routine(context, BOXES, job.units, job.box_factor), 0
@@ -210,8 +210,7 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
     if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
         lanes = schedule.bilinear_lanes(job, constants.vector)
         if lanes:
-            # It hides the wait for a line, so streaming pays later. Vectors that overlap must not be streamed.
-            streams = _streams(job, 2 * STREAMED_BYTES) and not job.units % lanes
+            streams = _streams(job) and not job.units % lanes  # vectors that overlap must not be streamed
             stages.shortcut = routine(context, BILINEAR, lanes, streams)
     pairs = constants.rank == 2 and down == FROM_SOURCE and schedule.has_long_chains(job)
     stages.down = routine(context, DOWN, down, pairs)

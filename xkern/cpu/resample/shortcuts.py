@@ -89,7 +89,7 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
     @traced
     def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
         (origins, outs, row_weights, pitch), (offsets, weights) = rows, taps
-        if made > 1:  # H grows, so the next row is read too. A shrink may skip it
+        if made > 1 or streams:  # H grows, or likely so, and the next row is read too. A shrink may skip it
             fetch_ahead(origins[-1].view(origin_type) + (offsets[-1] + i), width * origin_type.itemsize, pitch)
         resized = [
             chain(weights, [convert((row.view(origin_type) + (each + i)).load(width), work) for each in offsets])
@@ -124,7 +124,8 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
 def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, streams: bool) -> Source:
     """For pixels of at least `width` channels, with one or two taps along each of H and W.
 
-    It computes more than the stages apart, but does so while waiting for memory.
+    It computes more than the stages apart, but does so while waiting for memory. Rows that `streams` writes
+    are made one by one: two at once leave cache lines half written, which takes up to three times as long on Zen 3.
     """
     types = origin_type, work, out_type
     from_one, from_two, twins = (_pixel_blender(types, width, streams, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
@@ -136,9 +137,10 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
             row = 0
             while row < h.count:
                 first, read = starts[row], h.positions + starts[row]
+                has_pair = row + 1 < h.count and starts[row + 2] == first + 4
                 if starts[row + 1] == first + 1:
                     from_one(tile, plane, row, job.units)
-                elif row + 1 < h.count and starts[row + 2] == first + 4 and read[0] == read[2] and read[1] == read[3]:
+                elif not streams and has_pair and read[0] == read[2] and read[1] == read[3]:
                     twins(tile, plane, row, job.units)
                     row += 1
                 else:
