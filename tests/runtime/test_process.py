@@ -68,6 +68,35 @@ def test_a_large_result_is_reused_only_when_every_view_of_it_is_gone():
     assert all((each == number).all() and each.flags.writeable for number, each in enumerate(results, 3))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="recycling is for Linux")
+@pytest.mark.parametrize("forks", [False, True])
+def test_a_dropped_result_is_marked_as_free_but_not_one_that_was_taken_again(forks):
+    script = f"""
+import os, re, time, warnings, numpy as np
+from xkern.core import dtypes, recycling
+
+def marked_megabytes():
+    return int(re.search("LazyFree: *([0-9]+)", open("/proc/self/smaps_rollup").read())[1]) >> 10
+
+def filled(megabytes):
+    result = recycling.empty((megabytes << 20,), dtypes.uint8)
+    result[:] = 1
+    return result
+
+filled(100)
+held = filled(100)
+warnings.simplefilter("ignore")
+if {forks} and os.fork():
+    os._exit(os.wait()[1])
+filled(32)
+deadline = time.monotonic() + 60
+while marked_megabytes() <= 16 and time.monotonic() < deadline:
+    time.sleep(0.02)
+print(marked_megabytes())
+"""
+    assert 16 < int(python(script)) <= 32
+
+
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_workers_while_other_threads_are_busy():
     with threads(3):

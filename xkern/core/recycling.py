@@ -1,15 +1,19 @@
 """Reuses the memory of large NumPy results that the user has dropped.
 
 From 32 MB up, malloc takes fresh pages from the system every time, and clearing them costs more than most kernels do.
-A kept block is marked as free, so the system may take its pages whenever it needs them.
+A kept block is marked as free, so the system may take its pages whenever it needs them. That interrupts every busy core
+once for each huge page, so it is put off for a moment, in which a loop takes the block again.
 """
 
+import _thread
 import collections
 import contextlib
 import ctypes
 import math
 import mmap
+import os
 import sys
+import time
 import weakref
 from collections.abc import Sequence
 
@@ -20,10 +24,12 @@ from xkern.core.dtypes import DType
 _LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
 _HUGE_PAGE = 2 << 20
 LEAST_ADVISED_BYTES = 2 * _HUGE_PAGE  # so much always holds a whole one
+_MARKING_DELAY = 0.2  # seconds
 _MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's. A Python built with old headers, as conda-forge's is, lacks the names
 
 _C_LIBRARY = ctypes.pythonapi  # which finds any symbol of the process
 _dropped: collections.deque[mmap.mmap] = collections.deque(maxlen=2)
+_is_marking_due = False  # a race at worst starts a second thread
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
@@ -33,18 +39,48 @@ def prefer_huge_pages(address: int, size: int) -> None:
         _C_LIBRARY.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), _MADV_HUGEPAGE)
 
 
+def _claim(block: mmap.mmap) -> bool:
+    try:
+        _dropped.remove(block)
+    except ValueError:  # another thread was quicker
+        return False
+    return True
+
+
+def _mark_as_free() -> None:
+    global _is_marking_due
+    _is_marking_due = False
+    for block in filter(_claim, _dropped.copy()):  # marking a block in use could wipe a result
+        with contextlib.suppress(OSError):
+            block.madvise(_MADV_FREE)
+            _dropped.append(block)
+
+
+def _mark_later() -> None:
+    time.sleep(_MARKING_DELAY)
+    _mark_as_free()
+
+
 def _keep(block: mmap.mmap) -> None:
-    with contextlib.suppress(OSError):
-        block.madvise(_MADV_FREE)
-        _dropped.append(block)
+    """A finaliser may run anywhere, even under a lock that `threading` needs to start a thread."""
+    global _is_marking_due
+    _dropped.append(block)
+    if not _is_marking_due:
+        _is_marking_due = True
+        try:
+            _thread.start_new_thread(_mark_later, ())
+        except RuntimeError:  # no more threads are allowed
+            _mark_as_free()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_mark_as_free)  # the thread that would do so is gone
 
 
 def _take(size: int) -> mmap.mmap:
     for block in _dropped.copy():
-        if len(block) == size:
-            with contextlib.suppress(ValueError):  # another thread was quicker
-                _dropped.remove(block)
-                return block
+        if len(block) == size and _claim(block):
+            return block
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         block.madvise(_MADV_HUGEPAGE)
