@@ -8,8 +8,10 @@ from tests.lrn import reference
 from tests.lrn.support import OPTIONS, both_passes, layouts_for
 from tests.support.compare import as_float64, assert_close, assert_same_bits
 from tests.support.data import FLOATS, random, threads
+from tests.support.guarded import guarded
 from xkern.cpu.lrn import schedule as lrn_schedule
-from xkern.cpu.lrn import strips
+from xkern.cpu.lrn import slides, strips
+from xkern.cpu.simd import streaming
 from xkern.plans import lrn_passes
 
 # One rounding to the stored type, or some twenty in the arithmetic's: those of a sum, then those of the power.
@@ -83,10 +85,16 @@ def test_large_arrays_whose_steps_sum_their_own_windows(rng, shape, dtype, optio
 
 
 @pytest.fixture
-def strip_kernels(monkeypatch):
-    """The variants that the test's calls ask for. Operators remember theirs, so each test needs an alpha of its own."""
-    asked, descend = [], strips.descend
-    monkeypatch.setattr(strips, "descend", lambda *variant: asked.append(variant) or descend(*variant))
+def special_kernels(monkeypatch):
+    """The (kernel, backward) that calls ask for. Operators remember theirs, so each test needs an alpha of its own."""
+    asked = []
+
+    def watch(module, name):
+        kernel = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *variant: asked.append((name, variant[1])) or kernel(*variant))
+
+    watch(strips, "descend")
+    watch(slides, "slide")
     return asked
 
 
@@ -102,22 +110,48 @@ def strip_kernels(monkeypatch):
     ],
     ids=["short rows", "long rows", "a long axis", "long axes", "nothing after", "nothing before"],
 )
-def test_strips(rng, strip_kernels, shape, dtype, options):
+def test_strips(rng, special_kernels, shape, dtype, options):
     check(rng, shape, dtype, **options)
-    assert {backward for _, backward, _, _ in strip_kernels} == {False, True}
+    assert {("descend", False), ("descend", True)} <= set(special_kernels)
 
 
-@pytest.mark.parametrize("layout", ["NCHW", "nChw8c"])
-def test_strips_keep_special_values_within_their_windows(rng, strip_kernels, layout):
-    """With k = 0, the gaps between images have no finite power. NHWC goes through the general loop."""
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options"),
+    [
+        *(((70001 // channels, channels), "float32", {"alpha": 0.61 + channels}) for channels in (2, 3, 61, 96, 2048)),
+        ((3001, 23), "float16", {"alpha": 0.62, "size": 9, "beta": 0.6}),
+        ((701, 131), "bfloat16", {"alpha": 0.63, "size": 2, "even_window": "after"}),
+        ((9001, 8), "float64", {"alpha": 0.64, "size": 8, "even_window": "before"}),
+    ],
+    ids=str,
+)
+def test_slides(rng, special_kernels, shape, dtype, options):
+    check(rng, shape, dtype, **options)
+    assert {("slide", False), ("slide", True)} <= set(special_kernels)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_streamed_slides_stay_within_their_arrays(rng, at_end):
+    x, g = (guarded(random(rng, (43691, 97)), at_end) for _ in range(2))
+    assert 2 * x.nbytes >= streaming.CACHED_BYTES
+    for function, inputs in ((xk.lrn, [x]), (xk.lrn_backward, [x, g])):
+        parts = [function(*(each[i : i + 600] for each in inputs), alpha=0.65) for i in range(0, len(x), 600)]
+        got = function(*inputs, alpha=0.65, out=guarded(np.empty_like(x), at_end))
+        assert got.tobytes() == np.concatenate(parts).tobytes()
+
+
+@pytest.mark.parametrize(("layout", "kernel"), [("NCHW", "descend"), ("nChw8c", "descend"), ("NHWC", "slide")])
+def test_special_values_stay_within_their_windows(rng, special_kernels, layout, kernel):
+    """With k = 0, the gaps between images have no finite power. One image alone goes through the general loop."""
     x, g = (random(rng, (4, 189, 11, 11), "float32") for _ in range(2))
     for special in (np.nan, np.inf, 1e30, 0):
         x[np.unravel_index(rng.choice(x.size, 300), x.shape)] = special
     x[2, :7] = x[3, -7:] = 0
-    results, expected = (both_passes(x, g, each, alpha=0.57, k=0) for each in (layout, "NHWC"))
-    for got, interleaved in zip(results, expected, strict=True):
-        assert_same_bits(got, reference.to_layout(interleaved.transpose(0, 3, 1, 2), layout))
-    assert len(strip_kernels) == 2
+    images = [both_passes(x[i : i + 1], g[i : i + 1], layout, alpha=0.57, k=0) for i in range(len(x))]
+    assert not special_kernels
+    for got, *expected in zip(both_passes(x, g, layout, alpha=0.57, k=0), *images, strict=True):
+        assert_same_bits(got, np.concatenate(expected))
+    assert special_kernels == [(kernel, False), (kernel, True)]
 
 
 @pytest.mark.parametrize("size", [1, 19, 63, 65, 66, 131, 10**30])

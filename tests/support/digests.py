@@ -48,6 +48,7 @@ def _calls():
     deep = np.resize(planes, (4, 24, 9, 11, 8))
     yield "lrn strips", xk.lrn(deep.reshape(4, 192, 99), alpha=1)
     yield "lrn_backward strips", xk.lrn_backward(deep, -deep, alpha=1, layout="nChw8c", channels=189)
+    yield "lrn_backward slides", xk.lrn_backward(deep.reshape(-1, 99), -deep.reshape(-1, 99), alpha=1)
     yield "lrn_backward", xk.lrn_backward(planes, planes[::-1], 3, alpha=1, mode="within")
 
     x, weight, upstream = _data(19, 6, 5, 6), _data(2, 5, 6, 3, 3, 3, 21), _data(19, 42, 5, 6)

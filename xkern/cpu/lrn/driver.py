@@ -10,14 +10,15 @@ from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.core.view import View, dense_strides
 from xkern.cpu.jit import Routine, Source, inline, source
-from xkern.cpu.jit.helpers import as_words, bytes_at, reader, write_record
-from xkern.cpu.lrn import strip_schedule, strips, sums
+from xkern.cpu.jit.helpers import as_words, bytes_at, ceil_div, reader, write_record
+from xkern.cpu.lrn import slides, strip_schedule, strips, sums
 from xkern.cpu.lrn.loops import Job, lines
 from xkern.cpu.lrn.schedule import (
     LINES,
     MOST_STAGES,
     OF_ROWS,
     OF_SHIFTS,
+    SLIDES,
     STRIPS,
     Stage,
     lay_out,
@@ -29,6 +30,7 @@ from xkern.cpu.lrn.steps import step_routine
 from xkern.cpu.runtime.driver import Array, decline, must_stop, reserve, routine, run_kernel, threads_for
 from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.lrn import Numbers
 from xkern.plans import lrn_passes
 from xkern.plans.backend import Steps
@@ -94,6 +96,14 @@ def _normalise() -> Source:
         arrays, live = (bytes_at(x.address), bytes_at(g.address), bytes_at(out.address)), constants.channels & block - 1
         first = read_axis(axes, 0)
         if count == 1 and repays_fusing(size, first):
+            if first.stride == 1 and first.length <= slides.MOST_CHANNELS:
+                task = first.length * ceil_div(slides.TASK_ELEMENTS, first.length)
+                streams = not in_place and (2 + constants.backward) * size * x.itemsize >= CACHED_BYTES
+                kernel = routine(context, SLIDES, first.before, first.after, 1)
+                scratch = slides.MASKS + max(first.before, first.after) * slides.MASK_PITCH * constants.real_size
+                flat = slides.Job(*arrays, constants.numbers, size, first.length, task, streams)
+                run_kernel(context, kernel, ceil_div(size, task), nanoseconds, scratch, flat)
+                return
             cut = strip_schedule.cut(size, first, block, constants.lanes, constants.backward, threads, in_place)
             if cut.tasks:
                 kernel = routine(context, STRIPS, first.before, first.after, block)
@@ -123,8 +133,8 @@ def operator(
         if code == OF_SHIFTS:
             return sums.of_shifts(real, before, after)
         window = sums.Window(before, after, block)
-        if code == STRIPS:
-            return strips.descend(dtype, backward, three_quarters, window)
+        if code in (STRIPS, SLIDES):
+            return (strips.descend if code == STRIPS else slides.slide)(dtype, backward, three_quarters, window)
         return (
             sums.of_rows(real, window) if code == OF_ROWS else step_routine(Step(code), dtype, three_quarters, window)
         )

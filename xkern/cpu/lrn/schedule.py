@@ -3,7 +3,7 @@
 A line is a run of consecutive elements that fits the cache. If the window's last axis has a long stride, a task goes
 down that axis, row by row, and keeps the lines that the window still needs in a ring. Every other axis lies within the
 line, where the terms of a window are shifted loads. All of this is compiled into the driver, and serves the calls that
-do not suit `strips`.
+suit neither `strips` nor `slides`.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ MOST_STAGES = 11
 SPARE_LINES = 2 * integers.round_up(MOST_TAPS, VECTOR)
 _SQUARE, _NORMALISE, _GRADIENT_TERMS, _GRADIENT = map(int, Step)
 # The first number of a routine's key is a `Step` or one of these. Its window follows.
-OF_ROWS, OF_SHIFTS, LINES, STRIPS = range(len(Step), len(Step) + 4)
+OF_ROWS, OF_SHIFTS, LINES, STRIPS, SLIDES = range(len(Step), len(Step) + 5)
 
 
 class Tiling(NamedTuple):

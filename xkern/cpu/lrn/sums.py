@@ -20,7 +20,7 @@ EDGE_LANES = 8  # lanes of a masked vector
 _STRIDE_BYTES = 4 * machine.VECTOR_BYTES  # of a loop
 
 
-def _in_order(terms: list[Value]) -> Value:
+def in_order(terms: list[Value]) -> Value:
     return functools.reduce(operator.add, terms)
 
 
@@ -55,7 +55,7 @@ class Window(NamedTuple):
             line, shift = divmod(self.above * block + offset, block)
             picks = [lane + shift + (width - block if lane % block + shift >= block else 0) for lane in range(width)]
             terms.append(lanes.shuffle(loaded[line], picks, loaded[line + 1]) if shift else loaded[line])
-        return _in_order(terms)
+        return in_order(terms)
 
 
 @Signature
@@ -101,7 +101,7 @@ def of_shifts(real: DType, before: int, after: int) -> Source:
 
     @traced
     def add(target: Pointer, terms: Pointer, stride: Value) -> None:
-        target.store(_in_order([(terms + stride * offset).load(width) for offset in offsets]))
+        target.store(in_order([(terms + stride * offset).load(width) for offset in offsets]))
 
     @traced
     def masks(room: Pointer) -> list[Value]:
@@ -112,7 +112,7 @@ def of_shifts(real: DType, before: int, after: int) -> Source:
     @traced
     def add_masked(target: Pointer, terms: Pointer, stride: Value, kept: list[Value]) -> None:
         loaded = [(terms + stride * offset).load(EDGE_LANES) for offset in offsets]
-        target.store(_in_order([x if i == before else where(kept[i] != 0, x, 0) for i, x in enumerate(loaded)]))
+        target.store(in_order([x if i == before else where(kept[i] != 0, x, 0) for i, x in enumerate(loaded)]))
 
     def run(target: Pointer, length: int, terms: Pointer, stride: int, cuts: Edges, room: Pointer) -> None:
         """`cuts.start` counts from the line's first element, and is from 0 up to `cuts.hop`."""
