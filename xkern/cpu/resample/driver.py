@@ -32,7 +32,7 @@ from xkern.formulas.taps import NUMBERS
 
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
-SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS, TOO_MANY_TAPS = range(12, 20)
+SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS, TOO_MANY_TAPS, PROGRAM, WALK = range(12, 22)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -56,6 +56,7 @@ class Constants(NamedTuple):
     from_scratch: Shuffles
     vector: int  # the most lanes of `blend_pixels`
     box_factors: int  # their sum, each being a power of two
+    walks: int
     weighing: int
     overwrites: int
     most_shrink: float  # beyond which the working type is too narrow
@@ -185,33 +186,38 @@ def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor
 
 
 @inline
-def _streams(job: Job) -> bool:
+def _streams(job: Job, alignment: int) -> bool:
     """Only if all stores can: a cache line that gets both kinds is slow."""
     to, w = job.result, job.w
     offsets = to.image | to.plane | to.slice | to.row | w.tile * to.pixel | w.length * to.pixel | to.at.address()
     size = job.images * job.result_channels.planes * job.d.length * job.h.length * w.length * to.pixel
-    return size >= STREAMED_BYTES and not offsets & 15
+    return size >= STREAMED_BYTES and not offsets & alignment - 1
 
 
 @inline
-def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Route) -> None:
+def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Route, form: Shuffles) -> None:
     stages, of, to, is_weighed = job.stages, job.source_channels, job.result_channels, constants.weighing != NOT_WEIGHED
     regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_weighed
     finishes = regroups | is_weighed | (constants.post_count > 0)
     if job.rows_first:
         down = WITHIN_SCRATCH if is_weighed else FROM_SOURCE
     else:
-        down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job) else TO_RESULT
+        down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job, 16) else TO_RESULT
     stages.shortcut = 0
     if job.box_factor:
         stages.shortcut, stages.weigh = routine(context, BOXES, job.units, job.box_factor), 0
-        stages.regroup = stages.round = 0
+        stages.regroup = stages.round = stages.finish = stages.overwrite = 0
         return
     if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
         lanes = schedule.bilinear_lanes(job, constants.vector)
         if lanes:
-            streams = _streams(job) and not job.units % lanes  # vectors that overlap must not be streamed
+            streams = _streams(job, 16) and not job.units % lanes  # vectors that overlap must not be streamed
             stages.shortcut = routine(context, BILINEAR, lanes, streams)
+    stages.write_program = 0 if route.lanes else routine(context, PROGRAM, in_scratch)
+    taps = schedule.walked_taps(job, route, form) if constants.walks and not stages.shortcut else 0
+    if taps:  # it can stream only whole cache lines, since it comes back to a row much later
+        way = TO_RESULT if down == STREAMED and not (taps == 2 and _streams(job, 64)) else down
+        stages.shortcut = routine(context, WALK, way, taps)
     pairs = constants.rank == 2 and down == FROM_SOURCE and schedule.has_long_chains(job)
     stages.down = routine(context, DOWN, down, pairs)
     if route.transposes:
@@ -308,7 +314,7 @@ def resize() -> Source:
             route = schedule.choose_route(job, form, constants.copies, constants.vector)
             job.first_task, job.stages.build_table = tasks, planner.surveyor.builder
             tasks += schedule.cut_into_tiles(job, route, form, ceil_div(context[THREADS], count), own)
-            _choose_stages(context, constants, job, route)
+            _choose_stages(context, constants, job, route, form)
             job.end_task, duration, scratch = tasks, duration + own, max(scratch, lay_out(job, planner.tile))
         run_kernel(context, routine(context, TILES), tasks, duration, scratch, Jobs(jobs))
 

@@ -10,7 +10,8 @@ from xkern.core.dtypes import uint8
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.resample.blend import blend_rows
-from xkern.cpu.resample.shuffle import FARTHEST, resize_rows
+from xkern.cpu.resample.program import FARTHEST, bound_windows
+from xkern.cpu.resample.shuffle import resize_rows
 from xkern.cpu.resample.stages import run_stage, store_block
 from xkern.cpu.resample.tables import build_table, forget
 from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, Block, Job, Tile, lay_out, row_of, stack, turn
@@ -31,6 +32,8 @@ def _build(job: Job, tile: Tile, axis: int, first: int, end: int, resumes: bool)
     build_table(job.stages.build_table, tile.d.after(axis), job.d.after(axis), tile.workspace, first, end, resumes)
     if axis == _W:
         tile.program.is_whole = False
+    elif axis == _H:
+        tile.knows_fresh = False
 
 
 @inline
@@ -69,9 +72,8 @@ def _across(job: Job, tile: Tile, out: Block, origin: Block, slices: int, rows: 
         for i in range(count):
             origins[i] = at + i * pitch
     else:
-        row_bytes, listed, place = job.w.held * origin.pixel, h.listed, origins
-        program.last_window = min(max(row_bytes - job.window, 0) - w.low * origin.pixel, FARTHEST)
-        program.short_row = row_bytes if row_bytes < job.window else 0
+        listed, place = h.listed, origins
+        bound_windows(job, tile)
         for plane in range(tile.planes):
             for i in range(slices):
                 at = row_of(origin, plane, d.listed[i], 0).address()
@@ -93,13 +95,11 @@ def _make_tile(job: Job, tile: Tile) -> None:
     channels = job.result_channels
     tile.result.at = row_of(to, tile.group * channels.step, d.first, h.first) + (job.slot + tile.image) * to.image
     tile.result.at += w.first * to.pixel
+    tile.source.at, tile.is_made = corner + w.low * of.pixel, False
     if stages.shortcut:
-        tile.source.at = corner + w.low * of.pixel
         run_stage(stages.shortcut, job, tile)
-        if tile.is_made:
-            return
 
-    while True:
+    while not tile.is_made:
         tile.source.at, origin = corner + w.low * of.pixel, Block(tile.weighed if stages.weigh else tile.source)
         if stages.weigh:
             run_stage(stages.weigh, job, tile)
@@ -114,7 +114,7 @@ def _make_tile(job: Job, tile: Tile) -> None:
         if not _next_part(job, tile):
             break
 
-    if not rows_first:
+    if not (rows_first or tile.is_made):
         stack(values, d.count, h.count)
         blend_rows(
             stages.down, Block(values if stages.round else tile.result), middle, d, h, planes, w.count * job.units

@@ -15,11 +15,13 @@ from xkern.cpu.jit import Routine
 from xkern.cpu.resample import blend, driver, shortcuts, stages, weighing
 from xkern.cpu.resample.kernel import tiles
 from xkern.cpu.resample.pixels import blend_pixels
+from xkern.cpu.resample.program import Form, programmer
 from xkern.cpu.resample.rules import has_outside, rule_routine
 from xkern.cpu.resample.schedule import Shuffles
-from xkern.cpu.resample.shuffle import Form, shuffle
+from xkern.cpu.resample.shuffle import shuffle
 from xkern.cpu.resample.tables import table_builder
 from xkern.cpu.resample.transposed import blend_transposed
+from xkern.cpu.resample.walk import has_registers_to_walk, walk
 from xkern.cpu.runtime.operator import Operator
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import KEPT, NUMBERS, Rule
@@ -63,6 +65,9 @@ class Recipe(NamedTuple):
         has_types = self.source == self.result and self.source in (uint8, uint16)
         return {*self.rules[0].means} & {*self.rules[1].means} if is_plain and has_types else set()
 
+    def written(self, way: int) -> DType:
+        return self.result if way in (driver.TO_RESULT, driver.STREAMED) else self.work
+
     def form(self, in_scratch: int) -> Form:
         if self.copies:
             return Form(uint32 if self.source.itemsize >= 4 else uint8, None)
@@ -73,8 +78,7 @@ def _down(recipe: Recipe, way: int, pairs: bool) -> Routine:
     if recipe.copies:
         return blend.pick(way == driver.STREAMED)
     origin = recipe.source if way == driver.FROM_SOURCE else recipe.work
-    out = recipe.result if way in (driver.TO_RESULT, driver.STREAMED) else recipe.work
-    return blend.blend(origin, recipe.work, out, way == driver.STREAMED, pairs)
+    return blend.blend(origin, recipe.work, recipe.written(way), way == driver.STREAMED, pairs)
 
 
 def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> Routine:
@@ -93,6 +97,8 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first, bool(second)),
+        driver.PROGRAM: lambda: programmer(form),
+        driver.WALK: lambda: walk(recipe.form(False), recipe.written(first), second, first == driver.STREAMED),
         driver.FINISH: stages.finish,
         driver.DIVIDE: lambda: weighing.divide(work, by_alpha),
         driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
@@ -132,6 +138,7 @@ def operator(recipe: Recipe) -> Operator:
         from_scratch=_shuffles(recipe.form(True)),
         vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
         box_factors=sum(recipe.box_factors),
+        walks=len(rules) == 2 and not recipe.copies and has_registers_to_walk(recipe.form(False)),
         weighing=recipe.weighing,
         overwrites=recipe.fills or recipe.weighing == driver.BY_PRESENCE,
         most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,

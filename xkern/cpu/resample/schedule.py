@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xkern.cpu.jit import inline
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
-from xkern.cpu.resample.shuffle import FARTHEST
+from xkern.cpu.resample.program import FARTHEST
 from xkern.cpu.resample.survey import MOST_ROWS_KEPT
 from xkern.cpu.resample.tables import ENDLESS, Axis
 from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
@@ -30,6 +30,8 @@ _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
 _LEAST_SHARE = 2  # tiles
 _LEAST_BOXES = 64  # in a row: the most that a vector holds
 _SHORT_CHAIN = 4.5  # taps
+_WALKED_SHARE = 0.7  # of the lanes, that must be of use
+_WALKED_ROW_BYTES = 1024
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
@@ -165,6 +167,18 @@ def bilinear_lanes(job: Job, vector: int) -> int:
     if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed or job.units < vector:
         return 0
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
+
+
+@inline
+def walked_taps(job: Job, route: Route, form: Shuffles) -> int:
+    """For `walk`, or 0. It needs half as many steps for every vector, of which this is only a guess."""
+    taps, run = 2 if job.h.window <= 2 else 4, job.w.tile * job.units
+    suits = not (route.lanes or job.rows_first or job.h.stretch.is_transposed) and job.sums == 1 and job.h.window <= 4
+    suits &= abs(route.pixel_steps * form.width / job.units - taps / 2) < 0.5
+    suits &= job.h.tile >= _BAND and run >= _WALKED_SHARE * round_up(run, 4 * form.width)
+    if form.itemsize >= 4:  # these wait for memory, which serves long rows better one by one
+        suits &= taps == 2 and job.w.length * job.source.pixel <= _WALKED_ROW_BYTES
+    return taps if suits else 0
 
 
 @inline

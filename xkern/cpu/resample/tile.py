@@ -74,6 +74,7 @@ class Stages(Struct):
     """The addresses of routines. One that is not needed has 0."""
 
     build_table: int
+    write_program: int
     shortcut: int
     weigh: int
     spread_alpha: int
@@ -125,10 +126,12 @@ class Job(Struct):
 
 
 class Program(Struct):
-    """The steps of `shuffle`, for one table of W."""
+    """The steps for one table of W."""
 
     is_whole: bool  # it is written, for all of the table
-    is_even: bool  # each vector takes one step
+    writer: int
+    end: int  # of the elements that it is written for
+    each: int  # the steps of a vector, or 0 if they vary
     capacity: int  # the last step at which a vector may begin
     ends: Integers  # of each vector's steps
     windows: Integers  # for each step and group, the offset in bytes from the start of the span
@@ -157,6 +160,8 @@ class Tile(Struct):
     workspace: Workspace
     program: Program
     origins: Integers  # the addresses of the rows that are resized along W
+    fresh: Integers  # what `walk` finds for each row, once for a table of H
+    knows_fresh: bool
     source: Block
     result: Block
     weighed: Block
@@ -236,7 +241,7 @@ def lay_out(job: Job, tile: Tile) -> int:
     for i in range(3):
         place_table(tile.d.after(i), d.after(i), arena)
     steps = job.program_steps + job.spare_steps
-    program.capacity, program.source_end = job.program_steps, job.source_end
+    program.capacity, program.source_end, program.writer = job.program_steps, job.source_end, stages.write_program
     program.ends, program.windows = take(arena, 8 * steps), take(arena, 16 * steps)
     program.steps, program.origins = take(arena, steps * job.step_bytes), take(arena, 8 * MOST_ROWS_TOGETHER)
     program.padded = take(arena, LONGEST_WINDOW * MOST_ROWS_TOGETHER)
@@ -249,7 +254,7 @@ def lay_out(job: Job, tile: Tile) -> int:
     padded, transposed = resized + job.together - 1, job.transposes * MOST_ROWS_TOGETHER
     program.samples = take(arena, transposed * (w.reach * pixel + _LINE))
     program.sums = take(arena, transposed * (pixels * pixel + _LINE))
-    tile.origins = take(arena, 8 * (resized + MOST_ROWS_TOGETHER))
+    tile.origins, tile.fresh = take(arena, 8 * (resized + MOST_ROWS_TOGETHER)), take(arena, 8 * h.tile)
     _place(tile.weighed, arena, planes * d.reach * h.reach if stages.weigh else 0, w.reach, pixel, False)
     _place(tile.middle, arena, padded, w.reach if job.rows_first else pixels, pixel, True)
     values = padded if job.rows_first else planes * made if stages.round else 0
