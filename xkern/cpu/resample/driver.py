@@ -11,7 +11,7 @@ from xkern.cpu.resample.kernel import Jobs
 from xkern.cpu.resample.schedule import Route, Shuffles
 from xkern.cpu.resample.survey import Surveyor
 from xkern.cpu.resample.tables import ENDLESS, RECENT, Arena, Axis, place_table, place_workspace, take
-from xkern.cpu.resample.tile import Block, Channels, Extras, Job, Operand, PostStep, Tile, lay_out
+from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Job, Operand, PostStep, Tile, lay_out
 from xkern.cpu.runtime.driver import (
     THREADS,
     Array,
@@ -51,6 +51,7 @@ class Constants(NamedTuple):
     normalises: int  # a bit for each of D, H and W
     transposed: int
     copies: int
+    rounds: int  # the result has another type than scratch
     itemsize: int  # in scratch
     from_source: Shuffles
     from_scratch: Shuffles
@@ -227,6 +228,8 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
     else:
         stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
     stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if regroups else 0
+    is_last = not (constants.post_count or constants.rounds)
+    job.regroups_into_result = is_last and (to.lanes == 1 or not to.lanes % PIECE_CHANNELS)
     stages.round = routine(context, STORE) if finishes | job.rows_first else 0
     stages.finish = routine(context, FINISH) if finishes else 0
     stages.weigh = routine(context, WEIGH) if is_weighed else 0

@@ -95,7 +95,7 @@ def _make_tile(job: Job, tile: Tile) -> None:
     channels = job.result_channels
     tile.result.at = row_of(to, tile.group * channels.step, d.first, h.first) + (job.slot + tile.image) * to.image
     tile.result.at += w.first * to.pixel
-    tile.source.at, tile.is_made = corner + w.low * of.pixel, False
+    tile.source.at, tile.is_made, tile.is_stored = corner + w.low * of.pixel, False, False
     if stages.shortcut:
         run_stage(stages.shortcut, job, tile)
 
@@ -121,7 +121,7 @@ def _make_tile(job: Job, tile: Tile) -> None:
         )
     if stages.finish:
         run_stage(stages.finish, job, tile)
-    if stages.round:
+    if stages.round and not tile.is_stored:
         ready = Block(tile.regrouped if stages.regroup else values)
         count = min(channels.step, channels.planes - tile.group * channels.step)
         run = w.count * channels.lanes * (job.units // job.source_channels.lanes)

@@ -133,6 +133,7 @@ def operator(recipe: Recipe) -> Operator:
         normalises=sum(rule.normalises << i for i, rule in enumerate(rules, 3 - len(rules))),
         transposed=recipe.transposed,
         copies=recipe.copies,
+        rounds=not recipe.copies and recipe.result != recipe.work,
         itemsize=(recipe.source if recipe.copies else recipe.work).itemsize,
         from_source=_shuffles(recipe.form(False)),
         from_scratch=_shuffles(recipe.form(True)),

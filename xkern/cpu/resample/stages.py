@@ -21,6 +21,7 @@ from xkern.cpu.resample.tile import (
     stack,
 )
 from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
 from xkern.cpu.simd.records import transposed_halves
@@ -58,8 +59,8 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
     dtype = unsigned(itemsize)
 
     @traced
-    def move(out: Pointer, to: tuple[Value, Value], origin: Pointer, of: tuple[Value, Value]) -> None:
-        """Each has its bytes to the next plane, and to the next pixel."""
+    def move(out: Pointer, to: tuple[Value, Value], origin: Pointer, of: tuple[Value, Value], count: Value) -> None:
+        """Each has its bytes to the next plane, and to the next pixel. At most `count` planes are written."""
         if from_planar:
             pairs = transposed_halves([(origin + of[0] * i).view(dtype).load(PIECE_PIXELS) for i in range(4)])
             pixels = [lanes.split(pairs[i % 4], 4)[i // 4] for i in range(PIECE_PIXELS)]
@@ -67,24 +68,29 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
             pixels = [(origin + of[1] * i).view(dtype).load(PIECE_CHANNELS) for i in range(PIECE_PIXELS)]
         if to_planar:
             for i, channel in enumerate(transposed_halves([lanes.concat(pixels[i::4]) for i in range(4)])):
-                (out + to[0] * i).view(dtype).store(channel)
+                with only_if(count > i):
+                    (out + to[0] * i).view(dtype).store(channel)
         else:
             for i, pixel in enumerate(pixels):
                 (out + to[1] * i).view(dtype).store(pixel)
 
     def run_rows(job: Job, tile: Tile) -> None:
-        out, origin, pixels, rows = tile.regrouped, tile.values, tile.w.count, tile.d.count * tile.h.count
+        origin, pixels, rows = tile.values, tile.w.count, tile.h.count
+        tile.is_stored = is_stored = job.regroups_into_result and pixels >= PIECE_PIXELS
+        out, last = Block(tile.result if tile.is_stored else tile.regrouped), max(pixels - PIECE_PIXELS, 0)
         to_lanes, of_lanes, step = job.result_channels.lanes, job.source_channels.lanes, job.result_channels.step
-        stack(out, tile.d.count, tile.h.count)
+        stack(tile.regrouped, tile.d.count, rows)
         to, of = (out.plane, out.pixel), (origin.plane, origin.pixel)
         channels = min(step * to_lanes, job.channels - tile.group * step * to_lanes)
-        for row in range(rows):
+        for row in range(tile.d.count * rows):
+            corner = row_of(out, 0, row // rows, row % rows)
             # Last channels first: a short piece spills into the next pixel, which the first piece then mends.
             for c in range((channels - 1) // PIECE_CHANNELS * PIECE_CHANNELS, -1, -PIECE_CHANNELS):
-                y = row_of(out, c // to_lanes, 0, row) + c % to_lanes * itemsize
+                y = corner + c // to_lanes * out.plane + c % to_lanes * itemsize
                 x = row_of(origin, c // of_lanes, 0, row) + c % of_lanes * itemsize
                 for pixel in range(0, pixels, PIECE_PIXELS):
-                    move(y + pixel * to[1], to, x + pixel * of[1], of)
+                    i = min(pixel, last) if is_stored else pixel
+                    move(y + i * to[1], to, x + i * of[1], of, channels - c)
 
     return source(run_rows)
 

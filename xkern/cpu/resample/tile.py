@@ -111,6 +111,7 @@ class Job(Struct):
     sums: int  # for each element: 1, or 2 if its weights are summed as well
     box_factor: int  # if it is not 0, the shortcut makes every tile, and needs no taps
     rows_first: bool
+    regroups_into_result: bool
     together: int  # rows that are resized along W at once
     transposes: bool  # whether `blend_transposed` does so
     window: int  # the bytes of a window, if W is resized by a program
@@ -153,7 +154,8 @@ class Tile(Struct):
     image: int
     group: int
     planes: int
-    is_made: bool
+    is_made: bool  # by a shortcut
+    is_stored: bool  # by `regroup`
     d: Table
     h: Table
     w: Table
