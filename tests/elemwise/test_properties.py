@@ -127,3 +127,14 @@ def test_reorder_adds_and_drops_axes(device, rng):
             xk.reorder(x, "NHWC", out_layout, device=device)
     with pytest.raises(ValueError, match="channels must be from 9 to 16"):
         xk.reorder(np.zeros((1, 2, 3, 3, 8)), "nChw8c", "NCHW", channels=8, device=device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("layout", "lanes"), [("nChw8c", 8), ("nChw16c", 16)])
+def test_padding_lanes_are_cleared_in_results_of_any_size(rng, dtype, layout, lanes):
+    for channels, side in itertools.product((1, 3, lanes - 1, lanes + 2), (3, 37)):
+        x, blocks = random(rng, (2, channels, side, side), dtype), -(-channels // lanes)
+        padded = np.pad(x, ((0, 0), (0, blocks * lanes - channels), (0, 0), (0, 0)))
+        expected = np.moveaxis(padded.reshape(2, blocks, lanes, side, side), 2, -1)
+        for out in (np.ones(expected.shape, dtype), strided(rng, expected.shape, dtype)):
+            assert_same_bits(xk.reorder(x, "NCHW", layout, out=out), expected)

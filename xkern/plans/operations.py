@@ -8,8 +8,10 @@ import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
-from xkern.core.view import View, view_of_numpy
+from xkern.core.view import CPU, View, view_of_numpy
 from xkern.formulas.graph import Graph, record
+
+_LEAST_MASKED = 1 << 12  # elements. The CPU masks whole vectors faster than it scatters zeros
 
 
 class Elementwise(NamedTuple):
@@ -38,6 +40,11 @@ def _identity(dtype: DType) -> Graph:
     return record(lambda x: x, dtype)
 
 
+@functools.cache
+def _masked(dtype: DType) -> Graph:
+    return record(lambda x, mask: x & mask, dtype, dtype)
+
+
 def copy(source: View, target: View) -> Elementwise:
     bits = dtypes.unsigned(target.dtype.itemsize)
     return Elementwise(_identity(bits), (target.retype(bits),), (source.retype(bits),))
@@ -51,6 +58,12 @@ def fill(target: View, number: np.ndarray | None = None) -> Elementwise:
 
 def zero_padding(image: View, channels: int) -> Iterator[Elementwise]:
     """Clears the lanes of a canonical image's last block that hold no channel."""
-    blocks, lanes = image.shape[1], image.shape[5]
-    if channels < blocks * lanes:
-        yield fill(image.slice(1, blocks - 1, blocks).slice(5, channels % lanes, lanes))
+    blocks, lanes, bits = image.shape[1], image.shape[5], dtypes.unsigned(image.dtype.itemsize)
+    if channels == blocks * lanes:
+        return
+    last, live = image.slice(1, blocks - 1, blocks).retype(bits), channels % lanes
+    if image.place != CPU or last.size < _LEAST_MASKED or live == lanes - 1:
+        yield fill(last.slice(5, live, lanes))
+        return
+    mask = view_of_numpy(np.where(np.arange(lanes) < live, ~bits.type(0), 0).astype(bits))
+    yield Elementwise(_masked(bits), (last,), (last, mask.broadcast_to(last.shape)))
