@@ -65,6 +65,7 @@ class Tiles(NamedTuple):
 
 class SumJob(NamedTuple):
     backward: int
+    by_tap: int  # whether the sums' outer loop is over the taps, or else over the channels
     channels: int
     block_count: int
     by_channel: int
@@ -227,11 +228,13 @@ def _advance(axis: TiledAxis) -> int:
 @inline
 def _multiply(row: Row, blocks: Pointer, block_count: int, job: SumJob, strides: SumStrides) -> None:
     """Lets the blocks take turns, in pieces so small that what they share stays in the nearest cache."""
-    outer = row.tap_count if job.backward else strides.depth
+    outer = row.tap_count if job.by_tap else strides.depth
+    # In the data gradient, earlier rows have already met the filters of all but the last taps.
+    unseen = row.taps[2 * row.tap_count - 1 if job.backward and row.tap_count else 1]
     for x in range(0, row.length, job.position_step):
         count = min(job.position_step, row.length - x)
         band, weight = row.band + x * strides.band_position, row.weight + x * strides.weight_position
-        ahead = (weight + count * strides.weight_position if x + count < row.length else row.next_weight) + row.taps[1]
+        ahead = (weight + count * strides.weight_position if x + count < row.length else row.next_weight) + unseen
         for start in range(0, max(outer, 1), job.outer_step):
             stop = min(start + job.outer_step, outer)
             for block in range(block_count):

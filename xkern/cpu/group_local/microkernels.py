@@ -108,11 +108,12 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
 
     `taps` holds each tap's offset in the band and in the weights. One call does the outer loop of the sums from `start`
     up to `stop`. That loop is over the channels in the forward pass, and over the taps in the data gradient. The
-    forward pass meanwhile fetches weights from `ahead` on, a few bytes a step, so that memory is never idle.
+    forward pass meanwhile fetches weights from `ahead` on, a few bytes a step or, in a small block, whole filters.
     """
     wide, itemsize, lanes, together = arithmetic(dtype), dtype.itemsize, block.lanes, block.positions
     is_large = block.across == "images" and block.rows > 2
     pitch = block.vectors * lanes * wide.itemsize  # of the data gradient's channels in a band of several images
+    fetches_filters, fetch = block.across == "images" and not is_large and not backward, traced(Pointer.prefetch)
     unrolled = 1 if not is_large else 8 if backward else 4
     zeros = traced(zero_sums, dtype=dtype, block=block)
 
@@ -192,10 +193,13 @@ def weighted_sums(dtype: DType, backward: bool, block: Block) -> Source:
         strides: SumStrides,
     ) -> None:
         inner = strides.depth if backward else tap_count
-        whole = inner - inner % unrolled
+        whole, next_filters = inner - inner % unrolled, ahead
         for first in range(0, count, together):
             where = positions_from(first, count), channels, strides
             sums = load(tile, where) if start else zeros(count)
+            if fetches_filters and not start:
+                for line in range(0, min(together, count - first) * strides.weight_position, 64):
+                    fetch(next_filters + (first * strides.weight_position + line))
             for outer in range(start, stop):
                 if backward:
                     x, w = band + taps[2 * outer], weight + taps[2 * outer + 1]

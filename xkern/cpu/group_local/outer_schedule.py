@@ -19,8 +19,8 @@ from xkern.cpu.jit import Routine
 from xkern.plans.group_local_operations import Links, Plan, links
 
 _IMAGES_PER_BAND = 64
-# The rows that a microkernel may have, by its vectors. Few, since each is compiled; 5 divides the taps of 5×5.
-_ROW_COUNTS = {1: (8, 5), 2: (8, 5), 3: (8, 5)} if machine.VECTOR_REGISTERS == 32 else {1: (8, 5), 2: (6, 5), 3: (4,)}
+# The rows that a microkernel may have, by its vectors. Few, since each is compiled; 5 and 9 suit 5×5 and 3×3 taps.
+_ROW_COUNTS = {1: (8, 5, 9)} | ({2: (8, 5), 3: (8, 5)} if machine.VECTOR_REGISTERS == 32 else {2: (6, 5), 3: (4,)})
 _PRODUCT_CYCLES, _SUM_CYCLES = 0.6, 3  # for a vector of one image's terms, and to start and store a vector of sums
 
 

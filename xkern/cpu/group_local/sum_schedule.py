@@ -41,6 +41,8 @@ class SumScheduler:
         self.axes, self.real_size = [links(axis, backward) for axis in plan.axes], arithmetic(dtype).itemsize
         self.block = block = blocking.block_for(blocking.sizes[0])
         self.by_channel, self.by_position = block.across == "channels", block.across == "positions"
+        # With one channel on each side, the data gradient's sums have the forward pass's form, which has fewer loops.
+        self.by_tap = backward and (self.by_position or self.depth * self.channels > 1)
         self.image_tiles = ceil_div(plan.batch, blocking.images)
         self.band_lanes, self.sums_lanes = (
             (1, 1) if self.by_position else (lanes_for(blocking.images, dtype), block.lanes)
@@ -68,7 +70,7 @@ class SumScheduler:
         return Schedule(tasks, cycles, scratch.size, self.by_channel, arguments)
 
     def _microkernel(self, channels: int) -> Routine:
-        return sum_routine(self.dtype, self.backward, self.blocking.block_for(channels))
+        return sum_routine(self.dtype, self.by_tap, self.blocking.block_for(channels))
 
     def _sums_shape(self, blocks: int) -> tuple[int, int]:
         """The planes of the tile of sums, and its vectors at each target."""
@@ -116,10 +118,11 @@ class SumScheduler:
 
     def _job(self, scratch: _Scratch, blocks: int, adds_bias: bool) -> SumJob:
         w, taps = scratch.tiled[2], self.plan.taps
-        outer = taps if self.backward else self.depth
+        outer = taps if self.by_tap else self.depth
         positions = ceil_div(_STEP_BYTES, w.weight_position * self.block.positions) * self.block.positions
         return SumJob(
             backward=int(self.backward),
+            by_tap=int(self.by_tap),
             channels=self.channels,
             block_count=len(self.blocking.sizes),
             by_channel=int(self.by_channel),

@@ -103,12 +103,10 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
         strides: SumStrides,
     ) -> None:
         inner, pace = strides.depth if backward else tap_count, min(count, lanes) * block.rows * itemsize
-        # In the data gradient, earlier rows have already met the filters of all but the last taps.
-        unseen = taps[2 * tap_count - 1] - taps[1] if backward and tap_count else 0
+        unseen = taps[2 * tap_count - 1 if backward and tap_count else 1]  # as `ahead` is chosen
         for first in range(0, count, lanes):
             (positions, filters), sums = positions_from(first, count, strides), zeros(count)
-            coming = weight + taps[1] + (first + lanes) * strides.weight_position if first + lanes < count else ahead
-            coming += unseen
+            coming = weight + unseen + (first + lanes) * strides.weight_position if first + lanes < count else ahead
             for outer in range(stop):
                 x = band + first * strides.band_position + (taps[2 * outer] if backward else outer * strides.band_depth)
                 w, step = weight + (taps[2 * outer + 1] if backward else outer * strides.weight_depth), 0
