@@ -17,9 +17,7 @@ def convert(x: Value, dtype: DType) -> Value:
         return convert((x.view(uint16).astype(uint32) << 16).view(float32), dtype)
     if dtype in (float16, bfloat16):
         single = x.astype(float32) if x.dtype == float32 or x.dtype.itemsize < 4 else _round_to_odd(x.astype(float64))
-        if dtype == bfloat16:
-            return _to_bfloat(single)
-        return single.astype(float16)
+        return single.astype(dtype)
     if dtype == bool_:
         return x != 0
     if is_float(x.dtype) and not is_float(dtype):
@@ -75,7 +73,8 @@ def _round_to_odd(x: Value) -> Value:
     return (toward_zero | (back != x).astype(uint32)).view(float32)
 
 
-def _to_bfloat(x: Value) -> Value:
+def to_bfloat(x: Value) -> Value:
+    """The cast from float32, for targets that have no instruction for it."""
     bits = x.view(uint32)
     rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
     return narrow(where(isnan(x), 0x7FC0, rounded).view(int32), uint16).view(bfloat16)

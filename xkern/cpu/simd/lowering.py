@@ -1,14 +1,16 @@
 """Lowers the operations of `formulas.value` to LLVM instructions, on scalars or vectors."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from xkern.core.dtypes import DType, bool_, float16, float32, float64, int32, is_float, uint32
+from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, is_float, uint32
 from xkern.cpu import machine
 from xkern.cpu.simd.halves import from_half, to_half
+from xkern.formulas.convert import to_bfloat
 from xkern.formulas.value import Value, clamp, rint, where
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -26,6 +28,8 @@ _INTEGER_INSTRUCTIONS = {
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "floor": "floor", "trunc": "trunc", "rint": "rint", "abs": "fabs"}
 _CONVERTS_HALF = machine.has("f16c") or machine.IS_ARM
+CONVERTS_BFLOAT = machine.has("avx512bf16") and machine.has("avx512dq") and machine.VECTOR_BYTES == 64
+_NAN_OR_SUBNORMAL = 0xA1  # as `vfpclassps` numbers them
 _PLATFORM = ("erf", "erfc", "pow", "atan2")
 
 
@@ -129,6 +133,8 @@ class Lowering:
             return builder.fpext(builder.bitcast(x.ref, half), result_type) if _CONVERTS_HALF else from_half(x).ref
         if (x.dtype, dtype) == (float32, float16):
             return builder.bitcast(builder.fptrunc(x.ref, half), result_type) if _CONVERTS_HALF else to_half(x).ref
+        if (x.dtype, dtype) == (float32, bfloat16):
+            return (self._by_bfloat_instruction(x) if CONVERTS_BFLOAT and x.lanes in (16, 32, 64) else to_bfloat(x)).ref
         if dtype == bool_ or any(is_float(each) and each.itemsize == 2 for each in (x.dtype, dtype)):
             raise TypeError(f"use convert() from {x.dtype} to {dtype}")
         if (x.dtype.kind, x.dtype.itemsize, x.lanes, dtype) == ("i", 8, 16, int32):
@@ -147,6 +153,18 @@ class Lowering:
         else:
             instruction = (builder.sext if signed else builder.zext) if widens else builder.trunc
         return instruction(x.ref, result_type)
+
+    def _by_bfloat_instruction(self, x: Value) -> Value:
+        """It would flush subnormal numbers and keep NaN's payload, so a vector with either goes the long way."""
+        shuffle, words, mask = self.builder.shuffle_vector, llvm_type(bfloat16, 16), llvm_type(bool_, 16)
+        parts = [shuffle(x.ref, x.ref, index_vector(range(i, i + 16))) for i in range(0, x.lanes, 16)]
+        odd = [self.call("llvm.x86.avx512.fpclass.ps.512", mask, part, I32(_NAN_OR_SUBNORMAL)) for part in parts]
+        parts = [self.call("llvm.x86.avx512bf16.cvtneps2bf16.512", words, part) for part in parts]
+        while len(parts) > 1:
+            both = index_vector(range(2 * parts[0].type.count))
+            parts = [shuffle(*pair, both) for pair in zip(parts[::2], parts[1::2], strict=True)]
+        has_odd = self.any(Value(self, bool_, functools.reduce(self.builder.or_, odd), 16))
+        return self.rarely(Value(self, bool_, has_odd), lambda: to_bfloat(x), Value(self, bfloat16, parts[0], x.lanes))
 
     def _each_lane(self, function: str, operands: tuple[Value, ...]) -> Any:
         result, double = operands[0].ref, ir.DoubleType()

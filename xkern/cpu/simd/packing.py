@@ -3,7 +3,7 @@
 from xkern.core.dtypes import DType, bfloat16, float32, int16, int32, uint8, uint16, uint32, uint64, unsigned
 from xkern.cpu import machine
 from xkern.cpu.simd import lanes
-from xkern.cpu.simd.lowering import I32, llvm_type, lowering_of
+from xkern.cpu.simd.lowering import CONVERTS_BFLOAT, I32, llvm_type, lowering_of
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, isnan, minimum, where
 
@@ -84,7 +84,7 @@ def _to_bfloats(x: Value) -> Value:
 
 def rounded(x: Value, dtype: DType) -> Value:
     """`convert(x, dtype)`."""
-    pack = {uint8: _to_bytes, uint16: _to_words, bfloat16: _to_bfloats}.get(dtype)
+    pack = {uint8: _to_bytes, uint16: _to_words, bfloat16: None if CONVERTS_BFLOAT else _to_bfloats}.get(dtype)
     is_wide = machine.VECTOR_BYTES == 64 and machine.has("avx512bw") and x.lanes * dtype.itemsize % 64 == 0
     width = (64 if is_wide else 32) // dtype.itemsize
     if pack is None or x.dtype != float32 or x.lanes % width or not machine.has("avx2"):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, bool_, float16, float32, float64, int32, is_float
+from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, is_float
+from xkern.formulas.convert import to_bfloat
 from xkern.formulas.value import Value, where
 
 _OPERATORS = {
@@ -53,6 +54,8 @@ class Printer:
         return Value(self, dtype, _from_bits(f"{bits:#x}ull", dtype))
 
     def apply(self, operation: str, dtype: DType, *operands: Value) -> Value:
+        if operation == "cast" and dtype == bfloat16:
+            return to_bfloat(*operands)
         return self._declare(dtype, self._expression(operation, dtype, operands[0].dtype, [x.ref for x in operands]))
 
     def _expression(self, operation: str, dtype: DType, given: DType, names: list[str]) -> str:
