@@ -166,6 +166,19 @@ def test_streamed_wide_pixels_have_the_same_bits(rng):
     assert_same_bits(xk.resample(x, size, layout="NHWC"), expected)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_strong_shrinks_of_narrow_pixels_have_the_bits_of_planes(rng, dtype, channels):
+    """Aligned corners read the last sample, and nothing beyond it. An odd factor has single taps."""
+    x = random(rng, (90, 930, channels), dtype)
+    for size, options in (((11, 23), {}), ((7, 29), {"coordinates": "align_corners"}), ((10, 30), {}), ((1, 1), {})):
+        planes = xk.resample(np.ascontiguousarray(x.transpose(2, 0, 1)), size, layout="CHW", **options)
+        out = guarded(np.zeros((*size, channels), dtype), True)
+        assert_same_bits(
+            xk.resample(guarded(x, True), size, layout="HWC", out=out, **options), planes.transpose(1, 2, 0)
+        )
+
+
 @pytest.mark.parametrize(("shape", "size"), [((150, 61, 67), (90, 101)), ((3, 300, 700), (80, 90))])
 @pytest.mark.parametrize("rule", [LINEAR, SMOOTH], ids=str)
 def test_a_source_that_is_prefetched_gives_the_same_bits(rng, shape, size, rule):

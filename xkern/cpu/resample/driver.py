@@ -32,7 +32,8 @@ from xkern.formulas.taps import NUMBERS
 
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
-SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS, TOO_MANY_TAPS, PROGRAM, WALK = range(12, 22)
+SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range(12, 19)
+PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS = range(19, 23)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -210,8 +211,10 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
         stages.regroup = stages.round = stages.finish = stages.overwrite = 0
         return
     if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
-        lanes = schedule.bilinear_lanes(job, constants.vector)
-        if lanes:
+        lanes = schedule.bilinear_lanes(job, route, constants.vector)
+        if 0 < lanes < constants.vector:
+            stages.shortcut = routine(context, SPARSE_BILINEAR, lanes)
+        elif lanes:
             streams = _streams(job, 16) and not job.units % lanes  # vectors that overlap must not be streamed
             stages.shortcut = routine(context, BILINEAR, lanes, streams)
     stages.write_program = 0 if route.lanes else routine(context, PROGRAM, in_scratch)

@@ -97,6 +97,7 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first, bool(second)),
+        driver.SPARSE_BILINEAR: lambda: shortcuts.sparse_bilinear(recipe.source, work, recipe.result, first),
         driver.PROGRAM: lambda: programmer(form),
         driver.WALK: lambda: walk(recipe.form(False), recipe.written(first), second, first == driver.STREAMED),
         driver.FINISH: stages.finish,

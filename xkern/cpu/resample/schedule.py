@@ -32,6 +32,7 @@ _LEAST_BOXES = 64  # in a row: the most that a vector holds
 _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
 _WALKED_ROW_BYTES = 1024
+_SPARSE = 3.0  # samples for each output
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
@@ -162,10 +163,13 @@ def box_factor(job: Job, factors: int) -> int:
 
 
 @inline
-def bilinear_lanes(job: Job, vector: int) -> int:
-    """For `shortcuts.bilinear`, or 0."""
-    if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed or job.units < vector:
+def bilinear_lanes(job: Job, route: Route, vector: int) -> int:
+    """For `shortcuts.bilinear`, or for `sparse_bilinear` if they are fewer than a vector's, or 0."""
+    if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed:
         return 0
+    if job.units < vector:
+        is_sparse = route.lanes > 0 and min(_stretch(job.h), _stretch(job.w)) > _SPARSE
+        return job.units if is_sparse and 3 <= job.units <= 4 else 0
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
 
 

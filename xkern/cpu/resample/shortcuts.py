@@ -70,21 +70,21 @@ def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
     return source(run)
 
 
+def _read_rows(tile: Any, plane: Value, row: Value, work: DType, tall: int, made: int) -> Any:
+    h, origin, out, first = tile.h, tile.source, tile.result, tile.h.starts[row]
+    origins = [origin.at + (plane * origin.plane + h.listed[h.positions[first + j]] * origin.row) for j in range(tall)]
+    outs = [out.at + (plane * out.plane + (row + j) * out.row) for j in range(made)]
+    return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)], origin.row
+
+
+def _read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Any, broad: int) -> Any:
+    return [(positions[k] - low) * channels for k in range(broad)], [weights[k] for k in range(broad)]
+
+
 def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: int, made: int) -> Callable[..., Any]:
     """The code for `made` rows of pixels that all read the same `tall` rows."""
     origin_type, work, out_type = types
-
-    @traced
-    def read_rows(tile: Any, plane: Value, row: Value) -> Any:
-        h, origin, out, first = tile.h, tile.source, tile.result, tile.h.starts[row]
-        origins = [
-            origin.at + (plane * origin.plane + h.listed[h.positions[first + j]] * origin.row) for j in range(tall)
-        ]
-        outs = [out.at + (plane * out.plane + (row + j) * out.row) for j in range(made)]
-        return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)], origin.row
-
-    def read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Value, broad: int) -> Any:
-        return [(positions[k] - low) * channels for k in range(broad)], [weights[k] for k in range(broad)]
+    read_rows = traced(_read_rows, work=work, tall=tall, made=made)
 
     @traced
     def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
@@ -104,7 +104,7 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
         for done in range(0, channels, width):
             blend_lanes(rows, taps, pixel * channels, min(done, channels - width))  # the last overlaps the one before
 
-    single, double = traced(read_pixel, broad=1), traced(read_pixel, broad=2)
+    single, double = traced(_read_pixel, broad=1), traced(_read_pixel, broad=2)
 
     @inline
     def blend_rows(tile: Tile, plane: int, row: int, channels: int) -> None:
@@ -148,5 +148,36 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
                 row += 1
         if streams:
             finish_streaming(tile.result.at)
+
+    return source(run)
+
+
+@run_stage.routine
+def sparse_bilinear(origin_type: DType, work: DType, out_type: DType, channels: int) -> Source:
+    """For a strong shrink of pixels of three or four channels, with two taps along each of H and W.
+
+    A vector has four lanes. With three channels the last is read from the next pixel, and spills into the next result.
+    """
+    read_rows = traced(_read_rows, work=work, tall=2, made=1)
+
+    def blend(rows: Any, positions: Pointer, weights: Pointer, low: Value, pixel: Value, count: int | None) -> None:
+        origins, (out,), row_weights, _ = rows
+        offsets, own = _read_pixel(positions + 2 * pixel, weights + 2 * pixel, low, channels, 2)
+        resized = [chain(own, [convert((row.view(origin_type) + i).load(4), work) for i in offsets]) for row in origins]
+        (out.view(out_type) + pixel * channels).store(rounded(chain(row_weights, resized), out_type), count)
+
+    blend_inner, blend_last = traced(blend, count=None), traced(blend, count=channels)
+
+    def run(job: Job, tile: Tile) -> None:
+        h, w = tile.h, tile.w
+        positions, weights, low, last = w.positions, w.weights.view(work), w.low, w.count - 1
+        is_within = channels == 4 or low + w.span < job.w.held
+        tile.is_made = is_within and h.least == h.most == w.least == w.most == 2 and not w.has_next_part
+        for plane in range(tile.planes if tile.is_made else 0):
+            for row in range(h.count):
+                rows = read_rows(tile, plane, row)
+                for pixel in range(last):
+                    blend_inner(rows, positions, weights, low, pixel)
+                blend_last(rows, positions, weights, low, last)
 
     return source(run)
