@@ -33,6 +33,7 @@ _NAN_OR_SUBNORMAL = 0xA1  # as `vfpclassps` numbers them
 _PLATFORM = ("erf", "erfc", "pow", "atan2")
 
 
+@functools.cache  # llvmlite then spells each out only once
 def llvm_type(dtype: DType, lanes: int = 0) -> Any:
     """16-bit floats are held as integers, so that no instruction is needed to move them."""
     special = {float32: ir.FloatType(), float64: ir.DoubleType(), bool_: I1}
@@ -46,7 +47,12 @@ def suffix(type_: Any) -> str:
 
 
 def index_vector(indices: Any) -> Any:
-    return ir.Constant(ir.VectorType(I32, len(indices)), [int(index) for index in indices])
+    return _index_vector(*map(int, indices))
+
+
+@functools.lru_cache(maxsize=1024)
+def _index_vector(*indices: int) -> Any:
+    return ir.Constant(llvm_type(int32, len(indices)), list(indices))
 
 
 class Lowering:
