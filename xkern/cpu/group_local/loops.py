@@ -6,7 +6,7 @@ The loops know no element type: pointers are to bytes, and strides count bytes.
 from typing import NamedTuple
 
 from xkern.core.dtypes import int64, uint8
-from xkern.cpu.group_local.microkernels import OuterStrides, SumStrides, add_outer_products, add_sums
+from xkern.cpu.group_local.microkernels import OuterStrides, SumStrides, add_outer_products, add_sums, unseen_filters
 from xkern.cpu.group_local.packing import Box, move_box
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import as_words, ceil_div
@@ -229,8 +229,7 @@ def _advance(axis: TiledAxis) -> int:
 def _multiply(row: Row, blocks: Pointer, block_count: int, job: SumJob, strides: SumStrides) -> None:
     """Lets the blocks take turns, in pieces so small that what they share stays in the nearest cache."""
     outer = row.tap_count if job.by_tap else strides.depth
-    # In the data gradient, earlier rows have already met the filters of all but the last taps.
-    unseen = row.taps[2 * row.tap_count - 1 if job.backward and row.tap_count else 1]
+    unseen = unseen_filters(row.taps, row.tap_count, job.backward)
     for x in range(0, row.length, job.position_step):
         count = min(job.position_step, row.length - x)
         band, weight = row.band + x * strides.band_position, row.weight + x * strides.weight_position

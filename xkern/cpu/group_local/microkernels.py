@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, arithmetic, int64, uint8
-from xkern.cpu.jit import Signature, Source, source, traced
+from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.convert import convert
@@ -81,6 +81,12 @@ def add_outer_products(
     strides: OuterStrides,
 ) -> None:
     """A microkernel of the weight gradient."""
+
+
+@inline
+def unseen_filters(taps: Pointer, tap_count: int, backward: int) -> int:
+    """The offset of the weights to prefetch. In the data gradient, earlier rows have met all but the last taps'."""
+    return int(taps[2 * tap_count - 1 if backward and tap_count else 1])
 
 
 def vector_at(at: Pointer, dtype: DType, lanes: int) -> Value:

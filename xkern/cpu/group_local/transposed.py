@@ -7,7 +7,7 @@ one chain in its proper order.
 from collections.abc import Sequence
 
 from xkern.core.dtypes import DType, arithmetic, int64, uint8
-from xkern.cpu.group_local.microkernels import Block, SumStrides, Values, add_sums, vector_at, zero_sums
+from xkern.cpu.group_local.microkernels import Block, SumStrides, Values, add_sums, unseen_filters, vector_at, zero_sums
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.simd.lanes import concat, lane, shuffle
 from xkern.cpu.simd.memory import Pointer
@@ -103,7 +103,7 @@ def sums_across_positions(dtype: DType, backward: bool, block: Block) -> Source:
         strides: SumStrides,
     ) -> None:
         inner, pace = strides.depth if backward else tap_count, min(count, lanes) * block.rows * itemsize
-        unseen = taps[2 * tap_count - 1 if backward and tap_count else 1]  # as `ahead` is chosen
+        unseen = unseen_filters(taps, tap_count, backward)
         for first in range(0, count, lanes):
             (positions, filters), sums = positions_from(first, count, strides), zeros(count)
             coming = weight + unseen + (first + lanes) * strides.weight_position if first + lanes < count else ahead

@@ -1,11 +1,6 @@
 """Resizes rows along W by a program, several rows at a time."""
 
-from xkern.core.dtypes import (
-    DType,
-    int64,
-    is_float,
-    uint8,
-)
+from xkern.core.dtypes import DType, int64, is_float, uint8
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at

@@ -77,7 +77,7 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
     def run_rows(job: Job, tile: Tile) -> None:
         origin, pixels, rows = tile.values, tile.w.count, tile.h.count
         tile.is_stored = is_stored = job.regroups_into_result and pixels >= PIECE_PIXELS
-        out, last = Block(tile.result if tile.is_stored else tile.regrouped), max(pixels - PIECE_PIXELS, 0)
+        out, last = Block(tile.result if is_stored else tile.regrouped), max(pixels - PIECE_PIXELS, 0)
         to_lanes, of_lanes, step = job.result_channels.lanes, job.source_channels.lanes, job.result_channels.step
         stack(tile.regrouped, tile.d.count, rows)
         to, of = (out.plane, out.pixel), (origin.plane, origin.pixel)

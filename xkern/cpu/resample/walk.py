@@ -65,7 +65,7 @@ def walk(form: Form, out_type: DType, taps: int, streams: bool) -> Source:
             if i % 2 == 0 or form.dtype.itemsize > 1:
                 (origin + (own[0].starts[0] + _AHEAD)).prefetch_near()
             for step in own:
-                total = take_step(form, Step(*step), origin, total)
+                total = take_step(form, step, origin, total)
             totals.append(total)
         return [*rows[1:], lanes.concat(totals)]
 
