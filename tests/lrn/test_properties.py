@@ -147,10 +147,10 @@ def test_special_values_stay_within_their_windows(rng, special_kernels, layout, 
     for special in (np.nan, np.inf, 1e30, 0):
         x[np.unravel_index(rng.choice(x.size, 300), x.shape)] = special
     x[2, :7] = x[3, -7:] = 0
-    images = [both_passes(x[i : i + 1], g[i : i + 1], layout, alpha=0.57, k=0) for i in range(len(x))]
+    images = [both_passes(x[i : i + 1], g[i : i + 1], "NHWC", alpha=0.57, k=0) for i in range(len(x))]
     assert not special_kernels
     for got, *expected in zip(both_passes(x, g, layout, alpha=0.57, k=0), *images, strict=True):
-        assert_same_bits(got, np.concatenate(expected))
+        assert_same_bits(got, reference.to_layout(np.concatenate(expected).transpose(0, 3, 1, 2), layout))
     assert special_kernels == [(kernel, False), (kernel, True)]
 
 
