@@ -156,14 +156,16 @@ def updated_pages() -> dict[Path, str]:
     }
     marked = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
     return {
-        path: marked.sub(lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->", path.read_text())
+        path: marked.sub(
+            lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->", path.read_text("utf-8")
+        )
         for path in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
     }
 
 
 if __name__ == "__main__":
     for page, text in updated_pages().items():
-        page.write_text(text)
+        page.write_text(text, "utf-8")
     for device in ("cpu", "cuda"):
         if measured := _load(device):
             chart(measured, ROOT / "docs" / "images" / f"benchmark-{device}.png")

@@ -67,6 +67,7 @@ def cuda(request):
     if has_gpu():
         yield "cuda"
     else:
+        pytest.importorskip("cupy")
         with emulated_cuda(backwards=zlib.crc32(request.node.nodeid.encode()) % 2):
             yield "cuda"
 

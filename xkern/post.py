@@ -9,6 +9,7 @@ from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
 from xkern.core import dtypes as _dtypes
+from xkern.core import float_mode as _float_mode
 from xkern.core import hints as _hints
 from xkern.core import options as _options
 from xkern.formulas import post as _formulas
@@ -42,7 +43,7 @@ def _warn_of_defaults(name: str, alpha: float, beta: float) -> None:
         effect, cure = "gives 0, since beta is 0 too", "the bounds as alpha and beta"
     else:
         return
-    _warnings.warn(f"post.eltwise: {name!r} with the default alpha=0 {effect}; pass {cure}", stacklevel=3)
+    _warnings.warn(f"post.eltwise: {name!r} with the default alpha=0 {effect}; pass {cure}", stacklevel=4)
 
 
 def _scalar(name: str, given: _Any) -> float:
@@ -52,12 +53,14 @@ def _scalar(name: str, given: _Any) -> float:
     return number + 0.0  # -0 equals 0, so it must also act as 0 for plans to be cached
 
 
+@_float_mode.default()
 def sum(scale: float = 1, zero_point: int = 0) -> _PostOp:
     """v + scale·(d - zero_point), where d is what `out` held before the call."""
     whole = _options.integer("post.sum: zero_point", zero_point)
     return _PostOp("sum", _scalar("post.sum: scale", scale), _options.real("post.sum: zero_point", whole))
 
 
+@_float_mode.default()
 def eltwise(name: _hints.EltwiseName, alpha: float = _ZERO, beta: float = _ZERO) -> _PostOp:
     """A function of v, such as "relu", "linear" (alpha·v + beta), "clip" or "gelu_erf"."""
     chosen = _options.choice("post.eltwise: name", name, (*_formulas.ELTWISE, "clip_v2")).removesuffix("_v2")
@@ -70,6 +73,7 @@ def eltwise(name: _hints.EltwiseName, alpha: float = _ZERO, beta: float = _ZERO)
     return _PostOp(chosen, alpha, beta)
 
 
+@_float_mode.default()
 def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _PostOp:
     """Arithmetic on, or a comparison of, v and `operand`. "select" keeps v where `condition` is not 0."""
     chosen = _options.choice("post.binary: name", name, _formulas.BINARY)
@@ -81,6 +85,7 @@ def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _P
     return _PostOp(chosen, operands=(_as_operand("post.binary: operand", operand), *conditions))
 
 
+@_float_mode.default()
 def formula(function: _Callable[..., _Any], *operands: _Any) -> _PostOp:
     """`function(v, *operands)`, for a function of `xkern.fuse` that gives one value."""
     expression = _fuse(function).expression(1 + len(operands))
@@ -90,6 +95,7 @@ def formula(function: _Callable[..., _Any], *operands: _Any) -> _PostOp:
     return _PostOp("formula", operands=tuple(given), formula=expression.text)
 
 
+@_float_mode.default()
 def normalize(mean: _hints.Reals, std: _hints.Reals) -> _PostOp:
     """(v - mean) / std, for a float result in any layout. Each is one number, or one for each channel."""
     means, deviations = _as_statistic("post.normalize: mean", mean), _as_statistic("post.normalize: std", std)
@@ -98,6 +104,7 @@ def normalize(mean: _hints.Reals, std: _hints.Reals) -> _PostOp:
     return _PostOp("normalize", operands=(means, deviations))
 
 
+@_float_mode.default()
 def prelu(operand: _Any) -> _PostOp:
     """v if v >= 0, else v·operand."""
     return _PostOp("prelu", operands=(_as_operand("post.prelu: operand", operand),))

@@ -193,3 +193,27 @@ def test_refusals(call, error, message):
 def test_a_parameter_that_requires_grad_is_refused():
     with pytest.raises(TypeError, match="alpha has no derivative"):
         xt.lrn(torch.ones(1, 3, 2), alpha=torch.ones((), requires_grad=True))
+
+
+@every_sample
+@pytest.mark.parametrize(
+    "held",
+    [
+        torch.Tensor.to_sparse,
+        lambda x: x.to_sparse(1),
+        torch._neg_view,
+        lambda x: torch._efficientzerotensor(x.shape),
+    ],
+    ids=["sparse", "sparse rows", "negated lazily", "zero without memory"],
+)
+def test_any_incoming_gradient_is_taken(name, held):
+    function, inputs = sample(name)
+    upstream = held(torch.randn(function(*inputs).shape))
+    plain = torch.zeros(upstream.shape) + upstream
+    assert_equal(*[torch.autograd.grad(function(*inputs), inputs, each) for each in (upstream, plain)])
+
+
+def test_a_sparse_embedding_of_a_result():
+    w = torch.arange(6.0).view(3, 2).requires_grad_()
+    torch.nn.functional.embedding(torch.tensor([2, 2]), xt.elemwise("mul", w, w), sparse=True).sum().backward()
+    assert w.grad.tolist() == [[0, 0], [0, 0], [16, 20]]

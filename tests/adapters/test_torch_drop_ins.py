@@ -12,6 +12,7 @@ import xkern as xk
 import xkern.torch as xt
 from tests.adapters.torch_samples import Calls, assert_equal
 from tests.support.data import threads
+from tests.support.platforms import posix_only
 
 NAMES = ("grid_sample", "interpolate", "local_response_norm")
 
@@ -310,6 +311,7 @@ class Thumbnails(torch.utils.data.Dataset):
         return xt.lrn(xk.resample(torch.from_numpy(image), (200, 200)))
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_data_loader_workers():
     with threads(2):

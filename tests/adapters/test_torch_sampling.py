@@ -12,7 +12,6 @@ from torch.nn import functional
 import xkern as xk
 import xkern.torch as xt
 from tests.adapters.torch_samples import assert_equal, step
-from xkern.torch.remap_op import PASSES
 
 
 @pytest.fixture(autouse=True)
@@ -127,12 +126,18 @@ class TestAnExpandedImage:
         copies = image.expand(7, 3, 5, 6)
         return wanted(module.grid_sample(copies, grid, align_corners=False).square().sum(), image, copies)
 
-    def test_costs_one_image(self, monkeypatch):
-        sizes, run = [], PASSES.backward_data.run
-        monkeypatch.setattr(PASSES.backward_data, "run", lambda *given: sizes.append(given[3][0]) or run(*given))
-        ours, theirs = (self.gradients(m, lambda y, image, _: torch.autograd.grad(y, image)) for m in (xt, functional))
-        torch.testing.assert_close(ours, theirs)
-        assert sizes == [1]
+    def test_gets_the_gradient_of_the_grid_as_it_was(self):
+        def descend(grid):
+            grid.data += 0.5
+
+        def step(module):
+            torch.manual_seed(0)
+            image, grid = leaves((3, 5, 6), (7, 2, 2, 2))
+            grid.register_post_accumulate_grad_hook(descend)
+            module.grid_sample(image.expand(7, -1, -1, -1), grid, align_corners=False).square().sum().backward()
+            return image.grad
+
+        torch.testing.assert_close(step(xt), step(functional))
 
     @pytest.mark.parametrize(
         "wanted",

@@ -7,7 +7,6 @@ forbidden pages.
 
 import contextlib
 import faulthandler
-import resource
 import sys
 import warnings
 
@@ -218,6 +217,8 @@ if __name__ == "__main__":
     faulthandler.enable()
     warnings.simplefilter("error")
     with emulated_cuda() if xk.devices() == ["cpu"] else contextlib.nullcontext():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
         for each in sys.argv[1].split(","):
             fuzz(each, int(sys.argv[2]) if sys.argv[2:] else 400, int(sys.argv[3]) if sys.argv[3:] else 0)

@@ -226,6 +226,7 @@ def test_the_result_follows_the_first_array(cuda):
 
 
 def test_work_runs_on_the_arrays_own_gpu():
+    pytest.importorskip("cupy")
     with emulated_cuda(device_count=2) as driver:
         assert xk.devices() == ["cpu", "cuda:0", "cuda:1"]
         second = xk.to_device(np.arange(8.0), "cuda:1")

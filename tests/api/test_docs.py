@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def snippets(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
@@ -28,7 +28,7 @@ def test_links_lead_somewhere_and_every_page_is_linked():
     reached = {
         (page.parent / target).resolve()
         for page in PAGES
-        for target in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text())
+        for target in re.findall(r"\]\((?!http)([^)#]+)[^)]*\)", page.read_text("utf-8"))
     }
     assert not [path for path in reached if not path.exists()]
     assert set(PAGES[1:]) <= reached
@@ -36,7 +36,7 @@ def test_links_lead_somewhere_and_every_page_is_linked():
 
 def test_figures_are_those_of_the_committed_results():
     for page, text in report.updated_pages().items():
-        assert page.read_text() == text, "run python -m benchmarks.report"
+        assert page.read_text("utf-8") == text, "run python -m benchmarks.report"
 
 
 @pytest.mark.parametrize("given", [None, ("L", (31, 700)), ("RGBA", (1, 1))])

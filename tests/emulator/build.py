@@ -5,6 +5,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -24,8 +25,15 @@ _KERNEL = (
 )
 
 
+NEEDS = "the CUDA emulator needs Linux and g++"
+
+
 class NoCompiler(RuntimeError):
     pass
+
+
+def is_available():
+    return sys.platform == "linux" and shutil.which("g++") is not None
 
 
 def _run(*command):
@@ -36,8 +44,8 @@ def _run(*command):
 
 @functools.cache
 def _compiler_version():
-    if not shutil.which("g++"):
-        raise NoCompiler("the CUDA emulator needs g++")
+    if not is_available():
+        raise NoCompiler(NEEDS)
     return subprocess.run(["g++", "-v"], capture_output=True, text=True, check=True).stderr
 
 

@@ -112,6 +112,7 @@ class EmulatedDriver:
         self.launched = []  # the Program of each launch
         self.stream_handle = 0  # of the current stream
         self.transfers = self.uploads = 0  # copies that wait, and those that do not
+        self.waits = 0  # apart from those of transfers
         self.pool, self.pinned_pool = Pool(), Pool()
         self.entered = set()  # the devices on which a real driver would have made a context
         self._thread = threading.local()
@@ -126,7 +127,7 @@ class EmulatedDriver:
         self.entered.add(device)
         return before
 
-    def restore_context(self, context):
+    def restore_context(self, context, device):
         self._thread.device = context
 
     def describe(self, device):
@@ -152,6 +153,12 @@ class EmulatedDriver:
 
     def mark(self, stream):
         return types.SimpleNamespace(done=True)
+
+    def wait_for(self, stream):
+        self.waits += 1
+
+    def wait_for_device(self):
+        self.waits += 1
 
     def allocate(self, size, stream):
         allocation = _Allocation(size, self.current_device())

@@ -3,6 +3,7 @@
 
 #define __global__
 #define __device__
+#define __noinline__ [[gnu::noinline]]
 #define __forceinline__ inline __attribute__((always_inline))
 #define __noinline__
 #define __launch_bounds__(...)

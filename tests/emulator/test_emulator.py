@@ -149,7 +149,7 @@ def test_the_launcher_refuses_what_cupy_would_let_through(grid, block, arguments
 def test_the_emulator_has_the_drivers_methods():
     with emulated_cuda() as driver:
         for name, method in inspect.getmembers(session.Driver, inspect.isfunction):
-            if name != "__init__":
+            if not name.startswith("_"):
                 assert [*inspect.signature(method).parameters][1:] == [
                     *inspect.signature(getattr(driver, name)).parameters
                 ]

@@ -12,6 +12,7 @@ from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, random
 from tests.support.process import python
 from xkern.core import cache
+from xkern.plans import fuse as plans
 
 m, INF, NAN = xk.math, np.inf, np.nan
 f16, f32, f64, i8, u8, i64, u64 = np.float16, np.float32, np.float64, np.int8, np.uint8, np.int64, np.uint64
@@ -320,3 +321,21 @@ def test_refusals_of_backward(settings, error, message):
 
 def test_divmod_of_a_number():
     assert [each.tolist() for each in xk.fuse(lambda x: divmod(7, x))(i8([2, -2]))] == [[3, -4], [1, -1]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_long_formula_calls_its_large_functions_and_keeps_their_bits(dtype, rng, device):
+    def step(x):
+        return xk.math.sin(x * 1e5) + abs(x) ** 0.3 % 0.7
+
+    def chain(x):
+        for _ in range(60):
+            x = step(x)
+        return x
+
+    expected = x = rng.standard_normal(75).astype(dtype)
+    fused, once = xk.fuse(chain), xk.fuse(step)
+    for _ in range(60):
+        expected = once(expected, device=device)
+    assert_same_bits(fused(x, device=device), expected)
+    assert len(plans.resolve(fused.expression(1).text, None, x.dtype).graph.nodes) < 3500

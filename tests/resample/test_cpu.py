@@ -272,3 +272,16 @@ def test_the_order_of_a_tall_gradient_is_that_of_cuda(rng, box, cuda):
     got = xk.resample_backward(grad, (305, 61), box=box)
     assert_close(got, reference.backward(grad, (305, 61), box=box), atol=1e-6)
     assert_same_bits(got, xk.resample_backward(grad, (305, 61), box=box, device=cuda))
+
+
+@pytest.mark.parametrize("options", [{}, {"interpolation": "nearest"}, {"alpha": True, "out_dtype": "float16"}])
+@pytest.mark.parametrize("layouts", [("NHWC", "NCHW"), ("NCHW", "NHWC"), ("NHWC", "nChw8c"), ("nChw16c", "NHWC")])
+def test_a_few_pixels_of_many_channels_change_their_layout_before_they_are_resized(layouts, options, rng, monkeypatch):
+    """A tile would hold all the channels, for many more pixels than there are."""
+    planes, (given, wanted), copied = rng.random((2, 5003, 2, 3), "float32"), layouts, []
+    regrouped = operators.regrouped
+    monkeypatch.setattr(operators, "regrouped", lambda *views: copied.append(views) or regrouped(*views))
+    x, channels = xk.reorder(planes, "NCHW", given), 5003 if given == "nChw16c" else None
+    got = xk.resample(x, (3, 4), layout=given, out_layout=wanted, channels=channels, **options)
+    assert_same_bits(got, xk.reorder(xk.resample(planes, (3, 4), **options), "NCHW", wanted))
+    assert len(copied) == 1

@@ -125,7 +125,7 @@ def test_remaps_weights_and_slopes(name, dtype, monkeypatch):
 
 def test_the_manuals_errors_are_the_measured_ones():
     table = runpy.run_path(ROOT / "docs" / "figures" / "filters.py")["table"]()
-    assert table in (ROOT / "docs" / "resample.md").read_text()
+    assert table in (ROOT / "docs" / "resample.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -131,3 +131,10 @@ def test_example_training_batch(rng):
         )
         levels = np.asarray(crop)[:, :: 1 if left < right else -1]
         assert_close(result.transpose(1, 2, 0), (levels - np.array(MEAN)) / STD, atol=1 / np.array(STD), rtol=2**-11)
+
+
+@pytest.mark.parametrize("argument", ["index", "boxes"])
+def test_a_result_that_is_too_big_is_refused_before_the_entries_are_read(argument, device):
+    entries = np.broadcast_to(np.int64(-1), (10**6, 4) if argument == "boxes" else 10**6)  # each is wrong too
+    with pytest.raises(MemoryError, match="too big"):
+        xk.resample_many([np.ones((4, 4), "f4")], (10**4, 10**4), device=device, **{argument: entries})

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from tests.support.platforms import posix_only
 from tests.support.process import LIMIT_SECONDS, python, start_python
 from xkern.core import cache, lru
 
@@ -79,6 +80,7 @@ print(cache.fetch("cpu.slow", "recipe", lambda: b"mine").decode())
     assert len(os.listdir(folder)) == 1
 
 
+@posix_only
 def test_a_stopped_builder_is_waited_for_only_so_long(builder):
     builder.send_signal(signal.SIGSTOP)
     script = "from xkern.core import cache; cache.PATIENCE_SECONDS = 0.1\n"
@@ -134,7 +136,8 @@ def test_a_tilde_is_the_home_folder(variable, below, tmp_path, monkeypatch):
     (home := tmp_path / "home").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("XKERN_CACHE_DIR", raising=False)
-    monkeypatch.setenv("HOME", str(home))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(home))
     monkeypatch.setenv(variable, "~/k")
     cache.fetch("label", "recipe", lambda: b"content")
     assert os.listdir(tmp_path) == ["home"] and len(os.listdir(home / below)) == 1
@@ -145,9 +148,22 @@ def test_no_writable_cache(tmp_path):
     python(ADD_ONE, HOME=blocker, XDG_CACHE_HOME=blocker, XKERN_CACHE_DIR=None, NUMBA_CACHE_DIR=None)
 
 
-def test_a_given_cache_folder_needs_no_platformdirs():
+def test_a_clone_runs_without_platformdirs():
     script = "import sys; sys.modules['platformdirs'] = None\n" + ADD_ONE
-    python(script, XKERN_CACHE_DIR=cache.directory() or "")
+    for folder in (cache.directory(), None):
+        python(script, XKERN_CACHE_DIR=folder, NUMBA_CACHE_DIR=None)
+
+
+def test_another_interpreter_has_its_own_entries():
+    script = "import sys, numpy; {}; from xkern.cpu.jit import fingerprint; print(fingerprint.FINGERPRINT)"
+    changes = [
+        "pass",
+        "sys.implementation.cache_tag += 'x'",
+        "numpy.__version__ += '1'",
+        # The header of a free-threaded Python's objects is larger.
+        "from xkern.cpu.jit import fingerprint as f; f.object = tuple; f.FINGERPRINT = f._fingerprint()",
+    ]
+    assert len({python(script.format(each)) for each in changes}) == len(changes)
 
 
 def test_after_warming_other_sizes_need_no_compiler(folder):

@@ -23,6 +23,8 @@ CALLS = {
     for name, covering in importlib.import_module(f"tests.{path.parent.name}.covering").CALLS.items()
 }
 
+pytest.importorskip("cupy")
+
 
 def programs_of(covering, monkeypatch):
     with monkeypatch.context() as patch, emulated_cuda() as driver:

@@ -8,10 +8,12 @@ import time
 import pytest
 
 from benchmarks import gpu_report, gpu_steps
+from tests.support.platforms import needs_emulator
 from tests.support.process import python
 from xkern.cuda.runtime import tuning
 
 
+@needs_emulator
 def test_a_rehearsal_runs_each_kind_of_step_and_resumes(tmp_path):
     pytest.importorskip("torch")
     path = tmp_path / "report.json"

@@ -1,6 +1,7 @@
 """What only a real GPU can show: streams, graphs, torch's tensors and very large arrays."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -119,3 +120,49 @@ def test_a_call_on_another_gpu_leaves_the_thread_as_it_was(cupy):
         pytest.skip("needs two GPUs")
     script = "import cupy, xkern; xkern.binary.add([1], [2], device='cuda:1')\n"
     assert python(script + "print(cupy.cuda.driver.ctxGetCurrent(), cupy.cuda.runtime.getDevice())") == "0 0"
+
+
+def test_a_new_thread_can_call_on_another_gpu_again_and_again(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    x = xk.to_device(np.ones(8, "f4"), "cuda:1")
+
+    def work():
+        sums = [xk.binary.add(x, x) for _ in range(3)]
+        return cupy.cuda.runtime.getDevice(), [xk.to_device(each, "cpu")[0] for each in sums]
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(work).result() == (0, [2, 2, 2])
+
+
+def test_a_stream_that_was_set_with_use_is_kept(cupy, torch):
+    stream, x, at = torch.cuda.Stream(), torch.ones(1, 3, 8, 8).cuda(), torch.ones(1, 8, 8, 2).cuda()
+    cupy.cuda.Stream.from_external(stream).use()
+    try:
+        with torch.cuda.stream(stream):
+            xk.remap(x, at, border="constant", border_value=(4, 5, 6))
+        assert cupy.cuda.get_current_stream().ptr == stream.cuda_stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_to_device_waits_for_torchs_side_stream(torch):
+    x = torch.zeros(8).cuda()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        assert xk.to_device(xk.binary.add(x, 7), "cuda").get().tolist() == [7] * 8
+
+
+def test_kept_tables_lie_outside_the_pool_of_a_compiled_graph(torch):
+    import xkern.torch as xt
+
+    def model(x):
+        return xt.interpolate(x, (23, 25), mode="bilinear")
+
+    image = torch.randn(1, 3, 12, 13)
+    there = image.cuda()
+    torch._dynamo.mark_static_address(there)
+    for _ in range(7):  # the next call keeps its tables
+        model(there)
+    compiled = torch.compile(model, mode="reduce-overhead", fullgraph=True)
+    assert all(compiled(there).cpu().equal(model(image)) for _ in range(4))

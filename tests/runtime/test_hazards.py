@@ -2,14 +2,14 @@
 
 import os
 import platform
-import sys
 
 import pytest
 
+from tests.support.platforms import linux_only
 from tests.support.process import python
 from xkern.core import threads
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's forks, signals and files")
+pytestmark = linux_only
 
 _ADD = """
 import numpy as np, xkern as xk

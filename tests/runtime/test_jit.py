@@ -1,10 +1,18 @@
 """Graphs, and the checks on routines."""
 
+import collections
+import re
+import weakref
+
 import numpy as np
 import pytest
 
+from tests.support.process import python
 from xkern.core.dtypes import float32, float64, int64
-from xkern.cpu.jit import Signature, source
+from xkern.cpu import machine
+from xkern.cpu.elemwise.formula import formula_routine
+from xkern.cpu.jit import Signature, source, traced
+from xkern.cpu.jit.compiler import optimised_module
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.graph import record
@@ -55,5 +63,37 @@ def test_a_routine_and_its_callers_must_match_their_signature():
 
     with pytest.raises(TypeError, match=r"takes \(Pointer int\), but swapped has \(int Pointer\)"):
         swapped()
-    with pytest.raises(Exception, match=r"takes \(Pointer int\), but a call has \(Pointer\)"):
+    with pytest.raises(TypeError, match=r"takes \(Pointer int\), but a call has \(Pointer\)"):
         forgetful()
+
+
+def test_a_failure_of_the_compiler_names_the_versions():
+    script = "import sys, xkern; sys.modules['numba.core.callconv'] = None; xkern.binary.add([1], [2])"
+    with pytest.raises(AssertionError, match=r"could not compile .* with numba 0.* llvmlite .* their internals"):
+        python(script, XKERN_CACHE_DIR="")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32", "float64"])
+def test_a_masked_access_fills_whole_registers(dtype):
+    """LLVM pads the mask of any other, and may lose that padding."""
+
+    def copy(out: Pointer, at: Pointer, count: int):
+        move(out, at, count)
+
+    @traced
+    def move(out, at, count):
+        for lanes in (2, 3, 4, 6, 8, 12, 16, 24):
+            (out + 100 * lanes).store((at + 100 * lanes).load(lanes, count), count)
+
+    module, _ = optimised_module(copy, dict.fromkeys(("out", "at"), np.dtype(dtype)), False)
+    widths = {int(n) * int(bits) for n, bits in re.findall(r"masked\.(?:load|store)\.v(\d+)[if](\d+)", str(module))}
+    assert widths <= {128, 256, 512, 1024, 2048} and (widths or not machine.has("avx512bw"))
+
+
+def test_a_formula_that_nothing_uses_is_unloaded(monkeypatch):
+    monkeypatch.setattr(formula_routine, "_recent", collections.deque(maxlen=1))
+    graphs = [record(lambda x, n=n: x * n + x, float32) for n in (1.25, 2.25, 3.25)]
+    kept = formula_routine(graphs[0], (), 0)
+    dropped = weakref.ref(formula_routine(graphs[1], (), 0))
+    formula_routine(graphs[2], (), 0)
+    assert dropped() is None and formula_routine(graphs[0], (), 0) is kept

@@ -3,9 +3,11 @@
 import ctypes
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +16,7 @@ import pytest
 
 import xkern as xk
 from tests.support.data import threads
+from tests.support.platforms import linux_only, needs_emulator, posix_only
 from tests.support.process import python
 
 ADD_ONE = "import numpy as np, xkern as xk; assert (xk.binary.add(np.zeros(1 << 20, 'f4'), 1) == 1).all()\n"
@@ -30,7 +33,7 @@ def test_import_loads_and_compiles_nothing(tmp_path):
 
 
 def test_editing_any_file_invalidates_the_kernels(tmp_path):
-    subprocess.run(["cp", "-r", Path(xk.__file__).parent, tmp_path], check=True)
+    shutil.copytree(Path(xk.__file__).parent, tmp_path / "xkern", copy_function=shutil.copyfile)
     script = "import xkern as xk; print(int(xk.binary.add([5.0], [3.0])[0]))"
     assert python(script, cwd=tmp_path) == "8"
     with open(tmp_path / "xkern" / "cpu" / "simd" / "__init__.py", "a") as package:
@@ -38,6 +41,7 @@ def test_editing_any_file_invalidates_the_kernels(tmp_path):
     assert python(script, cwd=tmp_path) == "2"
 
 
+@posix_only
 def test_kernels_load_between_huge_mappings():
     """Single free pages, 3 GB apart, are all that the system has to offer first."""
     script = """
@@ -53,7 +57,7 @@ print(*(xk.elemwise(mode, np.float32([1]), 1)[0].round(2) for mode in ("atan2", 
     assert python(script) == "0.79 1.69 0.96"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="recycling is for Linux")
+@linux_only
 def test_a_large_result_is_reused_only_when_every_view_of_it_is_gone():
     zeros = np.broadcast_to(np.float32(0), (3000, 3000))
     first = xk.binary.add(zeros, 1)
@@ -68,7 +72,7 @@ def test_a_large_result_is_reused_only_when_every_view_of_it_is_gone():
     assert all((each == number).all() and each.flags.writeable for number, each in enumerate(results, 3))
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="recycling is for Linux")
+@linux_only
 @pytest.mark.parametrize("forks", [False, True])
 def test_a_dropped_result_is_marked_as_free_but_not_one_that_was_taken_again(forks):
     script = f"""
@@ -97,6 +101,7 @@ print(marked_megabytes())
     assert 16 < int(python(script)) <= 32
 
 
+@posix_only
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_workers_while_other_threads_are_busy():
     with threads(3):
@@ -118,7 +123,7 @@ def test_helpers_do_take_part_and_the_gil_is_released():
     def task(first, last, scratch, arguments):
         met.append((first, last, threading.get_ident(), meeting.wait()))
 
-    kernel = launch.Kernel(ctypes.cast(task, ctypes.c_void_p).value, "qqq")
+    kernel = launch.Kernel(types.SimpleNamespace(address=ctypes.cast(task, ctypes.c_void_p).value), "qqq")
     with threads(3), ThreadPoolExecutor(1) as caller:
         for _ in range(3):
             met.clear()
@@ -130,13 +135,45 @@ def test_helpers_do_take_part_and_the_gil_is_released():
             threading.Event().wait(0.05)  # the helpers fall asleep
 
 
+def test_a_caller_that_has_fallen_asleep_is_woken_by_the_last_helper():
+    from xkern.cpu.runtime import launch
+
+    meeting, finished = threading.Barrier(3, timeout=60), []
+
+    @ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+    def task(first, last, scratch, arguments):
+        meeting.wait()
+        threading.Event().wait(0.03 * first)
+        finished.append(first)
+
+    kernel = launch.Kernel(types.SimpleNamespace(address=ctypes.cast(task, ctypes.c_void_p).value), "qqq")
+    with threads(3), ThreadPoolExecutor(1) as caller:
+        for count in (3, 6, 9):
+            caller.submit(kernel.launch(3, 1e9).run, {}, None).result(timeout=60)
+            assert len(finished) == count
+
+
+@linux_only
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_dropped_results_give_way_under_a_limit(limit):
+    script = f"""
+import re, resource, numpy as np, xkern as xk
+make = lambda megabytes: xk.binary.add(np.broadcast_to(np.float32(0), (megabytes, 1 << 18)), 1)
+make(40)
+field = "VmSize" if "{limit}" == "RLIMIT_AS" else "VmData"
+used = int(re.search(field + r":\\s*([0-9]+)", open("/proc/self/status").read())[1]) << 10
+resource.setrlimit(resource.{limit}, (used + (200 << 20), resource.RLIM_INFINITY))
+print(*[int(make(megabytes)[-1, -1]) for megabytes in (100, 110, 120)], np.empty(190 << 20, "u1").size >> 20)
+"""
+    assert python(script) == "1 1 1 190"
+
+
 def test_thread_settings():
     report = "import xkern as xk; print(xk.get_num_threads())"
     assert python(report, XKERN_NUM_THREADS=7) == "7"
-    assert (
-        python("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); " + report, XKERN_NUM_THREADS=None)
-        == "1"
-    )
+    if hasattr(os, "sched_setaffinity"):
+        pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+        assert python(pin + report, XKERN_NUM_THREADS=None) == "1"
     with pytest.raises(AssertionError, match="XKERN_NUM_THREADS must be"):
         python(report, XKERN_NUM_THREADS="many")
     python("import xkern as xk; xk.set_num_threads(10**30); assert xk.get_num_threads() == 10**30\n" + ADD_ONE)
@@ -158,6 +195,7 @@ def test_the_callers_flush_to_zero_is_neither_used_nor_changed():
 
 
 def test_other_libraries_settings_are_left_alone():
+    pytest.importorskip("torch")
     script = """
 import os, numba, numpy as np, torch
 state = lambda: (dict(os.environ), dict(vars(numba.config)), torch.get_num_threads(), np.geterr())
@@ -195,6 +233,7 @@ for call in (lambda: xk.binary.add([], [], device="cuda"), lambda: xk.to_device(
 """
     assert issubclass(xk.DeviceError, RuntimeError)
     assert python(script.format("sys.modules['cupy'] = None")).count("cuda12 or cuda13 extra") == 2
+    pytest.importorskip("cupy")
     assert python(script.format(""), CUDA_VISIBLE_DEVICES="").count("driver") >= 2
 
 
@@ -242,9 +281,12 @@ def test_the_check_command_passes_and_notices_a_difference(cuda, capsys, monkeyp
     assert "1 of 1 DIFFER on cuda:0" in capsys.readouterr().out
 
 
+@needs_emulator
 def test_a_wheel_holds_everything_and_runs(tmp_path):
     root = Path(__file__).parents[2]
-    subprocess.run(["cp", "-r", root / "xkern", root / "pyproject.toml", root / "README.md", tmp_path], check=True)
+    shutil.copytree(root / "xkern", tmp_path / "xkern")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(root / name, tmp_path)
     build = "from setuptools import build_meta; print(build_meta.build_wheel('dist'))"
     wheel = tmp_path / "dist" / python(build, cwd=tmp_path).splitlines()[-1]
     site = tmp_path / "site"

@@ -1,10 +1,11 @@
-"""`python -m tests.support.aarch64` compiles the kernels of `digests` for 64-bit Arm.
+"""`python -m tests.support.aarch64` compiles the kernels of `digests` for 64-bit Arm, under Linux and macOS.
 
 Drivers choose their routines as they run, so the calls are first made here, for a processor with vectors as narrow.
 LLVM ends the process if it meets an x86 intrinsic.
 """
 
 import os
+import re
 
 import llvmlite.binding as llvm
 
@@ -13,6 +14,7 @@ def main():
     os.environ.update(NUMBA_CPU_NAME="generic", XKERN_NUM_THREADS="2")
     from tests.support import digests
     from xkern.cpu import jit, machine
+    from xkern.cpu.jit.linker import ENTRY
     from xkern.cpu.simd import lowering
 
     machine.VECTOR_REGISTERS = 32  # as Arm has, for the same microkernels
@@ -27,13 +29,25 @@ def main():
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    machine.TRIPLE, machine.NAME, machine.FEATURES = "aarch64-unknown-linux-gnu", "generic", "+neon"
     machine.IS_X86, machine.IS_ARM, machine.LINKS_IN_ONE_PIECE = False, True, False
     lowering._CONVERTS_HALF = True
-    code = "".join(variants.assembly(*variant) for variants, variant in used)
-    for instruction in ("fmla\tv", "tbl\tv", "fcvtl\tv", "msr\tFPCR"):
-        assert instruction in code, f"no kernel has Arm's {instruction.split()[0]}"
-    print(f"{len(used)} kernels and routines compile for aarch64")
+    for machine.TRIPLE, machine.NAME in ("aarch64-unknown-linux-gnu", "generic"), ("arm64-apple-darwin", "apple-m1"):
+        machine.FEATURES = "+neon"
+        target = machine.target_machine()
+        modules = [variants._module(variant)[0] for variants, variant in used]
+        code = "".join(target.emit_assembly(module.clone()) for module in modules)
+        for instruction in (r"fmla(\tv|\.)", r"tbl(\tv|\.)", r"fcvtl\tv", r"msr\tFPCR"):
+            assert re.search(instruction, code), f"no kernel has Arm's {instruction}"
+        assert "JTI" not in code, "the linker cannot relocate a jump table on Apple silicon"
+        linker = llvm.create_lljit_compiler(target, use_jit_link=machine.LINKS_IN_ONE_PIECE)
+        for number, module in enumerate(modules):
+            library = llvm.JITLibraryBuilder().add_object_img(target.emit_object(module)).export_symbol(ENTRY)
+            for needed in (each.name for each in module.functions if each.is_declaration):
+                library.import_symbol(needed, id(linker))  # nothing runs, so any address will do
+            for needed in ("memcpy", "memset", "bzero"):
+                library.import_symbol(needed, id(linker))
+            assert library.link(linker, f"kernel{number}")[ENTRY]
+        print(f"{len(used)} kernels and routines compile and link for {machine.TRIPLE}")
 
 
 if __name__ == "__main__":

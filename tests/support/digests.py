@@ -1,9 +1,17 @@
 """`python -m tests.support.digests` prints a hash of the result of some calls of each family, one to a line.
 
+With `--demo` it adds the panels that the demo makes of its photograph.
+
 Every processor must print the same. The inputs come from integers alone, and their sizes leave part of a vector over.
 """
 
+import contextlib
 import hashlib
+import io
+import itertools
+import runpy
+import sys
+from pathlib import Path
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -58,8 +66,17 @@ def _calls():
     yield "group_local_backward_weight", xk.group_local_backward_weight(x, upstream, weight.shape, padding=1)
 
 
+def _demo():
+    from PIL import Image
+
+    demo = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "demo.py"))
+    with contextlib.redirect_stdout(io.StringIO()):
+        panels = demo["process"](np.asarray(Image.open(demo["PHOTOGRAPH"])), repeats=1)
+    return [(title, image) for title, _, image in panels]
+
+
 def main():
-    for name, result in _calls():
+    for name, result in itertools.chain(_calls(), _demo() if "--demo" in sys.argv else ()):
         is_nan = result != result  # whose sign and payload are the processor's
         content = is_nan.tobytes() + result[~is_nan].tobytes()
         print(f"{name}: {hashlib.sha256(content).hexdigest()[:16]}", flush=True)

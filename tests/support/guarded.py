@@ -2,14 +2,18 @@
 
 import ctypes
 import mmap
+import os
 
 import numpy as np
+import pytest
 
 _NO_ACCESS = 0
 
 
 def guarded(x, at_end):
     """A dense copy of `x` whose last byte, or else whose first, borders on a forbidden page."""
+    if os.name != "posix":
+        pytest.skip("guard pages need mprotect")
     page = mmap.PAGESIZE
     inside = -(-x.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)

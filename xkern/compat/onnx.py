@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from xkern.compat import _onnx_rules
 from xkern.core import dtypes, options
-from xkern.core.arrays import check_fits, kind_of, view_of
+from xkern.core.arrays import check_fits, view_of
 from xkern.core.errors import named
 from xkern.core.options import shown
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import lrn as _lrn
 from xkern.ops.remap import remap
 from xkern.ops.resample import resample_by_rule
+from xkern.ops.transfers import handed_back
 from xkern.plans.resample import TYPES
 from xkern.plans.resample_operations import Method
 
@@ -82,7 +83,7 @@ def resize(
         dtype = view.dtype if group is groups[-1] else between
         method = Method(rule, tuple([(*axis[2:], cubic_a) for axis in wanted[group]]), fill)
         result = _resize_group(result, group, tuple(wanted[group]), method, dtype)
-    return kind_of(X).returned(result, X)
+    return handed_back(result, X)
 
 
 def grid_sample(
@@ -110,7 +111,7 @@ def grid_sample(
         src, grid = src[:, :, None], (x, elemwise("lt", x, x))
     coordinates: Any = "normalized_align_corners" if aligned else "normalized"
     result = remap(src, grid, interpolation=interpolation, border=border, coordinates=coordinates)
-    return kind_of(X).returned(result[:, :, 0] if rank == 1 else result, X)
+    return handed_back(result[:, :, 0] if rank == 1 else result, X)
 
 
 def lrn(X: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:

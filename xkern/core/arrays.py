@@ -30,10 +30,6 @@ class Kind(abc.ABC):
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         """Memory for a result, whose axes lie in `order`."""
 
-    def returned(self, result: Any, like: Any) -> Any:
-        """What `allocate` gave, once it is written, as the user gets it. `like` is the call's first array."""
-        return result
-
     def identify(self, array: Any) -> tuple[Any, int] | None:
         """Quickly: all that `view` would find besides the address, and the address. None if it is not that simple."""
         return None
@@ -233,9 +229,6 @@ class _Foreign(Kind):
     def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
         return (NUMPY if place == CPU else CUPY).allocate(shape, dtype, order, place)
 
-    def returned(self, result: Any, like: Any) -> Any:
-        return conversion.exported(result, like)
-
     def check_writable(self, name: str, array: Any) -> None:
         conversion.check_mutable(name, array)
         shared = conversion.imported(name, array)
@@ -259,6 +252,13 @@ def kind_of(array: Any) -> Kind:
                 _kinds[type(array)] = kind
             return kind
     return FOREIGN if conversion.is_foreign(array) else NUMPY
+
+
+def is_borrowed(array: object) -> bool:
+    """Tells whether this is a CuPy array over memory that is not from CuPy's pool, such as one imported from JAX."""
+    if kind_of(array) is not CUPY:
+        return False
+    return type(array.data.mem) is not sys.modules["cupy.cuda.memory"].PooledMemory  # type: ignore[attr-defined]
 
 
 def place_name(place: int) -> str:

@@ -12,9 +12,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xkern.core.integers import round_up
 from xkern.core.locks import CriticalSection
+
+if TYPE_CHECKING:
+    import filelock
 
 MOST_BYTES = 256 << 20
 _BLOCK_BYTES = 4096  # what a file's size is rounded up to on a disk
@@ -34,11 +38,11 @@ def directory() -> Path | None:
         return Path(os.path.expanduser(chosen)) if chosen else None
     if chosen := os.environ.get("NUMBA_CACHE_DIR"):
         return Path(os.path.expanduser(chosen), "xkern")
-    import platformdirs
-
     try:
+        import platformdirs
+
         return platformdirs.user_cache_path("xkern", appauthor=False)
-    except (OSError, RuntimeError, KeyError):  # no home folder
+    except (ImportError, OSError, RuntimeError, KeyError):  # a clone that was not installed, or no home folder
         return None
 
 
@@ -51,6 +55,8 @@ def fetch(label: str, recipe: str, build: Callable[[], bytes]) -> bytes:
         key = hashlib.sha256(recipe.encode()).digest()
         path = folder / f"{label}-{key.hex()[:32]}"
         if (content := _read(path, key)) is None:
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
             with _sole_builder(path):
                 if (content := _read(path, key)) is None:
                     content = build()
@@ -70,26 +76,26 @@ def _read(path: Path, key: bytes) -> bytes | None:
 @contextlib.contextmanager
 def _sole_builder(path: Path) -> Iterator[None]:
     """Waits for a process that is building this entry. The system drops a lock with its process, however that ends."""
-    lock = path.with_name(f"{path.name}.lock")
-    with contextlib.ExitStack() as cleanup:
-        file = None
-        with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = cleanup.enter_context(open(lock, "ab"))
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while file and _must_wait_for(file.fileno()) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-            compile_lock.allow_interrupts()
-        cleanup.callback(_remove, lock)
-        yield
+    import filelock
 
-
-def _must_wait_for(file: int) -> bool:
-    """Takes the file's lock, unless another process has it or the system has no such locks."""
+    lock = filelock.FileLock(path.with_name(f"{path.name}.lock"))
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while _must_wait_for(lock) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        compile_lock.allow_interrupts()
     try:
-        os.lockf(file, os.F_TLOCK, 0)
-    except (OSError, AttributeError) as error:
-        return isinstance(error, BlockingIOError | PermissionError)
+        yield
+    finally:
+        lock.release()
+        _remove(lock.lock_file)  # whoever comes next finds the entry
+
+
+def _must_wait_for(lock: "filelock.BaseFileLock") -> bool:
+    """Takes the lock, unless another process has it or the folder allows none."""
+    try:
+        lock.acquire(blocking=False)
+    except (OSError, NotImplementedError) as error:
+        return isinstance(error, TimeoutError)
     return False
 
 

@@ -106,14 +106,19 @@ def check_mutable(name: str, given: Any) -> None:
         raise ValueError(f"{name} must be writable, got a read-only array")
 
 
+def has_own_namespace(like: Any) -> bool:
+    """Tells whether a call whose first array is `like` gives its result to that array's library."""
+    like = unlabelled(like)
+    return is_foreign(like) and hasattr(like, "__array_namespace__") and not is_instance(like, "cupy", "ndarray")
+
+
 def exported(result: Any, like: Any) -> Any:
     """A NumPy or CuPy array as the kind that `like` is, if that follows the array API."""
-    like = unlabelled(like)
-    if not is_foreign(like) or not hasattr(like, "__array_namespace__") or type(like) is type(result):
+    if not has_own_namespace(like):
         return result
-    namespace = like.__array_namespace__()
+    namespace = unlabelled(like).__array_namespace__()
     if isinstance(result, np.ndarray):
-        return namespace.asarray(result, device=like.device)
+        return namespace.asarray(result, device=unlabelled(like).device)
     return namespace.from_dlpack(result)
 
 

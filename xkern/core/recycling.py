@@ -61,9 +61,18 @@ def _mark_later() -> None:
     _mark_as_free()
 
 
+def _is_address_space_limited() -> bool:
+    """Under `ulimit -v` or `-d` a block counts though it is marked, so keeping it could fail anybody's allocation."""
+    limits = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    return any(resource.getrlimit(each)[0] != resource.RLIM_INFINITY for each in limits)
+
+
 def _keep(block: mmap.mmap) -> None:
     """A finaliser may run anywhere, even under a lock that `threading` needs to start a thread."""
     global _is_marking_due
+    if _is_address_space_limited():
+        _dropped.clear()
+        return
     _dropped.append(block)
     if not _is_marking_due:
         _is_marking_due = True
@@ -74,6 +83,8 @@ def _keep(block: mmap.mmap) -> None:
 
 
 if sys.platform == "linux":
+    import resource
+
     os.register_at_fork(after_in_child=_mark_as_free)  # the thread that would do so is gone
 
 
@@ -81,6 +92,7 @@ def _take(size: int) -> mmap.mmap:
     for block in _dropped.copy():
         if len(block) == size and _claim(block):
             return block
+    _mark_as_free()  # the system may need their pages for this one
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
         block.madvise(_MADV_HUGEPAGE)
@@ -90,12 +102,13 @@ def _take(size: int) -> mmap.mmap:
 def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
     """As `np.empty`, for a shape of Python's integers."""
     size = math.prod(shape) * dtype.itemsize
-    if not _LEAST_BYTES <= size <= _MOST_BYTES or sys.platform != "linux":
+    if size < _LEAST_BYTES or sys.platform != "linux":
         return np.empty(shape, dtype)
-    try:
-        block = _take(size + -size % _HUGE_PAGE)
-    except OSError:  # NumPy has its own words for a lack of memory
-        return np.empty(shape, dtype)
-    whole = np.frombuffer(block, np.uint8, size)  # the base of every view that is ever made of the result
-    weakref.finalize(whole, _keep, block).atexit = False
-    return whole.view(dtype).reshape(shape)
+    if size <= _MOST_BYTES:
+        with contextlib.suppress(OSError):  # NumPy has its own words for a lack of memory
+            block = _take(size + -size % _HUGE_PAGE)
+            whole = np.frombuffer(block, np.uint8, size)  # the base of every view that is ever made of the result
+            weakref.finalize(whole, _keep, block).atexit = False
+            return whole.view(dtype).reshape(shape)
+    _dropped.clear()
+    return np.empty(shape, dtype)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
@@ -23,6 +24,17 @@ def _target_machine(name: str, features: str) -> llvm.TargetMachine:
     return target.create_target_machine(cpu=name, features=features, opt=2, jit=True, **model)
 
 
+def optimise(module: llvm.ModuleRef, target: llvm.TargetMachine) -> None:
+    """Runs LLVM's passes. Vectors and unrolling are explicit in the kernels, so its own would only add code."""
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+    builder = llvm.create_pass_builder(target, tuning)
+    passes = builder.getModulePassManager()
+    passes.run(module, builder)
+    NewPassManager._dispose(passes)  # its `close` finds an empty method first, and would leak up to 100 kB
+    passes.detach()
+
+
 def _implied(name: str, features: str, candidates: Collection[str]) -> set[str]:
     """The candidates that an x86 processor has. LLVM has no call for that, but it inlines only code that can run."""
     features = f"+64bit,{features}".rstrip(",")  # without it, LLVM ends the process for an unknown name
@@ -32,8 +44,7 @@ def _implied(name: str, features: str, candidates: Collection[str]) -> set[str]:
         for each in candidates
     )
     module = llvm.parse_assembly("\n".join([f'target triple = "{TRIPLE}"', *probes]))
-    passes = llvm.create_pass_builder(_target_machine(name, features), llvm.create_pipeline_tuning_options(2))
-    passes.getModulePassManager().run(module, passes)
+    optimise(module, _target_machine(name, features))
     return {each for each in candidates if "needs." not in str(module.get_function(each))}
 
 

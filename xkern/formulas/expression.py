@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from xkern.core import options
+from xkern.core import float_mode, options
 from xkern.core.dtypes import bfloat16
 from xkern.formulas.graph import reached
 
@@ -286,6 +286,7 @@ _NUMPY_FUNCTIONS: dict[tuple[Any, int], Callable[..., Term]] = {
 }
 
 
+@float_mode.default()
 def trace(function: Callable[..., Any], names: Sequence[str], most_nodes: int | None = None) -> Expression:
     """Runs a function of as many terms as there are names, which gives one value or a tuple of them."""
     recording = _Trace(most_nodes)

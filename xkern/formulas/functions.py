@@ -9,6 +9,7 @@ import numpy as np
 from xkern.core.dtypes import signed, unsigned
 from xkern.formulas import activations, elementary, trigonometry
 from xkern.formulas.elementary import INF, copysign, fmod
+from xkern.formulas.graph import inline_or_call
 from xkern.formulas.value import Value, floor, fma, largest, maximum, minimum, quotient, rint, smallest, sqrt, where
 
 _MOST_MULTIPLIED = 4  # up to this power, multiplying is more accurate than the general function
@@ -91,7 +92,7 @@ def literal_power(x: Value, exponent: float) -> Value:
     if abs(exponent) == 0.5:
         root = where(x == -INF, INF, sqrt(x) + 0)  # C's pow gives +0 for -0
         return root if exponent > 0 else 1 / root
-    return elementary.power(x, x.like(exponent))
+    return inline_or_call(elementary.power, x, x.like(exponent))
 
 
 def _both(function: Callable[..., Value]) -> Function:

@@ -13,17 +13,20 @@ from xkern.formulas.value import Value, rarely, repeat
 
 # An addition is bound by memory, and takes as long as this many operations in registers.
 _OPERATIONS_PER_ADDITION = 7
+# Compile time grows faster than a graph does. Once it has this many nodes, large functions are called and not inlined.
+_MOST_INLINED_NODES = 2000
+_LEAST_CALLED_NODES = 16
 
 _Known = MutableMapping[int, Value]
 
 
 class Node(NamedTuple):
-    """Besides the operations of `Value`, there are "input", "constant", "rarely", "repeat" and a loop's "state"."""
+    """Besides the operations of `Value`, there are "input", "constant", "call", "rarely", "repeat" and its "state"."""
 
     operation: str
     dtype: DType
     operands: tuple[int, ...] = ()  # earlier nodes
-    detail: Any = None  # an input's position, a constant (a float in hexadecimal), or what tells states apart
+    detail: Any = None  # an input's position, a constant (a float in hexadecimal), a called graph, or a state's number
 
     @property
     def needs(self) -> tuple[int, ...]:
@@ -50,7 +53,8 @@ class Graph:
     @functools.cached_property
     def operations(self) -> int:
         """How many it usually does for an element."""
-        return sum(bool(self.nodes[i].operands) for i in reached(self.nodes, self.outputs, lambda node: node.needs))
+        usual = [self.nodes[i] for i in reached(self.nodes, self.outputs, lambda node: node.needs)]
+        return sum(node.detail.operations if node.operation == "call" else bool(node.operands) for node in usual)
 
     @property
     def cost(self) -> float:
@@ -83,6 +87,8 @@ class Graph:
                 return arguments[node.detail]
             case ("constant",):
                 return target.constant(float.fromhex(node.detail) if is_float(node.dtype) else node.detail, node.dtype)
+            case "call", *_:
+                return target.subroutine(node.detail, *(known[index] for index in node.operands))
             case "rarely", int(condition), int(usual), int(special):
                 return rarely(known[condition], lambda: inside(special, {}), known[usual])
             case "repeat", int(start), int(state), int(pending), int(step):
@@ -124,6 +130,25 @@ class _Recorder:
     def repeat(self, pending: Callable[[Value], Value], step: Callable[[Value], Value], state: Value) -> Value:
         current = self.add("state", state.dtype, detail=len(self.numbers))
         return self.add("repeat", state.dtype, state, current, pending(current), step(current))
+
+    def subroutine(self, graph: Graph, *operands: Value) -> Value:
+        return self.add("call", graph.results[0], *operands, detail=graph)
+
+
+def inline_or_call(function: Callable[..., Value], *operands: Value) -> Value:
+    """Applies a function while a graph is recorded. In a long graph, all uses of a large function share one copy."""
+    recorder = operands[0].target
+    assert isinstance(recorder, _Recorder)
+    if len(recorder.numbers) > _MOST_INLINED_NODES:
+        graph = _recorded(function, *[each.dtype for each in operands])
+        if len(graph.nodes) >= _LEAST_CALLED_NODES:
+            return recorder.subroutine(graph, *operands)
+    return function(*operands)
+
+
+@functools.cache
+def _recorded(function: Callable[..., Value], *inputs: DType) -> Graph:
+    return record(function, *inputs)
 
 
 def record(formula: Callable[..., Value | Sequence[Value]], *inputs: DType) -> Graph:

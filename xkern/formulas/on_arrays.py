@@ -32,6 +32,9 @@ class _NumPy:
             state = where(unfinished, step(state), state)
         return state
 
+    def subroutine(self, graph: Graph, *operands: Value) -> Value:
+        return graph(*operands)[0]
+
 
 def evaluate(graph: Graph, *arrays: Any) -> list[np.ndarray]:
     """The outputs, each with the shape that the arrays broadcast to."""

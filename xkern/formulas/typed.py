@@ -16,7 +16,7 @@ from xkern.core.dtypes import DType, bool_, float64, int64, is_float, uint8, uin
 from xkern.formulas.convert import convert, stored
 from xkern.formulas.expression import Expression, Node, Number
 from xkern.formulas.functions import FUNCTIONS, literal_power, whole_power
-from xkern.formulas.graph import Graph, record
+from xkern.formulas.graph import Graph, inline_or_call, record
 from xkern.formulas.value import Value, maximum, minimum, where
 
 # An array's dtype, or the type of a number: bool, int, float, or np.uint64 for an int beyond the range of int64.
@@ -204,7 +204,7 @@ class _Lowering:
         if (compute := on_floats if is_float(dtype) else on_integers) is None:
             cause = "int64 and uint64, which promote to float64" if is_float(dtype) else "a float"
             raise TypeError(f"& | ^ ~ << and >> take integers or bools, got {cause}")
-        return compute(*[self._number(each, dtype, dtype) for each in operands])
+        return inline_or_call(compute, *[self._number(each, dtype, dtype) for each in operands])
 
     def _compare(self, function: str, *operands: int) -> Value:
         a, b = given = [self._values[each, self._work] for each in operands]

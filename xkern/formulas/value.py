@@ -7,9 +7,12 @@ Nothing is promoted: operands share a type, and a Python number takes the type o
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from xkern.core.dtypes import DType, bfloat16, bool_, float16, int32, is_float
+
+if TYPE_CHECKING:
+    from xkern.formulas.graph import Graph
 
 
 class Target(Protocol):
@@ -19,6 +22,7 @@ class Target(Protocol):
     def apply(self, operation: str, dtype: DType, *operands: Value) -> Value: ...
     def rarely(self, condition: Value, special: Callable[[], Value], usual: Value) -> Value: ...
     def repeat(self, pending: Callable[[Value], Value], step: Callable[[Value], Value], state: Value) -> Value: ...
+    def subroutine(self, graph: Graph, *operands: Value) -> Value: ...
 
 
 def _operator(operation: str, *, swapped: bool = False, compares: bool = False) -> Callable[[Value, Operand], Value]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from xkern.core import cache, recycling
@@ -60,6 +61,9 @@ class _HostSession:
     def borrow(self, size: int) -> tuple[int, Any]:
         memory = recycling.empty((size,), uint8)
         return address_of(memory), memory
+
+    def outlive_launches(self, given: Iterable[object]) -> None:
+        pass
 
     def close(self) -> None:
         pass

@@ -65,6 +65,7 @@ class Call(Reader):
                 array = self._allocate(result)
                 self._add_output("out", array, self.kind.view("out", array))
             self._launch(description, session)
+            session.outlive_launches(each.memory.owner for each in (*self.inputs, *self.outputs))
         for _, array, memory, _ in self.outputs:
             if isinstance(array, np.ndarray) and not array.flags.aligned:  # an aligned copy stood in for it
                 np.copyto(array, memory.owner)
@@ -72,7 +73,7 @@ class Call(Reader):
                 kind_of(array).written(array)
         written = [each.array for each in self.outputs]
         if self.out is None and self.inputs:
-            written = [self.kind.returned(array, self.inputs[0].array) for array in written]
+            written = [transfers.handed_back(array, self.inputs[0].array) for array in written]
         return written[0] if len(results) == 1 else tuple(written)
 
     def _launch(self, description: Description, session: Session) -> None:

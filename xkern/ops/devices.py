@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any
 
-from xkern.core.arrays import CUPY, NUMPY, check_fits, kind_of, view_of
+from xkern.core.arrays import CUPY, NUMPY, Kind, check_fits, kind_of, view_of
 from xkern.core.conversion import for_copying
 from xkern.core.errors import NoGpuError, named
 from xkern.core.hints import ArrayLike, Device
@@ -37,5 +37,17 @@ def to_device(x: ArrayLike, device: Device) -> Any:
             place = CPU if place == CPU else session.place
             check_fits(view.shape, view.dtype, place)
             array = kind.allocate(view.shape, view.dtype, view.order(), place)
-        transfers.deposit(view, kind.view("", array), stream_kind)
+        if place == CPU:
+            transfers.deposit(view, kind.view("", array), stream_kind)
+            return array
+        # The result belongs to CuPy's stream, and neither that nor torch's knows of the other.
+        if view.place != CPU:
+            _wait(view.place, stream_kind)
+        transfers.deposit(view, kind.view("", array), CUPY)
+        _wait(place, CUPY)
         return array
+
+
+def _wait(place: int, kind: Kind) -> None:
+    with contextlib.closing(backends.gpu_session(place, kind)) as session:
+        session.wait()

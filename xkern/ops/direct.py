@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from xkern.core import cache, dtypes, recycling
+from xkern.core import cache, dtypes, float_mode, recycling
 from xkern.core.arrays import NUMPY, TORCH, kind_of, torch_dtype
 from xkern.core.dtypes import DType
 from xkern.core.view import CPU
@@ -36,10 +36,21 @@ def cached(resolve: Callable[..., Resolved]) -> Callable[..., Resolved]:
 
     @functools.lru_cache(_MOST_OPERATORS, typed=True)
     def locked(*key: Any) -> Resolved:
-        with cache.compile_lock:
+        if not _is_immutable(key):
+            raise TypeError("an option that may change is no key")
+        with cache.compile_lock, float_mode.default():
             return resolve(*key)
 
     return locked
+
+
+def _is_immutable(key: object) -> bool:
+    """An object that counts as a number, such as a tensor, may hash by its identity."""
+    if isinstance(key, tuple):
+        return all(map(_is_immutable, key))
+    if isinstance(key, int | str | bytes | np.generic | np.dtype):
+        return True
+    return not hasattr(type(key), "__index__") and not hasattr(type(key), "__len__")
 
 
 def dtype_of(given: Any) -> DType:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import cache
+from xkern.core import cache, float_mode
 from xkern.core.arrays import kind_of
 from xkern.core.conversion import is_lazy
 from xkern.core.errors import add_name
@@ -41,6 +41,9 @@ def run(
     """
     if "torch._dynamo" in sys.modules and dynamo.is_tracing():
         return dynamo.outside_graph(run, name, describe, arguments, out, device, directly)
+    if not float_mode.is_default():
+        with float_mode.default():
+            return run(name, describe, arguments, out, device, directly)
     if directly is not None and (device is None or (type(device) is str and device == "cpu")):
         try:
             if (result := directly(out, *arguments)) is not None:
@@ -64,10 +67,12 @@ def run(
             with cache.compile_lock:  # which a fork waits for: a child must not inherit an import in mid-flight
                 from xkern.ops.chunked import map_over_chunks
 
-            return map_over_chunks(run, name, describe, arguments, out, device)
+            with float_mode.default():
+                return map_over_chunks(run, name, describe, arguments, out, device)
         call = Call(out, device)
-        description = describe(call, *arguments)
-        result = call.run(description)
+        with float_mode.default():
+            description = describe(call, *arguments)
+            result = call.run(description)
     except Exception as error:
         add_name(name, error)
         raise

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import sys
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +26,10 @@ from xkern.plans.broadcasting import NUMBERS, broadcast_shapes, number_type
 
 MOST_ARGUMENTS = MOST_RESULTS = 16
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+# torch.compile can hand a string to a function that it does not trace, but not an object.
+BY_KEY: "weakref.WeakValueDictionary[str, Fused]" = weakref.WeakValueDictionary()
+_numbers = itertools.count()
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[list[str], range]:
@@ -52,6 +58,15 @@ class Fused:
         self._counts: Sequence[int] = counts
         self.expressions: dict[int, Expression] = {}  # by the number of arguments
         self._guesses: Guesses = {}
+        self._enrol()
+
+    def _enrol(self) -> None:
+        self.key = f"fused{next(_numbers)}"
+        BY_KEY[self.key] = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._enrol()
 
     def __repr__(self) -> str:
         return f"<fused function {getattr(self, '__name__', '')}>"

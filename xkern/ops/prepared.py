@@ -68,6 +68,7 @@ class PreparedCall:
                 arrays.append(array := kind.allocate(shape, dtype, order, place))
                 addresses.append(kind.address(array))
             self._program.run(dict(zip(self._buffers, addresses)), session)  # noqa: B905
+            session.outlive_launches(arrays)
         finally:
             session.close()
         for array in () if self._allocated else arrays[self._inputs :]:

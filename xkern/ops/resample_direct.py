@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from xkern.core import dtypes, layouts
-from xkern.core.arrays import TORCH, kind_of, view_of
+from xkern.core.arrays import TORCH, check_fits, kind_of, view_of
 from xkern.core.dtypes import DType
 from xkern.core.layouts import Layout
-from xkern.core.view import View, view_of_numpy
+from xkern.core.view import CPU, View, view_of_numpy
 from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import direct
 from xkern.plans import resample as plans
@@ -250,6 +250,8 @@ def resample(
     given, has_box = size if scale is None else scale, settings.box is not None
     if (size is None) == (scale is None) or (has_box and (kind or scale is not None)):
         return None
+    if type(src) is not np.ndarray and kind_of(src) is not TORCH:  # a store's slices may have another dtype than it
+        return None
     is_per_axis = isinstance(given, tuple | list)
     post_ops, arrays = ((), ()) if type(post_ops) is tuple and not post_ops else _split(post_ops)
     resizer = _find(out, src, (src.ndim, len(given) if is_per_axis else None), kind, has_box, post_ops, settings)
@@ -282,11 +284,16 @@ def resample_many(
     first, is_per_axis, (post_ops, arrays) = images[0], isinstance(size, tuple | list), _split(post_ops)
     shape = first.ndim, len(size) if is_per_axis else None
     resizer = _find(out, first, shape, "many", boxes is not None, post_ops, settings)
-    layout, (chosen, boxes) = resizer.layout, many.choices(boxes, index, len(images))
+    layout = resizer.layout
     size = size if is_per_axis else (size,) * len(layout.spatial)
+    if not _is_size(size):
+        return None
+    results = many.result_count(boxes, index, len(images))
+    check_fits((results, layout.channel_count(first.shape), *map(int, size)), resizer.dtype, CPU)
+    chosen, boxes = many.choices(boxes, index, len(images))
     channel = max(layout.axes.block, layout.axes.lane)
     kinds = {(image.dtype, image.ndim, image.shape[channel] if channel >= 0 else 1) for image in images}
-    if len(kinds) > 1 or not _is_size(size):
+    if len(kinds) > 1:
         return None
     sources, numbers = [images[i] for i in chosen], None
     if any(box is not None for box in boxes):

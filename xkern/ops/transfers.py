@@ -1,10 +1,12 @@
-"""Copies of real memory between the host and GPUs. They wait until they are done."""
+"""Copies of real memory between the host and GPUs. Those from one place to another wait until they are done."""
 
 import contextlib
 import math
 from collections.abc import Sequence
+from typing import Any
 
-from xkern.core.arrays import Kind, check_fits
+from xkern.core import conversion
+from xkern.core.arrays import CUPY, FOREIGN, NUMPY, Kind, check_fits, kind_of
 from xkern.core.dtypes import DType
 from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, View, dense_strides
 from xkern.ops import backends
@@ -40,11 +42,23 @@ def deposit(view: View, target: View, kind: Kind) -> None:
         addresses = {source.owner: view.address, written.owner: target.address}
         with _session(view.place, kind) as session:
             Program([copy(source, written)], view.place).run(addresses, session)
+            session.outlive_launches([view.owner, target.owner])
     elif CPU in (view.place, target.place) and view.is_dense(order) and target.is_dense(order):
         with contextlib.closing(backends.gpu_session(max(view.place, target.place), kind)) as gpu:
             gpu.transfer(view, target)
     else:
         deposit(moved(view, target.place, kind), target, kind)
+
+
+def handed_back(result: Any, like: Any) -> Any:
+    """Returns a NumPy array, CuPy array or tensor as the kind of array that `like` is."""
+    if kind_of(like) is not FOREIGN or not conversion.has_own_namespace(like):
+        return result
+    if kind_of(result) is NUMPY:
+        return conversion.exported(result, like)
+    # DLPack orders the other library's stream after the current one of the current GPU.
+    with contextlib.closing(backends.gpu_session(result.data.device_id, CUPY)) as session:
+        return conversion.exported(session.lent(result), like)
 
 
 def moved(view: View, place: int, kind: Kind) -> View:

@@ -23,15 +23,19 @@ def describe(read: Reader, x: Any, layout: Any, out_layout: Any, channels: Any) 
     wanted.check_holds("out_layout", batch, count, len(source.spatial))
 
     def operations(fetch: Fetch, out: View) -> Iterator[Operation]:
-        given, written = source.canonical(fetch(view, fits=any_strides)), wanted.canonical(out)
-        for start, digits in (
-            _channel_runs(count) if source.block_size or wanted.block_size else [(0, (1, 1, 1, count))]
-        ):
-            yield copy(_by_digits(given, source, start, digits), _by_digits(written, wanted, start, digits))
+        written = wanted.canonical(out)
+        yield from regrouped(source.canonical(fetch(view, fits=any_strides)), written, count)
         yield from zero_padding(written, count)
 
     shape = wanted.shape(batch, count, source.spatial_size(view.shape))
     return Description((Result(shape, view.dtype, fits=any_strides),), operations)
+
+
+def regrouped(given: View, written: View, count: int) -> Iterator[Operation]:
+    """Yields the copies of `count` channels between two canonical images, whose lanes may differ."""
+    has_blocks = any(each.shape[1] > 1 and each.shape[5] > 1 for each in (given, written))
+    for start, digits in _channel_runs(count) if has_blocks else [(0, (1, 1, 1, count))]:
+        yield copy(_by_digits(given, start, digits), _by_digits(written, start, digits))
 
 
 def _channel_runs(count: int) -> Iterator[tuple[int, tuple[int, ...]]]:
@@ -43,13 +47,11 @@ def _channel_runs(count: int) -> Iterator[tuple[int, tuple[int, ...]]]:
             start += repeats * weight
 
 
-def _by_digits(image: View, layout: layouts.Layout, start: int, digits: tuple[int, ...]) -> View:
+def _by_digits(image: View, start: int, digits: tuple[int, ...]) -> View:
     sizes, strides = layouts.Axes(*image.shape), layouts.Axes(*image.strides)
 
     def offset(channel: int) -> int:
-        if layout.block_size:
-            return channel // layout.block_size * strides.block + channel % layout.block_size * strides.lane
-        return channel * (strides.block + strides.lane)  # one of the two axes is absent
+        return channel // sizes.lane * strides.block + channel % sizes.lane * strides.lane
 
     return image.restride(
         (sizes.n, sizes.d, sizes.h, sizes.w, *digits),

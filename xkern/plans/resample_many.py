@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xkern.core import dtypes, layouts, options
+from xkern.core.arrays import check_fits
 from xkern.core.dtypes import DType
 from xkern.core.errors import named
 from xkern.core.layouts import Layout
@@ -29,6 +30,13 @@ def describe(
     channels, dtype = layout.channel_count(first.shape, settings.channels), first.dtype
     size = options.integers("size", size, len(layout.spatial), least=0)
     filtering = resample.filtering_of(settings, len(size), has_box=boxes is not None)
+    if settings.out_layout is not None and layouts.parse("out_layout", settings.out_layout).batch is None:
+        raise ValueError(f"out_layout must start with N, got {settings.out_layout!r}")
+    batched = layouts.parse("layout", "N" + layout.name)
+    count = result_count(boxes, index, len(views))
+    target = resample.target_of(read, batched, count, channels, size, dtype, settings, post_ops)
+    check_fits(target.shape, target.dtype, first.place)  # before the work that grows with the count
+
     chosen, boxes = choices(boxes, index, len(views))
     regions, all_axes = [], []
     for k, (i, box) in enumerate(zip(chosen, boxes, strict=True)):
@@ -37,10 +45,6 @@ def describe(
             all_axes.append(resample.axes_of(filtering.rules, crops, size))
         regions.append([crop[:2] for crop in crops])
 
-    if settings.out_layout is not None and layouts.parse("out_layout", settings.out_layout).batch is None:
-        raise ValueError(f"out_layout must start with N, got {settings.out_layout!r}")
-    batched = layouts.parse("layout", "N" + layout.name)
-    target = resample.target_of(read, batched, len(chosen), channels, size, dtype, settings, post_ops)
     implied = [has_alpha(image) for image in images]
     weighings = {each: resample.weighing_for(settings, filtering, each, dtype, target) for each in set(implied)}
     copies = resample.check_types("images", dtype, target, all(rule.picks for rule in filtering.rules), settings)
@@ -103,12 +107,21 @@ def _read_alike(first: View, others: Iterator[View], layout: Layout) -> list[Vie
     return views
 
 
+def result_count(boxes: Any, index: Any, images: int) -> int:
+    """Returns how many results `choices` will find, without reading the entries."""
+    for name, given in ("index", index), ("boxes", boxes):
+        if options.is_sequence(given) or len(getattr(given, "shape", ())):
+            return len(given[: 2**62])  # a longer range has no len()
+        if given is not None:
+            raise TypeError(f"{name} must have an entry for each result, got {options.shown(given)}")
+    return images
+
+
 def choices(boxes: Any, index: Any, count: int) -> tuple[Sequence[int], Sequence[Any]]:
     """The image and the box of each result."""
     boxes, index = listed("boxes", boxes), listed("index", index)
-    for name, given in ("boxes", boxes), ("index", index):
-        if given is not None and not options.is_sequence(given):
-            raise TypeError(f"{name} must have an entry for each result, got {options.shown(given)}")
+    if boxes is not None and not options.is_sequence(boxes):
+        raise TypeError(f"boxes must have an entry for each result, got {options.shown(boxes)}")
     if index is None:
         if boxes is not None and count not in (1, len(boxes)):
             raise ValueError(

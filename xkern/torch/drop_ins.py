@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import handle_torch_function, has_torch_function_variadic
 
 from xkern.core.errors import add_name
@@ -18,7 +17,7 @@ from xkern.torch.internals import is_autocast_on, is_watched
 from xkern.torch.interpolate_op import resize, resize_levels, resize_quickly
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
-from xkern.torch.recording import is_recording, scripted_as
+from xkern.torch.recording import is_for_torch, scripted_as
 from xkern.torch.registry import needs_autocast, traceable
 from xkern.torch.remap_op import PASSES
 from xkern.torch.sampling import PLAIN
@@ -41,12 +40,12 @@ def _require_one_of(function: str, name: str, given: Any, valid: Any) -> None:
         raise ValueError(f"{function}: {name} must be one of {', '.join(map(repr, valid))}, got {given!r}")
 
 
-@scripted_as(functional.local_response_norm)
+@scripted_as(recording.torch_local_response_norm)
 @traceable
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """As `torch.nn.functional.local_response_norm`."""
-    if is_recording():
-        return functional.local_response_norm(input, size, alpha, beta, k)
+    if is_for_torch(input):
+        return recording.torch_local_response_norm(input, size, alpha, beta, k)
     _require_tensor("local_response_norm", "input", input)
     if input.ndim < 3:
         raise ValueError(f"local_response_norm: input must have 3 or more axes, got shape {tuple(input.shape)}")
@@ -94,7 +93,7 @@ def _check_grid_sample(input: Any, grid: Any) -> None:
 
 
 # Here and in `interpolate`, `__torch_function__` is honoured by hand, at a tenth of the cost of `traceable`.
-@scripted_as(functional.grid_sample)
+@scripted_as(recording.torch_grid_sample)
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
@@ -109,8 +108,8 @@ def grid_sample(
             pass
     if has_torch_function_variadic(input, grid) and not torch.compiler.is_dynamo_compiling():
         return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
-    if is_recording():
-        return functional.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
+    if is_for_torch(input):
+        return recording.torch_grid_sample(input, grid, mode, padding_mode, bool(align_corners))
     _require_one_of("grid_sample", "mode", mode, _INTERPOLATIONS)
     _require_one_of("grid_sample", "padding_mode", padding_mode, _BORDERS)
     _check_grid_sample(input, grid)
@@ -206,8 +205,8 @@ def interpolate(
             pass
     if has_torch_function_variadic(input) and not torch.compiler.is_dynamo_compiling():
         return handle_torch_function(interpolate, (input,), input, *options)
-    if is_recording():
-        return functional.interpolate(input, *options)
+    if is_for_torch(input):
+        return recording.torch_interpolate(input, *options)
     _require_tensor("interpolate", "input", input)
     _check_mode(input.dtype, input.ndim, mode, align_corners, antialias)
     if (size is None) == (scale_factor is None):

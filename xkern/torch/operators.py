@@ -88,7 +88,9 @@ class Operator:
         def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
             for grad in grads:
                 if grad is not None:
-                    return *gradients(ctx, *grads), None
+                    # A sparse gradient comes from an embedding, for instance.
+                    dense = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
+                    return *gradients(ctx, *dense), None
             return (None,) * len(ctx.needs_input_grad)
 
         def jvp(ctx: Any, *given: Tensor | None) -> Any:

@@ -12,13 +12,23 @@ from torch.nn import functional
 
 from xkern.torch.registry import Function
 
+# Taken now, since a program may put the drop-ins in their place.
+torch_grid_sample = functional.grid_sample
+torch_interpolate = functional.interpolate
+torch_local_response_norm = functional.local_response_norm
+
+_SERVED_DEVICES = ("cpu", "cuda", "meta")
+
 
 def is_exporting_onnx() -> bool:
     """The cheap questions come first, since the last imports torch.onnx."""
     return bool((torch.jit.is_tracing() or torch.compiler.is_exporting()) and torch.onnx.is_in_onnx_export())
 
 
-def is_recording() -> bool:
+def is_for_torch(input: object) -> bool:
+    """Tells whether a drop-in hands its call to torch: it is being recorded, or is on a device such as Apple's MPS."""
+    if isinstance(input, Tensor) and not input.is_cpu and input.device.type not in _SERVED_DEVICES:
+        return True
     return torch.jit.is_tracing() or (torch.compiler.is_exporting() and is_exporting_onnx())
 
 
@@ -74,4 +84,4 @@ def interpolate(
 ) -> Tensor:
     """In TorchScript. torch's own is overloaded there, which a stand-in cannot be."""
     sizes, factors = _sizes(size, input.dim() - 2), _factors(scale_factor, input.dim() - 2)
-    return functional.interpolate(input, sizes, factors, mode, align_corners, recompute_scale_factor, antialias)
+    return torch_interpolate(input, sizes, factors, mode, align_corners, recompute_scale_factor, antialias)

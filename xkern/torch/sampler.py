@@ -1,6 +1,5 @@
 """The rules for the derivatives of remap and warp, and for vmap."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +8,7 @@ import torch
 from torch import Tensor
 
 from xkern.core import layouts
-from xkern.torch.internals import is_unobserved
 from xkern.torch.registry import as_list, for_all, refuse_weighing, total
-from xkern.torch.repeated import Unsummed, is_repeated
 from xkern.torch.resample_op import reorder, with_batch
 from xkern.torch.sampling import PLAIN, Family, Settings, split
 from xkern.torch.sampling_slopes import Slopes
@@ -30,7 +27,6 @@ class Sampler(Family):
     def _save(self, ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
         src, where, index = arguments[:3]
         ctx.src_shape, ctx.src_dtype, ctx.options = src.shape, src.dtype, arguments[3:]
-        ctx.is_repeated = index is None and is_repeated(src)
         ctx.save_for_backward(src if ctx.needs_input_grad[1] else None, where, index)
 
     def _gradients(self, ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -47,24 +43,11 @@ class Sampler(Family):
                 grad = reorder(grad, layouts.parse("out_layout", finish.out_layout), layout, channels)
             grad = grad.to(torch.promote_types(ctx.src_dtype, grad.dtype))
             src, rest = src if src is None else src.to(grad.dtype), _as_floats(settings, ctx.src_dtype).arguments
-        backward_data = self._repeated_gradient if ctx.is_repeated else self.passes.backward_data
         return (
-            backward_data(grad, where, index, ctx.src_shape, *rest) if for_src else None,
+            self.passes.backward_data(grad, where, index, ctx.src_shape, *rest) if for_src else None,
             self.passes.backward_where(src, where, index, grad, *rest) if for_where else None,
             None,
         )
-
-    def _repeated_gradient(self, grad: Tensor, where: Tensor, index: None, shape: Any, *rest: Any) -> Tensor:
-        """The copies' sum is the gradient for one image with many maps."""
-        whole, summed = (
-            functools.partial(self.passes.backward_data, grad, where, None, each, *rest)
-            for each in (shape, (1, *shape[1:]))
-        )
-        has_own = where.ndim > self.one_axes(self.rank(where)) and where.shape[0] == shape[0]
-        if has_own and self.source_layout(Settings.of(rest), shape, where).batch is not None:
-            if is_unobserved(grad) and not torch.is_grad_enabled():
-                return Unsummed(shape, grad, whole, summed)
-        return whole()
 
     def _tangent(self, arguments: tuple[Any, ...], result: Tensor, tangents: Sequence[Tensor | None]) -> Tensor:
         (src, where, index), (finish, settings), terms = arguments[:3], split(arguments[3:]), []

@@ -5,6 +5,7 @@ One operator evaluates those, and its own derivatives are calls of itself, so th
 
 import functools
 import itertools
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
-from xkern.formulas.expression import Expression, parse, trace
+from xkern.formulas.expression import Expression, Number, parse, trace
 from xkern.ops.fuse import evaluate_sums
 from xkern.plans.fuse import Derivative, part
 from xkern.torch.operators import Operator
@@ -29,6 +30,34 @@ def separate(arguments: Sequence[Any]) -> tuple[list[Tensor], list[Any], list[in
     """The tensors, the numbers, and the numbers' positions."""
     numbers_at = [i for i, each in enumerate(arguments) if not isinstance(each, Tensor)]
     return [each for each in arguments if isinstance(each, Tensor)], [arguments[i] for i in numbers_at], numbers_at
+
+
+def packed(numbers: list[Number]) -> tuple[list[Number] | None, str]:
+    """Returns a formula's numbers as an operator's `numbers` and `fixed`.
+
+    A model can be stored with neither an empty list of scalars nor a mixed one, and traced with none. There the numbers
+    go into `fixed`, as JSON, which has a null for each symbolic one.
+    """
+    if not numbers or not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        return numbers or None, ""
+    from torch.fx.experimental.symbolic_shapes import has_static_value
+
+    is_fixed = [has_static_value(each) for each in numbers]
+    symbolic = [each for each, fixed in zip(numbers, is_fixed, strict=True) if not fixed]
+    return symbolic or None, _spelled(*[each if fixed else None for each, fixed in zip(numbers, is_fixed, strict=True)])
+
+
+@torch.compiler.assume_constant_result
+def _spelled(*numbers: Number | None) -> str:
+    return json.dumps(numbers)
+
+
+def unpacked(numbers: list[Number] | None, fixed: str) -> list[Number]:
+    """Undoes `packed`."""
+    if not fixed:
+        return numbers or []
+    symbolic = iter(numbers or ())
+    return [next(symbolic) if each is None else each for each in json.loads(fixed)]
 
 
 def interleave(tensors: Sequence[Tensor], numbers: Sequence[Any], numbers_at: Sequence[int]) -> list[Any]:
@@ -85,8 +114,10 @@ def _evaluate(formula: Formula, integers: tuple[int, ...], wanted: dict[int, Pro
     expression, positions = part(formula.expression, tuple(wanted), integers)
     types = _type_names(formula.work, *[each.dtype for each in wanted.values()])
     shapes = [formula.shape, *[each.shape for each in wanted.values()]]
-    given = separate([formula.arguments[i] for i in positions])
-    found = _sums(expression.text, *given, types, [n for each in shapes for n in each], [len(x) for x in shapes])
+    tensors, numbers, numbers_at = separate([formula.arguments[i] for i in positions])
+    passed, fixed = packed(numbers)
+    sizes, ranks = [n for each in shapes for n in each], [len(x) for x in shapes]
+    found = _sums(expression.text, tensors, passed, numbers_at, types, sizes, ranks, fixed)
     return dict(zip(wanted, found, strict=True))
 
 
@@ -158,14 +189,16 @@ def _derivative(formula: str, types: str, sizes: tuple[int, ...], ranks: tuple[i
     return Derivative(formula, work, tuple(results), shape, tuple(shapes))
 
 
-def _run(formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any) -> list[Tensor]:
+def _run(
+    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
+) -> list[Tensor]:
     derivative = _derivative(formula, types, tuple(sizes), tuple(ranks))
-    given = derivative, tuple(interleave(tensors, numbers, numbers_at)), _order(tensors, ranks[0])
+    given = derivative, tuple(interleave(tensors, unpacked(numbers, fixed), numbers_at)), _order(tensors, ranks[0])
     return list(evaluate_sums("fuse", given, None, None))
 
 
 def _fake(
-    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any
+    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
 ) -> list[Tensor]:
     shape, *shapes = _shapes(sizes, ranks)
     order, pairs = _order(tensors, len(shape)), zip(shapes, types.split()[1:], strict=True)
@@ -176,23 +209,25 @@ def _fake(
 # `types` names the working type, and then each result's. `sizes` has the shape over which the formula is evaluated,
 # and then each result's, with as many axes as `ranks` says.
 _sums = Operator(
-    "sums(str formula, Tensor[] tensors, Scalar[] numbers, int[] numbers_at, str types, SymInt[] sizes, int[] ranks)"
-    " -> Tensor[]",
+    "sums(str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, str types, SymInt[] sizes, int[] ranks,"
+    " str fixed='') -> Tensor[]",
     _run,
     _fake,
 )
 
 
-def _formula(formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any) -> Formula:
-    arguments, work = interleave(tensors, numbers, numbers_at), dtypes.BY_NAME[types.split()[0]]
+def _formula(
+    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
+) -> Formula:
+    arguments, work = interleave(tensors, unpacked(numbers, fixed), numbers_at), dtypes.BY_NAME[types.split()[0]]
     slots = [i for i in range(len(arguments)) if i not in numbers_at]
     return Formula(parse(formula), arguments, slots, work, _shapes(sizes, ranks)[0])
 
 
 def _fold(count: int, batched: Sequence[bool], formula: str, tensors: Any, *others: Any) -> list[Tensor]:
-    *settings, sizes, ranks = others
+    *settings, sizes, ranks, fixed = others
     sizes = [n for shape in _shapes(sizes, ranks) for n in (count, *[1] * (ranks[0] - len(shape)), *shape)]
-    return _sums(formula, aligned(tensors, batched, ranks[0]), *settings, sizes, [ranks[0] + 1] * len(ranks))
+    return _sums(formula, aligned(tensors, batched, ranks[0]), *settings, sizes, [ranks[0] + 1] * len(ranks), fixed)
 
 
 _sums.differentiate(

@@ -12,6 +12,7 @@ from xkern.core.dtypes import DType
 from xkern.core.options import shown
 from xkern.core.view import View
 from xkern.ops.reorder import reorder
+from xkern.ops.transfers import handed_back
 
 _PLAIN = 1e300  # a smaller number of Python needs no closer look
 
@@ -85,7 +86,7 @@ def destination(dst: Any, source: View, size: tuple[int, ...]) -> Any:
 def returned(result: Any, src: Any) -> Any:
     """The result of a planar view is planar, and OpenCV's other functions would refuse to draw on it."""
     is_dense = view_of("result", result).is_dense()
-    return kind_of(src).returned(result if is_dense else reorder(result, "HWC", "HWC"), src)
+    return handed_back(result if is_dense else reorder(result, "HWC", "HWC"), src)
 
 
 def result_for(dst: Any, shape: tuple[int, ...], dtype: DType) -> Any:

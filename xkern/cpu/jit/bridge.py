@@ -194,5 +194,7 @@ def define(module: Any, name: str, words: int, body: Callable[[Lowering, list[Va
     convention.return_value(builder, to_llvm(target, 0 if result is None else result, types.int64))
 
     outer = ir.Function(module, ir.FunctionType(I64, [I64] * words), name)
+    # LLVM's older linker cannot relocate a jump table on Apple silicon. llvmlite's own `add` knows no such attribute.
+    set.add(outer.attributes, '"no-jump-tables"="true"')
     builder = ir.IRBuilder(outer.append_basic_block())
     builder.ret(convention.call_function(builder, inner, types.int64, word_types, outer.args)[1])

@@ -13,17 +13,12 @@ from llvmlite import ir
 
 from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
+from xkern.cpu.jit import bridge, emitter
 from xkern.cpu.jit.declare import is_struct, parameter_kinds
 from xkern.cpu.jit.linker import ENTRY
 from xkern.cpu.simd.lowering import Lowering
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value
-
-try:
-    from xkern.cpu.jit import bridge, emitter
-except ImportError as error:
-    error.add_note("xkern compiles with parts of numba that may move between its releases; try an earlier numba")
-    raise
 
 _WORDS_BEFORE_BLOCK = 3
 
@@ -62,16 +57,13 @@ def optimised_module(function: Callable[..., Any], pointers: dict[str, DType], i
     text.triple, text.data_layout = machine.TRIPLE, str(target_machine.target_data)
     with bridge.compiling() as libraries:
         bridge.define(text, ENTRY, _WORDS_BEFORE_BLOCK + 1 if in_block else len(kinds), body)
-        module = llvm.parse_assembly(str(text))
+        context = llvm.create_context()  # the global one would keep every constant
+        module = llvm.parse_assembly(str(text), context)
         for each in libraries.texts():
-            module.link_in(llvm.parse_assembly(each))
+            module.link_in(llvm.parse_assembly(each, context))
     module.verify()
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != ENTRY:
             symbol.linkage = "internal"
-    # Vectors and unrolling are explicit in the kernels; LLVM's own would only add code and compile time.
-    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(target_machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    machine.optimise(module, target_machine)
     return module, "".join("d" if kind is float else "q" for kind in kinds)

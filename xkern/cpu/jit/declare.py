@@ -3,14 +3,16 @@
 Loops and scalar indexing are numba code. They call `traced` functions, which hold the straight-line vector code.
 """
 
+import collections
 import contextlib
 import functools
 import gc
 import typing
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from xkern.core import cache
+from xkern.core import cache, float_mode
 from xkern.core.dtypes import DType, float64, int64
 from xkern.cpu import machine
 from xkern.cpu.jit import linker
@@ -18,7 +20,10 @@ from xkern.cpu.jit.fingerprint import FINGERPRINT, lasting_name
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Struct
+from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value
+
+_RECENT_FORMULAS = 256  # of one kind of routine, which stay loaded though nothing uses them
 
 
 class Callee:
@@ -66,28 +71,39 @@ class Routine:
 
     takes_block = False
 
-    def __init__(self, address: int, word_format: str) -> None:
-        self.address = address
+    def __init__(self, code: linker.Code, word_format: str) -> None:
+        self._code, self.address = code, code.address
 
 
 Compiled = TypeVar("Compiled", bound=Routine)
 
 
 class Variants(Generic[Compiled]):
-    """Wraps a function from a variant (strings, numbers, dtypes, graphs, functions, tuples of them) to its `Source`."""
+    """Wraps a function from a variant (strings, numbers, dtypes, graphs, functions, tuples of them) to its `Source`.
+
+    A variant stays loaded, unless it has a formula, of which there is no end. Keep that for as long as its address.
+    """
 
     def __init__(self, kind: type[Compiled], factory: Callable[..., Source]) -> None:
         self._kind, self._factory = kind, factory
         self._label = f"{factory.__module__.removeprefix('xkern.')}.{factory.__name__}"
-        self._loaded: dict[tuple[Hashable, ...], Compiled] = {}
+        self._loaded: weakref.WeakValueDictionary[tuple[Hashable, ...], Compiled] = weakref.WeakValueDictionary()
+        self._recent: collections.deque[Compiled] = collections.deque(maxlen=_RECENT_FORMULAS)
 
     def __call__(self, *variant: Hashable) -> Compiled:
-        if variant not in self._loaded:
+        if (compiled := self._loaded.get(variant)) is None:
             with cache.compile_lock:
-                if variant not in self._loaded:
-                    word_format, _, code = self._fetch(variant).partition(b"\n")
-                    self._loaded[variant] = self._kind(linker.load(code), word_format.decode())
-        return self._loaded[variant]
+                compiled = self._loaded.get(variant) or self._load(variant)
+        return compiled
+
+    def _load(self, variant: tuple[Hashable, ...]) -> Compiled:
+        word_format, _, image = self._fetch(variant).partition(b"\n")
+        compiled = self._loaded[variant] = self._kind(linker.Code(image), word_format.decode())
+        if any(isinstance(each, Graph) for each in variant):
+            self._recent.append(compiled)
+        else:
+            linker.immortal(compiled)
+        return compiled
 
     def assembly(self, *variant: Hashable) -> str:
         """The machine code of a variant, to read when tuning."""
@@ -104,9 +120,20 @@ class Variants(Generic[Compiled]):
         return optimised_module(*self._factory(*variant), self._kind.takes_block)
 
     def _compile(self, variant: tuple[Hashable, ...]) -> bytes:
-        with _without_garbage_collection():
-            module, word_format = self._module(variant)
-        return bytes(word_format.encode() + b"\n" + machine.target_machine().emit_object(module))
+        try:
+            with _without_garbage_collection(), float_mode.default():
+                module, word_format = self._module(variant)
+            return bytes(word_format.encode() + b"\n" + machine.target_machine().emit_object(module))
+        except MemoryError:
+            raise
+        except Exception as error:
+            import importlib.metadata
+
+            versions = " and ".join(f"{name} {importlib.metadata.version(name)}" for name in ("numba", "llvmlite"))
+            raise (TypeError if isinstance(error, TypeError) else RuntimeError)(
+                f"xkern could not compile {self._label} with {versions}: {error}. It uses their internals, "
+                "which change between releases; `pip check` tells whether it was tested with these"
+            ) from error
 
 
 @contextlib.contextmanager

@@ -3,10 +3,13 @@
 import hashlib
 import importlib.util
 import inspect
+import sys
 import uuid
 from pathlib import Path
 
 import llvmlite
+import ml_dtypes
+import numpy as np
 
 from xkern.cpu import machine
 
@@ -17,11 +20,14 @@ def _toolchain() -> str:
     assert spec is not None and spec.origin is not None
     numba = hashlib.sha256(Path(spec.origin).with_name("_version.py").read_bytes()).hexdigest()
     processor = machine.TRIPLE, machine.NAME, machine.FEATURES, machine.VECTOR_BYTES
-    return repr((numba, llvmlite.__version__, processor, machine.CHECKS_BOUNDS))
+    # Kernels are read from this Python's bytecode, and the drivers' entry holds offsets into its objects and NumPy's.
+    python = sys.implementation.cache_tag, sys.flags.optimize, object.__basicsize__
+    libraries = numba, llvmlite.__version__, np.__version__, ml_dtypes.__version__
+    return repr((python, libraries, processor, machine.CHECKS_BOUNDS))
 
 
 def _fingerprint() -> str:
-    """A hash of the toolchain, the processor and the whole package."""
+    """A hash of the interpreter, the toolchain, the processor and the whole package."""
     try:
         sources = [path.read_bytes() for path in sorted(Path(__file__).parents[2].rglob("*.py"))]
         if sources:

@@ -1,8 +1,10 @@
 """Loads object files into the process."""
 
+import collections
 import ctypes
 import functools
 import itertools
+import weakref
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -27,10 +29,17 @@ def _linker() -> Any:
 
 
 _library_numbers = itertools.count()
+_unused: collections.deque[llvm.ResourceTracker] = collections.deque()
 
 
-def load(code: bytes) -> int:
-    """The address of its entry."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
-    library.import_symbol(BOUNDS_SYMBOL, bounds_table.ctypes.data)
-    return int(immortal(library.link(_linker(), f"xkern{next(_library_numbers)}"))[ENTRY])
+class Code:
+    """An object file, loaded at `address` for as long as this is kept. The caller holds the compile lock."""
+
+    def __init__(self, image: bytes) -> None:
+        while _unused:  # not in the finaliser, which may run while another thread forks
+            _unused.pop().close()
+        library = llvm.JITLibraryBuilder().add_object_img(image).add_current_process().export_symbol(ENTRY)
+        library.import_symbol(BOUNDS_SYMBOL, bounds_table.ctypes.data)
+        tracker = library.link(_linker(), f"xkern{next(_library_numbers)}")
+        self.address = int(tracker[ENTRY])
+        weakref.finalize(self, _unused.append, tracker).atexit = False

@@ -305,7 +305,7 @@ def resize() -> Source:
             at = details.address + (number * details.strides[0] * 8 if details.address else 0)
             _set_axes(context, constants, job, (given.sizes, result.sizes), details, at)
             _prepare_survey(context, planner, job.d, room)
-            if not suits:
+            if not suits or schedule.needs_regrouped_source(given.sizes, result.sizes):
                 decline(context)
             if must_stop(context):
                 return

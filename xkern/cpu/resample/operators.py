@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xkern.core.arrays import temporary
 from xkern.core.dtypes import DType, float64, int64, uint8, uint16, uint32
 from xkern.core.layouts import Axes
 from xkern.core.view import View, view_of_numpy
@@ -17,7 +18,7 @@ from xkern.cpu.resample.kernel import tiles
 from xkern.cpu.resample.pixels import blend_pixels
 from xkern.cpu.resample.program import Form, programmer
 from xkern.cpu.resample.rules import has_outside, rule_routine
-from xkern.cpu.resample.schedule import Shuffles
+from xkern.cpu.resample.schedule import Shuffles, needs_regrouped_source
 from xkern.cpu.resample.shuffle import shuffle
 from xkern.cpu.resample.tables import table_builder
 from xkern.cpu.resample.transposed import blend_transposed
@@ -26,6 +27,7 @@ from xkern.cpu.runtime.operator import Operator
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import KEPT, NUMBERS, Rule
 from xkern.plans.backend import Steps
+from xkern.plans.reorder import regrouped
 from xkern.plans.resample_operations import MOST_FLOAT32_SHRINK, Geometry, Plan, Step
 from xkern.plans.weighing import Weighing
 
@@ -181,6 +183,12 @@ def resize_many(
     operands: Sequence[View | np.ndarray],
 ) -> Steps:
     axes, work, transposed, fill, rows_first = geometries[0]
+    sources, to = list(sources), plan.target.shape
+    for i, source in enumerate(sources):
+        if needs_regrouped_source(sizes := Axes(*source.shape), to):
+            blocks, lanes = (1, to.lane) if to.block == 1 else (plan.channels, 1)
+            sources[i] = temporary(sizes._replace(block=blocks, lane=lanes), source.dtype, source.place)
+            yield from regrouped(source, sources[i], plan.channels)
     recipe = Recipe(
         rules=tuple([axis.rule for axis in axes]),
         transposed=transposed,

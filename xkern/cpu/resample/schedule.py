@@ -6,6 +6,7 @@ The constants were chosen by timing the benchmark's resample cases and sweeps on
 import math
 from typing import NamedTuple
 
+from xkern.core.layouts import Axes
 from xkern.cpu.jit import inline
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
 from xkern.cpu.resample.program import FARTHEST
@@ -35,6 +36,8 @@ _WALKED_ROW_BYTES = 1024
 _SPARSE = 3.0  # samples for each output
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
+_MOST_REGROUPED_CHANNELS = 4096
+_REGROUPED_PIXELS = 1024  # about what a tile's scratch holds of each channel, when the layout changes
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
 
 # In nanoseconds: a product, a sum or a byte read; the start of a row; and a tap's place in a table.
@@ -142,6 +145,14 @@ def source_lead(job: Job) -> int:
     if row_bytes > _SHORT_ROW_BYTES:
         return _SHORT_ROW_BYTES if job.rows_first else 0
     return (_LEAD_BYTES // row_bytes + 1) * job.source.row
+
+
+@inline
+def needs_regrouped_source(of: Axes, to: Axes) -> bool:
+    """Tells whether a copy of the source in the result's layout is smaller than a tile, which has all channels."""
+    has_all_channels = (of.lane != to.lane) & ((of.block == 1) | (to.block == 1))
+    is_small = of.n * of.d * of.h * of.w <= _REGROUPED_PIXELS
+    return has_all_channels & is_small & (of.block * of.lane > _MOST_REGROUPED_CHANNELS)
 
 
 @inline

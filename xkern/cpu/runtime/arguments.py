@@ -23,6 +23,7 @@ from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import Variable, counting, only_if
 from xkern.cpu.simd.lowering import llvm_type, lowering_of
 from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.system import set_float_mode
 from xkern.formulas.value import Value, minimum, where
 
 ARRAY, LIST, INTEGER, REAL = range(4)  # the kinds of parameter
@@ -213,6 +214,7 @@ def _call_driver(given: Value) -> Value:
     kinds, start = operator + 8 * len(fields), _field(memory, _DATA)
     constants, context = kinds + 8 * header.parameters, pointer_at(start + (ALIGNMENT - 1) & -ALIGNMENT, int64)
     bounds.allow(context, ALIGNMENT)
+    callers_mode = set_float_mode(start.like(0))  # planning rounds too
     context[STATUS] = where(_python("PyTuple_Size", arguments) == header.parameters, driver.DONE, start.like(DECLINED))
     context[FREE], context[driver.END] = context.address() + ALIGNMENT, start + _field(_field(memory, _SHAPE), 0)
     context[driver.POOL], context[driver.LEAD], context[driver.PACE] = header.pool, header.lead, header.pace
@@ -235,6 +237,7 @@ def _call_driver(given: Value) -> Value:
         state = context.target.call("PyEval_SaveThread", llvm_type(int64))
         _drive(header.driver, words[0], words[1], words[2], words + 3)
         context.target.call("PyEval_RestoreThread", ir.VoidType(), state)
+    set_float_mode(callers_mode)
     needed = where(context[STATUS] == LACKS_MEMORY, context[FREE] - context.address(), 0)
     return _python("PyLong_FromLongLong", context[STATUS] | needed << driver.STATUS_BITS)
 

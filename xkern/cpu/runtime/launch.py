@@ -13,6 +13,7 @@ from xkern.core.threads import usable_threads
 from xkern.core.view import Buffer, View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
 from xkern.cpu.jit.declare import flattened
+from xkern.cpu.jit.linker import Code
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.pool import JOB_WORDS, SCRATCH, Pool
 from xkern.cpu.runtime.scratch import ALIGNMENT, scratch_memory
@@ -43,8 +44,8 @@ class Kernel(jit.Routine):
 
     takes_block = True
 
-    def __init__(self, address: int, word_format: str) -> None:
-        super().__init__(address, word_format)
+    def __init__(self, code: Code, word_format: str) -> None:
+        super().__init__(code, word_format)
         self.pack = struct.Struct("q" * JOB_WORDS + word_format[3:]).pack
         with cache.compile_lock:
             self.pool = thread_pool()

@@ -60,7 +60,7 @@ class Operator:
     ) -> None:
         self._declared, self._variant, self._constants, self._make_routine = declared, variant, constants, routines
         self._outputs, self._sharing = outputs, native.IN_PLACE if in_place else native.APART
-        self._routines: dict[int, int] = {}
+        self._routines: dict[int, jit.Routine] = {}
         self._words: Sequence[Any] = (None, None)  # for unchecked arguments, and for checked ones
         self._enter: Callable[..., int] = lambda *_: driver.LACKS_DRIVER
 
@@ -94,7 +94,7 @@ class Operator:
             if key is not None:
                 count = len(inspect.signature(self._make_routine).parameters)
                 fields = [key >> driver.KEY_BITS * i & (1 << driver.KEY_BITS) - 1 for i in range(count)]
-                self._routines[key] = self._make_routine(*fields).address
+                self._routines[key] = self._make_routine(*fields)
             _, constants_type, *parameters, _ = self._declared.hints(*self._variant)
             kinds = [_KINDS[each] for each in parameters]
             given = [address_of(each) if isinstance(each, np.ndarray) else each for each in flattened(self._constants)]
@@ -102,7 +102,8 @@ class Operator:
             address, pool = self._declared.compiled(*self._variant).address, launch.thread_pool()
             counts = len(kinds), len(given), len(self._routines)
             shared = pool.address, pool.lead, address_of(launch.PACE), native.TYPES
-            tables = kinds + np.frombuffer(packed, int64).tolist() + [*flattened(self._routines.items()), 0, 0]
+            routines = [word for key, routine in self._routines.items() for word in (key, routine.address)]
+            tables = kinds + np.frombuffer(packed, int64).tolist() + [*routines, 0, 0]
             header = native.Header._make((address, self._outputs, self._sharing, HOST_MEMORY, *counts, *shared))
             headers = header, header._replace(sharing=native.CHECKED)
             self._words = [np.array([*flattened(each), *tables], int64) for each in headers]

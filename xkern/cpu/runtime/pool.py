@@ -24,15 +24,14 @@ from xkern.cpu.simd.memory import Pointer
 _KERNEL, _TASKS, _CHUNK, _THREADS, SCRATCH, _SCRATCH_STEP, _SHARED, JOB_WORDS = range(8)
 # The words that the threads share. Each group has a pair of cache lines to itself.
 _LINE = 16
-_ACQUIRE, _RELEASE, _NEVER_FREE = 0, 1, 2  # CPython's portable lock functions, and a lock on which to nap
-STARTED = 3  # how many helpers there are
+_ACQUIRE, _RELEASE = 0, 1  # CPython's portable lock functions
+STARTED = 2  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
 _WORKERS = 4 * _LINE
 _NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER = range(4)  # the words of each thread
 
 _HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
 _CALLER_SPINS = 4000
-_NAP_MICROSECONDS = 30
 
 _read = traced(system.atomic_read)
 _add = traced(system.atomic_update, operation="add")
@@ -72,12 +71,25 @@ def has_spinning_helper(shared: Pointer) -> Any:
 
 
 @inline
+def _wake(shared: Pointer, worker: Pointer) -> None:
+    if _read(worker + _ASLEEP) and _exchange(worker + _ASLEEP, 0):
+        _release(shared[_RELEASE], worker[_SEMAPHORE])
+
+
+@inline
+def _sleep_while(shared: Pointer, worker: Pointer, word: int, value: int) -> None:
+    """Waits for `_wake`, unless the shared word has already changed. A timed nap may last 15 ms on Windows."""
+    _exchange(worker + _ASLEEP, 1)
+    # If the word has changed and its writer has seen the flag, the semaphore is released and must be taken.
+    if _read(shared + word) == value or not _exchange(worker + _ASLEEP, 0):
+        _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
+
+
+@inline
 def _wake_next(shared: Pointer, thread: int, threads: int) -> None:
     """Each thread wakes two more, so that nobody pays for waking them all."""
     for other in range(2 * thread + 1, min(2 * thread + 3, threads)):
-        worker = shared + _WORKERS + other * _LINE
-        if _read(worker + _ASLEEP) and _exchange(worker + _ASLEEP, 0):
-            _release(shared[_RELEASE], worker[_SEMAPHORE])
+        _wake(shared, shared + _WORKERS + other * _LINE)
 
 
 @inline
@@ -110,12 +122,13 @@ def _lead() -> Source:
             _add(shared + _SERIAL, 1)
             _work(shared, job, 0)
             _exchange(shared + _JOB, 0)
-            spins = 0
-            while _read(shared + _WORKING):
+            spins, working = 0, _read(shared + _WORKING)
+            while working:
                 spins += 1
                 _pause(shared)
                 if spins > _CALLER_SPINS:  # the helper may have lost its core, so offer it this one
-                    _acquire(shared[_ACQUIRE], shared[_NEVER_FREE], _NAP_MICROSECONDS, 0)
+                    _sleep_while(shared, shared + _WORKERS, _WORKING, working)
+                working = _read(shared + _WORKING)
             _exchange(shared + _TAKEN, 0)
         _set_float_mode(callers_mode)
 
@@ -129,7 +142,7 @@ def _help() -> Source:
         thread = worker[_NUMBER]
         shared = worker - (_WORKERS + thread * _LINE)
         seen, spins = 0, 0
-        while shared[_NEVER_FREE]:
+        while worker[_SEMAPHORE]:  # for ever
             serial = _read(shared + _SERIAL)
             if serial != seen:
                 seen = serial
@@ -138,15 +151,13 @@ def _help() -> Source:
                 if at and thread < words_at(at)[_THREADS]:
                     _work(shared, words_at(at), thread)
                     spins = 0
-                _add(shared + _WORKING, -1)
+                if _add(shared + _WORKING, -1) == 1:
+                    _wake(shared, shared + _WORKERS)
             elif spins < _HELPER_SPINS:
                 spins += 1
                 _pause(shared)
             else:
-                _exchange(worker + _ASLEEP, 1)
-                # If a job came meanwhile and its caller has seen the flag, the semaphore is released and must be taken.
-                if _read(shared + _SERIAL) == seen or not _exchange(worker + _ASLEEP, 0):
-                    _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
+                _sleep_while(shared, worker, _SERIAL, seen)
                 spins = 0
 
     return source(help_forever, worker=int64)
@@ -183,7 +194,7 @@ class Pool:
         self.shared[:] = 0
         for word, name in ((_ACQUIRE, "PyThread_acquire_lock_timed"), (_RELEASE, "PyThread_release_lock")):
             self.shared[word] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-        self.shared[_NEVER_FREE] = _held_lock()
+        self.shared[_WORKERS + _SEMAPHORE] = _held_lock()  # the caller's
 
     def start_helpers(self, threads: int) -> int:
         """Starts helpers until `threads` can work, the caller included. Returns how many can."""

@@ -11,6 +11,7 @@ from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64,
 from xkern.cpu import machine
 from xkern.cpu.simd.halves import from_half, to_half
 from xkern.formulas.convert import to_bfloat
+from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value, clamp, rint, where
 
 I1, I8, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
@@ -209,6 +210,19 @@ class Lowering:
         builder.branch(test)
         builder.position_at_end(done)
         return current
+
+    def subroutine(self, graph: Graph, *operands: Value) -> Value:
+        lanes, module = max(operand.lanes for operand in operands), self.builder.module
+        name, dtype = f"{graph}x{lanes}", graph.results[0]
+        if name not in module.globals:
+            signature = ir.FunctionType(llvm_type(dtype, lanes), [llvm_type(each, lanes) for each in graph.inputs])
+            function = ir.Function(module, signature, name)
+            function.attributes.add("noinline")
+            inner = Lowering(ir.IRBuilder(function.append_basic_block()))
+            (result,) = graph(*[Value(inner, *pair, lanes) for pair in zip(graph.inputs, function.args, strict=True)])
+            inner.builder.ret(inner.splat(result, lanes).ref)
+        arguments = [self.splat(operand, lanes).ref for operand in operands]
+        return Value(self, dtype, self.builder.call(module.globals[name], arguments), lanes)
 
 
 def lowering_of(x: Value) -> Lowering:

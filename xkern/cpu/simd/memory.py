@@ -10,11 +10,12 @@ from llvmlite import ir
 from xkern.core.dtypes import DType, bool_, int32, int64, uint8
 from xkern.cpu import machine
 from xkern.cpu.simd.lanes import concat, lane, splat, vector
-from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, llvm_type, lowering_of, suffix
+from xkern.cpu.simd.lowering import I8, I32, I64, Lowering, index_vector, llvm_type, lowering_of, suffix
 from xkern.formulas.value import Value, maximum, minimum
 
 BYTE_POINTER = I8.as_pointer()
 _HAS_MASKS = machine.has("avx512bw") and machine.has("avx512vl")
+_NARROWEST_REGISTER_BYTES = 16
 BOUNDS_SYMBOL = "xkern_bounds"  # int64s: the first stray address, the number of ranges, then their (start, end)
 
 
@@ -78,8 +79,9 @@ class Pointer:
 
     def _write_first(self, x: Value, count: Value) -> None:
         if _HAS_MASKS and x.lanes > 1:  # AVX2's masked stores are slow on AMD, and absent for small types
-            name, mask = f"llvm.masked.store.{suffix(x.ref.type)}.p0", _first_lanes(count, x.lanes)
-            self.target.call(name, ir.VoidType(), x.ref, self._as(x.lanes), I32(1), mask)
+            wide = _resized(x, _masked_lanes(x))
+            name, mask = f"llvm.masked.store.{suffix(wide.ref.type)}.p0", _first_lanes(count, wide.lanes)
+            self.target.call(name, ir.VoidType(), wide.ref, self._as(wide.lanes), I32(1), mask)
             return
         spill = self._stack(x.lanes)
         spill._write(x)
@@ -137,9 +139,10 @@ class Pointer:
                 full = self._read(lanes).ref, builder.block
             with partial:
                 if _HAS_MASKS or (machine.has("avx2") and self.dtype.itemsize >= 4):
-                    mask = _first_lanes(count, lanes)
-                    name = f"llvm.masked.load.{suffix(zeros.ref.type)}.p0"
-                    ref = target.call(name, zeros.ref.type, self._as(lanes), I32(1), mask, zeros.ref)
+                    wide = splat(target.constant(0, self.dtype), _masked_lanes(zeros))
+                    name, mask = f"llvm.masked.load.{suffix(wide.ref.type)}.p0", _first_lanes(count, wide.lanes)
+                    loaded = target.call(name, wide.ref.type, self._as(wide.lanes), I32(1), mask, wide.ref)
+                    ref = _resized(Value(target, self.dtype, loaded, wide.lanes), lanes).ref
                 else:
                     spill = self._stack(lanes)
                     spill._write(zeros)
@@ -153,6 +156,21 @@ class Pointer:
         if machine.CHECKS_BOUNDS:
             end = (self + count).address().ref
             self.target.builder.call(_bounds_checker(self.target.builder.module), [self.address().ref, end])
+
+
+def _masked_lanes(x: Value) -> int:
+    """Returns the lanes of the whole registers in which a masked access moves `x`.
+
+    LLVM would pad any other vector itself, and assume that the padding of its mask is zero. That no longer holds once
+    it has spilled the mask, and the access then runs past its end.
+    """
+    return max(1 << (x.lanes - 1).bit_length(), _NARROWEST_REGISTER_BYTES // x.dtype.itemsize)
+
+
+def _resized(x: Value, lanes: int) -> Value:
+    """Cuts `x` short, or repeats it."""
+    indices = index_vector([i % x.lanes for i in range(lanes)])
+    return Value(x.target, x.dtype, lowering_of(x).builder.shuffle_vector(x.ref, x.ref, indices), lanes)
 
 
 def _first_lanes(count: Value, lanes: int) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 
 from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, is_float
 from xkern.formulas.convert import to_bfloat
+from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value, where
 
 _OPERATORS = {
@@ -33,8 +34,10 @@ def _from_bits(text: str, dtype: DType) -> str:
 class Printer:
     """CUDA's `Target`. Each value is the name of a constant, or a literal."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self._name = name
         self.lines: list[str] = []
+        self.subroutines: dict[Graph, str] = {}  # their names
         self.depth = 1
 
     def line(self, text: str) -> None:
@@ -95,6 +98,10 @@ class Printer:
         self._block("while (true)", body)
         return current
 
+    def subroutine(self, graph: Graph, *operands: Value) -> Value:
+        name = self.subroutines.setdefault(graph, f"{self._name}_part{len(self.subroutines)}")
+        return self._declare(graph.results[0], f"{name}({', '.join(each.ref for each in operands)})")
+
     def _block(self, header: str, body: Callable[[], None]) -> None:
         self.line(header + " {")
         self.depth += 1
@@ -154,8 +161,8 @@ class Formula:
     def __init__(self, function: Callable[..., Any], *parameters: DType | tuple[DType, int]) -> None:
         self.function, self.parameters = function, parameters
 
-    def source(self, name: str) -> str:
-        printer = Printer()
+    def source(self, name: str, qualifier: str = "INLINE") -> str:
+        printer = Printer(name)
         arguments = [_argument(printer, f"p{i}", kind) for i, kind in enumerate(self.parameters)]
         result = self.function(*arguments)
         printer.line(f"return {_initialiser(result)};")
@@ -164,8 +171,13 @@ class Formula:
             fields = " ".join(f"{_type_name(item)} {field};" for field, item in result._asdict().items())
             head = f"struct {name}_result {{ {fields} }};\nINLINE {name}_result"
         else:
-            head = f"{'template <class Callback> ' * any(map(callable, arguments))}INLINE {_type_name(result)}"
-        return "\n".join([f"{head} {name}({parameters}) {{", *printer.lines, "}"])
+            head = f"{'template <class Callback> ' * any(map(callable, arguments))}{qualifier} {_type_name(result)}"
+        called = [_subroutine(graph, own_name) for graph, own_name in printer.subroutines.items()]
+        return "\n".join([*called, f"{head} {name}({parameters}) {{", *printer.lines, "}"])
+
+
+def _subroutine(graph: Graph, name: str) -> str:
+    return Formula(lambda *operands: graph(*operands)[0], *graph.inputs).source(name, "__device__ __noinline__")
 
 
 def _type_name(traced: Any) -> str:

@@ -29,10 +29,11 @@ class WithTables(Launch):
         if stream is not None and stream == kept_for:
             self._launches[-1].run({**addresses, self._tables: address}, session)
             return
-        address, owner = session.borrow(self._size)
+        self._builds += stream is not None and self._may_keep
+        keeps = stream is not None and self._builds >= _BUILDS
+        # torch's allocator may be lending from a CUDA graph's own pool, in which nothing else may stay alive.
+        address, owner = session.driver.allocate(self._size, session.stream) if keeps else session.borrow(self._size)
         for launch in self._launches:
             launch.run({**addresses, self._tables: address}, session)
-        if stream is not None and self._may_keep:
-            self._builds += 1
-            if self._builds >= _BUILDS:
-                self._kept, self._builds = (stream, address, owner), 0
+        if keeps:
+            self._kept, self._builds = (stream, address, owner), 0

@@ -3,9 +3,9 @@
 The tests replace this one class with an emulator, so it is kept as small as it can be.
 """
 
-import contextlib
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, Protocol
 
 from xkern.core.errors import DeviceError, NoGpuError
 from xkern.cuda.jit import compile
@@ -14,6 +14,19 @@ from xkern.cuda.jit.program import Program
 Dimensions = tuple[int, int, int]
 
 _STUB_LIBRARY, _INSUFFICIENT_DRIVER, _NO_DEVICE = 34, 35, 100  # of cudaError_t
+
+
+class Stream(Protocol):
+    @property
+    def ptr(self) -> int: ...
+
+
+class Event(Protocol):
+    ptr: int
+
+    @property
+    def done(self) -> bool:
+        """Whether its stream has come as far as where it was recorded."""
 
 
 class ForeignStream(NamedTuple):
@@ -48,19 +61,35 @@ class Driver:
                 f"CUDA does not start ({error}); check `nvidia-smi`, and that the driver is as new as CuPy's CUDA"
             ) from error
         compile.nvrtc()
+        self._contexts: dict[int, int] = {}  # the primary one of each device that has been entered
 
     def current_device(self) -> int:
         return int(self.runtime.getDevice())
 
-    def enter_device(self, device: int) -> Any:
-        """Makes a device current, and returns what `restore_context` takes."""
-        context = self.cuda.driver.ctxGetCurrent()
-        self.runtime.setDevice(device)
-        return context
+    def enter_device(self, device: int) -> int:
+        """Makes a device current, and returns the context that was. A thread that has not used CUDA has 0."""
+        before = int(self.cuda.driver.ctxGetCurrent())
+        self.cuda.driver.ctxSetCurrent(self._primary_context(device))
+        return before
 
-    def restore_context(self, context: Any) -> None:
-        """Setting the earlier device instead would create a context on a GPU that the user may never have touched."""
+    def restore_context(self, context: int, device: int) -> None:
+        """Setting the earlier `device` instead would create a context on a GPU that the user may never have touched."""
         self.cuda.driver.ctxSetCurrent(context)
+        if not context and self.current_device() != device:  # a runtime may remember the last context's device
+            self.enter_device(device)
+            self.cuda.driver.ctxSetCurrent(context)
+
+    def _primary_context(self, device: int) -> int:
+        """CuPy reaches it only by setting the device, which the runtime remembers. So another thread does that."""
+
+        def find() -> int:
+            self.runtime.setDevice(device)
+            return int(self.cuda.driver.ctxGetCurrent())
+
+        if device not in self._contexts:
+            with ThreadPoolExecutor(1) as thread:
+                self._contexts[device] = thread.submit(find).result()
+        return self._contexts[device]
 
     def describe(self, device: int) -> str:
         properties = self.runtime.getDeviceProperties(device)
@@ -75,9 +104,15 @@ class Driver:
 
     def allocate(self, size: int, stream: Any) -> tuple[int, Any]:
         """An address from CuPy's pool, and its owner. Once that is dropped, only the same stream gets it again."""
-        is_foreign = isinstance(stream, ForeignStream)
-        with self.cuda.Stream.from_external(stream) if is_foreign else contextlib.nullcontext():
+        if not isinstance(stream, ForeignStream):
             memory = self.cuda.alloc(size)
+            return memory.ptr, memory
+        users = self.cuda.get_current_stream()
+        self.cuda.Stream.from_external(stream).use()  # leaving a `with` would forget a stream that was set by `use`
+        try:
+            memory = self.cuda.alloc(size)
+        finally:
+            users.use()
         return memory.ptr, memory
 
     def allocate_pinned(self, size: int) -> tuple[int, Any]:
@@ -89,9 +124,8 @@ class Driver:
         """Queues a copy from pinned memory, which must be kept until the copy is done."""
         self.runtime.memcpyAsync(target, origin, size, self.runtime.memcpyHostToDevice, stream.ptr)
 
-    def mark(self, stream: Any) -> Any:
-        """An event, whose `done` says whether the stream has come this far."""
-        event = self.cuda.Event(disable_timing=True)
+    def mark(self, stream: Stream) -> Event:
+        event: Event = self.cuda.Event(disable_timing=True)
         self.runtime.eventRecord(event.ptr, stream.ptr)
         return event
 
@@ -99,7 +133,13 @@ class Driver:
         """Copies between host and device, and waits for it."""
         direction = self.runtime.memcpyHostToDevice if to_device else self.runtime.memcpyDeviceToHost
         self.runtime.memcpyAsync(target, origin, size, direction, stream.ptr)
+        self.wait_for(stream)
+
+    def wait_for(self, stream: Stream) -> None:
         self.runtime.streamSynchronize(stream.ptr)
+
+    def wait_for_device(self) -> None:
+        self.runtime.deviceSynchronize()
 
     def load(self, program: Program) -> Any:
         """The function that a `RawKernel` wraps. `RawKernel` itself takes compiled code only from a file."""

@@ -1,6 +1,7 @@
 """The device and stream of the call in progress, and the memory that it borrows there."""
 
 import threading
+from collections.abc import Iterable
 from typing import Any
 
 from xkern.core import arrays, cache
@@ -10,6 +11,7 @@ from xkern.core.errors import DeviceError
 from xkern.core.view import CPU, CURRENT_GPU, View
 from xkern.cuda.jit.program import Program
 from xkern.cuda.runtime.driver import Driver
+from xkern.cuda.runtime.lifetimes import Lifetimes
 from xkern.cuda.runtime.tables import Tables
 
 _PER_THREAD_STREAM = 2  # the handle that means another stream in each thread
@@ -21,7 +23,8 @@ class Platform:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self._functions: dict[tuple[int, Program], Any] = {}
-        self.tables = Tables(driver)
+        self.lifetimes = Lifetimes(driver)
+        self.tables = Tables(driver, self.lifetimes)
         self.captured: dict[int, Any] = {}  # memory that a CUDA graph may still use, which is never freed
 
     def function(self, place: int, program: Program) -> Any:
@@ -68,7 +71,24 @@ class GpuSession:
 
     def close(self) -> None:
         if self.place != self._outer_device:
-            self.driver.restore_context(self._outer_context)
+            self.driver.restore_context(self._outer_context, self._outer_device)
+
+    def outlive_launches(self, given: Iterable[object]) -> None:
+        """Keeps those of a call's arrays whose memory could be given out again before its launches have run."""
+        borrowed = [each for each in given if arrays.is_borrowed(each)]
+        if borrowed and not self.driver.is_capturing(self.stream):
+            self.platform.lifetimes.hold(borrowed, self.stream)
+        else:
+            self.platform.lifetimes.release_finished(self.stream)
+
+    def lent(self, result: Any) -> Any:
+        """Returns a view of a CuPy array for another library, which may drop it while its own work is still queued."""
+        view = result.view()
+        self.platform.lifetimes.lend(view, result, result.nbytes, self.place)
+        return view
+
+    def wait(self) -> None:
+        self.driver.wait_for(self.stream)
 
     def borrow(self, size: int) -> tuple[int, Any]:
         if self._kind is arrays.TORCH:  # its allocator knows its streams and graphs

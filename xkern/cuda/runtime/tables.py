@@ -4,7 +4,6 @@ They are packed into slabs. Memory of its own for each new table would miss the 
 the driver can take longer to allocate than a kernel takes to run.
 """
 
-import collections
 import ctypes
 import threading
 import weakref
@@ -13,6 +12,7 @@ from typing import Any
 from xkern.core.integers import round_up
 from xkern.core.lru import Lru
 from xkern.cuda.runtime.driver import Driver
+from xkern.cuda.runtime.lifetimes import Lifetimes
 
 KEPT_BYTES = 64 << 20  # of pinned memory; each stream that uses a slab has a copy of it on its GPU
 SLAB_BYTES = 256 << 10
@@ -44,12 +44,11 @@ class _Slab:
 class Tables:
     """Those of one driver. The slabs that were used longest ago are dropped."""
 
-    def __init__(self, driver: Driver) -> None:
-        self._driver, self._lock = driver, threading.Lock()
+    def __init__(self, driver: Driver, lifetimes: Lifetimes) -> None:
+        self._driver, self._lifetimes, self._lock = driver, lifetimes, threading.Lock()
         self._kept: Lru[_Slab, _Slab] = Lru(KEPT_BYTES)
         self._homes: weakref.WeakValueDictionary[bytes, _Slab] = weakref.WeakValueDictionary()
         self._open: _Slab | None = None
-        self._uploading: collections.deque[tuple[Any, _Slab]] = collections.deque()  # an event, and what it keeps alive
         self._captured: set[Any] = set()  # what a CUDA graph may still read, which is never freed
 
     def fetch(self, content: bytes, session: Any) -> tuple[int, Any]:
@@ -58,8 +57,6 @@ class Tables:
         is_capturing = driver.is_capturing(stream)
         key = session.stream_key
         with self._lock:
-            while not is_capturing and self._uploading and self._uploading[0][0].done:  # asking would spoil a capture
-                self._uploading.popleft()
             slab = self._homes.get(content) or self._add(content)
             if self._kept.get(slab) is None:
                 self._kept.put(slab, slab, slab.size)
@@ -78,9 +75,9 @@ class Tables:
                     slab.copies.clear()
                 copy = slab.copies[key] = _Copy(*driver.allocate(slab.size, stream))
             driver.upload(copy.address + offset, slab.address + offset, len(content), stream)
-            self._uploading.append((driver.mark(stream), slab))
             copy.uploaded.add(offset)
-            return copy.address + offset, copy
+        self._lifetimes.hold(slab, stream)
+        return copy.address + offset, copy
 
     def _add(self, content: bytes) -> _Slab:
         slab = self._open

@@ -39,6 +39,8 @@ def map_over_chunks(
     """A lazy result. The call is validated now, as if its arrays were in memory."""
     if describe not in SPLITTERS:
         raise TypeError("only the forward operators, but for resample_many, take Dask arrays; compute() them first")
+    if hasattr(da.Array, "expr"):
+        raise TypeError("Dask's array.query-planning is not supported; set it to False before importing dask.array")
     if out is not None:
         raise TypeError("a lazy result cannot be written to out; leave it out, and use dask.array.store")
     if device is not None:

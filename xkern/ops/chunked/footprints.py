@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import float64
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
 from xkern.formulas.remap import FARTHEST
 from xkern.ops.chunked.windows import Reach, chunks_between, edges_of
@@ -24,17 +24,17 @@ _MOST_REFINEMENT = 4  # of an axis's chunks. A matrix that calls for more sends 
 
 
 class Footprints:
-    """`matrices` is as the user gives it, with a leading K. `work` is the type in which samples are blended."""
+    """`matrices` is as the user gives it, with a leading K."""
 
     def __init__(
-        self, matrices: np.ndarray, src_size: Sequence[int], interpolation: str, border: str, samples: int, work: DType
+        self, matrices: np.ndarray, src_size: Sequence[int], interpolation: str, border: str, samples: int
     ) -> None:
         rank, filter = len(src_size), FILTERS[interpolation]
         square, order = np.tile(np.eye(rank + 1), (len(matrices), 1, 1)), [*reversed(range(rank)), rank]
         square[:, : matrices.shape[1]] = matrices
         self._matrices, self._src_size, self._border = square[:, order][:, :, order], src_size, border
-        # Sample i is read from positions at up to this distance.
-        self._radius = filter.support / 2 + (SPLINE_REACH[work] + 1 if filter.prefiltered else 0)
+        # Sample i is read from positions at up to this distance, whichever type the chunks turn out to have.
+        self._radius = filter.support / 2 + (SPLINE_REACH[float64] + 1 if filter.prefiltered else 0)
         self._spread = (1 - 1 / samples) / 2  # of an output's samples about its centre
         self._inverses = list(map(_affine_inverse, self._matrices))
 

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import dask.array as da
 import numpy as np
 
-from xkern.core import dtypes, layouts, options
+from xkern.core import layouts, options
 from xkern.core.hints import LrnMode
 from xkern.core.layouts import Layout
 from xkern.formulas.expression import parse
@@ -218,7 +218,7 @@ def _sampled(
         index = None
     if index is not None and isinstance(src, da.Array) and not isinstance(index, da.Array):
         if max(src.numblocks[:1] + layout.spatial_size(src.numblocks)) > 1:
-            src, index = src[np.asarray(index)].rechunk({0: 1}), None
+            src, index = src[np.array(listed("index", index))].rechunk({0: 1}), None
     images = _Images(split, src, layout, result, settings.channels, not (extras.alpha or has_alpha(src)))
     if index is not None:
         images.follows[layout.batch] = None
@@ -260,21 +260,19 @@ def _warp(
     else:
         matrices = np.asarray(listed("matrix", matrix), np.float64)
         if images.is_cut_in_space:
-            gathered = _gather_for_warp(images, matrices.reshape(-1, *shape[-2:]), settings, extras)
+            gathered = _gather_for_warp(images, matrices.reshape(-1, *shape[-2:]), settings)
         src = images.add("src") if gathered is None else local(_samples, gathered)
         matrix = matrices if batch is None else local(_part, matrices, batch, 1)
     size, window = local(_size, images.result.spatial), images.window(_remap_window, gathered)
     return src, matrix, size, *_sampling(images, settings, index, extras), window
 
 
-def _gather_for_warp(images: _Images, matrices: np.ndarray, settings: remap.Settings, extras: remap.Extras) -> Local:
+def _gather_for_warp(images: _Images, matrices: np.ndarray, settings: remap.Settings) -> Local:
     layout, src, split = images.layout, images.src, images.split
-    result_type = src.dtype if extras.out_dtype is None else dtypes.parse("out_dtype", extras.out_dtype)
     sampling = (
         options.choice("interpolation", settings.interpolation, FILTERS),
         options.choice("border", settings.border, BORDERS),
         options.integer("samples", settings.samples),
-        dtypes.arithmetic(src.dtype.newbyteorder("="), result_type.newbyteorder("=")),
     )
     footprints = Footprints(matrices, layout.spatial_size(src.shape), *sampling)
     chunks = footprints.chunks([src.chunks[axis] for axis in layout.spatial], images.result.spatial_size(split.shape))

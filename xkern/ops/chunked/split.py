@@ -1,5 +1,6 @@
 """Cuts a call's arrays so that their chunks correspond to those of its result, and builds the graph."""
 
+import copy
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -98,6 +99,7 @@ class Split:
     def mapped(self, run: Callable[..., Any], name: str, template: tuple[Any, ...], metas: Sequence[Any]) -> list[Any]:
         """The results of `run` on the `template`, with its `Local`s resolved for each chunk."""
         replaced(template, refuse_lazy_option)
+        template = copy.deepcopy(template)  # the user may change an array among the options before computing
         axes = range(len(self.shape))
         index = tuple(map(str, axes))
         arguments: list[Any] = [ArraySliceDep(tuple(map(self._chunks_of, axes))), index] if index else [(), None]

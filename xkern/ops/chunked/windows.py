@@ -60,7 +60,10 @@ def gather(src: da.Array, counts: Sequence[int], need: Callable[[tuple[int, ...]
     token, edges = tokenize(src, counts, recipe), [edges_of(chunks) for chunks in src.chunks]
     name, piece_name = f"xkern-window-{token}", f"xkern-piece-{token}"
     meta, source_name = da.utils.meta_from_array(src), src.name
-    graph: dict[Any, Any] = {}
+    # A scaled file declares integers, and its chunks are floats. A window with no pieces takes its dtype from this one.
+    nothing = f"xkern-nothing-{token}"
+    origin = TaskRef((source_name, *[0] * src.ndim)) if src.dtype.kind in "iu" else meta
+    graph: dict[Any, Any] = {nothing: Task(nothing, _cut, origin, (slice(0),))}
     gathered: dict[tuple[Reach, ...], Any] = {}  # the first block with each window
     for block in itertools.product(*map(range, counts)):
         (reaches, reads), key = need(block), (name, *block)
@@ -80,7 +83,7 @@ def gather(src: da.Array, counts: Sequence[int], need: Callable[[tuple[int, ...]
             pieces.append(TaskRef(piece))
         shape = tuple([sum(end - first for first, end in reach.runs) or 1 for reach in reaches])
         start = tuple([reach.start for reach in reaches])
-        graph[key] = Task(key, _assemble, meta, shape, start, tuple(places), *pieces)
+        graph[key] = Task(key, _assemble, shape, start, tuple(places), *pieces or [TaskRef(nothing)])
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[src])
     return da.Array(layers, name, [(1,) * count for count in counts], meta=meta)
 
@@ -103,10 +106,10 @@ def _cut(chunk: Any, taken: tuple[slice, ...]) -> Any:
     return piece if piece.size == chunk.size else piece.copy()
 
 
-def _assemble(meta: Any, shape: tuple[int, ...], start: tuple[int, ...], places: Any, *pieces: Any) -> Gathered:
+def _assemble(shape: tuple[int, ...], start: tuple[int, ...], places: Any, *pieces: Any) -> Gathered:
     if len(pieces) == 1 and pieces[0].shape == shape:
         return Gathered(pieces[0], start)
-    samples = np.zeros_like(pieces[0] if pieces else meta, meta.dtype, shape=shape, order="C")
-    for place, piece in zip(places, pieces, strict=True):
+    samples = np.zeros_like(pieces[0], np.result_type(*{piece.dtype for piece in pieces}), shape=shape, order="C")
+    for place, piece in zip(places, pieces, strict=False):
         samples[place] = piece
     return Gathered(samples, start)
