@@ -3,8 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 TORCH ?= torch==2.13.0
 RUN := $(VENV)/bin/python
+# For installing into another platform's Python, which cannot install xkern itself.
+DEPENDENCIES = $(shell $(RUN) -c 'import shlex, tomllib; \
+	print(shlex.join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))')
 
-.PHONY: demo test bounds lint bench sweeps nvrtc oldest aarch64 qemu gpu-report gpu-test gpu-bench
+.PHONY: demo test bounds lint bench sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -44,7 +47,28 @@ oldest:
 	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto \
 		tests/runtime/test_cuda_compile.py tests/runtime/test_compiler.py tests/api/test_arrays.py
 
-# Compiles a sample of every family's kernels for 64-bit Arm, on an x86 machine.
+# The adapter on the oldest torch that pyproject.toml allows. That build brings CUDA's libraries, of several GB.
+oldest-torch:
+	$(PYTHON) -m venv $(VENV)/oldest-torch
+	$(VENV)/oldest-torch/bin/pip install -q -e . torch==2.11.0 pytest pytest-xdist scipy onnx onnxruntime onnxscript
+	$(VENV)/oldest-torch/bin/python -m pytest -q -n auto --dist loadfile tests/adapters/test_torch*.py tests/fuse/test_torch.py
+
+# The compiler reads bytecode and Python's objects, which differ in each release and without the GIL. It needs micromamba.
+newest: $(VENV)/newest-cp315/.ready $(VENV)/newest-cp314t/.ready | $(VENV)/.test
+	$(RUN) -m tests.support.digests > $(VENV)/digests.txt
+	set -e; for folder in $(^D); do \
+		$$folder/bin/python -m pytest -q -n auto $(COMPILER_TESTS); \
+		$$folder/bin/python -m tests.support.digests | diff $(VENV)/digests.txt -; \
+	done
+
+COMPILER_TESTS := tests/runtime/test_compiler.py tests/runtime/test_jit.py tests/runtime/test_drivers.py tests/api/test_arrays.py
+
+$(VENV)/newest-%/.ready: pyproject.toml
+	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge "python=*=*_$*" pip
+	$(@D)/bin/python -m pip install -q -e . pytest pytest-xdist
+	touch $@
+
+# Compiles and links a sample of every family's kernels for 64-bit Arm, Apple's too, on an x86 machine.
 aarch64: $(VENV)/.test
 	$(RUN) -m tests.support.aarch64
 
@@ -59,11 +83,39 @@ qemu: $(VENV)/.test $(ARM)/packages
 $(ARM)/packages: | $(RUN)
 	micromamba create -q -y -p $(ARM) --platform linux-aarch64 -c conda-forge python=3.12 sysroot_linux-aarch64=2.28
 	$(RUN) -m pip install -q --target $@ --python-version 3.12 --only-binary :all: --no-compile \
-		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba "ml_dtypes!=0.7.0" platformdirs
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 numba $(DEPENDENCIES)
+
+# Compares the bits of Windows Python with this machine's, and runs the runtime's tests there. It needs Wine and micromamba.
+WINDOWS := $(abspath $(VENV))/windows
+wine: export WINEPREFIX := $(WINDOWS)/prefix
+wine: export WINEPATH := Z:$(WINDOWS)/python;Z:$(WINDOWS)/python/Library/bin
+wine: export WINEDEBUG := -all
+# No prompts or debugger, and Microsoft's own C library, since Wine's has gaps.
+wine: export WINEDLLOVERRIDES := mscoree,mshtml=;winedbg.exe=d;ucrtbase=n,b
+# Windows Python needs pipes for its standard streams.
+ON_WINDOWS = true | XKERN_CACHE_DIR=Z:$(WINDOWS)/kernels PYTHONPYCACHEPREFIX=Z:$(WINDOWS)/pyc wine $(WINDOWS)/python/python.exe
+wine: SHELL := bash
+wine: .SHELLFLAGS := -o pipefail -c
+wine: $(VENV)/.test $(WINDOWS)/.ready
+	$(ON_WINDOWS) -m xkern check 2>&1 | tail -n 1
+	$(RUN) -m tests.support.digests --demo > $(WINDOWS)/here.txt
+	$(ON_WINDOWS) -m tests.support.digests --demo 2>&1 | diff --strip-trailing-cr $(WINDOWS)/here.txt -
+	$(ON_WINDOWS) -m pytest -q -p no:cacheprovider $(RUNTIME_TESTS) $(ARGS) 2>&1 | cat
+
+RUNTIME_TESTS := tests/runtime tests/api/test_callers_state.py
+
+$(WINDOWS)/.ready: pyproject.toml | $(RUN)
+	CONDA_OVERRIDE_WIN=10 micromamba create -q -y -p $(WINDOWS)/python --platform win-64 -c conda-forge \
+		python=3.12 vc14_runtime vcomp14
+	rm -f $(WINDOWS)/python/DLLs/_wmi.pyd  # Wine lacks what it calls
+	$(RUN) -m pip install -q --upgrade --target $(WINDOWS)/python/Lib/site-packages --python-version 3.12 --only-binary :all: \
+		--no-compile --platform win_amd64 $(DEPENDENCIES) pytest colorama pillow scipy mpmath
+	touch $@
 
 # These install nothing. $(PYTHON) must have xkern's dependencies, CuPy, torch and pytest.
+gpu-report gpu-test gpu-bench: export XKERN_CACHE_DIR ?= $(CURDIR)/build/kernels
 gpu-report:
-	XKERN_CACHE_DIR="$${XKERN_CACHE_DIR-$(CURDIR)/build/kernels}" $(PYTHON) -m benchmarks.gpu_report $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
+	$(PYTHON) -m benchmarks.gpu_report $(if $(MINUTES),--minutes $(MINUTES)) $(ARGS)
 
 gpu-test:
 	$(PYTHON) -m pytest --gpu $(ARGS)
