@@ -17,7 +17,7 @@ from benchmarks.clocks import CpuClock, GpuClock, elapsed
 from benchmarks.measure import measure, on_host, summary
 from xkern.__main__ import differing, samples
 from xkern.cuda.runtime import tuning
-from xkern.ops.entry import prepared_calls
+from xkern.ops.prepared import prepared_calls
 
 _ROUNDS = 3
 _MOST_CASES_FOR_A_CONSTANT = 3

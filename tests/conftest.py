@@ -8,9 +8,9 @@ import pytest
 import xkern as xk
 from tests.emulator import emulated_cuda
 from tests.emulator.build import NoCompiler
+from tests.support.launches import forget_calls
 from xkern.cuda.runtime import launch, tuning
-from xkern.ops import entry
-from xkern.ops.entry import prepared_calls
+from xkern.ops import prepared
 
 
 @functools.cache
@@ -53,7 +53,7 @@ def pytest_runtest_call():
 @pytest.fixture(autouse=True)
 def _nothing_prepared_by_other_tests():
     """They may have changed the constants by which launches are chosen."""
-    prepared_calls.clear()
+    forget_calls()
 
 
 @pytest.fixture
@@ -96,9 +96,8 @@ def only_directly(monkeypatch):
 
     @contextlib.contextmanager
     def context():
-        prepared_calls.clear()
         with monkeypatch.context() as patch:
-            patch.setattr(entry, "Call", lambda *_: pytest.fail("the call was described in full"))
+            patch.setattr(prepared, "launch", lambda *_: pytest.fail("the call was planned in Python"))
             yield
 
     return context

@@ -15,7 +15,8 @@ from xkern.ops.group_local import (
 from xkern.ops.lrn import lrn, lrn_backward
 from xkern.ops.remap import remap, remap_backward_data, remap_backward_map
 from xkern.ops.reorder import reorder
-from xkern.ops.resample import resample, resample_backward, resample_many
+from xkern.ops.resample import resample, resample_backward
+from xkern.ops.resample_many import resample_many
 from xkern.ops.warp import warp, warp_backward_data, warp_backward_matrix
 
 __version__ = "0.1.0"

@@ -8,10 +8,10 @@ import warnings as _warnings
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
+from xkern.core import checks as _options
 from xkern.core import dtypes as _dtypes
 from xkern.core import float_mode as _float_mode
 from xkern.core import hints as _hints
-from xkern.core import options as _options
 from xkern.formulas import post as _formulas
 from xkern.ops.fuse import fuse as _fuse
 from xkern.plans.post import PostOp as _PostOp

@@ -240,7 +240,7 @@ def test_no_size_is_computed_in_an_arguments_own_type(number):
     assert_close(matrix, [[0, 3, -200], [-3, 0, 400]], atol=1e-12)
 
 
-def test_ordinary_calls_take_the_short_way(rng, monkeypatch):
+def test_ordinary_calls_are_planned_by_the_driver(rng, only_directly):
     image, positions = random(rng, (12, 20, 3), "u1"), _map(rng)
     calls = [
         *(lambda x, flag=flag: ours.resize(x, (7, 30), interpolation=flag) for flag in range(7)),
@@ -252,11 +252,10 @@ def test_ordinary_calls_take_the_short_way(rng, monkeypatch):
         lambda x: ours.warpPerspective(x, TILT, None, flags=ours.INTER_LANCZOS4),
         lambda x: ours.remap(x, positions, None, ours.INTER_LANCZOS4),
     ]
-    in_full = [call(memoryview(image)) for call in calls]
-    for module in "_resize", "_remap", "_warp":
-        monkeypatch.setattr(f"xkern.compat.cv2.{module}._in_full", None)
-    for call, expected in zip(calls, in_full, strict=True):
-        assert_same_bits(call(image), expected)
+    expected = [call(memoryview(image)) for call in calls]
+    with only_directly():
+        for call, each in zip(calls, expected, strict=True):
+            assert_same_bits(call(image), each)
 
 
 @pytest.mark.parametrize(

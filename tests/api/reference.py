@@ -97,7 +97,7 @@ def fuse_backward(x, gate, bias, grad_out):
     return terms.sum(tuple(axis for axis, length in enumerate(padded) if length == 1)).reshape(bias.shape)
 
 
-def _weighed(blend, x, fill, picks, nodata=None, min_valid=0.5, alpha=None, out_dtype=None, post_ops=()):
+def _masked(blend, x, fill, picks, nodata=None, min_valid=0.5, alpha=None, out_dtype=None, post_ops=()):
     """`blend` takes standard images and a fill for each channel, and is linear in both."""
     assert not post_ops and 0 <= min_valid <= 1 and alpha in (None, 0, 1)
     fill = np.broadcast_to(fill, x.shape[1]).astype(float)
@@ -141,7 +141,7 @@ class _Sampling:
             return function(x[self.index], self.positions, border_value=fill, **self.options)
 
         picks = self.options["interpolation"] == "nearest"
-        result = _weighed(blend, _standard(_array(src), self.letters), self.fill, picks, **finish)
+        result = _masked(blend, _standard(_array(src), self.letters), self.fill, picks, **finish)
         return _as(result, (out_layout or self.result_letters).upper())
 
     def backward_data(self, function, grad_out):
@@ -225,7 +225,7 @@ def _resize(function, x, size, scale, layout, channels=None, box=None, **options
         spoiled, sound = (function(each, size, box=box, **rule) for each in (~finite, np.where(finite, x, 0)))
         return np.where(spoiled, np.nan, sound)
 
-    return _weighed(blend, x, 0, rule.get("interpolation") == "nearest", **options), letters
+    return _masked(blend, x, 0, rule.get("interpolation") == "nearest", **options), letters
 
 
 def resample_(src, size=None, scale=None, out_layout=None, **options):

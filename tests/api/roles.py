@@ -183,7 +183,7 @@ def roles(rng):
         "out_layout": word(None, "NHWC", "nChw8c", bad=["NCDHW", "NHW", "CHW"]),
         "out_dtype": dtype(None, "float16"),
     }
-    weighing = {
+    masking = {
         "nodata": real(None, -100, NAN, bad=[1e300, 10**400]),
         "min_valid": real(0.5, 0, 1, bad=[-0.5, 2.0, NAN]),
         "alpha": flag(None, False, True),
@@ -246,7 +246,7 @@ def roles(rng):
             "out_layout": word("NHWC", "nChw16c", bad=["NCDHW", "NHW", "CHW"]),
             "channels": shared["channels"],
         },
-        "remap": {"src": bytes_too, **mapped, **finish, **weighing},
+        "remap": {"src": bytes_too, **mapped, **finish, **masking},
         "remap_backward_data": {"grad_out": of_shape(warped), "src_shape": shape_of(image, (2, 3, 5, 9)), **mapped},
         "remap_backward_map": {"src": src, "grad_out": of_shape(warped), **mapped},
         "warp": {
@@ -254,7 +254,7 @@ def roles(rng):
             "size": integers((3, 7), (2, 127), None, 12, least=0, bad=[(2**62, 2**62)]),
             **moved,
             **finish,
-            **weighing,
+            **masking,
         },
         "warp_backward_data": {
             "grad_out": array(floats(*warped)),
@@ -267,7 +267,7 @@ def roles(rng):
             "size": integers((3, 7), (127, 2), (1, 255), 6, least=0, bad=[(2**62, 2**62)]),
             **resize,
             **box,
-            **weighing,
+            **masking,
         },
         "resample by scale": {
             "src": array(floats(1, 1, 10, 200)),
@@ -291,7 +291,7 @@ def roles(rng):
             ),
             "index": _index(None, [1, 0], count=2)._replace(bad=[[0, 2], [0, -1], [0.0, 1.0], [[0, 1]], "01"]),
             **resize,
-            **weighing,
+            **masking,
             "layout": word("CHW", bad=["NCHW", "HW"]),
         },
         "lrn": {"src": array(pixels, bad=[pixels.ravel(), pixels.astype("i4")]), **window},

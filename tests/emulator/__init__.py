@@ -10,7 +10,7 @@ import importlib.util
 
 from tests.emulator.driver import EmulatedDriver, KernelFault, Traffic
 from xkern.cuda.runtime import session
-from xkern.ops.entry import prepared_calls
+from xkern.ops.prepared import prepared_calls
 
 __all__ = ["KernelFault", "Traffic", "count_traffic", "emulated_cuda"]
 

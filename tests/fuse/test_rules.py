@@ -12,7 +12,7 @@ from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, random
 from tests.support.process import python
 from xkern.core import cache
-from xkern.plans import fuse as plans
+from xkern.formulas.typed import typed
 
 m, INF, NAN = xk.math, np.inf, np.nan
 f16, f32, f64, i8, u8, i64, u64 = np.float16, np.float32, np.float64, np.int8, np.uint8, np.int64, np.uint64
@@ -338,4 +338,4 @@ def test_a_long_formula_calls_its_large_functions_and_keeps_their_bits(dtype, rn
     for _ in range(60):
         expected = once(expected, device=device)
     assert_same_bits(fused(x, device=device), expected)
-    assert len(plans.resolve(fused.expression(1).text, None, x.dtype).graph.nodes) < 3500
+    assert len(typed(fused.expression(1), (x.dtype,), x.dtype, (x.dtype,)).graph.nodes) < 3500

@@ -130,7 +130,7 @@ def test_a_number_may_need_all_64_bits(watcher):
 
 @pytest.mark.parametrize("shape", [(2, 3), (3,), (2, 1), ()])
 def test_contiguous_tensors_take_the_short_way(shape, monkeypatch):
-    monkeypatch.setattr("xkern.ops.entry.run", lambda *_: pytest.fail("it took the long way"))
+    monkeypatch.setattr("xkern.ops.prepared.launch", lambda *_: pytest.fail("it took the long way"))
     product = xt.fuse(lambda a, b: a * b)
     for x, y in [_inputs((2, 3), shape), [each.detach() for each in _inputs((2, 3), shape, dtype=torch.float32)]]:
         for a, b in [(x, y), (y, x), (x, 0.5), (3, x)]:

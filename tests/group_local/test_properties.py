@@ -7,8 +7,8 @@ import pytest
 
 from tests.group_local.layers import Layer, assert_all_same_bits, random_geometry
 from tests.support.data import FLOATS, threads
+from tests.support.launches import forget_calls
 from xkern.cpu.group_local import launches as backend
-from xkern.ops.entry import prepared_calls
 
 
 @pytest.mark.parametrize("batch", [1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 25, 33, 64, 65, 131])
@@ -41,7 +41,7 @@ def lanes_hold(layer, arrays):
         found[backward] = blocking.block_for(blocking.sizes[0]).across
         return blocking
 
-    prepared_calls.clear()
+    forget_calls()
     with mock.patch.object(backend, "choose_blocking", spy):
         layer.check(arrays)
     return found[False], found[True]

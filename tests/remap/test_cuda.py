@@ -89,14 +89,14 @@ def test_packs_between_layouts(rng, layout, out_layout, channels, cuda, tune):
     _same_bits(xk.warp, src, _matrices(rng, 1, 2)[0], (5, 8), border_value=statistics[0], **options)
 
 
-@pytest.mark.parametrize("weighing", [{"alpha": True}, {"nodata": 3, "min_valid": 0.6}, {}], ids=str)
+@pytest.mark.parametrize("masking", [{"alpha": True}, {"nodata": 3, "min_valid": 0.6}, {}], ids=str)
 @pytest.mark.parametrize(
     "layout, channels, samples", [("NHWC", 4, 1), ("NCHW", 6, 2), ("NCHW", 16, 2), ("NHWCD4", 7, 1)]
 )
-def test_weighed_fields(rng, weighing, layout, channels, samples, cuda):
+def test_weighed_fields(rng, masking, layout, channels, samples, cuda):
     src = xk.reorder(rng.integers(0, 5, (2, channels, 6, 7), "uint8"), "NCHW", layout)
     options = {"layout": layout, "channels": channels, "samples": samples, "border_value": 3, "index": [1, 0, 1]}
-    _same_bits(xk.warp, src, _matrices(rng, 3, 2, True), **weighing, **options)
+    _same_bits(xk.warp, src, _matrices(rng, 3, 2, True), **masking, **options)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ import xkern as xk
 from tests.remap.support import BORDERS, SCIPY_MODES, on, problem
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random
-from xkern.ops import entry
-from xkern.plans import remap as plans
+from xkern.ops.apply import apply
+from xkern.ops.remap import Remap
+from xkern.ops.sampling import Options
 
 NAN, INF = np.nan, np.inf
 
@@ -110,7 +111,7 @@ def test_a_fill_tap_with_weight_is_read_beside_one_without(device):
 def test_adapters_can_have_a_nan_position_give_nan(rng, interpolation, channels, border, device):
     x, points = random(rng, (5, 6, channels)), rng.uniform(0, 4, (3, 40, 2)).astype("float32")
     points[0, 3, 0], points[1, 5, 1], points[2] = NAN, NAN, NAN
-    settings = plans.Settings(interpolation, border, 0, "pixel", "HWC", None, spreads_nan=True)
+    given = Options(interpolation, border, layout="HWC", spreads_nan=True)
     expected = xk.remap(x, points, interpolation=interpolation, border=border, layout="HWC")
     expected[np.isnan(points).any(axis=-1)] = NAN
-    assert_same_bits(entry.run("remap", plans.describe, (x, points, settings), None, device), expected)
+    assert_same_bits(apply(Remap, given, (x, points, None, None, None), (0, None, None), device=device), expected)

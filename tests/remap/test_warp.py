@@ -11,6 +11,8 @@ from tests.remap import reference
 from tests.remap.support import BLOCKS, BORDERS, in_layout, matrices, on, planar
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import disguises, random, threads
+from tests.support.launches import forget_calls
+from xkern.ops.sampling import Sampling
 
 NAN, INF = np.nan, np.inf
 IDENTITY = np.eye(2, 3)
@@ -274,7 +276,12 @@ def test_a_matrix_and_an_index_on_the_host_go_with_a_source_on_a_gpu(rng, cuda):
         assert_same_bits(xk.to_device(got, "cpu"), expected)
 
 
-def test_new_sizes_matrices_and_fills_need_no_planning_in_python(rng, only_directly):
+def _without_driver(self, *arguments, bind=Sampling.__init__):
+    bind(self, *arguments)
+    self._is_one_step = False
+
+
+def test_new_sizes_matrices_and_fills_need_no_planning_in_python(rng, only_directly, monkeypatch):
     normalize = {"post_ops": [xk.post.normalize((1, 2, 3), 2)], "out_dtype": "float32", "out_layout": "NCHW"}
     for length in (1, 5, 40):
         x, matrix = random(rng, (2, length, 9, 3), "uint8"), matrices(rng, 3, (length, 9), (4, length))
@@ -297,10 +304,13 @@ def test_new_sizes_matrices_and_fills_need_no_planning_in_python(rng, only_direc
         for function, arguments, options in calls:
             with only_directly():
                 got = function(*arguments, **options)
-            channels = 1 if arguments[0].dtype == ">f4" else 3  # naming them has the call described in full
-            expected = function(*arguments, **options, channels=channels)
+            with monkeypatch.context() as patch:
+                patch.setattr(Sampling, "__init__", _without_driver)
+                forget_calls()
+                expected = function(*arguments, **options)
+            forget_calls()
             assert_same_bits(got, expected)
-            assert length == 1 or np.asarray(got).strides == np.asarray(expected).strides
+            assert np.asarray(got).strides == np.asarray(expected).strides
 
 
 def test_empty_results(device):

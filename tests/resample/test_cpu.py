@@ -11,7 +11,7 @@ from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random, threads
 from tests.support.guarded import guarded
-from xkern.cpu.resample import driver, operators
+from xkern.cpu.resample import driver, recipes
 
 LINEAR, NEAREST, AREA = ({"interpolation": name} for name in ("linear", "nearest", "area"))
 CUBIC, SMOOTH = {"interpolation": "cubic"}, {"antialias": True}
@@ -213,14 +213,14 @@ def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor)
 @pytest.fixture
 def routines(monkeypatch):
     """The keys of the routines that the driver asks for."""
-    asked, supply = [], operators._routine
+    asked, supply = [], recipes._routine
 
     def noted(recipe, code, first, second, third):
         asked.append((code, first, second, third))
         return supply(recipe, code, first, second, third)
 
-    monkeypatch.setattr(operators, "_routine", noted)
-    monkeypatch.setattr(operators, "operator", operators.operator.__wrapped__)
+    monkeypatch.setattr(recipes, "_routine", noted)
+    monkeypatch.setattr(recipes, "operator", recipes.bind.__wrapped__)
     return asked
 
 
@@ -279,8 +279,8 @@ def test_the_order_of_a_tall_gradient_is_that_of_cuda(rng, box, cuda):
 def test_a_few_pixels_of_many_channels_change_their_layout_before_they_are_resized(layouts, options, rng, monkeypatch):
     """A tile would hold all the channels, for many more pixels than there are."""
     planes, (given, wanted), copied = rng.random((2, 5003, 2, 3), "float32"), layouts, []
-    regrouped = operators.regrouped
-    monkeypatch.setattr(operators, "regrouped", lambda *views: copied.append(views) or regrouped(*views))
+    regrouped = recipes.regrouped
+    monkeypatch.setattr(recipes, "regrouped", lambda *views: copied.append(views) or regrouped(*views))
     x, channels = xk.reorder(planes, "NCHW", given), 5003 if given == "nChw16c" else None
     got = xk.resample(x, (3, 4), layout=given, out_layout=wanted, channels=channels, **options)
     assert_same_bits(got, xk.reorder(xk.resample(planes, (3, 4), **options), "NCHW", wanted))

@@ -7,10 +7,9 @@ import xkern as xk
 from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, random, random_bits, threads
+from tests.support.launches import resize_by_rule
 from xkern.formulas import taps
 from xkern.formulas.value import where
-from xkern.ops.resample import resample_by_rule
-from xkern.plans.resample_operations import Method
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as")  # some random shapes look channels-last
 
@@ -206,11 +205,12 @@ def test_arbitrary_rules(seed, device):
         for axis, mask in enumerate(masks):
             np.moveaxis(outside, axis, 0)[mask] = True
         for given, wanted, applied in [(x, size, matrices), (grad, shape[2:], [each.T for each in matrices])]:
-            method = Method(taps.Rule(_odd_taps), numbers, 2.5, transposed=given is grad)
-            planar, expected = resample_by_rule("test", given, wanted, method), reference.apply(given, applied)
+            rule, how = taps.Rule(_odd_taps), {"numbers": numbers, "fill": 2.5, "transposed": given is grad}
+            planar = resize_by_rule(given, wanted, rule, "NC" + "DHW"[-len(wanted) :], **how)
+            expected = reference.apply(given, applied)
             scale = 5 * reference.apply(np.abs(given), [np.abs(each) for each in applied]).max() + np.abs(given).max()
             assert_near(planar, expected if given is grad else np.where(outside, 2.5, expected), scale)
-            got = resample_by_rule("test", reference.pack(given, layout), wanted, method, layout, device=device)
+            got = resize_by_rule(reference.pack(given, layout), wanted, rule, layout, device=device, **how)
             assert_same_bits(got, reference.pack(planar, layout))
 
 

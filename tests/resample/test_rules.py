@@ -11,11 +11,9 @@ import xkern as xk
 from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, disguises, random, writable_disguises
+from tests.support.launches import forget_calls, resize_by_rule
 from xkern import post
 from xkern.formulas import taps
-from xkern.ops.entry import prepared_calls
-from xkern.ops.resample import resample_by_rule
-from xkern.plans.resample_operations import Method
 
 INF, NAN = math.inf, math.nan
 NEAREST = {"interpolation": "nearest"}
@@ -403,12 +401,12 @@ def _reversed_but_one(output, axis):
 
 
 def test_an_adapters_rule_is_clamped_filled_and_transposed():
-    method = Method(taps.Rule(_reversed_but_one, picks=True), fill=-1)
+    rule = taps.Rule(_reversed_but_one, picks=True)
     with pytest.raises(MemoryError, match="^adapter: "):
-        resample_by_rule("adapter", floats(1, 2, 3), (10**15,), method)
+        resize_by_rule(floats(1, 2, 3), (10**15,), rule, "W", fill=-1)
     for labels, fill in [(np.int64([2**60 + 1, 5, 7]), -1), (np.uint8([1, 2, 3]), 0)]:
-        assert resample_by_rule("adapter", labels, (4,), method).tolist() == [labels[2], labels[2], fill, labels[0]]
-    assert resample_by_rule("adapter", floats(1, 2, NAN, 8), (3,), method._replace(transposed=True)).tolist() == [
+        assert resize_by_rule(labels, (4,), rule, "W", fill=-1).tolist() == [labels[2], labels[2], fill, labels[0]]
+    assert resize_by_rule(floats(1, 2, NAN, 8), (3,), rule, "W", fill=-1, transposed=True).tolist() == [
         8,
         0,
         3,
@@ -421,7 +419,7 @@ def test_channels_last_without_a_layout_is_warned_of():
         with pytest.warns(UserWarning, match=r"src of shape \(1, 108, 192, 3\) is taken as 'NCHW'.*'NHWC'") as caught:
             assert xk.resample(frame, (22, 22)).shape == (1, 108, 22, 22)
         assert caught[0].filename == __file__
-        prepared_calls.clear()
+        forget_calls()
     with pytest.warns(UserWarning, match="grad_out of shape .* pass layout='NHWC'"):
         xk.resample_backward(frame, (22, 22))
     with pytest.warns(UserWarning, match="pass layout='NWC'"):
@@ -443,3 +441,9 @@ def test_no_size_is_computed_in_an_arguments_own_type(length, scale, size):
     assert xk.resample(np.zeros(200), scale=np.uint8(2), box=np.int8([100, -100])).shape == (400,)
     assert xk.resample(np.zeros((3, 3)), np.uint8([200, 200])).shape == (200, 200)
     assert xk.resample_many([x], np.uint8(200), index=np.int8([0, 0])).shape == (2, 200)
+
+
+@pytest.mark.parametrize("size", [(2, 1), (1, 3), (1, 1)])
+def test_a_planar_view_is_resized_to_a_single_column_or_row(rng, size, device):
+    x = random(rng, (4, 2, 7)).transpose(1, 2, 0)
+    assert_same_bits(xk.resample(x, size, layout="HWC", device=device), xk.resample(x.copy(), size, layout="HWC"))

@@ -8,12 +8,12 @@ from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random, threads
 from tests.support.guarded import guarded
+from tests.support.launches import forget_calls
 from xkern.cpu.jit import source
-from xkern.cpu.resample import driver, operators
+from xkern.cpu.resample import driver, recipes
 from xkern.cpu.resample.blend import blend_rows
 from xkern.cpu.resample.tables import Table
 from xkern.cpu.resample.tile import Block
-from xkern.ops import entry, resample_direct
 
 
 def _idle(out: Block, origin: Block, d: Table, h: Table, planes: int, run: int) -> None:
@@ -26,9 +26,8 @@ def _no_blend():
 
 
 def _forget():
-    operators.operator.cache_clear()
-    resample_direct._own_resizer.cache_clear()
-    entry.prepared_calls.clear()
+    recipes.bind.cache_clear()
+    forget_calls()
 
 
 @pytest.fixture
@@ -37,9 +36,9 @@ def resample(monkeypatch):
 
     def run(walks, *arguments, **options):
         with monkeypatch.context() as patch:
-            patch.setattr(operators, "has_registers_to_walk", lambda form: walks != "none")
+            patch.setattr(recipes, "has_registers_to_walk", lambda form: walks != "none")
             if walks == "all":
-                patch.setattr(operators, "_down", lambda *variant: _no_blend())
+                patch.setattr(recipes, "_down", lambda *variant: _no_blend())
             _forget()
             return xk.resample(*arguments, **options)
 

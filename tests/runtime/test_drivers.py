@@ -7,11 +7,11 @@ import pytest
 
 from tests.support.data import threads
 from xkern.core.dtypes import float64, uint8
-from xkern.core.view import Memory
+from xkern.core.view import CPU, View
 from xkern.cpu.jit import source, traced
 from xkern.cpu.runtime import launch
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, Arrays, decline, item, must_stop, reserve, routine, run_kernel
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer, pointer_at
 
 reals_at = traced(pointer_at, dtype=float64)
@@ -58,7 +58,7 @@ def _affine():
 
 
 def operator(spare_bytes=8, **settings):
-    return Operator(_affine, (), (0.5, spare_bytes), lambda times: _scale(times), **settings)
+    return BoundDriver(_affine, (), (0.5, spare_bytes), lambda times: _scale(times), **settings)
 
 
 @pytest.mark.parametrize("spare_bytes", [8, 1 << 20, 40 << 20])
@@ -72,7 +72,7 @@ def test_what_is_lacking_is_supplied(spare_bytes):
 
 def test_memory_is_read_like_an_array():
     x, out = np.arange(6.0), np.zeros(3)
-    assert operator().run((out, Memory((x.ctypes.data, 8, (3,), (2,))), [], 1.0, 1))
+    assert operator().run((out, View(x.ctypes.data, (3,), (2,), x.dtype, CPU, x), [], 1.0, 1))
     assert out.tolist() == [0.5, 2.5, 4.5]
 
 
@@ -93,7 +93,7 @@ UNSUITED = {
     "an unaligned address": (1, np.ones(40, "uint8")[1:33].view(float)),
     "an unaligned stride": (1, np.ones(4, "f8,i4")["f0"]),
     "a subclass": (1, np.ma.ones(4)),
-    "a null address": (1, Memory((0, 8, (4,), (1,)))),
+    "a null address": (1, View(0, (4,), (1,), np.dtype("float64"), CPU, None)),
     "a tuple": (1, (8, 8, (4,), (1,))),
     "a number for an array": (1, 8),
     "a tuple for a list": (2, (1.0,)),

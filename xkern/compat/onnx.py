@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from xkern.compat import _onnx_rules
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
 from xkern.core.arrays import check_fits, view_of
+from xkern.core.checks import shown
 from xkern.core.errors import named
-from xkern.core.options import shown
+from xkern.core.hints import ArrayLike, ArrayT, Plain
+from xkern.ops.apply import apply
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import lrn as _lrn
+from xkern.ops.output import CONVERTED
 from xkern.ops.remap import remap
-from xkern.ops.resample import resample_by_rule
+from xkern.ops.resizing import ResizeByRule, RuleOptions
 from xkern.ops.transfers import handed_back
-from xkern.plans.resample import TYPES
-from xkern.plans.resample_operations import Method
 
 __all__ = ["grid_sample", "lrn", "resize"]
+
+Entries: TypeAlias = Sequence[float] | np.ndarray
 
 _MODES = ("nearest", "linear", "cubic")
 _COORDINATES = (
@@ -29,7 +34,11 @@ _MOST_AXES_AT_ONCE = 3
 _TOO_BIG = 2**63  # stands for any larger size, and keeps the arithmetic finite until the result is refused
 
 
-class _Resizing(NamedTuple):
+class _Resize(ResizeByRule):
+    name = "onnx.resize"
+
+
+class _Axis(NamedTuple):
     source: int
     size: int
     scale: float = 1.0
@@ -38,14 +47,14 @@ class _Resizing(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return self != _Resizing(self.source, self.source)
+        return self != _Axis(self.source, self.source)
 
 
 def resize(
-    X: Any,
-    roi: Any = None,
-    scales: Any = None,
-    sizes: Any = None,
+    X: ArrayT | Plain,
+    roi: Entries | None = None,
+    scales: Entries | None = None,
+    sizes: Entries | None = None,
     *,
     antialias: int = 0,
     axes: Sequence[int] | None = None,
@@ -56,21 +65,21 @@ def resize(
     keep_aspect_ratio_policy: str | bytes = "stretch",
     mode: str | bytes = "nearest",
     nearest_mode: str | bytes = "round_prefer_floor",
-) -> Any:
+) -> ArrayT:
     """Resizes any axes of `X` by `scales` or to `sizes`. These and `roi` are lists or NumPy arrays."""
     with named("onnx.resize"):
         view = view_of("X", X)
         mode = _choice("mode", mode, _MODES)
         coordinates = _choice("coordinate_transformation_mode", coordinate_transformation_mode, _COORDINATES)
         rounding = _choice("nearest_mode", nearest_mode, _onnx_rules.ROUNDINGS)
-        cubic_a = options.real("cubic_coeff_a", cubic_coeff_a)
-        flags = options.flag("antialias", antialias), options.flag("exclude_outside", exclude_outside)
+        cubic_a = checks.real("cubic_coeff_a", cubic_coeff_a)
+        flags = checks.flag("antialias", antialias), checks.flag("exclude_outside", exclude_outside)
         rule = _onnx_rules.rule(mode, coordinates, rounding, *flags)
         if mode != "nearest":
-            dtypes.require(f"the dtype of X, for mode {mode!r},", view.dtype, TYPES)
+            dtypes.require(f"the dtype of X, for mode {mode!r},", view.dtype, CONVERTED)
         elif antialias:
             raise ValueError("antialias needs mode 'linear' or 'cubic', got 'nearest'")
-        fill = options.real("extrapolation_value", extrapolation_value, finite=False)
+        fill = checks.real("extrapolation_value", extrapolation_value, finite=False)
         policy = _choice("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES)
         roi = roi if coordinates == "tf_crop_and_resize" else None
         wanted = _axes(view.shape, _chosen_axes(axes, view.ndim), roi, scales, sizes, policy)
@@ -81,18 +90,22 @@ def resize(
     between = view.dtype if mode == "nearest" else dtypes.arithmetic(view.dtype)
     for group in groups:
         dtype = view.dtype if group is groups[-1] else between
-        method = Method(rule, tuple([(*axis[2:], cubic_a) for axis in wanted[group]]), fill)
-        result = _resize_group(result, group, tuple(wanted[group]), method, dtype)
+        result = _resize_group(result, group, wanted[group], cubic_a, RuleOptions(rule, "", dtype, fill=fill))
     return handed_back(result, X)
 
 
 def grid_sample(
-    X: Any, grid: Any, *, align_corners: int = 0, mode: str | bytes = "linear", padding_mode: str | bytes = "zeros"
-) -> Any:
+    X: ArrayT | Plain,
+    grid: ArrayLike,
+    *,
+    align_corners: int = 0,
+    mode: str | bytes = "linear",
+    padding_mode: str | bytes = "zeros",
+) -> ArrayT:
     """Samples `X`, which is (N, C, *size) with 1 to 3 spatial axes, at the positions from -1 to 1 in `grid`."""
     with named("onnx.grid_sample"):
         image, points = view_of("X", X), view_of("grid", grid)
-        aligned, interpolation = options.flag("align_corners", align_corners), _choice("mode", mode, _MODES)
+        aligned, interpolation = checks.flag("align_corners", align_corners), _choice("mode", mode, _MODES)
         borders: dict[str, Any] = {
             "zeros": "constant",
             "border": "replicate",
@@ -114,30 +127,30 @@ def grid_sample(
     return handed_back(result[:, :, 0] if rank == 1 else result, X)
 
 
-def lrn(X: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Any:
+def lrn(X: ArrayT | Plain, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> ArrayT:
     """Normalises `X`, which is (N, C, ...), over a window of `size` channels."""
     with named("onnx.lrn"):
-        bias = options.real("bias", bias)
+        bias = checks.real("bias", bias)
     return _lrn(X, size, alpha=alpha, beta=beta, k=bias, even_window="after")
 
 
-def _choice(name: str, given: Any, valid: Collection[str]) -> Any:
+def _choice(name: str, given: object, valid: Collection[str]) -> Any:
     """The onnx package gives string attributes as bytes."""
-    return options.choice(name, given.decode(errors="replace") if isinstance(given, bytes) else given, valid)
+    return checks.choice(name, given.decode(errors="replace") if isinstance(given, bytes) else given, valid)
 
 
-def _chosen_axes(given: Any, rank: int) -> Sequence[int]:
+def _chosen_axes(given: object, rank: int) -> Sequence[int]:
     if not rank:
         raise ValueError("X must have at least one axis, got a single number")
-    axes = range(rank) if given is None else options.integers("axes", given)
+    axes = range(rank) if given is None else checks.integers("axes", given)
     if not all(-rank <= axis < rank for axis in axes) or len({axis % rank for axis in axes}) < len(axes):
         raise ValueError(f"axes must be distinct axes of X, from {-rank} to {rank - 1}, got {shown(given)}")
     return axes
 
 
-def _entries(name: str, given: Any, count: int) -> Sequence[Any] | None:
-    """An optional input. An empty one counts as absent."""
-    if given is not None and not options.is_sequence(given):
+def _entries(name: str, given: Entries | None, count: int) -> Entries | None:
+    """Checks an optional input. An empty one counts as absent."""
+    if given is not None and not checks.is_sequence(given):
         raise TypeError(f"{name} must be a list or a one-dimensional NumPy array, got {shown(given)}")
     if given is None or not len(given[:1]):
         return None
@@ -147,35 +160,40 @@ def _entries(name: str, given: Any, count: int) -> Sequence[Any] | None:
 
 
 def _axes(
-    shape: tuple[int, ...], chosen: Sequence[int], roi: Any, scales: Any, sizes: Any, policy: str
-) -> list[_Resizing]:
+    shape: tuple[int, ...],
+    chosen: Sequence[int],
+    roi: Entries | None,
+    scales: Entries | None,
+    sizes: Entries | None,
+    policy: str,
+) -> list[_Axis]:
     count, sources = len(chosen), [shape[axis] for axis in chosen]
     scales, sizes = _entries("scales", scales, count), _entries("sizes", sizes, count)
     if (scales is None) == (sizes is None):
         raise ValueError(
             f"exactly one of scales and sizes must be given, got {'both' if sizes is not None else 'neither'}"
         )
-    if sizes is None:
-        factors = [options.real("each entry of scales", each) for each in scales]
+    if scales is not None:
+        factors = [checks.real("each entry of scales", each) for each in scales]
         if min(factors) <= 0:
             raise ValueError(f"each entry of scales must be above 0, got {shown(scales)}")
         lengths = [int(min(n * factor, _TOO_BIG)) for n, factor in zip(sources, factors, strict=True)]
     else:
-        lengths = [min(each, _TOO_BIG) for each in options.integers("sizes", sizes, least=0)]
+        lengths = [min(each, _TOO_BIG) for each in checks.integers("sizes", sizes, least=0)]
         factors = [length / n if n else 1.0 for n, length in zip(sources, lengths, strict=True)]
         if common := _POLICIES[policy]:
             factors = [common(factors)] * count
             lengths = [int(factors[0] * n + 0.5) for n in sources]
     roi = _entries("roi", roi, 2 * count)
-    bounds = [0.0] * count + [1.0] * count if roi is None else [options.real("each entry of roi", each) for each in roi]
-    axes = [_Resizing(n, n) for n in shape]
+    bounds = [0.0] * count + [1.0] * count if roi is None else [checks.real("each entry of roi", each) for each in roi]
+    axes = [_Axis(n, n) for n in shape]
     for i, axis in enumerate(chosen):
-        axes[axis] = _Resizing(sources[i], lengths[i], factors[i], bounds[i], bounds[count + i])
+        axes[axis] = _Axis(sources[i], lengths[i], factors[i], bounds[i], bounds[count + i])
     return axes
 
 
-def _groups(axes: Sequence[_Resizing]) -> Iterator[slice]:
-    """Runs of neighbouring axes that one pass can resize, holding all that change. If none does, one copies."""
+def _groups(axes: Sequence[_Axis]) -> Iterator[slice]:
+    """Yields runs of neighbouring axes that one pass can resize, holding all that change. If none does, one copies."""
     changing = [i for i, axis in enumerate(axes) if axis.changes] or [len(axes) - 1]
     while changing:
         group = [i for i in changing if i > changing[-1] - _MOST_AXES_AT_ONCE]
@@ -183,7 +201,7 @@ def _groups(axes: Sequence[_Resizing]) -> Iterator[slice]:
         yield slice(group[0], group[-1] + 1)
 
 
-def _resize_group(array: Any, group: slice, axes: tuple[_Resizing, ...], method: Method, dtype: Any) -> Any:
+def _resize_group(array: Any, group: slice, axes: Sequence[_Axis], cubic_a: float, options: RuleOptions) -> Any:
     """The axes before the group are the batch, and those after it the channels."""
     before, after, size = array.shape[: group.start], array.shape[group.stop :], tuple([axis.size for axis in axes])
     spatial = "DHW"[-len(axes) :]
@@ -191,5 +209,6 @@ def _resize_group(array: Any, group: slice, axes: tuple[_Resizing, ...], method:
         layout = f"NC{spatial}"
     else:
         layout, array = f"N{spatial}C", array.reshape(math.prod(before), *array.shape[group], math.prod(after))
-    result = resample_by_rule("onnx.resize", array, size, method, layout, dtype)
+    numbers = tuple([(axis.scale, axis.start, axis.end, cubic_a) for axis in axes])
+    result = apply(_Resize, options._replace(layout=layout), (array,), (size, numbers))
     return result.reshape(*before, *size, *after)

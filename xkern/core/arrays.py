@@ -8,15 +8,20 @@ import functools
 import math
 import os
 import sys
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from xkern.core import conversion, dtypes, recycling
 from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
-from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, Memory, View, address_of, dense_strides, view_of_numpy
+from xkern.core.view import CPU, Buffer, Operand, View, dense_strides, view_of_numpy
+
+# A result with fewer elements surely fits, and needs neither recycled memory nor huge pages.
+_SMALL_ELEMENTS = recycling.LEAST_ADVISED_BYTES // 8
+
+Order: TypeAlias = tuple[int, ...] | None  # of an array's axes in memory, slowest first. None is C's
 
 
 class Kind(abc.ABC):
@@ -24,47 +29,42 @@ class Kind(abc.ABC):
 
     @abc.abstractmethod
     def view(self, name: str, array: Any) -> View:
-        """The memory of an input, or of a clean copy if kernels cannot read it as it is."""
+        """Returns the memory of an input, or of a clean copy if kernels cannot read it as it is."""
 
     @abc.abstractmethod
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        """Memory for a result, whose axes lie in `order`."""
-
-    def identify(self, array: Any) -> tuple[Any, int] | None:
-        """Quickly: all that `view` would find besides the address, and the address. None if it is not that simple."""
-        return None
-
-    def host_memory(self, array: Any) -> Memory | None:
-        """Quickly: an input's memory, if kernels on the CPU may read it as it is."""
-        return None
-
-    def address(self, array: Any) -> int:
-        return self.view("out", array).address
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
+        """Returns a new array and its memory, or refuses one that is too big. A GPU `place` is current."""
 
     def stream(self, place: int) -> int | None:
-        """The CUDA stream that this library is using, if it is not CuPy's."""
+        """Returns the CUDA stream that this library is using, if it is not CuPy's."""
         return None
 
     def check_writable(self, name: str, array: Any) -> None:
         return None
 
-    def written(self, array: Any) -> None:
+    def written(self, array: Any, memory: View) -> None:
+        """Is told that the user's `out`, which `view` gave as `memory`, has been written."""
         return None
 
 
 def _element_type(name: str, dtype: DType) -> DType:
-    if dtype not in dtypes.CANONICAL:
+    if (canonical := dtypes.CANONICAL.get(dtype)) is None:
         raise TypeError(f"{name} must hold bools, integers or floats of up to 64 bits, got {dtype}")
-    return dtypes.CANONICAL[dtype]
+    return canonical
 
 
-_IN_ORDER = tuple(range(64))
-
-
-def _allocate_in_order(empty: Any, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None) -> Any:
-    if order is None or order == _IN_ORDER[: len(shape)] or list(order) == sorted(order):
+def _allocate_in_order(empty: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Any:
+    if order is None:
         return empty(shape, dtype)
-    return empty([shape[axis] for axis in order], dtype).transpose([order.index(axis) for axis in range(len(shape))])
+    inverse = _inverse(order)
+    array = empty([shape[axis] for axis in order], dtype)
+    return array if inverse is None else array.transpose(inverse)
+
+
+@functools.lru_cache(maxsize=256)
+def _inverse(order: tuple[int, ...]) -> Order:
+    inverse = tuple([order.index(axis) for axis in range(len(order))])
+    return None if list(order) == sorted(order) else inverse
 
 
 class _NumPy(Kind):
@@ -77,10 +77,17 @@ class _NumPy(Kind):
         distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
         return view_of_numpy(np.broadcast_to(distinct.astype(dtype), array.shape))
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        return _allocate_in_order(recycling.empty, shape, dtype, order)
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
+        if 0 < math.prod(shape) < _SMALL_ELEMENTS:
+            array = np.empty(shape, dtype) if order is None else _allocate_in_order(np.empty, shape, dtype, order)
+        else:
+            check_fits(shape, dtype, place)
+            array = _allocate_in_order(recycling.empty, shape, dtype, order)
+        return array, array
 
-    address = staticmethod(address_of)
+    def written(self, array: Any, memory: View) -> None:
+        if not array.flags.aligned:  # an aligned copy stood in for it
+            np.copyto(array, memory.owner)
 
     def check_writable(self, name: str, array: Any) -> None:
         if not isinstance(array, np.ndarray):
@@ -93,27 +100,24 @@ class _NumPy(Kind):
 
 class _CuPy(Kind):
     def view(self, name: str, array: Any) -> View:
-        dtype = _element_type(name, array.dtype)
-        if any(offset % dtype.itemsize for offset in (array.data.ptr, *array.strides)):
-            raise ValueError(f"{name} must be aligned to its {dtype.itemsize}-byte elements, as all CUDA arrays must")
-        strides = tuple([stride // dtype.itemsize for stride in array.strides])
-        return View(array.data.ptr, array.shape, strides, dtype, array.data.device_id, array)
+        dtype, memory, steps = _element_type(name, array.dtype), array.data, array.strides
+        itemsize = dtype.itemsize
+        if math.gcd(memory.ptr, *steps) % itemsize:
+            raise ValueError(f"{name} must be aligned to its {itemsize}-byte elements, as all CUDA arrays must")
+        strides = tuple([step // itemsize for step in steps])
+        return View(memory.ptr, array.shape, strides, dtype, memory.device_id, array, array.flags.c_contiguous)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        """On the current device, which the call has set."""
-        return _allocate_in_order(sys.modules["cupy"].empty, shape, dtype, order)
-
-    def identify(self, array: Any) -> tuple[Any, int] | None:
-        memory = array.data
-        return (array.shape, array.strides, array.dtype, memory.device_id, memory.ptr & ALIGNMENT_MASK), memory.ptr
-
-    def address(self, array: Any) -> int:
-        return int(array.data.ptr)
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
+        if not 0 < math.prod(shape) < _SMALL_ELEMENTS:
+            check_fits(shape, dtype, place)
+        array = _allocate_in_order(sys.modules["cupy"].ndarray, shape, dtype, order)
+        return array, View(array.data.ptr, shape, dense_strides(shape, order), dtype, place, array, order is None)
 
 
 @functools.cache
-def torch_dtype(dtype: DType) -> Any:
-    return getattr(sys.modules["torch"], dtype.name)
+def _torch_names(dtype: DType, place: int) -> tuple[object, object]:
+    torch = sys.modules["torch"]
+    return getattr(torch, dtype.name), torch.device(place_name(place))
 
 
 def _carries_gradient(tensor: Any) -> bool:
@@ -127,94 +131,89 @@ def _carries_gradient(tensor: Any) -> bool:
 
 
 def _address_of_tensor(tensor: Any) -> int:
-    """Or 0 if its elements are not simply in memory, as under torch's transforms or once its storage is freed."""
-    torch = sys.modules["torch"]
-    if type(tensor) is not torch.Tensor and type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    """Returns 0 if its elements are not simply in memory, as under torch's transforms."""
+    plain = sys.modules["torch"].Tensor
+    if type(tensor) is not plain and type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__:
         return 0
     try:
-        address, offset = tensor.data_ptr(), tensor.storage_offset()
+        return int(tensor.data_ptr())
     except RuntimeError:
         return 0
-    return 0 if offset and address == offset * tensor.itemsize else address
-
-
-def _may_be_traced() -> bool:
-    internals = sys.modules["torch"]._C
-    return bool(internals._is_tracing() or internals._len_torch_dispatch_stack())
-
-
-def _is_traced() -> bool:
-    """A trace would hold the allocation of a result, and not the kernel that writes it."""
-    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return _may_be_traced() and bool(sys.modules["torch"].jit.is_tracing() or (proxies and proxies.get_proxy_mode()))
 
 
 _USE_ADAPTER = "under torch's transforms and tracers, use the operators of xkern.torch"
 
 
+def _check_unobserved(name: str, tensor: Any) -> None:
+    """Refuses a tensor if torch would expect to see what is done with it."""
+    if _carries_gradient(tensor):
+        raise ValueError(
+            f"{name} requires grad or has a tangent, which this function would lose; "
+            f"use the differentiable operators of xkern.torch, or pass {name}.detach()"
+        )
+    # A trace would hold the allocation of a result, and not the kernel that writes it.
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    if sys.modules["torch"].jit.is_tracing() or (proxies and proxies.get_proxy_mode()):
+        raise TypeError(f"{name} is being traced, and the trace would miss this call; {_USE_ADAPTER}")
+
+
 class _Torch(Kind):
+    def __init__(self) -> None:
+        self._dtypes: dict[object, DType] = {}
+
+    def _learn_dtype(self, name: str, given: object) -> DType:
+        if (dtype := dtypes.BY_NAME.get(str(given).removeprefix("torch."))) is None:
+            raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {given}")
+        return self._dtypes.setdefault(given, dtype)
+
     def view(self, name: str, array: Any) -> View:
         torch = sys.modules["torch"]
-        if _carries_gradient(array):
-            raise ValueError(
-                f"{name} requires grad or has a tangent, which this function would lose; "
-                f"use the differentiable operators of xkern.torch, or pass {name}.detach()"
-            )
-        if _is_traced():
-            raise TypeError(f"{name} is being traced, and the trace would miss this call; {_USE_ADAPTER}")
-        dtype = dtypes.BY_NAME.get(str(array.dtype).removeprefix("torch."))
+        internals = torch._C
+        if (
+            (array.requires_grad and internals.is_grad_enabled())
+            or torch.autograd.forward_ad._current_level >= 0
+            or internals._is_tracing()
+            or internals._len_torch_dispatch_stack()
+        ):
+            _check_unobserved(name, array)
+        dtype = self._dtypes.get(array.dtype)
         if dtype is None:
-            raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {array.dtype}")
-        if array.layout != torch.strided or array.is_nested or not (array.is_cpu or array.is_cuda):
+            dtype = self._learn_dtype(name, array.dtype)
+        is_cpu = array.is_cpu
+        if array.layout is not torch.strided or array.is_nested or not (is_cpu or array.is_cuda):
             raise TypeError(f"{name} must be a strided CPU or CUDA tensor, got {array.layout} on {array.device}")
         if array.is_neg():
             array = array.resolve_neg()
-        place = array.device.index if array.is_cuda else CPU
-        view = View(_address_of_tensor(array), tuple(array.shape), array.stride(), dtype, place, array)
+        address, place = _address_of_tensor(array), CPU if is_cpu else array.get_device()
+        view = View(address, (*array.shape,), array.stride(), dtype, place, array, array.is_contiguous())
+        if address > (offset := array.storage_offset() * dtype.itemsize):  # or else its storage has no address
+            spanned = array.nbytes if view.is_contiguous else view.extent()[1] - address
+            if offset + spanned <= array.untyped_storage().nbytes():  # it may have been shrunk
+                return view
         if view.size:
-            storage = array.untyped_storage() if view.address else None
-            if storage is None or view.extent()[1] > storage.data_ptr() + storage.nbytes():
-                raise TypeError(f"{name} is a {type(array).__name__} without memory of its own; {_USE_ADAPTER}")
+            raise TypeError(f"{name} is a {type(array).__name__} without memory of its own; {_USE_ADAPTER}")
         return view
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
-        torch = sys.modules["torch"]
-        strides = dense_strides(shape, order)
-        tensor = torch.empty_strided(shape, strides, dtype=torch_dtype(dtype), device=place_name(place))
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
+        is_small = 0 < math.prod(shape) < _SMALL_ELEMENTS
+        if not is_small:
+            check_fits(shape, dtype, place)
+        strides, (element, device) = dense_strides(shape, order), _torch_names(dtype, place)
+        tensor = sys.modules["torch"].empty_strided(shape, strides, dtype=element, device=device)
         if not (address := _address_of_tensor(tensor)) and all(shape):
             raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
-        if place == CPU:
+        if not is_small and place == CPU:
             recycling.prefer_huge_pages(address, tensor.nbytes)
-        return tensor
-
-    def _plain_address(self, array: Any) -> int:
-        """Or 0 if `view` must have a closer look."""
-        return 0 if _carries_gradient(array) or array.is_neg() or _may_be_traced() else _address_of_tensor(array)
-
-    def identify(self, array: Any) -> tuple[Any, int] | None:
-        if not (address := self._plain_address(array)) or array.is_nested:
-            return None
-        return (array.shape, array.stride(), array.dtype, array.device, address & ALIGNMENT_MASK), address
-
-    def host_memory(self, array: Any) -> Memory | None:
-        if not array.is_cpu or not (address := self._plain_address(array)):
-            return None
-        try:
-            return Memory((address, array.itemsize, array.shape, array.stride()))
-        except RuntimeError:  # nested
-            return None
-
-    def address(self, array: Any) -> int:
-        return int(array.data_ptr())
+        return tensor, View(address, shape, strides, dtype, place, tensor, order is None)
 
     def stream(self, place: int) -> int | None:
-        return int(sys.modules["torch"].cuda.current_stream(place).cuda_stream)
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(place))
 
     def check_writable(self, name: str, array: Any) -> None:
         if array.is_neg():
             raise ValueError(f"{name} must be writable, got a lazily negated tensor")
 
-    def written(self, array: Any) -> None:
+    def written(self, array: Any, memory: View) -> None:
         """Lets autograd notice if it had saved this tensor."""
         if not array.is_inference():
             sys.modules["torch"].autograd.graph.increment_version(array)
@@ -226,7 +225,7 @@ class _Foreign(Kind):
     def view(self, name: str, array: Any) -> View:
         return view_of(name, conversion.imported(name, array) if kind_of(array) is self else array)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int) -> Any:
+    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
         return (NUMPY if place == CPU else CUPY).allocate(shape, dtype, order, place)
 
     def check_writable(self, name: str, array: Any) -> None:
@@ -239,17 +238,20 @@ class _Foreign(Kind):
 
 
 NUMPY, CUPY, TORCH, FOREIGN = _NumPy(), _CuPy(), _Torch(), _Foreign()
-_kinds: dict[type, Kind] = dict.fromkeys((np.ndarray, list, tuple, bool, int, float), NUMPY)
+# The types of array that are read as they are. `kind_of` adds torch's and CuPy's as it meets them.
+NATIVE: dict[type, Kind] = {np.ndarray: NUMPY}
 
 
 def kind_of(array: Any) -> Kind:
-    kind = _kinds.get(type(array))
+    kind = NATIVE.get(type(array))
     if kind is not None:
         return kind
+    if type(array) in (list, tuple, bool, int, float):
+        return NUMPY
     for module, name, kind in ("torch", "Tensor", TORCH), ("cupy", "ndarray", CUPY):
         if is_instance(array, module, name):
             if type(array).__module__.partition(".")[0] == module:  # a user's own classes are not kept alive
-                _kinds[type(array)] = kind
+                NATIVE[type(array)] = kind
             return kind
     return FOREIGN if conversion.is_foreign(array) else NUMPY
 

@@ -53,6 +53,11 @@ def is_foreign(given: Any) -> bool:
     return _is_xarray(given) or hasattr(given, "__dlpack__") or hasattr(given, "__cuda_array_interface__")
 
 
+def has_alpha(image: Any) -> bool:
+    """Tells whether this is a Pillow image with straight alpha."""
+    return is_instance(image, "PIL.Image", "Image") and image.mode in ("RGBA", "LA")
+
+
 def for_copying(given: Any) -> Any:
     """The source of a call that only moves samples, and so takes Pillow's images in any mode."""
     return np.asarray(given) if is_instance(given, "PIL.Image", "Image") else given

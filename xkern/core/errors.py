@@ -24,7 +24,7 @@ def warn_caller(message: str) -> None:
 
 def add_name(name: str, error: Exception) -> None:
     """Puts a function's name in front of a message about its arguments."""
-    if type(error) in (ValueError, TypeError, MemoryError):
+    if type(error) in (ValueError, TypeError, MemoryError, NotImplementedError):
         error.args = (f"{name}: {error}",)
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import operator
 import re
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from xkern.core.options import integer, shown
-from xkern.core.view import View
+from xkern.core.checks import shown
+from xkern.core.view import Operand, View
 
 _SPATIAL = ("", "W", "HW", "DHW")
 
@@ -27,24 +27,42 @@ class Axes(NamedTuple):
     lane: int
 
 
-@dataclass(frozen=True)
 class Layout:
-    """Which axis of an array plays which part. An axis that it lacks is None."""
+    """Which axis of an array plays which part. An axis that it lacks is None. Equal layouts are the same object."""
 
-    name: str
-    batch: int | None
-    blocks: int | None
-    spatial: tuple[int, ...]
-    lanes: int | None
-    block_size: int | None = None  # set for the blocked layouts, whose last block may end in padding
+    def __init__(
+        self,
+        name: str,
+        batch: int | None,
+        blocks: int | None,
+        spatial: tuple[int, ...],
+        lanes: int | None,
+        block_size: int | None = None,
+    ) -> None:
+        self.name, self.batch, self.blocks, self.spatial, self.lanes = name, batch, blocks, spatial, lanes
+        self.block_size = block_size  # set for the blocked layouts, whose last block may end in padding
+        self.channel = lanes if blocks is None else blocks  # the axis of the channels, or of their blocks
+        present = [axis for axis in (batch, blocks, *spatial, lanes) if axis is not None]
+        self.rank = len(present)
+        # The axes in memory, slowest first, of a dense array.
+        self.order = tuple(range(self.rank) if block_size else present)
+        self.result_order = None if self.order == tuple(range(self.rank)) else self.order
+        # Which axis of the array each canonical axis is, or -1.
+        canonical = batch, blocks, *[None] * (3 - len(spatial)), *spatial, lanes
+        self.axes = Axes(*[-1 if axis is None else axis for axis in canonical])
+        self._pick = operator.itemgetter(*self.axes)
+        steps = spatial[1] - spatial[0] if len(spatial) > 1 else 1
+        self._spatial = slice(spatial[0], spatial[-1] + 1, steps) if spatial else slice(0)
+        parts = batch, blocks, lanes, *spatial
+        places = [parts.index(axis) for axis in range(self.rank)]
+        self._arrange = operator.itemgetter(*places) if self.rank > 1 else operator.itemgetter(slice(3, None))
 
-    @property
-    def rank(self) -> int:
-        return len(self.spatial) + sum(axis is not None for axis in (self.batch, self.blocks, self.lanes))
+    def __reduce__(self) -> tuple[object, ...]:
+        return _layout, (self.name, self.batch, self.blocks, self.spatial, self.lanes, self.block_size)
 
     @property
     def has_channels(self) -> bool:
-        return self.blocks is not None or self.lanes is not None
+        return self.channel is not None
 
     def check(self, name: str, shape: tuple[int, ...]) -> None:
         if len(shape) != self.rank:
@@ -55,88 +73,95 @@ class Layout:
                 f"got shape {shown(shape)}"
             )
 
-    def check_holds(self, name: str, batch: int, channels: int, spatial_rank: int) -> None:
-        """Checks that a result in this layout, given as the argument `name`, has an axis for everything."""
-        if len(self.spatial) != spatial_rank:
-            raise ValueError(f"{name} must have the input's {spatial_rank} spatial axes, got {self.name!r}")
+    def check_holds(self, batch: int, channels: int) -> None:
+        """Checks that a result for which this is the `out_layout` has an axis for everything."""
         if self.batch is None and batch != 1:
-            raise ValueError(f"{name} must have an N for a batch of {batch}, got {self.name!r}")
-        if not self.has_channels and channels != 1:
-            raise ValueError(f"{name} must have a C for {channels} channels, got {self.name!r}")
-
-    def _pick(self, numbers: tuple[int, ...], absent: int) -> Axes:
-        axes = (self.batch, self.blocks, *[None] * (3 - len(self.spatial)), *self.spatial, self.lanes)
-        return Axes(*[absent if axis is None else numbers[axis] for axis in axes])
-
-    @property
-    def axes(self) -> Axes:
-        """Which axis of the array each canonical axis is, or -1."""
-        return self._pick(tuple(range(self.rank)), -1)
+            raise ValueError(f"out_layout must have an N for a batch of {batch}, got {self.name!r}")
+        if self.channel is None and channels != 1:
+            raise ValueError(f"out_layout must have a C for {channels} channels, got {self.name!r}")
 
     def sizes(self, shape: tuple[int, ...]) -> Axes:
-        return self._pick(shape, 1)
+        return Axes(*self._pick((*shape, 1)))
 
     def canonical(self, view: View) -> View:
-        """The same elements, with an `Axes` as the shape and another as the strides."""
-        sizes, strides = self.sizes(view.shape), self._pick(view.strides, 0)
-        return View(view.address, sizes, strides, view.dtype, view.place, view.owner)
+        """Returns the same elements, with an `Axes` as the shape and another as the strides."""
+        strides = Axes(*self._pick((*view.strides, 0)))
+        return View(view.address, self.sizes(view.shape), strides, view.dtype, view.place, view.owner)
 
     def spatial_size(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return tuple([shape[axis] for axis in self.spatial])
+        return shape[self._spatial]
 
-    def channel_count(self, shape: tuple[int, ...], channels: Any = None) -> int:
-        """The number of real channels, checking the user's `channels`."""
-        sizes = self.sizes(shape)
-        most = sizes.block * sizes.lane
-        if channels is None:
+    def batch_size(self, shape: tuple[int, ...]) -> int:
+        return 1 if self.batch is None else shape[0]
+
+    def channel_count(self, shape: tuple[int, ...], channels: int | None = None, name: str = "src") -> int:
+        """Returns the number of real channels, having checked the user's `channels`."""
+        most = 1 if self.channel is None else shape[self.channel]
+        if self.block_size:
+            self.check(name, shape)
+            most *= self.block_size
+        if channels is None or channels == most:
             return most
-        count, least = integer("channels", channels), max(0, most - (self.block_size or 1) + 1)
-        if not least <= count <= most:
+        least = max(0, most - (self.block_size or 1) + 1)
+        if not least <= channels <= most:
             wanted = f"from {least} to {most}" if least < most else most
             raise ValueError(
-                f"channels must be {wanted} for shape {shown(shape)} in layout {self.name!r}, got {shown(count)}"
+                f"channels must be {wanted} for shape {shown(shape)} in layout {self.name!r}, got {shown(channels)}"
             )
-        return count
+        return channels
 
     def shape(self, batch: int, channels: int, spatial: tuple[int, ...]) -> tuple[int, ...]:
-        sizes: dict[int | None, int] = dict(zip(self.spatial, spatial, strict=True))
-        sizes[self.batch] = batch
-        sizes[self.blocks] = (channels + self.block_size - 1) // self.block_size if self.block_size else channels
-        sizes[self.lanes] = self.block_size or channels
-        return tuple([sizes[axis] for axis in range(self.rank)])
+        if self.block_size:
+            blocks = (channels + self.block_size - 1) // self.block_size
+            return self._arrange((batch, blocks, self.block_size, *spatial))
+        return self._arrange((batch, channels, channels, *spatial))
 
-    def as_stored(self, view: View) -> Layout:
-        """This layout, but planar or interleaved as `view` lies in memory, so that a transposed view needs no copy.
+    def with_batch(self, has_batch: bool = True) -> Layout:
+        """Returns the same layout with an N, or without."""
+        if (self.batch is not None) == has_batch:
+            return self
+        shift = 1 if has_batch else -1
+        blocks, lanes = (None if axis is None else axis + shift for axis in (self.blocks, self.lanes))
+        name, spatial = "N" + self.name if has_batch else self.name[1:], tuple([axis + shift for axis in self.spatial])
+        return _layout(name, 0 if has_batch else None, blocks, spatial, lanes, None)
+
+    def as_stored(self, array: Operand) -> Layout:
+        """Returns this layout, but planar or interleaved as the array lies in memory, so that it needs no copy.
 
         For instance a channels-last tensor has the axes of NCHW, and its channel axis serves as the lanes.
         """
-        channel = self.lanes if self.blocks is None else self.blocks
-        if self.block_size or channel is None or not self.spatial or view.shape[channel] == 1:
+        if isinstance(array, View):
+            if array.is_contiguous:
+                return self
+            unit = 1
+        elif array.flags.c_contiguous:
             return self
-        width, channels = self.spatial[-1], view.shape[channel]
-        if self.lanes is None and view.strides[channel] == 1 and view.strides[width] == channels:
-            return Layout(self.name, self.batch, None, self.spatial, channel)
-        if self.blocks is None and view.strides[width] == 1 and abs(view.strides[channel]) >= view.shape[width] > 1:
-            return Layout(self.name, self.batch, channel, self.spatial, None)
+        else:
+            unit = array.itemsize
+        channel, shape, strides = self.channel, array.shape, array.strides
+        if self.block_size or channel is None or not self.spatial or shape[channel] == 1:
+            return self
+        width = self.spatial[-1]
+        if self.lanes is None:
+            is_interleaved = strides[channel] == unit and strides[width] == shape[channel] * unit
+            if is_interleaved and max(shape[self._spatial]) > 1:  # a single pixel is planar as well
+                return _layout(self.name, self.batch, None, self.spatial, channel, None)
+        elif strides[width] == unit and abs(strides[channel]) >= shape[width] * unit > unit:
+            return _layout(self.name, self.batch, channel, self.spatial, None, None)
         return self
 
-    @property
-    def order(self) -> tuple[int, ...]:
-        """The axes in memory, slowest first, of a dense array."""
-        if self.block_size:
-            return tuple(range(self.rank))
-        return tuple([axis for axis in (self.batch, self.blocks, *self.spatial, self.lanes) if axis is not None])
-
     def has_packed_rows(self, view: View) -> bool:
-        """Whether each row's pixels and their lanes follow one another without gaps. Other strides may be anything."""
-        sizes, strides = self.sizes(view.shape), self._pick(view.strides, 0)
-        return (sizes.lane == 1 or strides.lane == 1) and (sizes.w == 1 or strides.w == sizes.lane)
+        """Tells whether each row's pixels and their lanes follow one another without gaps."""
+        lanes, width = 1 if self.lanes is None else view.shape[self.lanes], self.spatial[-1]
+        has_packed_pixels = self.lanes is None or lanes == 1 or view.strides[self.lanes] == 1
+        return has_packed_pixels and (view.shape[width] == 1 or view.strides[width] == lanes)
 
 
+_layout = functools.cache(Layout)
 _BLOCKED = {
-    "NHWCD4": Layout("NHWCD4", 0, 2, (1, 3), 4, 4),
-    "NCHW8C": Layout("nChw8c", 0, 1, (2, 3), 4, 8),
-    "NCHW16C": Layout("nChw16c", 0, 1, (2, 3), 4, 16),
+    "NHWCD4": _layout("NHWCD4", 0, 2, (1, 3), 4, 4),
+    "NCHW8C": _layout("nChw8c", 0, 1, (2, 3), 4, 8),
+    "NCHW16C": _layout("nChw16c", 0, 1, (2, 3), 4, 16),
 }
 
 
@@ -149,10 +174,10 @@ def _spelled(letters: str) -> Layout | None:
     spatial = tuple(axis for axis, letter in enumerate(letters) if letter in "DHW")
     channel = letters.index("C") if "C" in letters else None
     blocks, lanes = (None, channel) if letters.endswith("C") else (channel, None)
-    return Layout(letters, 0 if "N" in letters else None, blocks, spatial, lanes)
+    return _layout(letters, 0 if "N" in letters else None, blocks, spatial, lanes, None)
 
 
-def parse(name: str, given: Any) -> Layout:
+def parse(name: str, given: object) -> Layout:
     """The layout that a string names. "NC", which has no spatial axis, is among them."""
     layout = _spelled(given.upper()) if isinstance(given, str) else None
     if layout is None:
@@ -163,7 +188,15 @@ def parse(name: str, given: Any) -> Layout:
     return layout
 
 
-def resolve(given: Any, name: str, shape: tuple[int, ...], spatial_rank: int) -> Layout:
+def for_result(given: object, source: Layout) -> Layout:
+    """Returns the layout that `out_layout` names, which must have the spatial axes of the source's."""
+    layout = parse("out_layout", given)
+    if len(layout.spatial) != len(source.spatial):
+        raise ValueError(f"out_layout must have the input's {len(source.spatial)} spatial axes, got {layout.name!r}")
+    return layout
+
+
+def resolve(given: object, name: str, shape: tuple[int, ...], spatial_rank: int) -> Layout:
     """The layout of the array `name`, which has 1 to 3 spatial axes, from the user's `layout` or else from its rank."""
     letters = _SPATIAL[spatial_rank]
     if given is None:

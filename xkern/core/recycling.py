@@ -21,7 +21,8 @@ import numpy as np
 
 from xkern.core.dtypes import DType
 
-_LEAST_BYTES, _MOST_BYTES = 30 << 20, 512 << 20
+_LEAST_BYTES = 30 << 20
+_MOST_BYTES = 512 << 20
 _HUGE_PAGE = 2 << 20
 LEAST_ADVISED_BYTES = 2 * _HUGE_PAGE  # so much always holds a whole one
 _MARKING_DELAY = 0.2  # seconds

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -31,12 +32,20 @@ if address_of(_probe := np.empty(1)) != _probe.ctypes.data:
 
 
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """The strides of an array without gaps whose axes lie in `order`, slowest first."""
+    """Returns the strides of an array without gaps whose axes lie in `order`, slowest first."""
     strides, step = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if order is None else order):
+    for axis in range(len(shape) - 1, -1, -1) if order is None else order[::-1]:
         strides[axis] = step
         step *= shape[axis] or 1
     return tuple(strides)
+
+
+@functools.lru_cache(maxsize=256)
+def _order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    axes = range(len(shape))
+    moving = [axis for axis in axes if shape[axis] > 1 and strides[axis]]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return tuple([next(ranked) if axis in moving else axis for axis in axes])
 
 
 class Buffer:
@@ -54,16 +63,24 @@ class Buffer:
 class View:
     """Elements at `address`, with strides that count elements and may be zero or negative.
 
-    `owner` keeps them alive, or is a `Buffer`.
+    `owner` keeps them alive, or is a `Buffer`. `is_contiguous` is set where the array's library has said so already.
     """
 
-    __slots__ = ("address", "dtype", "owner", "place", "shape", "strides")
+    __slots__ = ("address", "dtype", "is_contiguous", "owner", "place", "shape", "strides")  # drivers read these
 
     def __init__(
-        self, address: int, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType, place: int, owner: Any
+        self,
+        address: int,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        dtype: DType,
+        place: int,
+        owner: Any,
+        is_contiguous: bool = False,
     ) -> None:
         self.address, self.shape, self.strides = address, shape, strides
         self.dtype, self.place, self.owner = dtype, place, owner
+        self.is_contiguous = is_contiguous
 
     @property
     def ndim(self) -> int:
@@ -100,11 +117,11 @@ class View:
 
     def order(self) -> tuple[int, ...]:
         """The axes as they lie in memory, slowest first. Those that do not move keep their position."""
-        moving = [axis for axis in range(self.ndim) if self.shape[axis] > 1 and self.strides[axis]]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return tuple(next(ranked) if axis in moving else axis for axis in range(self.ndim))
+        return _order(self.shape, self.strides)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
+        if order is None and self.is_contiguous:
+            return True
         wanted = dense_strides(self.shape, order)
         return wanted == self.strides or all(
             size == 1 or stride == step for size, stride, step in zip(self.shape, self.strides, wanted, strict=True)
@@ -131,14 +148,14 @@ class View:
     def to_numpy(self) -> np.ndarray:
         """A NumPy array over the same host memory."""
         assert self.place == CPU
+        if type(self.owner) is np.ndarray and self.is_contiguous:  # only a view of a whole array says so
+            return self.owner
         strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
         return np.asarray(_Exported(self, strides)).view(self.dtype)
 
 
-class Memory(tuple[int, int, Sequence[int], Sequence[int]]):
-    """Host memory as compiled code reads it: the address, the itemsize, the shape, and strides that count elements."""
-
-    __slots__ = ()
+# An array as an operator holds it. A NumPy array stands for itself, since a view of it costs more than a small kernel.
+Operand: TypeAlias = View | np.ndarray
 
 
 class _Exported:
@@ -156,4 +173,13 @@ class _Exported:
 def view_of_numpy(array: np.ndarray) -> View:
     itemsize = array.itemsize
     strides = tuple([stride // itemsize for stride in array.strides])
-    return View(address_of(array), array.shape, strides, array.dtype, CPU, array)
+    return View(address_of(array), array.shape, strides, array.dtype, CPU, array, array.flags.c_contiguous)
+
+
+def as_view(array: Operand) -> View:
+    return array if isinstance(array, View) else view_of_numpy(array)
+
+
+def as_numpy(array: Operand) -> np.ndarray:
+    """Returns a NumPy array over the same memory, which is the host's."""
+    return array.to_numpy() if isinstance(array, View) else array

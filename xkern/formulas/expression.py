@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from xkern.core import float_mode, options
+from xkern.core import checks, float_mode
 from xkern.core.dtypes import bfloat16
 from xkern.formulas.graph import reached
 
@@ -123,14 +123,14 @@ def as_number(given: Any) -> Any:
 def _literal(given: Any) -> Number:
     number = as_number(given)
     if type(number) is int and number.bit_length() > MOST_LITERAL_BITS:
-        raise ValueError(f"a formula's numbers must be within the range of float64, got {options.shown(number)}")
+        raise ValueError(f"a formula's numbers must be within the range of float64, got {checks.shown(number)}")
     if type(number) in (bool, int, float):
         return number
     if isinstance(given, list | tuple) or hasattr(given, "shape") and not isinstance(given, np.generic):
         raise TypeError(
             f"a formula cannot capture an array ({type(given).__name__}) from outside; pass it as an argument"
         )
-    raise TypeError(f"a formula computes with its arguments and with real numbers, got {options.shown(given)}")
+    raise TypeError(f"a formula computes with its arguments and with real numbers, got {checks.shown(given)}")
 
 
 def _terms(operands: Sequence[Any]) -> list[Term]:
@@ -296,7 +296,7 @@ def trace(function: Callable[..., Any], names: Sequence[str], most_nodes: int | 
     if not all(
         isinstance(as_number(x), Term | Number) or hasattr(x, "shape") for x in (given if is_tuple else [given])
     ):
-        raise TypeError(f"a formula must return a value or a tuple of values, got {options.shown(given)}")
+        raise TypeError(f"a formula must return a value or a tuple of values, got {checks.shown(given)}")
     results = [recording.term(each).index for each in (given if is_tuple else [given])]
     live = reached(recording.nodes, [*range(len(names)), *results], _operands)
     renumbered = {old: new for new, old in enumerate(live)}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
 from xkern.core.dtypes import DType, bool_, float64, int64, is_float, uint8, uint64
 from xkern.formulas.convert import convert, stored
 from xkern.formulas.expression import Expression, Node, Number
@@ -88,7 +88,7 @@ def _limits(dtype: DType) -> tuple[int, int]:
 def check_range(name: str, number: Number, dtype: DType) -> None:
     low, high = _limits(dtype)
     if not low <= number <= high:
-        raise ValueError(f"{name} must be from {low} to {high} for {dtype}, got {options.shown(number)}")
+        raise ValueError(f"{name} must be from {low} to {high} for {dtype}, got {checks.shown(number)}")
 
 
 def _compare_within(function: str, a: Value | int, b: Value | int, dtype: DType, like: Value) -> Value:

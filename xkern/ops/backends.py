@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from xkern.core import cache, recycling
 from xkern.core.arrays import Kind
+from xkern.core.checks import shown
 from xkern.core.dtypes import uint8
-from xkern.core.options import shown
 from xkern.core.view import CPU, CURRENT_GPU, address_of
 from xkern.plans.backend import Backend
 
@@ -18,14 +18,19 @@ if TYPE_CHECKING:
     from xkern.cuda.runtime.session import GpuSession
 
 
-def parse_device(device: Any) -> int:
-    """A place, or CURRENT_GPU."""
+def parse_device(device: object) -> int:
+    """Returns a place, or CURRENT_GPU."""
     if not isinstance(device, str) and type(device).__name__ != "device":  # torch's devices spell themselves alike
         raise TypeError(f"device must be a string such as 'cpu', 'cuda' or 'cuda:1', got {shown(device)}")
-    match = re.fullmatch(r"(cpu)|cuda(?::([0-9]{1,9}))?", str(device).lower())
-    if not match:
+    if (place := _place_named(str(device))) is None:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:<number>', got {shown(device)}")
-    return CPU if match[1] else int(match[2] or CURRENT_GPU)
+    return place
+
+
+@functools.lru_cache(maxsize=64)
+def _place_named(name: str) -> int | None:
+    match = re.fullmatch(r"(cpu)|cuda(?::([0-9]{1,9}))?", name.lower())
+    return match and (CPU if match[1] else int(match[2] or CURRENT_GPU))
 
 
 @functools.cache
@@ -38,6 +43,11 @@ def backend(place: int) -> Backend:
         from xkern.cuda import backend as cuda
 
         return cuda
+
+
+def load_cpu() -> None:
+    """Imports the CPU back end in a way that is safe beside a fork. Its modules may then be imported by name."""
+    backend(CPU)
 
 
 @functools.cache
@@ -58,6 +68,8 @@ def gpu_count() -> int:
 
 
 class _HostSession:
+    place = CPU
+
     def borrow(self, size: int) -> tuple[int, Any]:
         memory = recycling.empty((size,), uint8)
         return address_of(memory), memory

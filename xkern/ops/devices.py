@@ -3,11 +3,11 @@
 import contextlib
 from typing import Any
 
-from xkern.core.arrays import CUPY, NUMPY, Kind, check_fits, kind_of, view_of
+from xkern.core.arrays import CUPY, NUMPY, Kind, kind_of, view_of
 from xkern.core.conversion import for_copying
 from xkern.core.errors import NoGpuError, named
 from xkern.core.hints import ArrayLike, Device
-from xkern.core.view import CPU, CURRENT_GPU
+from xkern.core.view import CPU, CURRENT_GPU, as_view
 from xkern.ops import backends, transfers
 
 
@@ -35,15 +35,14 @@ def to_device(x: ArrayLike, device: Device) -> Any:
         gpu = view.place if place in (CPU, CURRENT_GPU) and view.place != CPU else place
         with contextlib.closing(backends.gpu_session(gpu, stream_kind)) as session:
             place = CPU if place == CPU else session.place
-            check_fits(view.shape, view.dtype, place)
-            array = kind.allocate(view.shape, view.dtype, view.order(), place)
+            array, memory = kind.allocate(view.shape, view.dtype, view.order(), place)
         if place == CPU:
-            transfers.deposit(view, kind.view("", array), stream_kind)
+            transfers.deposit(view, as_view(memory), stream_kind)
             return array
         # The result belongs to CuPy's stream, and neither that nor torch's knows of the other.
         if view.place != CPU:
             _wait(view.place, stream_kind)
-        transfers.deposit(view, kind.view("", array), CUPY)
+        transfers.deposit(view, as_view(memory), CUPY)
         _wait(place, CUPY)
         return array
 

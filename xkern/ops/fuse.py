@@ -7,22 +7,22 @@ import itertools
 import sys
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
 from xkern.core.arrays import view_of
-from xkern.core.dtypes import is_float
+from xkern.core.dtypes import DType, is_float
 from xkern.core.errors import named
 from xkern.core.hints import Device
 from xkern.formulas import derivatives
-from xkern.formulas.expression import MOST_NODES, Expression, Term, trace
-from xkern.ops import dynamo
-from xkern.ops.elemwise_direct import Guesses, evaluate, guessed, remember
-from xkern.ops.entry import run
-from xkern.plans import fuse as plans
-from xkern.plans.broadcasting import NUMBERS, broadcast_shapes, number_type
+from xkern.formulas.expression import MOST_NODES, Expression, Term, parse, trace
+from xkern.formulas.typed import data_type, result_types, typed
+from xkern.ops import dynamo, sums
+from xkern.ops.apply import apply
+from xkern.ops.formula import Formula, argument_types, broadcast_shapes
+from xkern.ops.primitive import Shape, Types
 
 MOST_ARGUMENTS = MOST_RESULTS = 16
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -32,8 +32,35 @@ BY_KEY: "weakref.WeakValueDictionary[str, Fused]" = weakref.WeakValueDictionary(
 _numbers = itertools.count()
 
 
+class Options(NamedTuple):
+    formula: str  # an expression's text
+    out_dtype: object = None
+
+
+class Fuse(Formula[Options]):
+    name = "fuse"
+    options_type = Options
+
+    def __init__(self, options: Options, types: Types) -> None:
+        expression = parse(options.formula)
+        # In a formula of floats, an integer of more than 64 bits is a float.
+        arguments = argument_types(types, huge=float if is_float(data_type(expression, argument_types(types))) else int)
+        work = dtype = data_type(expression, arguments)
+        if options.out_dtype is None:
+            results = result_types(expression, arguments, dtype)
+        else:
+            results = (dtypes.parse("out_dtype", options.out_dtype),) * len(expression.results)
+        if is_float(dtype):
+            work = dtypes.arithmetic(dtype, dtype if options.out_dtype is None else results[0])
+        super().__init__(expression.names, types, typed(expression, arguments, work, results))
+
+    @classmethod
+    def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
+        return parse(options.formula).names
+
+
 def _parameters(function: Callable[..., Any]) -> tuple[list[str], range]:
-    """The names of its positional parameters, and how many arguments it may be given."""
+    """Returns the names of its positional parameters, and how many arguments it may be given."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # some built-in functions do not say
@@ -51,13 +78,12 @@ class Fused:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise TypeError(f"fuse: function must be callable, got {options.shown(function)}")
+            raise TypeError(f"fuse: function must be callable, got {checks.shown(function)}")
         functools.update_wrapper(self, function, updated=())
         self._function: Callable[..., Any] | None = function
         self._names, counts = _parameters(function)
         self._counts: Sequence[int] = counts
         self.expressions: dict[int, Expression] = {}  # by the number of arguments
-        self._guesses: Guesses = {}
         self._enrol()
 
     def _enrol(self) -> None:
@@ -76,10 +102,10 @@ class Fused:
             with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
                 self.expression(count)
         kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "expressions")}
-        return {**kept, "_function": None, "_guesses": {}, "_names": self._names, "_counts": sorted(self.expressions)}
+        return {**kept, "_function": None, "_names": self._names, "_counts": sorted(self.expressions)}
 
     def expression(self, count: int) -> Expression:
-        """The formula of so many arguments, which is traced when it is first needed."""
+        """Returns the formula of so many arguments, which is traced when it is first needed."""
         if count not in self.expressions:
             if count not in self._counts or self._function is None:
                 wanted = " to ".join(map(str, dict.fromkeys([*self._counts[:1], *self._counts[-1:]])))
@@ -93,31 +119,22 @@ class Fused:
         return self.expressions[count]
 
     def __call__(self, *arguments: Any, out_dtype: Any = None, out: Any = None, device: Device = None) -> Any:
-        """The result, or a tuple of them, in one pass. The arguments are arrays that broadcast, and numbers."""
+        """Returns the result, or a tuple of them, in one pass. It takes arrays that broadcast, and numbers."""
         if "torch._dynamo" in sys.modules and dynamo.is_tracing():
             return dynamo.outside_graph(
                 functools.partial(self, out_dtype=out_dtype, out=out, device=device), *arguments
             )
-        is_plain = out_dtype is None and device is None
-        if is_plain:
-            guess = self._guesses.get(tuple([x.dtype if type(x) is np.ndarray else type(x) for x in arguments]))
-            if guess and (result := guessed(guess, [out, *arguments])) is not None:
-                return result
         expression = self.expression(len(arguments))
         if Term in map(type, arguments):
-            if not is_plain or out is not None:
+            if out_dtype is not None or out is not None or device is not None:
                 raise TypeError("a fused function takes no out_dtype, out or device within another formula")
             terms = expression(*arguments)
             return tuple(terms) if expression.is_tuple else terms[0]
-        given = expression.text, arguments, out_dtype
-        if expression.is_tuple and len(expression.results) == 1:
-            return (run("fuse", plans.describe, given, _entries("fuse", "out", out, 1, "result")[0], device, directly),)
-        return run("fuse", plans.describe, given, out, device, self._directly if is_plain else directly)
-
-    def _directly(self, out: Any, formula: str, arguments: Sequence[Any], out_dtype: None) -> Any:
-        result = directly(out, formula, arguments, None)
-        remember(self._guesses, (), plans.resolve, (formula, None), arguments, result)
-        return result
+        is_tuple_of_one = expression.is_tuple and len(expression.results) == 1
+        if is_tuple_of_one:
+            (out,) = _entries("fuse", "out", out, 1, "result")
+        result = apply(Fuse, Options(expression.text, out_dtype), arguments, (None,), out, device)
+        return (result,) if is_tuple_of_one else result
 
     def backward(
         self, *arguments: Any, grad_out: Any, wrt: Sequence[int] | None = None, out: Any = None, device: Device = None
@@ -139,11 +156,25 @@ class Fused:
         )
         outs = _entries(name, "out", out, len(arguments), "argument")
         with named(name):
-            positions, given = _gradient_call(expression, arguments, seeds, wrt)
+            shapes, types = zip(*map(_shape_and_type, expression.names, arguments), strict=True)
+            shape, positions = broadcast_shapes(expression.names, shapes), _differentiated(arguments, types, wrt)
+            seeded = tuple([i for i, seed in enumerate(seeds) if seed is not None or not expression.is_tuple])
+            gradient = derivatives.gradient(expression, seeded, positions)
+            for seed_name, i in zip(gradient.names[len(arguments) :], seeded, strict=True):
+                if (own := _shape_and_type(seed_name, seeds[i])[0]) != shape:
+                    raise ValueError(f"{seed_name} must have the result's shape {shape}, got {own}")
             for i, each in enumerate(outs if out is not None else ()):
                 if (each is None) == (i in positions):
                     raise ValueError(f"out must have an array for each gradient and otherwise None; out[{i}] does not")
-        found = evaluate_sums(name, given, out and [outs[i] for i in positions], device) if positions else []
+        if not positions:
+            return (None,) * len(arguments)
+        work = dtypes.arithmetic(*[each for each in types if each is not None])
+        options = sums.Options(gradient.text, work, tuple([types[i] for i in positions]))
+        inputs, numbers = (*arguments, *[seeds[i] for i in seeded]), (shape, [shapes[i] for i in positions], None)
+        if len(positions) == 1:
+            found = [apply(sums.Sums, options, inputs, numbers, outs[positions[0]], device)]
+        else:
+            found = apply(sums.Sums, options, inputs, numbers, out and tuple([outs[i] for i in positions]), device)
         return tuple([found[positions.index(i)] if i in positions else None for i in range(len(arguments))])
 
 
@@ -165,58 +196,19 @@ def _entries(operator: str, name: str, given: Any, count: int, what: str) -> Seq
     return given
 
 
-def _shape_and_type(name: str, given: Any) -> tuple[tuple[int, ...], Any]:
-    if type(given) in NUMBERS:
-        return (), number_type(given)
-    is_plain = type(given) is np.ndarray and given.dtype in dtypes.CANONICAL
-    array = given if is_plain else view_of(name, given)
+def _shape_and_type(name: str, given: object) -> tuple[Shape, DType | None]:
+    """A Python number has no dtype."""
+    if type(given) in (bool, int, float):
+        return (), None
+    array = given if type(given) is np.ndarray and given.dtype in dtypes.CANONICAL else view_of(name, given)
     return array.shape, array.dtype
 
 
-def _gradient_call(
-    expression: Expression, arguments: tuple[Any, ...], seeds: Sequence[Any], wrt: Any
-) -> tuple[tuple[int, ...], tuple[Any, ...]]:
-    """The positions of the arguments that get a gradient, and what `describe_sums` takes for those."""
-    shapes, types = zip(*map(_shape_and_type, expression.names, arguments), strict=True)
-    shape, everything = broadcast_shapes(expression.names, shapes), range(len(arguments))
-    wanted = everything if wrt is None else options.integers("wrt", wrt)
+def _differentiated(arguments: Sequence[object], types: Sequence[DType | None], wrt: object) -> tuple[int, ...]:
+    """Returns the positions of the arguments that get a gradient: the arrays of floats among those in `wrt`."""
+    everything = range(len(arguments))
+    wanted = everything if wrt is None else checks.integers("wrt", wrt)
     if not all(each in everything for each in wanted):
-        raise ValueError(f"wrt must hold positions from 0 to {len(arguments) - 1}, got {options.shown(wrt)}")
-    arrays = [i for i in everything if type(arguments[i]) not in NUMBERS and not isinstance(arguments[i], np.generic)]
-    positions = tuple([i for i in arrays if i in wanted and is_float(types[i])])
-    seeded = tuple([i for i, seed in enumerate(seeds) if seed is not None or not expression.is_tuple])
-    gradient = derivatives.gradient(expression, seeded, positions)
-    for name, i in zip(gradient.names[len(arguments) :], seeded, strict=True):
-        if (own := _shape_and_type(name, seeds[i])[0]) != shape:
-            raise ValueError(f"{name} must have the result's shape {shape}, got {own}")
-    work, results = (
-        dtypes.arithmetic(*[types[i] for i in everything if isinstance(types[i], np.dtype)]),
-        [types[i] for i in positions],
-    )
-    derivative = plans.Derivative(gradient.text, work, tuple(results), shape, tuple([shapes[i] for i in positions]))
-    return positions, (derivative, (*arguments, *[seeds[i] for i in seeded]))
-
-
-def directly(
-    out: Any, formula: str, arguments: Sequence[Any], out_dtype: Any, order: tuple[int, ...] | None = None
-) -> Any:
-    outs = out if out is None or type(out) is tuple and len(out) > 1 else (out,)
-    results = evaluate(plans.resolve, (formula, out_dtype), arguments, outs, order)
-    return None if results is None else results[0] if len(results) == 1 else tuple(results)
-
-
-def _sums_directly(
-    out: Any, derivative: plans.Derivative, arguments: Sequence[Any], order: tuple[int, ...] | None = None
-) -> Any:
-    formula, work, results, shape, shapes = derivative
-    if out is not None or shapes.count(shape) != len(shapes):
-        return None
-    found = evaluate(plans.resolve_whole, (formula, work, results), arguments, None, order, shape)
-    return None if found is None else found[0] if len(found) == 1 else tuple(found)
-
-
-def evaluate_sums(name: str, given: tuple[Any, ...], outs: Sequence[Any] | None, device: Device) -> Sequence[Any]:
-    """The results of `plans.fuse.describe_sums`, which takes what is `given`."""
-    out = None if outs is None else outs[0] if len(outs) == 1 else tuple(outs)
-    found = run(name, plans.describe_sums, given, out, device, _sums_directly)
-    return found if isinstance(found, tuple) else [found]
+        raise ValueError(f"wrt must hold positions from 0 to {len(arguments) - 1}, got {checks.shown(wrt)}")
+    floats = [i for i, dtype in enumerate(types) if dtype is not None and is_float(dtype)]
+    return tuple([i for i in floats if i in wanted and not isinstance(arguments[i], np.generic)])

@@ -16,10 +16,28 @@ from xkern.core.hints import (
     RemapFilter,
     Synonym,
 )
-from xkern.ops.entry import run
-from xkern.ops.remap_direct import as_stored, remap_data_directly, remap_directly, remap_map_directly
-from xkern.plans import remap as plans
+from xkern.ops.apply import apply
+from xkern.ops.positions import GivenMap, X, map_parts
+from xkern.ops.sampling import Options, Sample, in_native_order
+from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
+from xkern.plans import post
 from xkern.plans.post import PostOp
+
+
+class Remap(Sample):
+    name = "remap"
+    positions_type = GivenMap
+
+
+class RemapBackwardData(SourceGradient):
+    name = "remap_backward_data"
+    positions_type = GivenMap
+    leader = X
+
+
+class RemapBackwardMap(PositionGradient):
+    name = "remap_backward_map"
+    positions_type = GivenMap
 
 
 def remap(
@@ -56,10 +74,13 @@ def remap(
     Samples that equal `nodata` are left out, and with `alpha` the last channel weighs the others. Each value goes
     through `post_ops` (see `xkern.post`), and is rounded once to `out_dtype` and written in `out_layout`.
     """
-    settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    stored, swapped = as_stored(src, interpolation)
-    extras = plans.Extras(out_layout, out_dtype, post_ops, nodata, min_valid, alpha, swapped)
-    return run("remap", plans.describe, (stored, map_xy, settings, index, extras), out, device, remap_directly)
+    (stored, swapped), (steps, operands) = in_native_order(src, interpolation), post.separate("remap", post_ops)
+    options = Options(
+        interpolation, border, coordinates, 1, layout, channels, False,
+        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped,
+    )  # fmt: skip
+    arrays = stored, *map_parts("remap", map_xy), index, *operands
+    return apply(Remap, options, arrays, (border_value, None, None), out, device)
 
 
 def remap_backward_data(
@@ -78,9 +99,9 @@ def remap_backward_data(
     device: Device = None,
 ) -> ArrayT:
     """The gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
-    settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    arguments = map_xy, grad_out, src_shape, settings, index
-    return run("remap_backward_data", plans.describe_data_gradient, arguments, out, device, remap_data_directly)
+    options = Options(interpolation, border, coordinates, 1, layout, channels)
+    arrays = grad_out, *map_parts("remap_backward_data", map_xy), index
+    return apply(RemapBackwardData, options, arrays, (border_value, src_shape), out, device)
 
 
 def remap_backward_map(
@@ -102,12 +123,6 @@ def remap_backward_map(
 
     For a tuple of arrays the result and `out` are tuples. A map that serves a whole batch gets the batch's sum.
     """
-    settings = plans.Settings(interpolation, border, border_value, coordinates, layout, channels)
-    return run(
-        "remap_backward_map",
-        plans.describe_map_gradient,
-        (src, map_xy, grad_out, settings, index),
-        out,
-        device,
-        remap_map_directly,
-    )
+    options = Options(interpolation, border, coordinates, 1, layout, channels)
+    arrays = src, *map_parts("remap_backward_map", map_xy), index, grad_out
+    return apply(RemapBackwardMap, options, arrays, (border_value,), out, device)

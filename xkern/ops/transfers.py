@@ -10,7 +10,7 @@ from xkern.core.arrays import CUPY, FOREIGN, NUMPY, Kind, check_fits, kind_of
 from xkern.core.dtypes import DType
 from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, View, dense_strides
 from xkern.ops import backends
-from xkern.ops.program import Program
+from xkern.ops.launches import Launches
 from xkern.plans.backend import Session
 from xkern.plans.operations import copy
 
@@ -41,7 +41,7 @@ def deposit(view: View, target: View, kind: Kind) -> None:
         source, written = in_buffer(view), in_buffer(target)
         addresses = {source.owner: view.address, written.owner: target.address}
         with _session(view.place, kind) as session:
-            Program([copy(source, written)], view.place).run(addresses, session)
+            Launches([copy(source, written)], view.place).run(addresses, session)
             session.outlive_launches([view.owner, target.owner])
     elif CPU in (view.place, target.place) and view.is_dense(order) and target.is_dense(order):
         with contextlib.closing(backends.gpu_session(max(view.place, target.place), kind)) as gpu:

@@ -4,10 +4,27 @@ from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
 from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals, RemapFilter, Synonym
-from xkern.ops.entry import run
-from xkern.ops.remap_direct import as_stored, warp_data_directly, warp_directly, warp_matrix_directly
-from xkern.plans import remap as plans
+from xkern.ops.apply import apply
+from xkern.ops.positions import GivenMatrices
+from xkern.ops.sampling import Options, Sample, in_native_order
+from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
+from xkern.plans import post
 from xkern.plans.post import PostOp
+
+
+class Warp(Sample):
+    name = "warp"
+    positions_type = GivenMatrices
+
+
+class WarpBackwardData(SourceGradient):
+    name = "warp_backward_data"
+    positions_type = GivenMatrices
+
+
+class WarpBackwardMatrix(PositionGradient):
+    name = "warp_backward_matrix"
+    positions_type = GivenMatrices
 
 
 def warp(
@@ -39,10 +56,12 @@ def warp(
 
     The other keywords are those of `remap`, but the default `border` is "constant".
     """
-    settings = plans.Settings(interpolation, border, border_value, "pixel", layout, channels, samples)
-    stored, swapped = as_stored(src, interpolation)
-    extras = plans.Extras(out_layout, out_dtype, post_ops, nodata, min_valid, alpha, swapped)
-    return run("warp", plans.describe_warp, (stored, matrix, size, settings, index, extras), out, device, warp_directly)
+    (stored, swapped), (steps, operands) = in_native_order(src, interpolation), post.separate("warp", post_ops)
+    options = Options(
+        interpolation, border, "pixel", samples, layout, channels, False,
+        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped,
+    )  # fmt: skip
+    return apply(Warp, options, (stored, matrix, None, None, index, *operands), (border_value, size, None), out, device)
 
 
 def warp_backward_data(
@@ -61,9 +80,10 @@ def warp_backward_data(
     device: Device = None,
 ) -> ArrayT:
     """The gradient of `warp` for a `src` of shape `src_shape`, in the dtype of `grad_out`. `layout` describes `src`."""
-    settings = plans.Settings(interpolation, border, border_value, "pixel", layout, channels, samples)
-    arguments = grad_out, matrix, src_shape, settings, index
-    return run("warp_backward_data", plans.describe_warp_data_gradient, arguments, out, device, warp_data_directly)
+    options = Options(interpolation, border, "pixel", samples, layout, channels)
+    return apply(
+        WarpBackwardData, options, (grad_out, matrix, None, None, index), (border_value, src_shape), out, device
+    )
 
 
 def warp_backward_matrix(
@@ -85,6 +105,5 @@ def warp_backward_matrix(
 
     A matrix that serves a whole batch gets the batch's sum.
     """
-    settings = plans.Settings(interpolation, border, border_value, "pixel", layout, channels, samples)
-    arguments = src, matrix, grad_out, settings, index
-    return run("warp_backward_matrix", plans.describe_matrix_gradient, arguments, out, device, warp_matrix_directly)
+    options = Options(interpolation, border, "pixel", samples, layout, channels)
+    return apply(WarpBackwardMatrix, options, (src, matrix, None, None, index, grad_out), (border_value,), out, device)

@@ -6,7 +6,8 @@ import abc
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol, TypeAlias, get_args
 
-from xkern.core.view import Buffer
+from xkern.core.arrays import Order
+from xkern.core.view import Buffer, View
 from xkern.plans import group_local_operations as group_local
 from xkern.plans import lrn_operations as lrn
 from xkern.plans import remap_operations as remap
@@ -22,8 +23,22 @@ Operation: TypeAlias = (
 )  # fmt: skip
 
 
+Fits: TypeAlias = Callable[[View], bool]
+
+
+def any_strides(view: View) -> bool:
+    return True
+
+
+class Fetch(Protocol):
+    def __call__(self, view: View, order: Order = None, fits: Fits | None = None) -> View:
+        """Returns an input as it is if it `fits`, by default if it is dense in `order`, or else such a dense copy."""
+
+
 class Session(Protocol):
     """Where launches run: the host, or a GPU and a stream, which are current until `close`."""
+
+    place: int
 
     def borrow(self, size: int) -> tuple[int, Any]:
         """The address of temporary memory, and its owner. That may be dropped once the last launch is queued."""
@@ -39,6 +54,10 @@ class Launch(abc.ABC):
 
     buffers: tuple[Buffer, ...]
     held_bytes: int  # of constant tables
+    name: str  # of the kernel, for the log
+
+    def __str__(self) -> str:
+        return self.name
 
     @abc.abstractmethod
     def run(self, addresses: Mapping[Buffer, int], session: Any) -> None:

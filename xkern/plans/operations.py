@@ -1,14 +1,16 @@
 """The elementwise operations, of which copies and fills are the simplest cases. Every family uses those."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from xkern.core import dtypes
+from xkern.core.arrays import temporary
 from xkern.core.dtypes import DType
 from xkern.core.view import CPU, View, view_of_numpy
+from xkern.formulas.convert import convert
 from xkern.formulas.graph import Graph, record
 
 _LEAST_MASKED = 1 << 12  # elements. The CPU masks whole vectors faster than it scatters zeros
@@ -54,6 +56,20 @@ def fill(target: View, number: np.ndarray | None = None) -> Elementwise:
     """With a 0-d array of the target's type, or else with zero."""
     constant = view_of_numpy(np.zeros((), target.dtype) if number is None else number)
     return copy(constant.broadcast_to(target.shape), target)
+
+
+@functools.cache
+def _conversion(source: DType, target: DType) -> Graph:
+    return record(lambda x: convert(x, target), source)
+
+
+def converted(view: View, dtype: DType) -> Generator[Elementwise, None, View]:
+    """Yields what converts an array to `dtype`, if anything must, and returns the result. A new one is dense."""
+    if view.dtype == dtype:
+        return view
+    result = temporary(view.shape, dtype, view.place)
+    yield Elementwise(_conversion(view.dtype, dtype), (result,), (view,))
+    return result
 
 
 def zero_padding(image: View, channels: int) -> Iterator[Elementwise]:

@@ -5,26 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
+from xkern.core.checks import shown
 from xkern.core.dtypes import DType
-from xkern.core.options import shown
 
 
-def fill_bytes(given: Any, channels: int, dtype: DType, straight: bool) -> bytes:
-    """One element, or one for each channel. It is rounded as a result is, so integer ties go away from zero."""
-    if not options.is_sequence(given):
-        return _fill_element("border_value", given, dtype, straight)
-    count = len(given[: channels + 1])  # a range can be too long for len()
-    if count != channels:
+def check_length(given: Any, channels: int) -> None:
+    """Checks a `border_value` that is a sequence."""
+    if len(given[: channels + 1]) != channels:  # a range can be too long for len()
         raise ValueError(
             f"border_value must be one number, or one for each of {shown(channels)} channels, got {shown(given)}"
         )
+
+
+def fill_bytes(given: Any, dtype: DType, straight: bool) -> bytes:
+    """Returns one element, or one for each channel. It is rounded as a result is, so integer ties go away from zero."""
+    if not checks.is_sequence(given):
+        return _fill_element("border_value", given, dtype, straight)
     return b"".join(_fill_element("each entry of border_value", each, dtype, straight) for each in given)
 
 
 def _fill_element(name: str, given: Any, dtype: DType, straight: bool) -> bytes:
     """Unless converted `straight`, the number is first rounded to the type in which pixels are blended."""
-    number = options.real(name, given, finite=False)
+    number = checks.real(name, given, finite=False)
     if not straight:
         number = float(dtypes.rounded(number, dtypes.arithmetic(dtype)))
     if dtypes.is_float(dtype):

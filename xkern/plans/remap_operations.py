@@ -16,8 +16,8 @@ from xkern.core.dtypes import DType
 from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
+from xkern.plans.masking import Masking
 from xkern.plans.resample_operations import Step
-from xkern.plans.weighing import Weighing
 
 # The map gradient keeps this many partial sums, and channel c goes to number c % PARTIAL_SUMS.
 PARTIAL_SUMS = 8
@@ -117,14 +117,14 @@ class Finish(NamedTuple):
     """What a forward pass does besides blending, in this order.
 
     It weighs the taps. It blends them; if all read the fill, that gives the fill's own fields exactly. It adds up the
-    samples from the first to the last, and divides each field by their number. It divides as `formulas.weighing` says,
+    samples from the first to the last, and divides each field by their number. It divides as `formulas.masking` says,
     applies the steps, and rounds with `convert_ties_away`.
     """
 
     work: DType  # of all that arithmetic
     copies: bool  # nearest with nothing else to do, on elements of any type: their bits are moved
     swapped: bool  # the source's bytes are in the other order; the fill's are not
-    weighing: Weighing | None
+    masking: Masking | None
     steps: tuple[Step, ...]
     operands: Sequence[View | np.ndarray]  # the memory of the steps', where a NumPy array is a constant
 

@@ -1,7 +1,7 @@
 """What the back ends are told about a resampling. A gradient is the same plan with the taps transposed.
 
 Every sum is a chain: its first product is rounded, each further one is added by an FMA, and no terms give +0.
-An output is a chain over its D and H taps (D slowest, each weighing the rounded product of the two weights) of chains
+An output is a chain over its D and H taps (D slowest, each masking the rounded product of the two weights) of chains
 over its W taps, or with `rows_first` a chain over its W taps of chains over its D and H taps.
 """
 
@@ -18,19 +18,10 @@ from xkern.core.layouts import Axes, Layout
 from xkern.core.view import View
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import NUMBERS, Rule
-from xkern.plans.weighing import Weighing
+from xkern.plans.masking import Masking
 
 MOST_FLOAT32_SHRINK = 1024  # the rounding errors of a longer chain of like terms add up to over 1e-5
 NO_NUMBERS = (0.0,) * NUMBERS
-
-
-class Method(NamedTuple):
-    """How an adapter asks for a resampling."""
-
-    rule: Rule
-    numbers: tuple[tuple[float, ...], ...] = ()  # the rule's own, for each axis
-    fill: float = 0  # of an output that is outside on any axis; it is rounded and saturated to the result's type
-    transposed: bool = False  # for the gradient
 
 
 class Axis(NamedTuple):
@@ -105,7 +96,11 @@ class Step(NamedTuple):
     formula: Graph
     alpha: float
     beta: float
-    operands: tuple[Array, ...]
+    operands: tuple[Array, ...] = ()  # once the result's size is known
+
+    @property
+    def operand_count(self) -> int:
+        return len(self.formula.inputs) - 3
 
 
 class Plan(NamedTuple):
@@ -116,7 +111,7 @@ class Plan(NamedTuple):
     channels: int
     copies: bool  # every table picks, and bits are moved with no arithmetic; both types are then unsigned
     steps: tuple[Step, ...]
-    weighing: Weighing | None = None  # the samples' own weights are summed in the same order as their terms
+    masking: Masking | None = None  # the samples' own weights are summed in the same order as their terms
 
     @property
     def operands(self) -> tuple[Array, ...]:
@@ -125,7 +120,7 @@ class Plan(NamedTuple):
     def with_batch_in_blocks(self) -> Plan:
         """With N and the blocks as one axis, if every array allows it, so that more planes are handled together."""
         arrays = (self.source, self.target, *self.operands)
-        has_alpha = self.weighing is not None and self.weighing.alpha
+        has_alpha = self.masking is not None and self.masking.alpha
         if self.source.shape.lane != self.target.shape.lane or self.source.shape.n == 1 or has_alpha:
             return self
         blocks = self.source.shape.block

@@ -1,26 +1,24 @@
 """Functions of `torch.nn.functional`, with its signatures, defaults and results."""
 
 import functools
-import itertools
 import math
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function_variadic
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function_unary, has_torch_function_variadic
 
+from xkern.core.checks import is_sequence
 from xkern.core.errors import add_name
-from xkern.core.options import is_sequence
-from xkern.torch import recording, remap_drivers, signatures
-from xkern.torch.drivers import REFUSALS
-from xkern.torch.internals import is_autocast_on, is_watched
-from xkern.torch.interpolate_op import resize, resize_levels, resize_quickly
+from xkern.ops import sampling
+from xkern.torch import interpolate_op, recording, schemas
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
+from xkern.torch.public import needs_autocast, traceable
 from xkern.torch.recording import is_for_torch, scripted_as
-from xkern.torch.registry import needs_autocast, traceable
-from xkern.torch.remap_op import PASSES
-from xkern.torch.sampling import PLAIN
+from xkern.torch.remap_op import REMAP
 
 _INTERPOLATIONS = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
 _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
@@ -30,12 +28,12 @@ _RANKS = dict.fromkeys(_ANY_RANK, (3, 4, 5)) | {"linear": (3,), **dict.fromkeys(
 _MOST_MODES = 256  # with their types and options, that are known to be valid
 
 
-def _require_tensor(function: str, name: str, given: Any) -> None:
+def _require_tensor(function: str, name: str, given: object) -> None:
     if not isinstance(given, Tensor):
         raise TypeError(f"{function}: {name} must be a torch tensor, got {type(given).__name__}")
 
 
-def _require_one_of(function: str, name: str, given: Any, valid: Any) -> None:
+def _require_one_of(function: str, name: str, given: object, valid: Collection[str]) -> None:
     if not isinstance(given, str) or given not in valid:
         raise ValueError(f"{function}: {name} must be one of {', '.join(map(repr, valid))}, got {given!r}")
 
@@ -54,26 +52,22 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
     return lrn(input, size, alpha=alpha, beta=beta, k=k, even_window="before")
 
 
-def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> tuple[Any, ...]:
+def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> sampling.Options:
     border, coordinates, suffix = _BORDERS[padding_mode], "normalized", "_align_corners" if align_corners else ""
     if border == "reflect" and mode != "bicubic":  # torch then reflects the position, and not its taps
         border, coordinates = "replicate", "reflected"
     elif border == "reflect" and align_corners:
         border = "reflect_101"
-    return None, *PLAIN, _INTERPOLATIONS[mode], border, [], [0], None, None, coordinates + suffix, True
+    return sampling.Options(_INTERPOLATIONS[mode], border, coordinates + suffix, spreads_nan=True)
 
 
 _REMAP_OPTIONS = {
     mode: {padding: [_remap_options(mode, padding, each) for each in (False, True)] for padding in _BORDERS}
     for mode in _INTERPOLATIONS
 }
-_KEYS = {
-    (mode, padding, aligned): remap_drivers.key_of(None, _remap_options(mode, padding, bool(aligned))[1 + len(PLAIN) :])
-    for mode, padding, aligned in itertools.product(_INTERPOLATIONS, _BORDERS, (None, False, True))
-}
 
 
-def _check_grid_sample(input: Any, grid: Any) -> None:
+def _check_grid_sample(input: Tensor, grid: Tensor) -> None:
     if not (
         isinstance(input, Tensor)
         and isinstance(grid, Tensor)
@@ -98,15 +92,7 @@ def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
     """As `torch.nn.functional.grid_sample`, but with deterministic gradients. The grid may have a type of its own."""
-    if type(input) is type(grid) is Tensor and not (
-        is_watched() or input.requires_grad or grid.requires_grad or is_autocast_on()
-    ):
-        try:  # torch's own call takes as little as the checks below would
-            if (result := remap_drivers.forward(input, grid, _KEYS[mode, padding_mode, align_corners])) is not None:
-                return result
-        except REFUSALS:
-            pass
-    if has_torch_function_variadic(input, grid) and not torch.compiler.is_dynamo_compiling():
+    if has_torch_function_variadic(input, grid) and not is_dynamo_compiling():
         return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
     if is_for_torch(input):
         return recording.torch_grid_sample(input, grid, mode, padding_mode, bool(align_corners))
@@ -115,11 +101,13 @@ def grid_sample(
     _check_grid_sample(input, grid)
     if needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32):  # where torch's result is float32
         input = input.float()
-    return PASSES.forward(input, grid, *_REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0])
+    options = _REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
+    return REMAP.forward(options, (input, grid, None, None, None), (0, None, None))
 
 
-def _check_mode(dtype: torch.dtype, axes: int, mode: str, align_corners: bool | None, antialias: bool) -> None:
-    _require_one_of("interpolate", "mode", mode, _RANKS)
+def _resize_options(
+    dtype: torch.dtype, axes: int, mode: str, align_corners: bool | None, antialias: bool
+) -> interpolate_op.Options:
     if axes not in _RANKS[mode]:
         wanted = " or ".join([str(rank) for rank in _RANKS[mode]])
         raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got {axes}")
@@ -134,39 +122,19 @@ def _check_mode(dtype: torch.dtype, axes: int, mode: str, align_corners: bool | 
         raise NotImplementedError(
             f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {dtype}; xkern.resample takes integers"
         )
+    return interpolate_op.Options(mode, bool(align_corners), antialias)
 
 
-_check_mode_once = functools.lru_cache(_MOST_MODES)(_check_mode)
+_known_resize_options = functools.lru_cache(_MOST_MODES)(_resize_options)
 
 
-def _is_two_passes(dtype: torch.dtype, mode: str) -> bool:
-    return mode in ("bicubic", "lanczos") and dtype == torch.uint8
-
-
-def _interpolate_quickly(
-    input: Tensor, size: Any, factor: Any, mode: str, align_corners: Any, recompute: Any, antialias: Any
-) -> Tensor | None:
-    """For sizes, or one plain factor. What the driver takes is valid, and all else gets its explanation later."""
-    dtype, (_, _, *lengths), factors = input.dtype, input.shape, None
-    _check_mode_once(dtype, len(lengths) + 2, mode, align_corners, antialias)
-    if recompute or _is_two_passes(dtype, mode):
-        return None
-    if size is None and type(factor) in (int, float):
-        size, factors = [int(length * float(factor)) for length in lengths], (factor,) * len(lengths)
-    elif factor is not None or type(size) not in (int, tuple, list, torch.Size):
-        return None
-    elif type(size) is int:
-        size = (size,) * len(lengths)
-    return resize_quickly(input, size, factors, mode, bool(align_corners), bool(antialias), False)
-
-
-def _per_axis(name: str, given: Any, rank: int, convert: Any) -> list[Any]:
-    """As Python numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
+def _per_axis(name: str, given: Any, rank: int, convert: Callable[[str, object], Any]) -> tuple[Any, ...]:
+    """Returns Python's numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
     try:
         if type(given) in (int, float) or not is_sequence(given):
-            values = [convert(name, given)] * rank
+            values = (convert(name, given),) * rank
         else:
-            values = [convert(name, each) for each in given]
+            values = tuple([convert(name, each) for each in given])
     except (TypeError, ValueError) as error:
         add_name("interpolate", error)
         raise
@@ -179,7 +147,7 @@ def _per_axis(name: str, given: Any, rank: int, convert: Any) -> list[Any]:
 
 
 def _is_float32_under_autocast(input: Tensor, mode: str) -> bool:
-    """Whether torch's result is."""
+    """Tells whether torch's own result would be float32."""
     return needs_autocast(input) and (
         mode not in ("area", "lanczos") if input.is_cuda else mode == "area" and input.ndim == 5
     )
@@ -188,8 +156,8 @@ def _is_float32_under_autocast(input: Tensor, mode: str) -> bool:
 @scripted_as(recording.interpolate)
 def interpolate(
     input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
+    size: int | Sequence[int] | None = None,
+    scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
@@ -197,30 +165,26 @@ def interpolate(
 ) -> Tensor:
     """As `torch.nn.functional.interpolate`, but with deterministic gradients."""
     options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
-    if type(input) is Tensor and not (is_watched() or input.requires_grad or is_autocast_on()):
-        try:
-            if (result := _interpolate_quickly(input, *options)) is not None:
-                return result
-        except REFUSALS:
-            pass
-    if has_torch_function_variadic(input) and not torch.compiler.is_dynamo_compiling():
+    if has_torch_function_unary(input) and not is_dynamo_compiling():
         return handle_torch_function(interpolate, (input,), input, *options)
     if is_for_torch(input):
         return recording.torch_interpolate(input, *options)
     _require_tensor("interpolate", "input", input)
-    _check_mode(input.dtype, input.ndim, mode, align_corners, antialias)
+    _require_one_of("interpolate", "mode", mode, _RANKS)
+    shape, dtype, is_aligned = input.shape, input.dtype, None if align_corners is None else bool(align_corners)
+    checked = _resize_options if is_dynamo_compiling() else _known_resize_options
+    given = checked(dtype, len(shape), mode, is_aligned, bool(antialias))
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: exactly one of size and scale_factor must be given")
     if size is not None and recompute_scale_factor:
         raise ValueError("interpolate: recompute_scale_factor needs scale_factor, got size")
-    factors, shape = None, input.shape
+    factors = None
     if size is None:
-        factors = _per_axis("scale_factor", scale_factor, len(shape) - 2, signatures.real)
+        factors = _per_axis("scale_factor", scale_factor, len(shape) - 2, schemas.real)
         size = [math.trunc(shape[axis] * factor) for axis, factor in enumerate(factors, 2)]
-    size = _per_axis("size", size, len(shape) - 2, signatures.integer)
+    size = _per_axis("size", size, len(shape) - 2, schemas.integer)
     if _is_float32_under_autocast(input, mode):
         input = input.float()
-    rule = size, None if recompute_scale_factor else factors, mode, bool(align_corners), bool(antialias)
-    if _is_two_passes(input.dtype, mode):
-        return resize_levels(input, *rule)
-    return resize(input, *rule, False)
+    is_two_passes = dtype == torch.uint8 and mode in ("bicubic", "lanczos")
+    operator = interpolate_op.resize_levels if is_two_passes else interpolate_op.resize
+    return operator(given, (input,), (size, None if recompute_scale_factor else factors))

@@ -1,5 +1,7 @@
 """Every private name of torch that xkern uses. torch.library offers no forward mode and no torch.func without them."""
 
+from collections.abc import Sequence
+
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function as allow_single_level
 from torch.autograd import forward_ad, profiler
@@ -37,7 +39,7 @@ _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 def is_watched() -> bool:
-    """Whether anything but backward mode needs to see the calls of operators."""
+    """Tells whether anything but backward mode needs to see the calls of operators."""
     return bool(
         _is_compiling()
         or _is_transformed()
@@ -49,13 +51,13 @@ def is_watched() -> bool:
     )
 
 
-def is_unobserved(*tensors: torch.Tensor | None) -> bool:
-    """Whether nothing watches, and these are ordinary tensors with memory."""
+def is_unobserved(arguments: Sequence[object]) -> bool:
+    """Tells whether nothing watches, and the tensors among these are ordinary ones with memory."""
     if is_watched():
         return False
     try:
-        for tensor in tensors:
-            if tensor is not None and not (type(tensor) in _PLAIN and tensor.data_ptr()):
+        for each in arguments:
+            if isinstance(each, torch.Tensor) and not (type(each) in _PLAIN and each.data_ptr()):
                 return False
     except RuntimeError:  # it is sparse, or left over from a transform
         return False
@@ -63,12 +65,12 @@ def is_unobserved(*tensors: torch.Tensor | None) -> bool:
 
 
 def primal(tensor: torch.Tensor) -> torch.Tensor:
-    """Without its tangent. `unpack_dual` does not know the level while the compiler traces, and there is only one."""
+    """Drops the tangent. `unpack_dual` does not know the level while the compiler traces, and there is only one."""
     return torch._unpack_dual(tensor, 0).primal
 
 
 def older_vmap_level(tensor: torch.Tensor) -> int:
-    """The innermost level of torch's older vmap at which a tensor has samples, or 0."""
+    """Returns the innermost level of torch's older vmap at which a tensor has samples, or 0."""
     levels = range(_OLDER_VMAP_LEVELS - 1, 0, -1) if torch._C._functorch.is_legacy_batchedtensor(tensor) else ()
     return next((level for level in levels if len(remove_batch_axis(tensor, level, 0, 0))), 0)
 

@@ -1,106 +1,102 @@
 """Resizing with torch's placement of samples."""
 
-import dataclasses
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from xkern import post
-from xkern.core import layouts
-from xkern.core.dtypes import float32, float64
-from xkern.core.options import is_symbolic
+from xkern.core import dtypes, layouts
+from xkern.core.checks import integers
+from xkern.core.dtypes import DType, float32, float64, uint8
 from xkern.formulas.taps import Rule
-from xkern.ops import direct, resample_direct
-from xkern.ops.resample import resample_by_rule
-from xkern.ops.resample_direct import Resizer
-from xkern.plans import resample as plans
-from xkern.plans.resample_operations import Method
-from xkern.torch import drivers, interpolate_rules
-from xkern.torch.registry import Invocation, Promise, define, define_call, order_of
+from xkern.ops.apply import apply
+from xkern.ops.output import Output
+from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.resizing import ResizeByRule, Resizing, RuleOptions, Sizes
+from xkern.plans.post import PostOps
+from xkern.torch import interpolate_rules
+from xkern.torch.operators import Arrays, TorchOperator
+from xkern.torch.promises import in_order, order_of
 
-_RULE = "Tensor input, SymInt[] size, float[]? scale_factor, str mode, bool align_corners, bool antialias"
 _SMALL_SIDES = 128  # torch has a kernel of its own for a result whose two sides add up to no more
-_MOST_TABLES = 256
+_PARAMETERS = "Tensor input, SymInt[] size, float[]? scale_factor, str mode, bool align_corners, bool antialias"
 
 
-def _rule(dtype: torch.dtype, mode: str, align_corners: bool, antialias: bool) -> Rule:
-    is_wide = dtype == torch.float64 or (dtype == torch.uint8 and not mode.startswith("nearest"))
-    return interpolate_rules.rule(mode, align_corners, antialias, float64 if is_wide else float32)
+class Options(NamedTuple):
+    mode: str
+    align_corners: bool
+    antialias: bool
+    transposed: bool = False
 
 
-def _is_small(mode: str, resized: Sequence[int]) -> bool:
-    return "nearest" in mode and len(resized) == 2 and resized[0] + resized[1] <= _SMALL_SIDES
+class InterpolateNumbers(NamedTuple):
+    size: Shape
+    scale_factor: tuple[float, ...] | None
 
 
-@direct.cached
-def _resizer(dtype: torch.dtype, rank: int, channels_last: bool, transposed: bool, *rule: Any) -> Resizer:
-    layout = layouts.resolve(None, "input", (1,) * (rank + 2), rank)
-    stored = dataclasses.replace(layout, blocks=None, lanes=1) if channels_last else layout
-    return resample_direct.resizer_by_rule(_rule(dtype, *rule), transposed, dtype, stored)
+def _rule(dtype: DType, options: Options) -> Rule:
+    is_wide = dtype == float64 or (dtype == uint8 and not options.mode.startswith("nearest"))
+    return interpolate_rules.rule(
+        options.mode, options.align_corners, options.antialias, float64 if is_wide else float32
+    )
 
 
-@functools.lru_cache(_MOST_TABLES)
-def _table(is_small: bool, *factors: float) -> Any:
-    return resample_direct.table_of([(factor, is_small) for factor in factors])
+class Interpolate(Resizing[Options]):
+    name = "interpolate"
+    inputs = ("input",)
+    options_type = Options
+    numbers_type = InterpolateNumbers
+
+    def __init__(self, options: Options, types: Types) -> None:
+        dtype, shape, *_ = types.arrays[0]
+        layout, rule = layouts.resolve(None, "input", shape, min(max(len(shape) - 2, 1), 3)), _rule(dtype, options)
+        output = Output(dtype, layout, rule.picks and not options.transposed, None)
+        super().__init__(dtype, layout, (rule,) * len(layout.spatial), output, options.transposed)
+        self._may_be_small = rule.picks and len(self.rules) == 2
+
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
+        size, factors, is_small = integers("size", numbers[0], len(self.rules), 0), numbers[1], False
+        if self._may_be_small:
+            sides = sum(inputs[0].shape[2:] if self._transposed else size)
+            is_small = type(sides) is int and sides <= _SMALL_SIDES  # symbolic sizes are not compared
+        if factors is None:
+            return self.sized(inputs, size, ((0, True), (0, True)) if is_small else None)
+        if len(factors) != len(size):
+            raise ValueError(f"scale_factor must have {len(size)} entries, got {factors}")
+        return self.sized(inputs, size, tuple([(factor, is_small) for factor in factors]))
+
+    @classmethod
+    def transpose(cls, options: Options, shape: Shape, dtype: object, numbers: Numbers) -> tuple[Options, Numbers]:
+        mode, align_corners, antialias, transposed = options
+        return Options(mode, align_corners, antialias, not transposed), ((*shape,)[2:], numbers[1])
 
 
-def resize_quickly(
-    x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
-) -> Tensor | None:
-    """`resize`, straight on the CPU's driver. It gives None or raises a refusal unless each size is a positive int."""
-    shape, rank = x.shape, len(size)
-    if not x.is_cpu or rank != len(shape) - 2 or (factors and len(factors) != rank):
-        return None
-    x, channels_last = drivers.dense(x) if transposed else (x, not x.is_contiguous() and drivers.is_channels_last(x))
-    resizer = _resizer(x.dtype, rank, channels_last, transposed, mode, align_corners, antialias)
-    is_small = _is_small(mode, tuple(shape)[2:] if transposed else size)
-    numbers = _table(is_small, *(factors or (0,) * rank)) if factors or is_small else None
-    arguments = resizer.arguments(drivers.memory(x, shape), numbers)
-    return drivers.run(resizer.operator, (shape[0], shape[1], *size), x, channels_last, arguments)
+class _Resize(TorchOperator[Options]):
+    released = f"{_PARAMETERS}, bool transposed"
 
 
-@define_call(f"interpolate({_RULE}, bool transposed) -> Tensor", resize_quickly)
-def resize(
-    x: Tensor, size: Any, factors: Any, mode: str, align_corners: bool, antialias: bool, transposed: bool
-) -> Invocation:
-    resized = x.shape[2:] if transposed else size
-    # Symbolic sizes are not compared: the result's shape does not depend on this.
-    is_small = not any(map(is_symbolic, resized)) and _is_small(mode, resized)
-    numbers = tuple([(factor, is_small) for factor in factors or [0] * len(size)])
-    method = Method(_rule(x.dtype, mode, align_corners, antialias), numbers, 0, transposed)
-    arguments = x, tuple(size), method, "NC" + "DHW"[-len(size) :], None, ()
-    return Invocation("interpolate", plans.describe_by_rule, arguments, order_of(x), resample_direct.resample_by_rule)
+class _OnePass(ResizeByRule):
+    name = "interpolate"
 
 
-def _save(ctx: Any, arguments: tuple[Any, ...], result: Tensor) -> None:
-    x, _, *rule, transposed = arguments
-    ctx.back = (x.shape[2:], *rule, not transposed)
+class _ResizeLevels(TorchOperator[Options]):
+    """For uint8 through a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
+
+    released = _PARAMETERS
+    omitted = ("transposed",)
+    _CLIP = PostOps([post.eltwise("clip", 0, 255)])
+
+    def run(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
+        (x,), (size, factors) = arrays, numbers
+        rule = _rule(dtypes.parse("the dtype of input", x.dtype), options)
+        # An axis that keeps its length is left alone, whatever its factor.
+        axes = zip(x.shape[2:], size, factors or (0, 0), strict=True)
+        down, across = (0 if length == resized else factor for length, resized, factor in axes)
+        first = RuleOptions(rule, "NCHW", float32, self._CLIP)
+        rows = apply(_OnePass, first, (x,), ((x.shape[2], size[1]), ((0,), (across,))))
+        result = apply(_OnePass, RuleOptions(rule, "NCHW", uint8), (rows,), (size, ((down,), (0,))))
+        return in_order(result, order_of(x))
 
 
-resize.differentiate(
-    _save,
-    lambda ctx, grad: (resize(grad, *ctx.back),),
-    lambda arguments, result, tangents: resize(*tangents, *arguments[1:]),
-)
-resize.fold(lambda count, batched, x, *others: resize(x.flatten(0, 1), *others))
-
-
-@define(
-    f"interpolate_levels({_RULE}) -> Tensor", lambda x, size, *_: Promise((*x.shape[:2], *size), x.dtype, order_of(x))
-)
-def resize_levels(
-    x: Tensor, size: list[int], factors: list[float] | None, mode: str, align_corners: bool, antialias: bool
-) -> Tensor:
-    """uint8 through a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
-    rule = _rule(x.dtype, mode, align_corners, antialias)
-    # An axis that keeps its length is left alone, whatever its factor.
-    down, across = (0 if n == m else factor for n, m, factor in zip(x.shape[2:], size, factors or (0, 0), strict=True))
-    clip, row_size = [post.eltwise("clip", 0, 255)], (x.shape[2], size[1])
-    rows = resample_by_rule("interpolate", x, row_size, Method(rule, ((0,), (across,))), "NCHW", float32, post_ops=clip)
-    return resample_by_rule("interpolate", rows, tuple(size), Method(rule, ((down,), (0,))), "NCHW", "uint8")
-
-
-resize_levels.fold(lambda count, batched, x, *others: resize_levels(x.flatten(0, 1), *others))
+resize, resize_levels = _Resize(Interpolate), _ResizeLevels(Interpolate, "interpolate_levels")

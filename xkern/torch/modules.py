@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from xkern.core import options
+from xkern.core import checks
 from xkern.core.errors import named
 from xkern.ops.group_local import group_local_weight_shape
 from xkern.torch.drop_ins import local_response_norm
 from xkern.torch.group_local_op import group_local
-from xkern.torch.registry import traceable
+from xkern.torch.public import traceable
 
 
 class LocalResponseNorm(nn.LocalResponseNorm):
@@ -53,14 +53,14 @@ class _LocallyConnected(nn.Module):
     ) -> None:
         super().__init__()
         with named(type(self).__name__):
-            self.in_channels = options.integer("in_channels", in_channels, least=1)
-            self.out_channels = options.integer("out_channels", out_channels, least=1)
-            self.input_size = options.integers("input_size", input_size, self.rank, least=1)
-            self.kernel_size = options.integers("kernel_size", kernel_size, self.rank, least=1)
-            self.stride = options.integers("stride", stride, self.rank, least=1)
-            self.padding = options.integers("padding", padding, self.rank, least=0)
-            self.dilation = options.integers("dilation", dilation, self.rank, least=1)
-            self.groups = options.integer("groups", groups, least=1)
+            self.in_channels = checks.integer("in_channels", in_channels, least=1)
+            self.out_channels = checks.integer("out_channels", out_channels, least=1)
+            self.input_size = checks.integers("input_size", input_size, self.rank, least=1)
+            self.kernel_size = checks.integers("kernel_size", kernel_size, self.rank, least=1)
+            self.stride = checks.integers("stride", stride, self.rank, least=1)
+            self.padding = checks.integers("padding", padding, self.rank, least=0)
+            self.dilation = checks.integers("dilation", dilation, self.rank, least=1)
+            self.groups = checks.integer("groups", groups, least=1)
         steps = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
         src_shape = (1, self.in_channels, *self.input_size)
         shape = group_local_weight_shape(src_shape, out_channels, self.kernel_size, groups=groups, **steps)

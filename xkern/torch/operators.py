@@ -1,179 +1,292 @@
-"""A function as an operator of torch, with the rules for its derivatives and for vmap.
+"""A primitive as an operator of torch, with the rules for its derivatives and for vmap.
 
 The rules hang on the registered operator, as those of torch's own do, so each transform and tracer finds them at each
-of its levels. An `autograd.Function` around the operator would not do: Dynamo drops its tangents.
+of its levels. An `autograd.Function` around the operator would not do, since Dynamo drops its tangents.
 
 torch's dispatcher costs more than a small kernel. A call that nothing observes goes round it, with the same rules.
 """
 
 import functools
+import re
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar, Generic, TypeAlias
 
 import torch
 from torch import Tensor
 
+from xkern.core.arrays import Order
+from xkern.core.errors import named
+from xkern.ops.apply import apply
+from xkern.ops.primitive import Numbers, OptionsT, Primitive
 from xkern.torch import internals
 from xkern.torch.internals import is_unobserved
-from xkern.torch.signatures import Signature
+from xkern.torch.promises import Promise, in_order, measured, order_of
+from xkern.torch.schemas import Schema, parameters_for
+
+Arrays: TypeAlias = Sequence[Any]  # a primitive's inputs: tensors, None, or in a formula numbers
+Tensors: TypeAlias = Sequence[Tensor | None]
+Results: TypeAlias = Any  # a tensor, or a list of them for an operator that `gives_list`
+Fields: TypeAlias = dict[str, Any]  # a call's arguments by name
+Kept: TypeAlias = tuple[Tensors, Any]  # for the backward pass: tensors, and a note of all else
 
 _library = torch.library.Library("xkern", "FRAGMENT")
 
 
-def _results(result: Any) -> Sequence[Any]:
-    return result if isinstance(result, list) else [result]
+class TorchOperator(Generic[OptionsT]):
+    """`torch.ops.xkern.<name>`. It is called as `apply` is, with options, arrays and numbers.
 
-
-def alias(schema: str, function: Callable[..., Any]) -> Any:
-    """An operator that only calls others, and so has their derivatives."""
-    name = _library.define(schema)
-    _library.impl(name, function, "CompositeImplicitAutograd")
-    return getattr(torch.ops.xkern, name).default
-
-
-class Operator:
-    """xkern::<name> of `schema`. `run` and `fake` take its arguments, and the second only allocates the result.
-
-    The rules count *slots*: the tensors among the arguments, in order. A list has one for each item, and an optional
-    tensor has one even if it is None. A rule that calls only operators, torch's or xkern's, can be transformed again.
+    The rules here are those of a primitive that is linear in its one input; a subclass has others. A rule that calls
+    only operators, torch's or xkern's, can be transformed again.
     """
 
-    def __init__(self, schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> None:
-        self.name, self.run, self._fake = schema.partition("(")[0], run, fake
-        _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    released: str = ""  # the parameters that saved models know, where they are not simply the primitive's
+    omitted: ClassVar[tuple[str, ...]] = ()  # the options and numbers that have no parameter
+    gives_list: ClassVar[bool] = False
+
+    def __init__(self, primitive: type[Primitive[OptionsT, Any]], name: str = "") -> None:
+        self.primitive, self.name = primitive, name or primitive.name
+        self._number_names = primitive.numbers_type._fields  # type: ignore[attr-defined]
+        tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
+        _library.define(f"{self.name}({self._parameters()}) -> Tensor{'[]' * self.gives_list}", tags=tags)
         self.overload = getattr(torch.ops.xkern, self.name).default
-        self.signature = Signature(internals.schema_of(self.overload))
+        self.schema = Schema(internals.schema_of(self.overload))
         _library.impl(self.name, self._kernel, "CompositeExplicitAutograd")
         _library.impl(self.name, self._autograd_kernel, "Autograd")
         torch.library.register_fake(self.overload, self._fake_kernel, lib=_library)
-        self.differentiate(lambda ctx, arguments, result: None, self._refuse, self._refuse)
+        torch.library.register_vmap(self.overload, self._vmap, lib=_library)
+        if self.gives_list:  # `is_grads_batched` and `vectorize` loop over other operators by themselves
+            _library.impl(self.name, self._older_vmap, "Batched")
 
-    def __call__(self, *arguments: Any) -> Any:
-        """All arguments must be given, in the schema's types."""
-        if torch.compiler.is_dynamo_compiling():
-            return self.overload(*arguments)
-        tensors = self.signature.slots(arguments)
-        if not is_unobserved(*tensors):
-            return self.overload(*arguments)
+    def __call__(self, options: OptionsT, arrays: Arrays, numbers: Numbers = ()) -> Results:
+        if not is_unobserved(arrays):
+            encode = self.encode if torch.compiler.is_dynamo_compiling() else self.checked
+            return self.overload(*encode(options, arrays, numbers))
         if torch.is_grad_enabled():
-            for tensor in tensors:
-                if tensor is not None and tensor.requires_grad:
-                    return self._record(self.run, tensors, arguments)
-        return self.run(*arguments)
+            for each in arrays:
+                if isinstance(each, Tensor) and each.requires_grad:
+                    result = Xkern.apply(*arrays, (self, options, numbers, None))
+                    return list(result) if self.gives_list else result
+        return self.run(options, arrays, numbers)
 
-    def differentiate(
-        self, save: Callable[..., None], gradients: Callable[..., Any], tangent: Callable[..., Any]
-    ) -> None:
-        """Gives the derivatives.
+    # The work, and its result as the compiler sees it.
 
-        `save(ctx, arguments, result)` keeps what the backward pass needs.
-        `gradients(ctx, *grads)` gives one for each slot, or None. `ctx.needs_input_grad` is indexed by slot. Of
-        several `grads`, some may be None.
-        `tangent(arguments, result, tangents)` gives the result's from one for each slot, of which some may be None.
+    def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
+        result = apply(self.primitive, options, arrays, numbers)
+        if arrays[0].is_contiguous() and result.is_contiguous():
+            return result
+        return in_order(result, self.order(options, arrays))
+
+    def order(self, options: OptionsT, arrays: Arrays) -> Order:
+        """Returns the result's memory order, which is channels-last if the first input is and no layout is named."""
+        return None if getattr(options, "out_layout", None) else order_of(arrays[0])
+
+    def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
+        order = self.order(options, arrays)
+        return [each._replace(order=order) for each in measured(self.primitive, options, arrays, numbers)]
+
+    # The rules.
+
+    def keep(
+        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
+    ) -> Kept:
+        """Returns what `gradients` will need. `wanted` says for each of the arrays whether it gets a gradient."""
+        return (), (options, arrays[0].shape, arrays[0].dtype, numbers)
+
+    def gradients(self, note: Any, saved: Any, wanted: Sequence[bool], grads: Any) -> Tensors:
+        """Returns a gradient or None for each of the arrays. Of several `grads`, some may be None."""
+        options, numbers = self.primitive.transpose(*note)
+        return (self(options, (spread(grads[0]),), numbers),)
+
+    def tangent(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Any) -> Results:
+        """Returns the result's tangent, from a tangent or None for each of the arrays."""
+        self.primitive.transpose(options, arrays[0].shape, arrays[0].dtype, numbers)  # it refuses what is not linear
+        return self(options, tangents, numbers)
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        """Makes one call of the `count` samples of vmap, which the `batched` arrays have along an extra first axis.
+
+        What this returns is reshaped to the results of those samples.
         """
-        signature, name = self.signature, self.name
+        tensors = [for_all(count, *pair) for pair in zip(batched, arrays, strict=True)]
+        options, are_joined = self.primitive.batched(options, tensors[0].shape[1:], numbers)
+        return self(options, [each.flatten(0, 1) for each in tensors] if are_joined else tensors, numbers)
 
-        def forward(ctx: Any, *inputs: Any) -> Any:
-            run, arguments = inputs[-1]
-            result = run(*arguments)
-            ctx.set_materialize_grads(False)
-            if True in ctx.needs_input_grad:
-                save(ctx, arguments, result)
-            if run is not self.run:
-                ctx.save_for_forward(*inputs[:-1], *_results(result))
-                ctx.without_tensors = signature.with_slots(arguments, [None] * len(inputs))
-            return tuple(result) if signature.gives_list else result
+    # Between a call and the arguments of the schema, which go by name. Dynamo traces `encode`.
 
-        def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-            for grad in grads:
-                if grad is not None:
-                    # A sparse gradient comes from an embedding, for instance.
-                    dense = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
-                    return *gradients(ctx, *dense), None
-            return (None,) * len(ctx.needs_input_grad)
+    def encode(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Any]:
+        fields = dict(zip((*options._fields, *self._number_names), (*options, *numbers), strict=False))
+        fields = self.to_fields(fields, arrays)
+        return [fields.get(name) for name in self.schema.names]
 
-        def jvp(ctx: Any, *given: Tensor | None) -> Any:
-            tangents, saved = given[:-1], ctx.saved_tensors
-            tensors, results = saved[: len(tangents)], list(saved[len(tangents) :])
-            if all(each.dtype == torch.bool for each in results):  # masks are constants, as in backward mode
-                return (None,) * len(results) if signature.gives_list else None
-            if not any(each.is_floating_point() for each in results):
-                raise TypeError(f"{name}: an input has a tangent, but a result of {results[0].dtype} has no derivative")
-            # torch turns forward mode off here, which would hide this rule from an enclosing jvp.
-            with internals.forward_mode(True):
-                primals = [x if t is None else internals.primal(x) for x, t in zip(tensors, tangents, strict=True)]
-                arguments = signature.with_slots(ctx.without_tensors, primals)
-                found = tangent(arguments, results if signature.gives_list else results[0], tangents)
-            return tuple(found) if signature.gives_list else found
+    def checked(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Any]:
+        """Encodes a call whose arguments may not have the schema's types."""
+        with named(self.name):
+            return self.schema.converted(self.encode(options, arrays, numbers))
 
-        methods = {each.__name__: staticmethod(each) for each in (forward, backward, jvp)}
-        self._function = type(f"Xkern{name.title().replace('_', '')}", (internals.SingleLevelFunction,), methods)
+    def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
+        """Adds the arrays to the options and numbers, and spells each of those as its parameter's type needs."""
+        return {**fields, **dict(zip(self.primitive.inputs, arrays, strict=True))}
 
-    def fold(self, rule: Callable[..., Any]) -> None:
-        """Gives the rule for vmap: `rule(count, batched, *arguments)`.
+    def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
+        """Undoes `to_fields`."""
+        return fields, [fields[name] for name in self.primitive.inputs]
 
-        `batched` says for each slot whether its tensor has `count` samples along an extra first axis. What the rule
-        returns is reshaped to the results of those samples.
-        """
+    def decode(self, arguments: Sequence[Any]) -> tuple[OptionsT, Arrays, Numbers]:
+        frozen = [tuple(each) if type(each) is list else each for each in self.schema.completed(tuple(arguments))]
+        fields, arrays = self.from_fields(dict(zip(self.schema.names, frozen, strict=True)))
+        options, numbers = (
+            record(**{name: fields[name] for name in record._fields if name in fields})  # type: ignore[attr-defined]
+            for record in (self.primitive.options_type, self.primitive.numbers_type)
+        )
+        return options, arrays, numbers
 
-        def vmap(info: Any, dims: Any, *given: Any) -> tuple[Any, Any]:
-            arguments, count = self.signature.completed(given), info.batch_size
-            axes = self.signature.slots((*dims, *[None] * (len(arguments) - len(dims))))
-            pairs = list(zip(self.signature.slots(arguments), axes, strict=True))
-            tensors = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
-            # One sample is checked first: folding would hide some mistakes, and garble the shapes in others.
-            sample = [x if axis is None else x.new_empty(x.shape[1:]) for x, axis in zip(tensors, axes, strict=True)]
-            expected = _results(self._fake(*self.signature.with_slots(arguments, sample)))
-            found = rule(count, [axis is not None for axis in axes], *self.signature.with_slots(arguments, tensors))
-            results = [x.reshape(count, *each.shape) for x, each in zip(_results(found), expected, strict=True)]
-            return (results, [0] * len(results)) if self.signature.gives_list else (results[0], 0)
+    def _parameters(self) -> str:
+        primitive = self.primitive
+        first = self.released or ", ".join(
+            [f"Tensor{'?' * (i in primitive.optional)} {name}" for i, name in enumerate(primitive.inputs)]
+        )
+        known = [*re.findall(r"\w+", first), *self.omitted]
+        numbers, options = (
+            parameters_for(primitive.numbers_type, known, True),
+            parameters_for(primitive.options_type, known, False),
+        )
+        return ", ".join([first, *numbers, *options])
 
-        def older_vmap(*given: Any) -> list[Tensor]:
-            arguments = self.signature.completed(given)
-            levels = [internals.older_vmap_level(each) for each in self.signature.slots(arguments)]
-            level, tensors = max(levels), list(self.signature.slots(arguments))
-            for i in (i for i, own in enumerate(levels) if own == level):
-                tensors[i] = internals.remove_batch_axis(tensors[i], level, 0, 0)
-            dims = self.signature.with_slots(arguments, [0 if own == level else None for own in levels])
-            info = types.SimpleNamespace(batch_size=len(tensors[levels.index(level)]))
-            results, _ = vmap(info, dims, *self.signature.with_slots(arguments, tensors))
-            return [internals.add_batch_axis(each, 0, level) for each in results]
+    # What torch's dispatcher calls.
 
-        torch.library.register_vmap(self.overload, vmap, lib=_library)
-        if self.signature.gives_list:  # `is_grads_batched` and `vectorize` loop over other operators by themselves
-            _library.impl(self.name, older_vmap, "Batched")
-
-    def _record(self, run: Callable[..., Any], tensors: Sequence[Tensor | None], arguments: Sequence[Any]) -> Any:
-        result = self._function.apply(*tensors, (run, arguments))  # type: ignore[attr-defined]
-        return list(result) if self.signature.gives_list else result
-
-    def _kernel(self, *arguments: Any) -> Any:
+    def _kernel(self, *arguments: Any) -> Results:
         with torch.no_grad(), internals.forward_mode(False):
-            return self.run(*self.signature.completed(arguments))
+            return self.run(*self.decode(arguments))
 
-    def _fake_kernel(self, *given: Any) -> Any:
-        arguments = self.signature.completed(given)
+    def _fake_kernel(self, *given: Any) -> Results:
+        arguments = self.schema.completed(given)
         # An index on the host serves any device: there it can be checked without waiting.
         placed = [
             None if name == "index" and x is not None and x.is_cpu else x
-            for name, x in zip(self.signature.names, arguments, strict=True)
+            for name, x in zip(self.schema.names, arguments, strict=True)
         ]
-        devices = list(dict.fromkeys(str(x.device) for x in self.signature.slots(placed) if x is not None))
+        devices = list(dict.fromkeys(x.device for x in self.schema.tensors(placed) if x is not None))
         if len(devices) > 1:
-            raise ValueError(f"{self.name}: all tensors must be on one device, got {' and '.join(devices)}")
-        return self._fake(*arguments)
+            raise ValueError(f"{self.name}: all tensors must be on one device, got {' and '.join(map(str, devices))}")
+        results = [each.empty(devices[0]) for each in self.predict(*self.decode(arguments))]
+        return results if self.gives_list else results[0]
 
-    def _autograd_kernel(self, *given: Any) -> Any:
-        arguments = self.signature.completed(given)
-        run = functools.partial(self._below_autograd, torch.is_grad_enabled(), internals.is_forward_mode_on())
+    def _autograd_kernel(self, *arguments: Any) -> Results:
+        options, arrays, numbers = self.decode(arguments)
+        below = functools.partial(
+            self._below_autograd, torch.is_grad_enabled(), internals.is_forward_mode_on(), arguments
+        )
         with internals.allow_single_level():
-            return self._record(run, self.signature.slots(arguments), arguments)
+            result = Xkern.apply(*arrays, (self, options, numbers, below))
+        return list(result) if self.gives_list else result
 
-    def _below_autograd(self, backward_mode: bool, forward_mode: bool, *arguments: Any) -> Any:
+    def _below_autograd(self, backward_mode: bool, forward_mode: bool, arguments: Sequence[Any]) -> Results:
         """Both modes are off within a `Function`, but the enclosing transforms need them as they were."""
         with torch.set_grad_enabled(backward_mode), internals.forward_mode(forward_mode), internals.below_autograd():
             return self.overload(*arguments)
 
-    def _refuse(self, *arguments: Any) -> Any:
-        raise NotImplementedError(f"{self.name}: xkern has no such derivative of this; detach() its inputs")
+    def _vmap(self, info: Any, dims: Sequence[Any], *given: Any) -> tuple[Results, int | list[int]]:
+        arguments, count = self.schema.completed(given), info.batch_size
+        axes = self.schema.tensors((*dims, *[None] * (len(arguments) - len(dims))))
+        pairs = list(zip(self.schema.tensors(arguments), axes, strict=True))
+        tensors = [x if axis is None else x.movedim(axis, 0) for x, axis in pairs]
+        # One sample is checked first: folding would hide some mistakes, and garble the shapes in others.
+        sample = [x if axis is None else x.new_empty(x.shape[1:]) for x, axis in zip(tensors, axes, strict=True)]
+        expected = self.predict(*self.decode(self.schema.with_tensors(arguments, sample)))
+        options, arrays, numbers = self.decode(self.schema.with_tensors(arguments, tensors))
+        has_samples = iter([axis is not None for x, axis in pairs if x is not None])
+        found = self.batching_rule(
+            count, [isinstance(x, Tensor) and next(has_samples) for x in arrays], options, arrays, numbers
+        )
+        results = [x.reshape(count, *each.shape) for x, each in zip(_listed(found), expected, strict=True)]
+        return (results, [0] * len(results)) if self.gives_list else (results[0], 0)
+
+    def _older_vmap(self, *given: Any) -> list[Tensor]:
+        arguments = self.schema.completed(given)
+        tensors = self.schema.tensors(arguments)
+        levels = [*map(internals.older_vmap_level, tensors)]
+        level = max(levels)
+        for i in (i for i, own in enumerate(levels) if own == level):
+            tensors[i] = internals.remove_batch_axis(tensors[i], level, 0, 0)
+        dims = self.schema.with_tensors(arguments, [0 if own == level else None for own in levels])
+        info = types.SimpleNamespace(batch_size=len(tensors[levels.index(level)]))
+        results, _ = self._vmap(info, dims, *self.schema.with_tensors(arguments, tensors))
+        return [internals.add_batch_axis(each, 0, level) for each in results]
+
+
+class Xkern(internals.SingleLevelFunction):
+    """The one `Function`. Its inputs are a call's arrays, and then all else in a tuple."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: Any) -> Tensor | tuple[Tensor, ...]:
+        arrays, (operator, options, numbers, below_autograd) = inputs[:-1], inputs[-1]
+        result = below_autograd() if below_autograd else operator.run(options, arrays, numbers)
+        ctx.set_materialize_grads(False)
+        ctx.operator = operator
+        if True in (wanted := ctx.needs_input_grad):
+            saved, ctx.note = operator.keep(options, arrays, numbers, result, wanted)
+            if saved:
+                ctx.save_for_backward(*saved)
+        if below_autograd:  # only such a call can be in forward mode
+            ctx.save_for_forward(*[each for each in arrays if isinstance(each, Tensor)], *_listed(result))
+            ctx.call = options, [Tensor if isinstance(each, Tensor) else each for each in arrays], numbers
+        return tuple(result) if operator.gives_list else result
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Tensors:
+        for grad in grads:
+            if grad is not None:
+                # A sparse gradient comes from an embedding, for instance.
+                dense = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
+                return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, ctx.needs_input_grad, dense), None
+        return (None,) * len(ctx.needs_input_grad)
+
+    @staticmethod
+    def jvp(ctx: Any, *given: Tensor | None) -> Tensor | Tensors | None:
+        operator, (options, arrays, numbers), tangents, saved = (
+            ctx.operator,
+            ctx.call,
+            given[:-1],
+            iter(ctx.saved_tensors),
+        )
+        arrays = [next(saved) if each is Tensor else each for each in arrays]
+        results = list(saved)
+        if all(each.dtype == torch.bool for each in results):  # masks are constants, as in backward mode
+            return (None,) * len(results) if operator.gives_list else None
+        if not any(each.is_floating_point() for each in results):
+            raise TypeError(
+                f"{operator.name}: an input has a tangent, but a result of {results[0].dtype} has no derivative"
+            )
+        # torch turns forward mode off here, which would hide this rule from an enclosing jvp.
+        with internals.forward_mode(True):
+            primals = [x if t is None else internals.primal(x) for x, t in zip(arrays, tangents, strict=True)]
+            found = operator.tangent(
+                options, primals, numbers, results if operator.gives_list else results[0], tangents
+            )
+        return tuple(found) if operator.gives_list else found
+
+
+def alias(schema: str, function: Callable[..., Results]) -> None:
+    """Defines an operator that only calls others, and so has their derivatives."""
+    _library.impl(_library.define(schema), function, "CompositeImplicitAutograd")
+
+
+def _listed(result: Results) -> Sequence[Tensor]:
+    return result if isinstance(result, list) else [result]
+
+
+def spread(grad: Tensor) -> Tensor:
+    """Returns a gradient that kernels can read as it lies. That of a sum repeats one element, and so is copied."""
+    return grad if grad.is_contiguous() or 0 not in grad.stride() else grad.contiguous()
+
+
+def total(terms: Sequence[Tensor]) -> Tensor:
+    return functools.reduce(torch.add, terms)
+
+
+def for_all(count: int, is_batched: bool, x: Tensor) -> Tensor:
+    """Returns a tensor with the axis of vmap's samples, even if they share it."""
+    return x if is_batched else x.expand(count, *x.shape)

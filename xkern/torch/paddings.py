@@ -15,13 +15,13 @@ from xkern.formulas.remap import REFLECTED
 _MOST_SIZES = 256
 
 
-def edge_rule(coordinates: str, given: Any, length: Any) -> tuple[Any, Any]:
+def edge_rule(coordinates: str, entry: Any, length: Any) -> tuple[Any, Any]:
     """The position in pixels if it is reflected, and the factor of its slope: 1, -1, or 0 up to the first pixel."""
     is_aligned = coordinates.endswith("align_corners")
     if coordinates not in REFLECTED:
-        return None, 1.0 * (given > -1 if is_aligned else (given + 1) * length > 1)
+        return None, 1.0 * (entry > -1 if is_aligned else (entry + 1) * length > 1)
     span = length - 1 if is_aligned else length
-    period, from_edge = 2 * span + (span == 0), (given + 1) * (span / 2)
+    period, from_edge = 2 * span + (span == 0), (entry + 1) * (span / 2)
     phase = abs(from_edge) % period
     to_turn = period - 2 * phase
     pixel = phase + (to_turn < 0) * to_turn - (0 if is_aligned else 0.5)
@@ -30,8 +30,8 @@ def edge_rule(coordinates: str, given: Any, length: Any) -> tuple[Any, Any]:
 
 @functools.cache
 def _turning(coordinates: str) -> Any:
-    def turn(gradient: Any, given: Any, length: Any) -> Any:
-        factor = edge_rule(coordinates, given, length)[1]
+    def turn(gradient: Any, entry: Any, length: Any) -> Any:
+        factor = edge_rule(coordinates, entry, length)[1]
         return xk.math.where(factor == 0, 0, gradient * factor)
 
     return xk.fuse(turn)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from xkern.torch.registry import Function
+from xkern.torch.public import Function
 
 # Taken now, since a program may put the drop-ins in their place.
 torch_grid_sample = functional.grid_sample
@@ -40,36 +40,36 @@ def scripted_as(stand_in: Callable[..., Tensor]) -> Callable[[Function], Functio
     return mark
 
 
-def _sizes(given: Any, rank: int) -> list[int] | None:
-    if isinstance(given, int):
-        return [given] * rank
-    if torch.jit.isinstance(given, list[int]):
-        return given
-    if torch.jit.isinstance(given, tuple[int]):
-        return list(given)
-    if torch.jit.isinstance(given, tuple[int, int]):
-        return list(given)
-    if torch.jit.isinstance(given, tuple[int, int, int]):
-        return list(given)
-    # TorchScript takes `given is None` for false, without looking.
-    assert torch.jit.isinstance(given, int | None), (
+def _sizes(value: Any, rank: int) -> list[int] | None:
+    if isinstance(value, int):
+        return [value] * rank
+    if torch.jit.isinstance(value, list[int]):
+        return value
+    if torch.jit.isinstance(value, tuple[int]):
+        return list(value)
+    if torch.jit.isinstance(value, tuple[int, int]):
+        return list(value)
+    if torch.jit.isinstance(value, tuple[int, int, int]):
+        return list(value)
+    # TorchScript takes `value is None` for false, without looking.
+    assert torch.jit.isinstance(value, int | None), (
         "interpolate: size must be one integer, or one for each spatial axis"
     )
     return None
 
 
-def _factors(given: Any, rank: int) -> list[float] | None:
-    if isinstance(given, float):
-        return [given] * rank
-    if torch.jit.isinstance(given, list[float]):
-        return given
-    if torch.jit.isinstance(given, tuple[float]):
-        return list(given)
-    if torch.jit.isinstance(given, tuple[float, float]):
-        return list(given)
-    if torch.jit.isinstance(given, tuple[float, float, float]):
-        return list(given)
-    whole = _sizes(given, rank)
+def _factors(value: Any, rank: int) -> list[float] | None:
+    if isinstance(value, float):
+        return [value] * rank
+    if torch.jit.isinstance(value, list[float]):
+        return value
+    if torch.jit.isinstance(value, tuple[float]):
+        return list(value)
+    if torch.jit.isinstance(value, tuple[float, float]):
+        return list(value)
+    if torch.jit.isinstance(value, tuple[float, float, float]):
+        return list(value)
+    whole = _sizes(value, rank)
     return None if whole is None else [float(each) for each in whole]
 
 

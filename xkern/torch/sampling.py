@@ -1,7 +1,9 @@
-"""What remap and warp share. Both are affine in the source, and differ only in `where`: a map or a matrix."""
+"""What remap and warp share. Both are affine in the source, and differ only in their positions: a map or a matrix."""
 
+import abc
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -11,49 +13,140 @@ from xkern.core import layouts
 from xkern.core.arrays import NUMPY
 from xkern.core.errors import named
 from xkern.core.layouts import Layout
-from xkern.plans.remap import Extras
-from xkern.torch.operators import Operator
-from xkern.torch.registry import as_list, result_type
-from xkern.torch.resample_op import with_batch
+from xkern.ops.positions import INDEX, X
+from xkern.ops.primitive import Shape
+from xkern.ops.sampling import Options
+from xkern.torch.operators import Arrays, Fields, TorchOperator
+from xkern.torch.public import as_tuple
 
-FINISH = "str? out_layout, ScalarType? out_dtype, Scalar? nodata, float min_valid, bool alpha"
-SETTINGS = "str interpolation, str border, float[] border_value, int[] whole_border_value, str? layout, int? channels"
+Fill: TypeAlias = float | tuple[float, ...]
 
-
-class Finish(NamedTuple):
-    """What only the forward pass takes."""
-
-    out_layout: str | None = None
-    out_dtype: torch.dtype | None = None
-    nodata: Any = None
-    min_valid: float = 0.5
-    alpha: bool = False
-
-    @property
-    def extras(self) -> Extras:
-        out_dtype = self.out_dtype and str(self.out_dtype)
-        return Extras(self.out_layout, out_dtype, (), self.nodata, self.min_valid, self.alpha or None)
+# The options that only the forward pass takes, with their defaults.
+_FINISH = {name: Options._field_defaults[name] for name in ("out_layout", "out_dtype", "nodata", "min_valid", "alpha")}
+_finish_of, _NO_FINISH = operator.attrgetter(*_FINISH), tuple(_FINISH.values())
 
 
-PLAIN = Finish()
+def unfinished(options: Options) -> Options:
+    """Returns the options without those that only the forward pass takes."""
+    return options if _finish_of(options) == _NO_FINISH else options._replace(**_FINISH)
 
 
-def finish_of(
-    function: str, out_layout: Any, out_dtype: Any, post_ops: Any, nodata: Any, min_valid: Any, alpha: Any
-) -> Finish:
-    return Finish(
-        out_layout, result_type(function, out_dtype, post_ops), nodata, min_valid, False if alpha is None else alpha
-    )
+class SamplingOperator(TorchOperator[Options]):
+    """One of the three passes of a `family`."""
+
+    first_parameters: ClassVar[str]  # with {} for the name of the positions
+    omitted = (*_FINISH, "coordinates", "samples", "spreads_nan", "post_ops", "swapped", "size", "window")
+
+    def __init__(self, primitive: Any, family: "Family") -> None:
+        self.family, self._positions = family, primitive.positions_type.name
+        # The fill is one number, or one for each channel, in either list. Integers may have more digits than a float.
+        self.released = (
+            f"{self.first_parameters.format(self._positions)}, str interpolation, str border, float[] border_value, "
+            f"int[] whole_border_value, str? layout, int? channels, {family.last_parameters}"
+        )
+        super().__init__(primitive)
+
+    def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
+        fill, alpha = as_tuple(fields["border_value"]), fields["alpha"]
+        is_whole = all([isinstance(each, (int, np.integer)) and not isinstance(each, bool) for each in fill])
+        return {
+            **fields,
+            **dict(zip(self.primitive.inputs, (arrays[0], *arrays[INDEX + 1 :]), strict=True)),
+            self._positions: arrays[X],
+            "index": arrays[INDEX],
+            "border_value": () if is_whole else fill,
+            "whole_border_value": fill if is_whole else (),
+            "alpha": False if alpha is None else alpha,
+            "as_torch": fields["spreads_nan"],
+        }
+
+    def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
+        fill = fields["border_value"] or fields["whole_border_value"]
+        fields["border_value"] = fill[0] if len(fill) == 1 else fill
+        fields["alpha"], fields["spreads_nan"] = fields.get("alpha") or None, fields.get("as_torch", False)
+        first, *others = [fields[name] for name in self.primitive.inputs]
+        return fields, (first, fields[self._positions], None, None, fields["index"], *others)
 
 
-def _holds_floats(given: Any) -> bool:
+class Motion(NamedTuple):
+    """A sample for each output pixel, as the positions move along a direction. Both are float64 maps in pixels."""
+
+    positions: Tensor
+    velocity: Tensor
+    # The derivative of the gradient for the map or matrix. It takes a function that gives the gradient for these
+    # positions, and the derivative of that.
+    pull_back: Callable[[Callable[[], Tensor], Tensor], Tensor]
+
+
+class Family(abc.ABC):
+    """The passes of remap or of warp. Here and in their rules, `positions` is the map or the matrix."""
+
+    last_parameters: ClassVar[str]
+    forward: SamplingOperator
+    backward_data: SamplingOperator
+    backward_positions: SamplingOperator
+    remap: "Family"  # whose passes give the higher derivatives
+
+    @abc.abstractmethod
+    def rank(self, positions: Tensor) -> int:
+        """Returns the number of spatial axes."""
+
+    @abc.abstractmethod
+    def axes_of_one(self, rank: int) -> int:
+        """Returns how many axes `positions` has without a leading one."""
+
+    @abc.abstractmethod
+    def motions(
+        self, positions: Tensor, direction: Tensor, src_size: Shape, size: Shape, options: Options
+    ) -> list[Motion]:
+        """Returns one for each of the samples that an output pixel averages."""
+
+    def sample(
+        self, options: Options, src: Tensor, positions: Tensor, index: Tensor | None, fill: Fill, size: Any
+    ) -> Tensor:
+        """`size` is the result's, or None for the default."""
+        return self.forward(options, (src, positions, None, None, index), (fill, size, None))
+
+    def for_source(
+        self,
+        options: Options,
+        grad: Tensor,
+        positions: Tensor,
+        index: Tensor | None,
+        fill: Fill,
+        src_shape: Sequence[int],
+    ) -> Tensor:
+        return self.backward_data(options, (grad, positions, None, None, index), (fill, (*src_shape,)))
+
+    def for_positions(
+        self, options: Options, src: Tensor, positions: Tensor, index: Tensor | None, fill: Fill, grad: Tensor
+    ) -> Tensor:
+        return self.backward_positions(options, (src, positions, None, None, index, grad), (fill,))
+
+    def source_layout(self, options: Options, src_shape: Sequence[int], positions: Tensor) -> Layout:
+        return layouts.resolve(options.layout, "src", tuple(src_shape), self.rank(positions))
+
+    def result_layout(self, options: Options, src_shape: Sequence[int], positions: Tensor) -> Layout:
+        layout = self.source_layout(options, src_shape, positions)
+        return layout.with_batch() if positions.ndim > self.axes_of_one(self.rank(positions)) else layout
+
+
+def as_fill(border_value: Any) -> Fill:
+    """Returns a user's `border_value`, of which a single entry serves all channels."""
+    if type(border_value) is int or type(border_value) is float:
+        return border_value
+    entries = as_tuple(border_value)
+    return entries[0] if len(entries) == 1 else entries
+
+
+def _holds_floats(given: object) -> bool:
     if isinstance(given, (list, tuple)):
         return any([_holds_floats(each) for each in given])
     return isinstance(given, Tensor) and given.is_floating_point()
 
 
-def as_tensor(function: str, name: str, given: Any) -> Tensor:
-    """A matrix or an index, which may also be a list or a NumPy array."""
+def as_tensor(function: str, name: str, given: object) -> Tensor:
+    """Returns a matrix or an index, which may also be given as a list or a NumPy array."""
     if isinstance(given, Tensor):
         return given
     if _holds_floats(given):
@@ -64,76 +157,3 @@ def as_tensor(function: str, name: str, given: Any) -> Tensor:
         values = NUMPY.view(name, given).to_numpy()
     is_whole = values.dtype.kind in "iu" or (name == "index" and not values.size)
     return torch.from_numpy(np.array(values, bool if values.dtype == bool else np.int64 if is_whole else np.float64))
-
-
-class Settings(NamedTuple):
-    interpolation: str
-    border: str
-    # One number, or one for each channel, in either list. Integers may have more digits than a float.
-    border_value: list[float]
-    whole_border_value: list[int]
-    layout: str | None
-    channels: int | None
-    own: tuple[Any, ...]  # remap's or warp's
-
-    @classmethod
-    def of(cls, arguments: Sequence[Any]) -> "Settings":
-        common = len(cls._fields) - 1
-        return cls._make([*arguments[:common], tuple(arguments[common:])])
-
-    @property
-    def arguments(self) -> tuple[Any, ...]:
-        return *self[:-1], *self.own
-
-    @property
-    def fill(self) -> Any:
-        numbers = self.border_value or self.whole_border_value
-        return numbers[0] if len(numbers) == 1 else tuple(numbers)
-
-    @property
-    def unfilled(self) -> "Settings":
-        """Those of the part that is linear in the source."""
-        return self._replace(border_value=[], whole_border_value=[0])
-
-
-def fill_lists(border_value: Any) -> tuple[list[Any], list[Any]]:
-    """For `Settings`. One list of Scalars would do, but torch's tracer takes none."""
-    numbers = as_list(border_value)
-    is_whole = all([isinstance(each, (int, np.integer)) and not isinstance(each, bool) for each in numbers])
-    return ([], numbers) if is_whole else (numbers, [])
-
-
-def split(arguments: Sequence[Any]) -> tuple[Finish, Settings]:
-    """Of a forward pass, after its tensors."""
-    return Finish(*arguments[: len(PLAIN)]), Settings.of(arguments[len(PLAIN) :])
-
-
-class Motion(NamedTuple):
-    """A sample for each output pixel, as `where` moves along a direction. Both tensors are float64 maps in pixels."""
-
-    positions: Tensor
-    velocity: Tensor
-    # The derivative of the gradient for `where`. It takes a function that gives the gradient for the positions, and the
-    # derivative of that.
-    pull_back: Callable[[Callable[[], Tensor], Tensor], Tensor]
-
-
-class Passes(NamedTuple):
-    forward: Operator  # of (src, where, index, *finish, *settings)
-    backward_data: Operator  # of (grad_out, where, index, src_shape, *settings)
-    backward_where: Operator  # of (src, where, index, grad_out, *settings)
-
-
-class Family(NamedTuple):
-    passes: Passes
-    remap: Passes
-    rank: Callable[[Tensor], int]  # the number of spatial axes, from `where`
-    one_axes: Callable[[int], int]  # how many axes `where` has without its K, from that number
-    motions: Callable[..., list[Motion]]  # of (where, direction, src_size, size, settings); their samples are averaged
-
-    def source_layout(self, settings: Settings, src_shape: Sequence[int], where: Tensor) -> Layout:
-        return layouts.resolve(settings.layout, "src", tuple(src_shape), self.rank(where))
-
-    def result_layout(self, settings: Settings, src_shape: Sequence[int], where: Tensor) -> Layout:
-        layout = self.source_layout(settings, src_shape, where)
-        return with_batch(layout) if where.ndim > self.one_axes(self.rank(where)) else layout

@@ -3,48 +3,46 @@
 One operator evaluates those, and its own derivatives are calls of itself, so they exist to any order.
 """
 
+import abc
 import functools
 import itertools
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from xkern.core import dtypes
+from xkern.core.arrays import Order
 from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
 from xkern.formulas.expression import Expression, Number, parse, trace
-from xkern.ops.fuse import evaluate_sums
-from xkern.plans.fuse import Derivative, part
-from xkern.torch.operators import Operator
-from xkern.torch.registry import Promise, order_of
+from xkern.ops.apply import apply
+from xkern.ops.primitive import Numbers, OptionsT
+from xkern.ops.sums import Options, Sums, part
+from xkern.torch.operators import Arrays, Fields, Kept, Results, Tensors, TorchOperator
+from xkern.torch.promises import Promise, measured, order_of
 
 _NUMPY_TYPES = {getattr(torch, dtype.name): dtype for dtype in dtypes.ALL}
 _INTEGERS = {each for each, dtype in _NUMPY_TYPES.items() if dtype.kind in "iu"}
 _IDENTITY = trace(lambda x: x, ["gradient"])
 
 
-def separate(arguments: Sequence[Any]) -> tuple[list[Tensor], list[Any], list[int]]:
-    """The tensors, the numbers, and the numbers' positions."""
-    numbers_at = [i for i, each in enumerate(arguments) if not isinstance(each, Tensor)]
-    return [each for each in arguments if isinstance(each, Tensor)], [arguments[i] for i in numbers_at], numbers_at
-
-
-def packed(numbers: list[Number]) -> tuple[list[Number] | None, str]:
-    """Returns a formula's numbers as an operator's `numbers` and `fixed`.
+def spelled_arguments(arguments: Arrays) -> Fields:
+    """Returns a formula's arguments as the `tensors`, `numbers`, `numbers_at` and `fixed` of a schema.
 
     A model can be stored with neither an empty list of scalars nor a mixed one, and traced with none. There the numbers
     go into `fixed`, as JSON, which has a null for each symbolic one.
     """
-    if not numbers or not (torch.jit.is_tracing() or torch.compiler.is_exporting()):
-        return numbers or None, ""
-    from torch.fx.experimental.symbolic_shapes import has_static_value
+    numbers_at = [i for i, each in enumerate(arguments) if not isinstance(each, Tensor)]
+    tensors, numbers, fixed = [x for x in arguments if isinstance(x, Tensor)], [arguments[i] for i in numbers_at], ""
+    if numbers and (torch.jit.is_tracing() or torch.compiler.is_exporting()):
+        from torch.fx.experimental.symbolic_shapes import has_static_value
 
-    is_fixed = [has_static_value(each) for each in numbers]
-    symbolic = [each for each, fixed in zip(numbers, is_fixed, strict=True) if not fixed]
-    return symbolic or None, _spelled(*[each if fixed else None for each, fixed in zip(numbers, is_fixed, strict=True)])
+        fixed = _spelled(*[each if has_static_value(each) else None for each in numbers])
+        numbers = [each for each in numbers if not has_static_value(each)]
+    return {"tensors": tensors, "numbers": numbers or None, "numbers_at": numbers_at, "fixed": fixed}
 
 
 @torch.compiler.assume_constant_result
@@ -52,80 +50,134 @@ def _spelled(*numbers: Number | None) -> str:
     return json.dumps(numbers)
 
 
-def unpacked(numbers: list[Number] | None, fixed: str) -> list[Number]:
-    """Undoes `packed`."""
-    if not fixed:
-        return numbers or []
-    symbolic = iter(numbers or ())
-    return [next(symbolic) if each is None else each for each in json.loads(fixed)]
-
-
-def interleave(tensors: Sequence[Tensor], numbers: Sequence[Any], numbers_at: Sequence[int]) -> list[Any]:
-    arguments = list(tensors)
-    for position, number in zip(numbers_at, numbers, strict=True):
+def read_arguments(fields: Fields) -> Arrays:
+    """Undoes `spelled_arguments`."""
+    arguments, numbers = list(fields["tensors"]), fields["numbers"] or ()
+    if fields["fixed"]:
+        symbolic = iter(numbers)
+        numbers = [next(symbolic) if each is None else each for each in json.loads(fields["fixed"])]
+    for position, number in zip(fields["numbers_at"], numbers, strict=True):
         arguments.insert(position, number)
     return arguments
 
 
-def promised_order(tensors: Sequence[Tensor]) -> tuple[int, ...] | None:
-    """Of a result: channels-last if the largest tensors are, and otherwise contiguous. None if all of them are that."""
-    if all([each.is_contiguous() for each in tensors]):
+def promised_order(arguments: Arrays) -> Order:
+    """Returns a result's order: channels-last if the largest tensors are, or else C's. It is None if all lie so."""
+    for each in arguments:
+        if isinstance(each, Tensor) and not each.is_contiguous():
+            break
+    else:
         return None
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
     rank = max(each.ndim for each in tensors)
     moves = [any(x.ndim >= -axis and x.shape[axis] != 1 for x in tensors) for axis in range(-rank, 0)]
     orders = {order_of(x) for x in tensors if [bool(length != 1) for length in x.shape] == moves}
     return (orders.pop() if len(orders) == 1 else None) or tuple(range(rank))
 
 
-def aligned(tensors: Sequence[Tensor | None], batched: Sequence[bool], rank: int = 0) -> list[Any]:
-    """Under vmap: with the axis of the samples in front of all the axes that broadcast, which are at least `rank`."""
-    pairs = list(zip(tensors, batched, strict=True))
-    rank = max(rank, *[x.ndim - is_batched for x, is_batched in pairs if x is not None])
-    return [x[:, *[None] * (rank + 1 - x.ndim)] if x is not None and is_batched else x for x, is_batched in pairs]
+def _aligned(arguments: Arrays, batched: Sequence[bool], rank: int = 0) -> Arrays:
+    """Puts the axis of vmap's samples in front of all the axes that broadcast, which are at least `rank`."""
+    pairs = list(zip(arguments, batched, strict=True))
+    rank = max(rank, *[x.ndim - is_batched for x, is_batched in pairs if isinstance(x, Tensor)])
+    return [x[:, *[None] * (rank + 1 - x.ndim)] if is_batched else x for x, is_batched in pairs]
 
 
-class Formula(NamedTuple):
-    """A call, as its derivatives see it."""
+def working_type(arguments: Arrays) -> DType:
+    floats = [each for each in arguments if isinstance(each, Tensor) and each.is_floating_point()]
+    return dtypes.arithmetic(*[_NUMPY_TYPES[each.dtype] for each in floats])
+
+
+class Evaluation(NamedTuple):
+    """A call of a formula, as its derivatives see it."""
 
     expression: Expression
-    arguments: Sequence[Any]  # tensors and numbers
-    slots: Sequence[int]  # the position among those of each of the operator's slots
     work: DType
-    shape: Sequence[int]  # over which it is evaluated
-
-    @property
-    def integers(self) -> tuple[int, ...]:
-        return tuple([i for i, each in enumerate(self.arguments) if getattr(each, "dtype", None) in _INTEGERS])
+    shape: tuple[int, ...]  # over which it is evaluated
 
 
-def working_type(tensors: Sequence[Tensor]) -> DType:
-    return dtypes.arithmetic(*[_NUMPY_TYPES[each.dtype] for each in tensors if each.is_floating_point()])
+class _Note(NamedTuple):
+    evaluation: Evaluation
+    numbers: Arrays  # the arguments, with None for each tensor
+    integers: tuple[int, ...]  # the positions of the tensors of integers
+    kept: list[int]  # the positions of the saved tensors, unless the result is saved in their place
+    reads_result: bool
+    promises: dict[int, Promise]  # of the gradients, by position
 
 
-@functools.lru_cache(maxsize=256)
-def _type_names(work: DType, *results: torch.dtype) -> str:
-    return " ".join([work.name, *[_NUMPY_TYPES[each].name for each in results]])
+class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
+    """The operator of a `Formula`, whose last number is the order of its results."""
+
+    may_read_result = False  # in place of the arguments, for the gradients
+
+    @abc.abstractmethod
+    def evaluation(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation: ...
+
+    def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
+        return (promised_order(arrays),)
+
+    def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
+        result = apply(self.primitive, options, arrays, self._with_order(arrays, numbers))
+        return result if not self.gives_list else list(result) if type(result) is tuple else [result]
+
+    def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
+        return measured(self.primitive, options, arrays, self._with_order(arrays, numbers))
+
+    def keep(
+        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
+    ) -> Kept:
+        """Keeps only what the gradients read."""
+        evaluation, integers = self.evaluation(options, arrays, numbers, result), _integers(arrays)
+        promises = {i: Promise((*x.shape,), x.dtype) for i, x in enumerate(arrays) if wanted[i]}
+        reads_result, needed = _needs(evaluation.expression, tuple(promises), integers, self.may_read_result)
+        kept = [i for i in needed if isinstance(arrays[i], Tensor)]
+        others = [None if isinstance(each, Tensor) else each for each in arrays]
+        saved = [result] if reads_result else [arrays[i] for i in kept]
+        return saved, _Note(evaluation, others, integers, kept, reads_result, promises)
+
+    def gradients(self, note: _Note, saved: Sequence[Tensor], wanted: Sequence[bool], grads: Tensors) -> Tensors:
+        (expression, work, shape), numbers, integers, kept, reads_result, promises = note
+        seeded, wrt = tuple([i for i, each in enumerate(grads) if each is not None]), tuple(promises)
+        gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
+        given = [*numbers, *[grads[i] for i in seeded], *(saved if reads_result else ())]
+        for position, tensor in zip(kept, saved, strict=False):
+            given[position] = tensor
+        # The operands of a sum share one gradient, which may be the very tensor that came in.
+        keys = list(zip(gradient.results, promises.values(), strict=True))
+        firsts, found = [keys.index(each) for each in keys], {}
+        for i, (node, promise) in enumerate(keys):
+            own = given[node] if node < len(given) else None
+            if isinstance(own, Tensor) and own.shape == promise.shape == shape and own.dtype == promise.dtype:
+                found[i] = own
+        missing = {i: keys[i][1] for i in firsts if i not in found}
+        found |= _evaluate(Evaluation(gradient, work, shape), given, integers, missing)
+        return [found[firsts[wrt.index(i)]] if i in promises else None for i in range(len(numbers))]
+
+    def tangent(
+        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Tensors
+    ) -> Results:
+        expression, work, shape = self.evaluation(options, arrays, numbers, result)
+        results = result if self.gives_list else [result]
+        moving = {position: each for position, each in enumerate(tangents) if each is not None}
+        wanted = {i: Promise((*each.shape,), each.dtype) for i, each in enumerate(results) if each.is_floating_point()}
+        derivative = Evaluation(derivatives.tangent(expression, tuple(moving)), work, shape)
+        found = _evaluate(derivative, [*arrays, *moving.values()], _integers(arrays), wanted)
+        return [found.get(i) for i in range(len(results))] if self.gives_list else found.get(0)
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        return self(options, _aligned(arrays, batched))
 
 
-def _evaluate(formula: Formula, integers: tuple[int, ...], wanted: dict[int, Promise]) -> dict[int, Tensor]:
-    """Some results, by their positions. The arguments that those do not need may be None."""
-    if not wanted:
-        return {}
-    expression, positions = part(formula.expression, tuple(wanted), integers)
-    types = _type_names(formula.work, *[each.dtype for each in wanted.values()])
-    shapes = [formula.shape, *[each.shape for each in wanted.values()]]
-    tensors, numbers, numbers_at = separate([formula.arguments[i] for i in positions])
-    passed, fixed = packed(numbers)
-    sizes, ranks = [n for each in shapes for n in each], [len(x) for x in shapes]
-    found = _sums(expression.text, tensors, passed, numbers_at, types, sizes, ranks, fixed)
-    return dict(zip(wanted, found, strict=True))
+def _integers(arguments: Arrays) -> tuple[int, ...]:
+    return tuple([i for i, each in enumerate(arguments) if getattr(each, "dtype", None) in _INTEGERS])
 
 
 @functools.lru_cache(maxsize=256)
 def _needs(
     expression: Expression, wrt: tuple[int, ...], integers: tuple[int, ...], may_read_result: bool
 ) -> tuple[bool, tuple[int, ...]]:
-    """Whether the gradient reads the result, and which arguments. It does so if that spares it all of those."""
+    """Returns whether the gradient reads the result, and which arguments. It does if that spares it all of those."""
     count, seeded = len(expression.names), tuple(range(len(expression.results)))
 
     def arguments(reads_result: bool) -> tuple[int, ...]:
@@ -135,112 +187,61 @@ def _needs(
     return (True, ()) if may_read_result and arguments(False) and not arguments(True) else (False, arguments(False))
 
 
-def save(ctx: Any, formula: Formula, result: Tensor | None = None) -> None:
-    """Keeps only what the gradients read. The one `result` may be among that, if it is given."""
-    expression, arguments, slots = formula[:3]
-    ctx.wrt = tuple([position for position, needed in zip(slots, ctx.needs_input_grad, strict=False) if needed])
-    ctx.integers, ctx.promises = formula.integers, [Promise(arguments[i].shape, arguments[i].dtype) for i in ctx.wrt]
-    ctx.reads_result, needed = _needs(expression, ctx.wrt, ctx.integers, result is not None)
-    ctx.kept = [i for i in needed if isinstance(arguments[i], Tensor)]
-    ctx.formula = formula._replace(arguments=[None if isinstance(each, Tensor) else each for each in arguments])
-    ctx.save_for_backward(*[result] if ctx.reads_result else [arguments[i] for i in ctx.kept])
+class _Sums(FormulaOperator[Options]):
+    # `types` names the working type, and then each result's. `sizes` has the shape over which the formula is
+    # evaluated, and then each result's, with as many axes as `ranks` says.
+    released = (
+        "str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, str types, SymInt[] sizes, int[] ranks, "
+        "str fixed=''"
+    )
+    omitted = ("work", "results", "shape", "shapes", "order")
+    gives_list = True
+
+    def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
+        shapes, types = [fields["shape"], *fields["shapes"]], [fields["work"], *fields["results"]]
+        sizes = {"sizes": [n for shape in shapes for n in shape], "ranks": [*map(len, shapes)]}
+        return {**fields, **spelled_arguments(arrays), **sizes, "types": " ".join([each.name for each in types])}
+
+    def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
+        work, *results = [dtypes.BY_NAME[each] for each in fields["types"].split()]
+        edges = itertools.pairwise([0, *itertools.accumulate(fields["ranks"])])
+        shape, *shapes = [fields["sizes"][start:end] for start, end in edges]
+        fields |= {"work": work, "results": tuple(results), "shape": shape, "shapes": shapes}
+        return fields, read_arguments(fields)
+
+    def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
+        shape, shapes, order = *numbers[:2], promised_order(arrays)
+        return shape, shapes, order if order is None or len(order) == len(shape) else tuple(range(len(shape)))
+
+    def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation:
+        return Evaluation(parse(options.formula), options.work, numbers[0])
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: Options, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        rank = len(numbers[0])
+        shape, *shapes = [(count, *[1] * (rank - len(each)), *each) for each in (numbers[0], *numbers[1])]
+        return self(options, _aligned(arrays, batched, rank), (shape, shapes))
 
 
-def gradients(ctx: Any, *grads: Tensor | None) -> list[Tensor | None]:
-    formula, saved, promises = ctx.formula, ctx.saved_tensors, ctx.promises
-    seeded = tuple([i for i, each in enumerate(grads) if each is not None])
-    expression = derivatives.gradient(formula.expression, seeded, ctx.wrt, ctx.reads_result)
-    given = [*formula.arguments, *[grads[i] for i in seeded], *saved * ctx.reads_result]
-    for position, tensor in zip(ctx.kept, saved, strict=False):
-        given[position] = tensor
-    # The operands of a sum share one gradient, which may be the very tensor that came in.
-    keys = list(zip(expression.results, promises, strict=True))
-    firsts, found = [keys.index(each) for each in keys], {}
-    for i, (node, (shape, dtype, _)) in enumerate(keys):
-        own = given[node] if node < len(given) else None
-        if isinstance(own, Tensor) and own.shape == shape == formula.shape and own.dtype == dtype:
-            found[i] = own
-    wanted = {i: promises[i] for i in firsts if i not in found}
-    found |= _evaluate(formula._replace(expression=expression, arguments=given), ctx.integers, wanted)
-    return [found[firsts[ctx.wrt.index(each)]] if each in ctx.wrt else None for each in formula.slots]
+_sums = _Sums(Sums, "sums")
 
 
-def tangents(formula: Formula, results: Sequence[Tensor], given: Sequence[Tensor | None]) -> list[Tensor | None]:
-    moving = {position: each for position, each in zip(formula.slots, given, strict=True) if each is not None}
-    expression = derivatives.tangent(formula.expression, tuple(moving))
-    wanted = {i: Promise(each.shape, each.dtype) for i, each in enumerate(results) if each.is_floating_point()}
-    derivative = formula._replace(expression=expression, arguments=[*formula.arguments, *moving.values()])
-    found = _evaluate(derivative, formula.integers, wanted)
-    return [found.get(i) for i in range(len(results))]
-
-
-def _shapes(sizes: Sequence[int], ranks: Sequence[int]) -> list[tuple[int, ...]]:
-    return [tuple(sizes[start:end]) for start, end in itertools.pairwise([0, *itertools.accumulate(ranks)])]
-
-
-def _order(tensors: Sequence[Tensor], rank: int) -> tuple[int, ...] | None:
-    order = promised_order(tensors)
-    return order if order is None or len(order) == rank else tuple(range(rank))
-
-
-@functools.lru_cache(maxsize=256)
-def _derivative(formula: str, types: str, sizes: tuple[int, ...], ranks: tuple[int, ...]) -> Derivative:
-    (work, *results), (shape, *shapes) = [dtypes.BY_NAME[each] for each in types.split()], _shapes(sizes, ranks)
-    return Derivative(formula, work, tuple(results), shape, tuple(shapes))
-
-
-def _run(
-    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
-) -> list[Tensor]:
-    derivative = _derivative(formula, types, tuple(sizes), tuple(ranks))
-    given = derivative, tuple(interleave(tensors, unpacked(numbers, fixed), numbers_at)), _order(tensors, ranks[0])
-    return list(evaluate_sums("fuse", given, None, None))
-
-
-def _fake(
-    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
-) -> list[Tensor]:
-    shape, *shapes = _shapes(sizes, ranks)
-    order, pairs = _order(tensors, len(shape)), zip(shapes, types.split()[1:], strict=True)
-    promises = [Promise(each, getattr(torch, name), order if each == shape else None) for each, name in pairs]
-    return [each.empty(tensors[0].device) for each in promises]
-
-
-# `types` names the working type, and then each result's. `sizes` has the shape over which the formula is evaluated,
-# and then each result's, with as many axes as `ranks` says.
-_sums = Operator(
-    "sums(str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, str types, SymInt[] sizes, int[] ranks,"
-    " str fixed='') -> Tensor[]",
-    _run,
-    _fake,
-)
-
-
-def _formula(
-    formula: str, tensors: Any, numbers: Any, numbers_at: Any, types: str, sizes: Any, ranks: Any, fixed: str
-) -> Formula:
-    arguments, work = interleave(tensors, unpacked(numbers, fixed), numbers_at), dtypes.BY_NAME[types.split()[0]]
-    slots = [i for i in range(len(arguments)) if i not in numbers_at]
-    return Formula(parse(formula), arguments, slots, work, _shapes(sizes, ranks)[0])
-
-
-def _fold(count: int, batched: Sequence[bool], formula: str, tensors: Any, *others: Any) -> list[Tensor]:
-    *settings, sizes, ranks, fixed = others
-    sizes = [n for shape in _shapes(sizes, ranks) for n in (count, *[1] * (ranks[0] - len(shape)), *shape)]
-    return _sums(formula, aligned(tensors, batched, ranks[0]), *settings, sizes, [ranks[0] + 1] * len(ranks), fixed)
-
-
-_sums.differentiate(
-    lambda ctx, arguments, results: save(ctx, _formula(*arguments)),
-    gradients,
-    lambda arguments, results, given: tangents(_formula(*arguments), results, given),
-)
-_sums.fold(_fold)
+def _evaluate(
+    evaluation: Evaluation, arguments: Arrays, integers: tuple[int, ...], wanted: dict[int, Promise]
+) -> dict[int, Tensor]:
+    """Returns some results, by their positions. The arguments that those do not need may be None."""
+    if not wanted:
+        return {}
+    expression, positions = part(evaluation.expression, tuple(wanted), integers)
+    options = Options(expression.text, evaluation.work, tuple([_NUMPY_TYPES[each.dtype] for each in wanted.values()]))
+    numbers = evaluation.shape, [each.shape for each in wanted.values()]
+    return dict(zip(wanted, _sums(options, [arguments[i] for i in positions], numbers), strict=True))
 
 
 def unbroadcast(gradient: Tensor, shape: Sequence[int]) -> Tensor:
-    """The gradient of an operand of `shape`, from that of its broadcast."""
+    """Returns the gradient of an operand of `shape`, from that of its broadcast."""
     if gradient.shape == shape:
         return gradient
-    formula = Formula(_IDENTITY, [gradient], [0], working_type([gradient]), gradient.shape)
-    return _evaluate(formula, (), {0: Promise(shape, gradient.dtype)})[0]
+    evaluation = Evaluation(_IDENTITY, working_type([gradient]), (*gradient.shape,))
+    return _evaluate(evaluation, [gradient], (), {0: Promise((*shape,), gradient.dtype)})[0]

@@ -2,19 +2,18 @@
 
 import math
 from array import array
-from typing import Any
 
 import numpy as np
 
 from xkern.compat.cv2 import _arguments as arguments
-from xkern.compat.cv2._arguments import real
+from xkern.compat.cv2._arguments import Pair, real
 from xkern.core.errors import add_name
 
 Rows = list[list[float]]
 
 
-def getRotationMatrix2D(center: Any, angle: float | None, scale: float | None) -> np.ndarray:
-    """For `warpAffine`: a turn by `angle` degrees, counter-clockwise, and a scaling, both about the (x, y) `center`."""
+def getRotationMatrix2D(center: Pair, angle: float | None, scale: float | None) -> np.ndarray:
+    """Returns the matrix that turns by `angle` degrees counter-clockwise, and scales, about the (x, y) `center`."""
     try:
         x, y = arguments.pair("center", center, "(x, y)")
         x, y = array("f", (real("center", x), real("center", y)))  # OpenCV's points are float32
@@ -27,7 +26,7 @@ def getRotationMatrix2D(center: Any, angle: float | None, scale: float | None) -
 
 
 def inverse(rows: Rows) -> Rows:
-    """Of an affine matrix, which has two rows, or a projective one. NumPy's would take longer than a small warp."""
+    """Inverts an affine matrix of two rows, or a projective one. NumPy would take longer than a small warp."""
     if len(rows) == 2:
         (a, b, x), (c, d, y) = rows
         scale = a * d - b * c

@@ -47,7 +47,7 @@ def _area_enlarging(output: Value, axis: Stretch) -> Taps:
 
 
 def _power_of_two_below(x: Value) -> Value:
-    """Rump's unit in the first place, of a positive float64."""
+    """Returns the greatest power of 2 up to a positive float64, by Rump's "unit in the first place"."""
     large = x * (2.0**52 + 1)
     return large - large * (1 - 2.0**-53)
 

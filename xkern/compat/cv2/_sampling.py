@@ -1,22 +1,20 @@
 """What `cv2.remap` and the warps share: their options, and when OpenCV samples at coarse positions."""
 
+import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
+from xkern.core.checks import shown
 from xkern.core.dtypes import DType
-from xkern.core.options import shown
-from xkern.core.view import View
-from xkern.ops import remap_direct, remap_operators
-from xkern.ops.entry import run
-from xkern.plans import remap as plans
+from xkern.ops.primitive import Shape
+from xkern.ops.sampling import Options
 
-AFFINE, PROJECTIVE = (2, 3), (3, 3)
 _INTERPOLATIONS = {
     cv.INTER_NEAREST: "nearest",
     cv.INTER_LINEAR: "linear",
@@ -33,6 +31,7 @@ _BORDERS = {
 }
 _HINTS = {cv.ALGO_HINT_DEFAULT: "default", cv.ALGO_HINT_ACCURATE: "accurate", cv.ALGO_HINT_APPROX: "approx"}
 _SCALAR_LENGTH = 4
+_PLAIN_NUMBERS = frozenset([int, float])
 # Other images OpenCV 5 still samples by its older code, which first rounds positions to a fixed point.
 _FINE_CHANNELS = ((), (3,), (4,))
 _FINE_TYPES = {
@@ -42,71 +41,49 @@ _FINE_TYPES = {
 }
 
 
-class Sampler(NamedTuple):
-    run: Callable[..., bool]  # of the result, the source, three parts of the positions, and the `rest`
-    rest: tuple[Any, ...]
-    steps: int | None  # to a pixel, to which positions have to be rounded first
+def method_of(name: str, interpolation: int) -> str:
+    method = arguments.flag(name, interpolation, 0, "INTER", _INTERPOLATIONS)
+    return "linear" if method == "area" else method
 
 
-class Options(NamedTuple):
-    """As the user gives them, but for the interpolation's other flags."""
+def translated(
+    method: str, borderMode: object, hint: object, is_relative: bool, dtype: DType, channels: Shape
+) -> tuple[Options, int | None]:
+    """Returns xkern's options, and the steps of a pixel to which OpenCV rounds positions, if it does.
 
-    interpolation: int
-    borderMode: Any
-    borderValue: Any
-    hint: Any
-    is_relative: bool = False
-
-    def method(self, name: str) -> str:
-        method = arguments.flag(name, self.interpolation, 0, "INTER", _INTERPOLATIONS)
-        return "linear" if method == "area" else str(method)
-
-    def settings(self, name: str, dtype: DType, channels: tuple[int, ...]) -> plans.Settings:
-        """`channels` is what follows the image's height and width in its shape."""
-        arguments.flag("hint", self.hint, cv.ALGO_HINT_DEFAULT, "ALGO_HINT", _HINTS)
-        return plans.Settings(
-            self.method(name),
-            arguments.flag("borderMode", self.borderMode, cv.BORDER_CONSTANT, "BORDER", _BORDERS),
-            _scalar(self.borderValue, dtype, math.prod(channels)),
-            "offset" if self.is_relative else "pixel",
-            "HWC" if channels else "HW",
-            None,
-        )
+    `channels` is what follows the image's height and width in its shape.
+    """
+    arguments.flag("hint", hint, cv.ALGO_HINT_DEFAULT, "ALGO_HINT", _HINTS)
+    border = arguments.flag("borderMode", borderMode, cv.BORDER_CONSTANT, "BORDER", _BORDERS)
+    return _translated(method, border, is_relative, dtype, channels)
 
 
-def _scalar(given: Any, dtype: DType, channels: int) -> tuple[float, ...]:
-    """A `cv::Scalar` for each channel: four numbers, padded with zeros and repeated."""
-    entries = (given if options.is_sequence(given) else [0 if given is None else given])[: _SCALAR_LENGTH + 1]
+@functools.lru_cache(maxsize=256)
+def _translated(
+    method: str, border: str, is_relative: bool, dtype: DType, channels: Shape
+) -> tuple[Options, int | None]:
+    options = Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if channels else "HW")
+    if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
+        return options, None
+    return options, 1 if method == "nearest" else cv.INTER_TAB_SIZE
+
+
+def fill_of(given: Any, dtype: DType, channels: Shape) -> int | tuple[float, ...]:
+    """Reads a `cv::Scalar`, which is four numbers, padded with zeros and repeated for each channel."""
+    if given is None or (type(given) is int and given == 0):
+        return 0
+    entries: Sequence[Any] = given[: _SCALAR_LENGTH + 1] if checks.is_sequence(given) else [given]
     if len(entries) > _SCALAR_LENGTH:
         raise ValueError(f"borderValue must be one number or up to {_SCALAR_LENGTH}, got {shown(given)}")
+    if not _PLAIN_NUMBERS.issuperset(map(type, entries)):
+        entries = [checks.real("borderValue", entry, finite=False) for entry in entries]
+    return _for_each_channel(tuple(entries), dtype, channels)
+
+
+@functools.lru_cache(maxsize=64)
+def _for_each_channel(entries: tuple[float, ...], dtype: DType, channels: Shape) -> tuple[float, ...]:
     # Adding 0 makes -0 act as the 0 that it equals as a key.
-    numbers = [options.real("borderValue", entry, finite=False) + 0.0 for entry in entries] + [0.0] * _SCALAR_LENGTH
+    numbers = [checks.real("borderValue", entry, finite=False) + 0.0 for entry in entries] + [0.0] * _SCALAR_LENGTH
     if not dtypes.is_float(dtype):
         numbers = np.rint(numbers).tolist()
-    return tuple([numbers[channel % _SCALAR_LENGTH] for channel in range(channels)])
-
-
-def steps_per_pixel(method: str, dtype: DType, channels: tuple[int, ...]) -> int | None:
-    """To which OpenCV rounds positions, if it does."""
-    if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
-        return None
-    return 1 if method == "nearest" else cv.INTER_TAB_SIZE
-
-
-def at_map(name: str, image: View, positions: Any, settings: plans.Settings, out: Any) -> Any:
-    given = image.owner, positions, settings, None, plans.NO_EXTRAS
-    return run(name, plans.describe, given, out, None, remap_direct.remap_directly)
-
-
-def sampler(dtype: DType, channels: tuple[int, ...], form: Any, given: Options) -> Sampler | None:
-    """For the short way, if that suits. `form` is a matrix's shape, or `remap_operators`' name for a float32 map."""
-    if dtype not in dtypes.CANONICAL or channels == (1,) or channels[1:]:
-        return None
-    settings = given.settings("", dtype, channels)
-    steps, entry = steps_per_pixel(settings.interpolation, dtype, channels), dtypes.float32
-    if steps == 1 and form != AFFINE and not given.is_relative:  # nearest rounds these just so anyway
-        steps = None
-    if form in (AFFINE, PROJECTIVE):
-        form, entry = ("tuple", entry) if steps else (form, dtypes.float64)
-    operator, rest = remap_operators.image_sampler(dtype, (1, 1, *channels), form, entry, settings)
-    return Sampler(operator.run, rest, steps)
+    return tuple([numbers[channel % _SCALAR_LENGTH] for channel in range(math.prod(channels))])

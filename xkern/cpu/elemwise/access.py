@@ -26,8 +26,6 @@ class Operand(NamedTuple):
 
     itemsize: int
     conversion: int  # for a number that becomes a float, its position in `CONVERSIONS`
-    least: int  # for an integer number; otherwise these are 1 and 0
-    most: int
 
 
 read_operand = reader(Operand)

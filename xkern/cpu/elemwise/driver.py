@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from xkern.core import dtypes
-from xkern.core.dtypes import DType, int64
+from xkern.core.dtypes import int64
 from xkern.core.view import Buffer, View
 from xkern.cpu.elemwise import access, staging, sums
 from xkern.cpu.elemwise.access import FORMULA, TILES, Operand, joins_rows, plan_access, plan_sum, read_operand
 from xkern.cpu.elemwise.formula import formula_routine, worth_hoisting
-from xkern.cpu.elemwise.loop import TABLE_WORDS, Access, Job, read_access, tiles
+from xkern.cpu.elemwise.loop import TABLE_WORDS, Access, FormulaJob, read_access, tiles
 from xkern.cpu.elemwise.sums import Terms, read_terms
 from xkern.cpu.elemwise.tiling import (
     SPARE_AXES,
@@ -27,8 +27,8 @@ from xkern.cpu.elemwise.tiling import (
 )
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, ceil_div, reader, words_at, write_record
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import KEY_BITS, Arrays, decline, item, must_stop, reserve, routine, run_kernel
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.graph import Graph
@@ -43,7 +43,7 @@ _LEAST_STREAMED_RUN = 1024  # bytes. A run's end is stored as usual, and a cache
 _read_tile = reader(Tile)
 
 
-class Constants(NamedTuple):
+class FormulaConstants(NamedTuple):
     operands: Pointer
     arrays: int
     outputs: int
@@ -53,17 +53,7 @@ class Constants(NamedTuple):
 
 
 @inline
-def _numbers_fit(constants: Constants, arrays: Arrays) -> bool:
-    fits = True
-    for i in range(constants.outputs, constants.arrays):
-        operand = read_operand(constants.operands, i)
-        if operand.least <= operand.most:
-            fits &= operand.least <= words_at(item(arrays, i).address)[0] <= operand.most
-    return fits
-
-
-@inline
-def _write_grid(grid: Pointer, constants: Constants, nest: Nest, tile: Tile, summed: int) -> tuple[int, int]:
+def _write_grid(grid: Pointer, constants: FormulaConstants, nest: Nest, tile: Tile, summed: int) -> tuple[int, int]:
     """Gives its rank, and the number of tiles. Along the `summed` axis, each tile has the next of the sums."""
     rank, tasks = max(nest.rank, tile.row_axis + 1) - tile.split, 1
     for place in range(rank):
@@ -80,7 +70,7 @@ def _write_grid(grid: Pointer, constants: Constants, nest: Nest, tile: Tile, sum
 
 
 @inline
-def _streamed(constants: Constants, nest: Nest, accesses: Pointer, run: int) -> int:
+def _streamed(constants: FormulaConstants, nest: Nest, accesses: Pointer, run: int) -> int:
     """A bit for each result that is best written past the caches."""
     traffic, chosen = 0, 0
     for i in range(nest.arrays):
@@ -95,7 +85,7 @@ def _streamed(constants: Constants, nest: Nest, accesses: Pointer, run: int) -> 
 
 
 @inline
-def _run(context: Pointer, constants: Constants, arrays: Arrays, nest: Nest, tile: Tile, terms: Pointer) -> None:
+def _run(context: Pointer, constants: FormulaConstants, arrays: Arrays, nest: Nest, tile: Tile, terms: Pointer) -> None:
     count, outputs = constants.arrays, constants.outputs
     accesses = as_words(reserve(context, 8 * (_ACCESS_WORDS * count + (nest.rank + SPARE_AXES) * (count + 1))))
     if must_stop(context):
@@ -116,7 +106,7 @@ def _run(context: Pointer, constants: Constants, arrays: Arrays, nest: Nest, til
     rank, tasks = _write_grid(grid, constants, nest, tile, read_terms(terms, 0).axis if constants.sums else -1)
     sizes = length(nest, tile.row_axis), tile.rows, length(nest, tile.split) * group, tile.steps * group
     streamed = 0 if in_place else _streamed(constants, nest, accesses, sizes[3] * (sizes[1] if joined else 1))
-    job = Job(
+    job = FormulaJob(
         routine(context, FORMULA, 0, streamed), count, outputs, accesses, grid, rank, *sizes, joined, in_place, streamed
     )
     nanoseconds = elements(nest, nest.rank) * constants.element_nanoseconds
@@ -125,7 +115,7 @@ def _run(context: Pointer, constants: Constants, arrays: Arrays, nest: Nest, til
 
 @Driver
 def _evaluate() -> Source:
-    def drive(context: Pointer, constants: Constants, arrays: Arrays) -> None:
+    def drive(context: Pointer, constants: FormulaConstants, arrays: Arrays) -> None:
         out, width = item(arrays, 0), constants.arrays + 1
         table = as_words(reserve(context, 8 * ((out.rank + SPARE_AXES) * width + out.rank)))
         if must_stop(context):
@@ -134,7 +124,7 @@ def _evaluate() -> Source:
             plan = item(arrays, constants.arrays)
             table, rank = words_at(plan.address), (plan.shape[0] - _TILE_WORDS - _TERMS_WORDS) // width - SPARE_AXES
             nest, tile = Nest(table + _TILE_WORDS + _TERMS_WORDS, constants.arrays, rank), _read_tile(table, 0)
-        elif all_broadcast(arrays, out) and _numbers_fit(constants, arrays):
+        elif all_broadcast(arrays, out):
             nest = merge_axes(arrays, out, table, table + (out.rank + SPARE_AXES) * width)
             tile = choose_tile(nest, constants.outputs, constants.widest)
         else:
@@ -160,10 +150,10 @@ def _staging_routine(kind: int, itemsize: int, detail: int) -> Routine:
     return (sums.sum_along if kind == access.SUM_ALONG else sums.sum_down)(np.dtype(f"f{itemsize}"))
 
 
-def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, Operand], summed: int) -> Operator:
+def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, Operand], summed: int) -> BoundDriver:
     """`operands` describes some of the inputs, by their positions."""
     outputs, sizes = len(formula.outputs), [dtype.itemsize for dtype in (*formula.results, *formula.inputs)]
-    table = np.array([operands.get(i - outputs, Operand(size, 0, 1, 0)) for i, size in enumerate(sizes)], int64)
+    table = np.array([operands.get(i - outputs, Operand(size, 0)) for i, size in enumerate(sizes)], int64)
     moved = [size for i, size in enumerate(sizes) if i - outputs not in numbers]
     nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * formula.cost, sum(moved) / _ARRAYS_IN_ADDITION)
 
@@ -173,28 +163,25 @@ def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, O
         return tiles() if kind == TILES else _staging_routine(kind, itemsize, detail)
 
     constants = table, len(sizes), outputs, summed, max(moved), nanoseconds
-    return Operator(_evaluate, (), constants, routines, outputs=outputs, in_place=True)
+    return BoundDriver(_evaluate, (), constants, routines, outputs=outputs, in_place=True)
 
 
-def operator(formula: Graph, numbers: Mapping[int, type], ranges: Mapping[int, DType]) -> Operator:
-    """Of one list: the results, then the inputs, which broadcast to them. Those in `numbers` are ints or floats.
+def bind(formula: Graph, numbers: Mapping[int, type]) -> BoundDriver:
+    """Binds the driver, which takes one list: the results, and then the inputs, which broadcast to them.
 
-    It declines a call in which an integer number is beyond the type that `ranges` has for its position.
+    The inputs at the positions in `numbers` are Python's ints or floats.
     """
 
     def operand(position: int) -> Operand:
         dtype = formula.inputs[position]
-        if position in ranges:
-            limits = np.iinfo(ranges[position])
-            return Operand(dtype.itemsize, 0, limits.min, min(limits.max, np.iinfo(int64).max))
         conversion = (np.dtype(numbers[position]), dtype) if dtypes.is_float(dtype) else None
-        return Operand(dtype.itemsize, access.CONVERSIONS.index(conversion), 1, 0)
+        return Operand(dtype.itemsize, access.CONVERSIONS.index(conversion))
 
     return _operator(formula, tuple(numbers), {each: operand(each) for each in numbers}, 0)
 
 
 @functools.lru_cache(maxsize=256)
-def _described_operator(formula: Graph, numbers: tuple[int, ...], summed: int) -> Operator:
+def _described_operator(formula: Graph, numbers: tuple[int, ...], summed: int) -> BoundDriver:
     return _operator(formula, numbers, {}, summed)
 
 

@@ -34,7 +34,7 @@ class Access(NamedTuple):
 read_access, _fence = reader(Access), traced(fence)
 
 
-class Job(NamedTuple):
+class FormulaJob(NamedTuple):
     formula: int
     arrays: int
     outputs: int  # the first so many arrays
@@ -60,7 +60,7 @@ def _stage(access: Access, tile: int, scratch: Pointer, rows: int, run: int, is_
 
 @launch.kernel
 def tiles() -> Source:
-    def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
+    def loop(first: int, last: int, scratch: Pointer, job: FormulaJob) -> None:
         table = as_words(scratch)
         corners, staged = table + ROWS_WORDS * job.arrays, table + (ROWS_WORDS + 1) * job.arrays
         for i in range(job.arrays):

@@ -70,6 +70,7 @@ class Routine:
     """
 
     takes_block = False
+    name = ""  # of the function that declares it
 
     def __init__(self, code: linker.Code, word_format: str) -> None:
         self._code, self.address = code, code.address
@@ -99,6 +100,7 @@ class Variants(Generic[Compiled]):
     def _load(self, variant: tuple[Hashable, ...]) -> Compiled:
         word_format, _, image = self._fetch(variant).partition(b"\n")
         compiled = self._loaded[variant] = self._kind(linker.Code(image), word_format.decode())
+        compiled.name = self._label
         if any(isinstance(each, Graph) for each in variant):
             self._recent.append(compiled)
         else:

@@ -12,7 +12,7 @@ from xkern.core.view import View, dense_strides
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, bytes_at, ceil_div, reader, write_record
 from xkern.cpu.lrn import slides, strip_schedule, strips, sums
-from xkern.cpu.lrn.loops import Job, lines
+from xkern.cpu.lrn.loops import LoopJob, lines
 from xkern.cpu.lrn.schedule import (
     LINES,
     MOST_STAGES,
@@ -27,8 +27,8 @@ from xkern.cpu.lrn.schedule import (
     tile,
 )
 from xkern.cpu.lrn.steps import step_routine
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, decline, must_stop, reserve, routine, run_kernel, threads_for
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.lrn import Numbers
@@ -43,7 +43,7 @@ _AXIS_BYTES, _STAGE_BYTES = 8 * len(WindowAxis._fields), 8 * len(Stage._fields)
 _read_reach = reader(Reach)
 
 
-class Constants(NamedTuple):
+class LrnConstants(NamedTuple):
     reaches: Pointer  # in the order in which they are summed
     axis_count: int
     block: int
@@ -72,7 +72,7 @@ def _size_if_alike(out: Array, x: Array, g: Array) -> int:
 
 @Driver
 def _normalise() -> Source:
-    def drive(context: Pointer, constants: Constants, out: Array, x: Array, g: Array) -> None:
+    def drive(context: Pointer, constants: LrnConstants, out: Array, x: Array, g: Array) -> None:
         axes = as_words(reserve(context, _AXIS_BYTES * (constants.axis_count + 1)))
         stages = as_words(reserve(context, _STAGE_BYTES * MOST_STAGES))
         if must_stop(context):
@@ -101,19 +101,19 @@ def _normalise() -> Source:
                 streams = not in_place and (2 + constants.backward) * size * x.itemsize >= CACHED_BYTES
                 kernel = routine(context, SLIDES, first.before, first.after, 1)
                 scratch = slides.MASKS + max(first.before, first.after) * slides.MASK_PITCH * constants.real_size
-                flat = slides.Job(*arrays, constants.numbers, size, first.length, task, streams)
+                flat = slides.SlideJob(*arrays, constants.numbers, size, first.length, task, streams)
                 run_kernel(context, kernel, ceil_div(size, task), nanoseconds, scratch, flat)
                 return
             cut = strip_schedule.cut(size, first, block, constants.lanes, constants.backward, threads, in_place)
             if cut.tasks:
                 kernel = routine(context, STRIPS, first.before, first.after, block)
                 scratch = cut.table_bytes + cut.lines * cut.line * constants.real_size
-                work = strips.Job(*arrays, constants.numbers, live, cut)
+                work = strips.StripJob(*arrays, constants.numbers, live, cut)
                 run_kernel(context, kernel, cut.tasks, nanoseconds, scratch, work)
                 return
         tiling = tile(size, axes, max(count, 1), block, constants.backward, threads, in_place)
         pipeline = lay_out(context, stages, tiling, axes, constants.backward)
-        job = Job(*arrays, x.itemsize, constants.numbers, stages, live, tiling, pipeline)
+        job = LoopJob(*arrays, x.itemsize, constants.numbers, stages, live, tiling, pipeline)
         run_kernel(
             context, routine(context, LINES), tiling.tasks, nanoseconds, pipeline.size * constants.real_size, job
         )
@@ -121,9 +121,9 @@ def _normalise() -> Source:
     return source(drive, reaches=dtypes.int64, numbers=dtypes.uint8)
 
 
-def operator(
+def bind(
     dtype: DType, backward: bool, numbers: Numbers, reaches: Sequence[Reach], block: int = 1, channels: int = 0
-) -> Operator:
+) -> BoundDriver:
     """Of (out, x, g), which have one rank. The forward pass has `x` for `g`."""
     real, three_quarters = dtypes.arithmetic(dtype), numbers.is_three_quarters
 
@@ -146,10 +146,10 @@ def operator(
     )
     sizes = real.itemsize, strips.vector_lanes(dtype, block)
     constants = table, len(reaches), block, channels, backward, np.array(numbers, real), *sizes, *costs
-    return Operator(_normalise, (), constants, routines, in_place=True)
+    return BoundDriver(_normalise, (), constants, routines, in_place=True)
 
 
-_planned_operator = functools.lru_cache(maxsize=256)(operator)
+_bind_once = functools.lru_cache(maxsize=256)(bind)
 
 
 def normalise(plan: Plan, x: View, g: View, out: View) -> Steps:
@@ -164,7 +164,5 @@ def normalise(plan: Plan, x: View, g: View, out: View) -> Steps:
         shape, inner = [length, axis.stride // inner, *shape], length * axis.stride
     shape = [size // inner, *shape]
     reaches = tuple([Reach(len(shape) - 2 - 2 * i, axis.before, axis.after) for i, axis in enumerate(axes)])
-    found = _planned_operator(
-        plan.dtype, plan.backward, plan.numbers, reaches, block or 1, axes[0].length if block else 0
-    )
+    found = _bind_once(plan.dtype, plan.backward, plan.numbers, reaches, block or 1, axes[0].length if block else 0)
     return [found.launch(*(view.restride(shape, dense_strides(shape)) for view in (out, x, g)))]

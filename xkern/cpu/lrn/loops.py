@@ -28,7 +28,7 @@ CLEARED_LANES = 16
 _PAGE_ELEMENTS = 512  # at least
 
 
-class Job(NamedTuple):
+class LoopJob(NamedTuple):
     x: Pointer
     g: Pointer
     out: Pointer
@@ -69,7 +69,7 @@ def _next_line(column: Pointer, row: Value, bottom: Value, pitch: Value, leap: V
 
 @launch.kernel
 def lines(real: DType) -> Source:
-    def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
+    def loop(first: int, last: int, scratch: Pointer, job: LoopJob) -> None:
         x, g, out, itemsize, numbers, stages, _, tiling, pipeline = job
         rows, width, addresses = tiling.rows, tiling.width, as_words(scratch)
         across, down, pitch = ceil_div(width, tiling.line), ceil_div(rows, tiling.segment), width * itemsize

@@ -31,7 +31,7 @@ _STEP_BYTES = machine.VECTOR_REGISTERS // 4 * machine.VECTOR_BYTES  # so that th
 _AHEAD = 4096  # bytes from what is read or written to what is prefetched meanwhile
 
 
-class Job(NamedTuple):
+class SlideJob(NamedTuple):
     x: Pointer
     g: Pointer
     out: Pointer
@@ -119,7 +119,7 @@ def slide(dtype: DType, backward: bool, three_quarters: bool, window: Window) ->
         for each in (False, True)
     )
 
-    def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
+    def loop(first: int, last: int, scratch: Pointer, job: SlideJob) -> None:
         start, stop = first * job.task * itemsize, min(last * job.task, job.size) * itemsize
         numbers, channels, masks = read_numbers(job.numbers), job.channels, as_masks(scratch + MASKS)
         misalignment = address(job.out) // itemsize % width  # which the masks share

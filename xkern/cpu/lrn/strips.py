@@ -27,7 +27,7 @@ from xkern.formulas.value import Value, where
 _LEAST_AHEAD = 4096  # bytes from what is read or written to what is prefetched meanwhile
 
 
-class Job(NamedTuple):
+class StripJob(NamedTuple):
     x: Pointer
     g: Pointer
     out: Pointer
@@ -127,7 +127,7 @@ def descend(dtype: DType, backward: bool, three_quarters: bool, window: Window) 
         return int(address(target))
 
     @inline
-    def list_rows(table: Pointer, lines: Pointer, job: Job, start: int, begin: int, top: int, bottom: int) -> None:
+    def list_rows(table: Pointer, lines: Pointer, job: StripJob, start: int, begin: int, top: int, bottom: int) -> None:
         """From `begin` on, as far as they are read. Only those from `top` up to `bottom` are written."""
         _, images, rows, period, width, _, line, _, _ = job.strips
         image, row = divmod(begin, period)
@@ -145,7 +145,7 @@ def descend(dtype: DType, backward: bool, three_quarters: bool, window: Window) 
             write_record(table, j, Row(x, g, out, live))
             image, row = (image, row + 1) if row + 1 < period else (image + 1, 0)
 
-    def loop(first: int, last: int, scratch: Pointer, job: Job) -> None:
+    def loop(first: int, last: int, scratch: Pointer, job: StripJob) -> None:
         _, images, rows, period, width, segment, line, table_bytes, line_count = job.strips
         table, lines, numbers = as_words(scratch), moved(scratch, table_bytes), read_numbers(job.numbers)
         across, ahead = ceil_div(width, line), width * itemsize * max(ROWS_TOGETHER, _LEAST_AHEAD // (width * itemsize))

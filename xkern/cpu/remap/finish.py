@@ -17,8 +17,8 @@ from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import interleave
 from xkern.formulas.convert import convert, convert_ties_away
 from xkern.formulas.graph import Graph
+from xkern.formulas.masking import mean_of_present, straight_colour
 from xkern.formulas.value import Value, where
-from xkern.formulas.weighing import mean_of_present, straight_colour
 
 
 class Finisher(NamedTuple):
@@ -77,8 +77,8 @@ def _apply(values: Pointer, operands: Pointer, size: int, scalars: Pointer) -> N
 
 
 @_divide.routine
-def divider(real: DType, weighing: int) -> Source:
-    planes = 2 if weighing == BY_PRESENCE else 1
+def divider(real: DType, masking: int) -> Source:
+    planes = 2 if masking == BY_PRESENCE else 1
 
     @traced
     def average(at: Pointer, samples: Value) -> None:
@@ -86,9 +86,9 @@ def divider(real: DType, weighing: int) -> Source:
 
     @traced
     def weigh(total: Pointer, weight: Pointer, least: Pointer) -> None:
-        if weighing == BY_ALPHA:
+        if masking == BY_ALPHA:
             total.store(straight_colour(total.load(GROUP), weight.load(GROUP)))
-        elif weighing == BY_PRESENCE:
+        elif masking == BY_PRESENCE:
             mean, is_missing = mean_of_present(total.load(GROUP), weight.load(GROUP), least[0].astype(real))
             total.store(mean)
             weight.store(is_missing.astype(real))
@@ -96,8 +96,8 @@ def divider(real: DType, weighing: int) -> Source:
     def divide(fields: Pointer, length: int, lanes: int, samples: int, least: Pointer) -> None:
         for i in range(0, planes * lanes * length if samples > 1 else 0, GROUP):
             average(fields + i, samples)
-        for lane in range(lanes if weighing == BY_PRESENCE else lanes - 1 if weighing == BY_ALPHA else 0):
-            weights = fields + (lanes + lane if weighing == BY_PRESENCE else lanes - 1) * length
+        for lane in range(lanes if masking == BY_PRESENCE else lanes - 1 if masking == BY_ALPHA else 0):
+            weights = fields + (lanes + lane if masking == BY_PRESENCE else lanes - 1) * length
             for i in range(0, length, GROUP):
                 weigh(fields + lane * length + i, weights + i, least)
 

@@ -31,7 +31,7 @@ class Stage(NamedTuple):
     spare: int
 
 
-class Job(NamedTuple):
+class SampleJob(NamedTuple):
     src: Strided
     out: Strided
     fill: int
@@ -89,7 +89,7 @@ def _task(job: Any, task: Value) -> Any:
 
 @launch.kernel
 def sample_tiles() -> Source:
-    def loop(first: int, last: int, table: Pointer, job: Job) -> None:
+    def loop(first: int, last: int, table: Pointer, job: SampleJob) -> None:
         samples = job.finisher.samples
         for task in range(first, last):
             number, tile, low, high = _task(job, task)

@@ -1,16 +1,17 @@
 """The driver of remap and warp: from the arrays' sizes and strides, it chooses the routines and the tiles."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xkern.core.dtypes import DType, float64, int64, uint8
-from xkern.core.view import View, view_of_numpy
+from xkern.core.view import View, as_view
 from xkern.cpu.jit import Routine, Source, source, traced
 from xkern.cpu.jit.helpers import address, ceil_div, round_up
 from xkern.cpu.remap import finish, planning, sample
 from xkern.cpu.remap.finish import Finisher, operand_at, staged_pitch
-from xkern.cpu.remap.forward import Job, Planes, Stage, sample_tiles
+from xkern.cpu.remap.forward import Planes, SampleJob, Stage, sample_tiles
 from xkern.cpu.remap.planning import (
     CANONICAL,
     TAPS,
@@ -29,14 +30,14 @@ from xkern.cpu.remap.planning import (
     walked_size,
 )
 from xkern.cpu.remap.positions import AFFINE
-from xkern.cpu.remap.sample import BY_ALPHA, BY_PRESENCE, FEW_LANES, UNWEIGHED, WIDEST_MOVE, Block, Pixel
+from xkern.cpu.remap.sample import BY_ALPHA, BY_PRESENCE, FEW_LANES, UNMASKED, WIDEST_MOVE, Block, Pixel
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, Arrays, must_stop, routine, run_kernel, threads_for
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, clamp, maximum, minimum, quotient, rarely, where
 from xkern.plans.backend import Steps
-from xkern.plans.remap_operations import Finish, Forward, Plan, Positions
+from xkern.plans.remap_operations import Finish, Plan, Positions
 
 # Pixels in a tile. A map's table for one plane stays in the L1 cache. Many planes each stream better in longer runs,
 # and a warp reads each line of the source fewer times if its tiles are tall.
@@ -51,13 +52,13 @@ _KERNEL, _SAMPLER, _FINISH, _STORE = range(TAPS + 1, TAPS + 5)
 _PACKED, _FLIPPED, _STAGED = 1, 2, 4
 
 
-class Constants(NamedTuple):
+class SampleConstants(NamedTuple):
     """See `Finish`."""
 
     lookup: Lookup
     copies: int
     swapped: int
-    weighing: int
+    masking: int
     must_stage: int
     nodata: int  # its address
     most_operands: int
@@ -75,11 +76,11 @@ class _Route(NamedTuple):
 
 
 def _route(constants: Any, src: Any, out: Any) -> _Route:
-    copies, by_alpha = constants.copies != 0, constants.weighing == BY_ALPHA
+    copies, by_alpha = constants.copies != 0, constants.masking == BY_ALPHA
     are_alike = out.is_packed & (src.run == out.run) & ~src.flipped & (constants.swapped == 0)
     whole = where(
         copies | (src.run > FEW_LANES),
-        are_alike & (constants.weighing == UNWEIGHED),
+        are_alike & (constants.masking == UNMASKED),
         ~by_alpha | (src.run == constants.finisher.channels),
     )
     count = where(whole, src.run, 1)
@@ -107,7 +108,7 @@ def _finisher(context: Pointer, constants: Any, route: _Route, operands: Any) ->
         store=if_staged(_STORE, where(interleaves, route.lanes, 1)),
         interleaves=interleaves.astype(int64),
         lanes=route.lanes,
-        has_distant_alpha=((constants.weighing == BY_ALPHA) & (route.lanes == 1)).astype(int64),
+        has_distant_alpha=((constants.masking == BY_ALPHA) & (route.lanes == 1)).astype(int64),
         operands=(operands.length, operands.records.address()),
     )
 
@@ -125,7 +126,7 @@ def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tupl
     """Also gives how many planes it holds, and the size of the scratch."""
     finisher, count = constants.finisher, route.lanes
     plane = walk.rows * staged_pitch(walk.columns, count, finisher.real_size)
-    fields = where(count > FEW_LANES, 1, where(constants.weighing == UNWEIGHED, count, 2 * count))
+    fields = where(count > FEW_LANES, 1, where(constants.masking == UNMASKED, count, 2 * count))
     step, start = fields * plane, round_up(table_bytes, CACHE_LINE)
     together = where(finisher.samples > 1, maximum(quotient(_STAGE_BYTES, step), 1), 1)
     spare, overrun = start + together * step, GROUP * finisher.real_size
@@ -158,7 +159,7 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
         _sampler(context, constants, route, count, wide),
         Block._make([count, strides, fill[2], constants.nodata, result_lead(locator, out, given)]),
     )
-    job = Job._make([src.at, out.at, *fill[:2], sampler, block, walk, split, stage, locator, finisher])
+    job = SampleJob._make([src.at, out.at, *fill[:2], sampler, block, walk, split, stage, locator, finisher])
     run_kernel(context, routine(context, count.like(_KERNEL)), tiles * split.shares, nanoseconds, scratch, job)
 
 
@@ -166,7 +167,7 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
 def _sample() -> Source:
     def drive(
         context: Pointer,
-        constants: Constants,
+        constants: SampleConstants,
         result: Array,
         image: Array,
         x: Array,
@@ -189,14 +190,15 @@ def _sample() -> Source:
     return source(drive)
 
 
-def operator(operation: Forward, arrays: Arrangement, entry: DType) -> Operator:
-    """For calls like this one, of any sizes.
+def bind(
+    plan: Plan, arrays: Arrangement, types: tuple[DType, DType, DType], ending: Finish, operand_types: Sequence[DType]
+) -> BoundDriver:
+    """Binds the driver to the `types` of the source, the positions and the result.
 
-    Its parameters are the result, the source, three arrays of positions, the index, the fill and a list of operands.
+    It takes the result, the source, three arrays of positions, the index, the fill and a list of canonical operands.
     """
-    plan, src, _, out, ending = operation
-    dtype, result_type, (work, copies, swapped, weighing, steps, _) = src.dtype, out.dtype, ending
-    weighed = UNWEIGHED if weighing is None else BY_ALPHA if weighing.alpha else BY_PRESENCE
+    (dtype, entry, result_type), (work, copies, swapped, masking, steps, _) = types, ending
+    weighed = UNMASKED if masking is None else BY_ALPHA if masking.alpha else BY_PRESENCE
     first = FirstStage(plan, arrays, entry, work, None if copies and swapped else dtype)
 
     def routines(code: int, number: int, flags: int, wide: int) -> Routine:
@@ -215,29 +217,31 @@ def operator(operation: Forward, arrays: Arrangement, entry: DType) -> Operator:
             return sample.sample_many(form, dtype, GROUP if number == GROUP else sample.CHANNELS, staged)
         return sample.sample_few(form, Pixel(dtype, number, packed, bool(flags & _FLIPPED), swapped, weighed), staged)
 
-    constants = Constants(
+    constants = SampleConstants(
         first.lookup,
         copies=copies,
         swapped=swapped,
-        weighing=weighed,
-        must_stage=bool(steps or weighing or plan.samples > 1 or dtype != result_type),
-        nodata=_element(weighing.source_nodata if weighing else b""),
-        most_operands=max((len(step.operands) for step in steps), default=0),
-        finisher=_planned_finisher(plan, ending, result_type, weighed),
+        masking=weighed,
+        must_stage=bool(steps or masking or plan.samples > 1 or dtype != result_type),
+        nodata=_element(masking.source_nodata if masking else b""),
+        most_operands=max((step.operand_count for step in steps), default=0),
+        finisher=_planned_finisher(plan, ending, result_type, weighed, operand_types),
     )
-    return Operator(_sample, (), constants, routines)
+    return BoundDriver(_sample, (), constants, routines, held=[finish.post_op(step.formula) for step in steps])
 
 
 def _element(number: bytes) -> Any:
     return np.frombuffer(number.ljust(8, b"\0"), uint8)
 
 
-def _planned_finisher(plan: Plan, ending: Finish, dtype: DType, weighed: int) -> Finisher:
-    work, weighing, steps = ending.work, ending.weighing, ending.steps
-    table = [word for step in steps for word in (finish.post_op(step.formula).address, len(step.operands))]
-    table += [finish.spreader(operand.dtype, work).address for step in steps for operand in step.operands]
+def _planned_finisher(
+    plan: Plan, ending: Finish, dtype: DType, weighed: int, operand_types: Sequence[DType]
+) -> Finisher:
+    work, masking, steps = ending.work, ending.masking, ending.steps
+    table = [word for step in steps for word in (finish.post_op(step.formula).address, step.operand_count)]
+    table += [finish.spreader(each, work).address for each in operand_types]
     numbers = [
-        weighing.least(work) if weighing else 0,
+        masking.least(work) if masking else 0,
         *(scalar for step in steps for scalar in (step.alpha, step.beta)),
     ]
     return Finisher(
@@ -252,23 +256,18 @@ def _planned_finisher(plan: Plan, ending: Finish, dtype: DType, weighed: int) ->
         samples=plan.pixel_samples,
         has_distant_alpha=0,
         numbers=np.array(numbers, float64),  # type: ignore[arg-type]
-        result_nodata=_element(weighing.result_nodata if weighing else b""),
+        result_nodata=_element(masking.result_nodata if masking else b""),
         steps=np.array(table, int64),  # type: ignore[arg-type]
         step_count=len(steps),
         operands=(0, 0),
     )
 
 
-def canonical_operands(ending: Finish) -> list[View]:
-    """The operands of the post-ops, as the driver takes them."""
-    arrays = [operand for step in ending.steps for operand in step.operands]
-    memory = [each if isinstance(each, View) else view_of_numpy(each) for each in ending.operands]
-    return [each.restride(array.shape, array.strides).unbroadcast() for each, array in zip(memory, arrays, strict=True)]
-
-
 def forward(plan: Plan, src: View, given: Positions, out: View, ending: Finish) -> Steps:
     form, parts = planning.position_arrays(plan, given)
-    found = operator(
-        Forward(plan, src, given, out, ending), Arrangement(CANONICAL, CANONICAL, form, False), parts[0].dtype
-    )
-    yield found.launch(out, src, *parts, given.index, planning.fill_array(plan, src), canonical_operands(ending))
+    arrays = [operand for step in ending.steps for operand in step.operands]
+    pairs = zip(map(as_view, ending.operands), arrays, strict=True)
+    operands = [view.restride(array.shape, array.strides).unbroadcast() for view, array in pairs]
+    types, arrangement = (src.dtype, parts[0].dtype, out.dtype), Arrangement(CANONICAL, CANONICAL, form, False)
+    found = bind(plan, arrangement, types, ending, [each.dtype for each in operands])
+    yield found.launch(out, src, *parts, given.index, planning.fill_array(plan, src), operands)

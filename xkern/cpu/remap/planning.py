@@ -104,7 +104,7 @@ def fill_array(plan: Plan, src: View) -> View:
 
 
 class FirstStage:
-    """Of an operator: its `lookup`, the `forms` of its tables by `Found.wide`, and its routines."""
+    """What a bound driver has of the first stage: its `lookup`, its tables' `forms` by width, and its routines."""
 
     def __init__(
         self, plan: Plan, arrays: Arrangement, entry: DType, real: DType, reads: DType | None, sloped: bool = False

@@ -19,9 +19,9 @@ from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import gather_fields, interleave, leading_bytes, padded_size, unpacked
 from xkern.formulas.convert import convert, convert_ties_away, nudged
+from xkern.formulas.masking import weighed_by_alpha, weighed_by_presence
 from xkern.formulas.remap import blend_weighted, byte_swapped, filler
 from xkern.formulas.value import Value, clamp, rarely, where
-from xkern.formulas.weighing import weighed_by_alpha, weighed_by_presence
 
 CHANNELS = 8  # in a vector of channels, at least
 FEW_LANES = CHANNELS - 1
@@ -30,7 +30,7 @@ WIDEST_MOVE = 32  # bytes
 _LEAST_LEAD, _MOST_LEAD = 2 << 10, 64 << 10  # bytes. Within these, a pixel of many lanes prefetches the one below it
 _PIXELS_PER_PREFETCH = 4  # a row that is turned meets a new line of the source this often, or more
 # How samples are weighed, besides by the filter.
-UNWEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
+UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
 
 
 class Pixel(NamedTuple):
@@ -41,12 +41,12 @@ class Pixel(NamedTuple):
     packed: bool = True  # a row has no gaps
     flipped: bool = False  # the lanes run backwards, as when BGR is viewed as RGB
     swapped: bool = False
-    weighing: int = UNWEIGHED
+    masking: int = UNMASKED
 
     @property
     def has_distant_alpha(self) -> bool:
         """Then it is read as a second lane."""
-        return self.weighing == BY_ALPHA and self.lanes == 1
+        return self.masking == BY_ALPHA and self.lanes == 1
 
 
 class Block(NamedTuple):
@@ -97,10 +97,10 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
     has_windows, has_blanks = pixel.packed and windows.window_for(form, pixel_bytes).width > 0, not form.sloped
 
     def weighed(channels: list[Value], block: Any) -> list[Value]:
-        if pixel.weighing == BY_PRESENCE:
+        if pixel.masking == BY_PRESENCE:
             pairs = [weighed_by_presence(each, pointer_at(block.nodata, pixel.dtype)[0], real) for each in channels]
             return [term for term, _ in pairs] + [weight for _, weight in pairs]
-        if pixel.weighing == BY_ALPHA:
+        if pixel.masking == BY_ALPHA:
             pairs = [weighed_by_alpha(colour, channels[-1], real) for colour in channels[:-1]]
             return [term for term, _ in pairs] + [pairs[0][1]]
         return [convert(each, real) for each in channels]
@@ -119,7 +119,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
         return [field for channels in pixels for field in weighed(channels, block)]
 
     def blend(group: Pointer, read_row: Callable[..., list[Value]]) -> list[Value]:
-        fields = 2 * count if pixel.weighing == BY_PRESENCE else count + pixel.has_distant_alpha
+        fields = 2 * count if pixel.masking == BY_PRESENCE else count + pixel.has_distant_alpha
         return blend_weighted(read_row, *form.weights(group), fields, rolled, looped_from=1)
 
     @traced

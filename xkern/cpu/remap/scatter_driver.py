@@ -25,12 +25,12 @@ from xkern.cpu.remap.planning import (
 from xkern.cpu.remap.scatter import COUNTS, PIECE, BandJob, Moved, Results, Scratch, SpanJob, Work
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.remap.transfer import SQUARE, transfer
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel, threads_for
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, maximum, minimum, quotient, rarely, where
 from xkern.plans.backend import Steps
-from xkern.plans.remap_operations import DataGradient, Plan, Positions
+from xkern.plans.remap_operations import Plan, Positions
 
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 _BAND_BYTES = 1 << 20
@@ -42,7 +42,7 @@ _TERM, _TERM_LANE, _SUM_LANE, _SPAN = 1, 0.05, 0.2, 0.8
 _BANDS, _SPANS, _MEASURE, _SCATTER, _JOIN, _TRANSFER = range(TAPS + 1, TAPS + 7)  # the first number of a routine's key
 
 
-class Constants(NamedTuple):
+class ScatterConstants(NamedTuple):
     lookup: Lookup
     real_size: int
 
@@ -117,7 +117,7 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
 def _sum_terms() -> Source:
     def drive(
         context: Pointer,
-        constants: Constants,
+        constants: ScatterConstants,
         result: Array,
         grad_out: Array,
         x: Array,
@@ -139,14 +139,10 @@ def _sum_terms() -> Source:
     return source(drive)
 
 
-def operator(operation: DataGradient, arrays: Arrangement, entry: DType) -> Operator:
-    """For calls like this one, of any sizes.
-
-    Its parameters are the result, `grad_out`, three arrays of positions and the index.
-    """
-    dtype = operation.out.dtype
+def bind(plan: Plan, arrays: Arrangement, dtype: DType, entry: DType) -> BoundDriver:
+    """Binds the driver, which takes the result, `grad_out`, three arrays of positions and the index."""
     real = dtypes.arithmetic(dtype)
-    first = FirstStage(operation.plan, arrays, entry, real, None)
+    first = FirstStage(plan, arrays, entry, real, None)
 
     def routines(code: int, a: int, b: int, c: int) -> Routine:
         if code == TAPS:
@@ -163,12 +159,10 @@ def operator(operation: DataGradient, arrays: Arrangement, entry: DType) -> Oper
             else scatter.find_spans()
         )
 
-    return Operator(_sum_terms, (), Constants(first.lookup, real.itemsize), routines)
+    return BoundDriver(_sum_terms, (), ScatterConstants(first.lookup, real.itemsize), routines)
 
 
 def backward_data(plan: Plan, given: Positions, upstream: View, out: View) -> Steps:
     form, parts = planning.position_arrays(plan, given)
-    found = operator(
-        DataGradient(plan, given, upstream, out), Arrangement(CANONICAL, CANONICAL, form, False), parts[0].dtype
-    )
+    found = bind(plan, Arrangement(CANONICAL, CANONICAL, form, False), out.dtype, parts[0].dtype)
     yield found.launch(out, upstream, *parts, given.index)

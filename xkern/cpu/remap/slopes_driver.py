@@ -31,12 +31,12 @@ from xkern.cpu.remap.positions import AFFINE, INTERLEAVED, PROJECTIVE
 from xkern.cpu.remap.sample import FEW_LANES, Block
 from xkern.cpu.remap.slopes import MapJob, Slopes
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
+from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel, threads_for
-from xkern.cpu.runtime.operator import Driver, Operator
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import clamp, minimum, quotient, where
 from xkern.plans.backend import Steps
-from xkern.plans.remap_operations import PARTIAL_SUMS, MapGradient, Plan, Positions
+from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions
 
 # Pixels in a tile. For one plane, the table and the partial sums stay in the L1 cache; many stream better in long runs.
 _SHORT_TILE, _LONG_TILE = 256, 4096
@@ -45,7 +45,7 @@ _SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
 _KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
 
 
-class Constants(NamedTuple):
+class SlopeConstants(NamedTuple):
     lookup: Lookup
     gradient: Form
     real_size: int
@@ -113,7 +113,7 @@ def _differentiate(is_warp: bool) -> Source:
 
     def drive(
         context: Pointer,
-        constants: Constants,
+        constants: SlopeConstants,
         for_x: Array,
         image: Array,
         grad_out: Array,
@@ -143,13 +143,13 @@ def _differentiate(is_warp: bool) -> Source:
     return source(drive)
 
 
-def operator(operation: MapGradient, arrays: Arrangement, entry: DType, gradient: Form, dtype: DType) -> Operator:
-    """For calls like this one, of any sizes, whose gradient has this form and `dtype`.
+def bind(plan: Plan, arrays: Arrangement, types: tuple[DType, DType, DType], gradient: Form) -> BoundDriver:
+    """Binds the driver to the `types` of the source, the positions and their gradient.
 
-    Its parameters are the gradient, the source, `grad_out`, three arrays of positions, the index, the fill, and the
-    gradient's other two arrays.
+    It takes the gradient, the source, `grad_out`, three arrays of positions, the index, the fill, and the gradient's
+    other two arrays.
     """
-    plan, data, kind = operation.plan, operation.src.dtype, arrays.positions.kind
+    (data, entry, dtype), kind = types, arrays.positions.kind
     real, is_warp = dtypes.arithmetic(data), kind >= AFFINE
     first = FirstStage(plan, arrays, entry, real, data, sloped=True)
 
@@ -167,11 +167,11 @@ def operator(operation: MapGradient, arrays: Arrangement, entry: DType, gradient
             return matrix_sums.totals(kind, plan.rank, dtype)
         return matrix_sums.span_sums(kind, plan.rank, entry, real) if is_warp else slopes.map_gradient()
 
-    return Operator(_differentiate, (is_warp,), Constants(first.lookup, gradient, real.itemsize), routines)
+    return BoundDriver(_differentiate, (is_warp,), SlopeConstants(first.lookup, gradient, real.itemsize), routines)
 
 
 def backward_positions(plan: Plan, src: View, given: Positions, upstream: View, out: Positions) -> Steps:
     (form, parts), (gradient, (for_x, *others)) = (planning.position_arrays(plan, each) for each in (given, out))
     arrays = Arrangement(CANONICAL, CANONICAL, form, False)
-    found = operator(MapGradient(plan, src, given, upstream, out), arrays, parts[0].dtype, gradient, for_x.dtype)
+    found = bind(plan, arrays, (src.dtype, parts[0].dtype, for_x.dtype), gradient)
     yield found.launch(for_x, src, upstream, *parts, given.index, planning.fill_array(plan, src), *others)

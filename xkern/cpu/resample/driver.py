@@ -11,7 +11,8 @@ from xkern.cpu.resample.kernel import Jobs
 from xkern.cpu.resample.schedule import Route, Shuffles
 from xkern.cpu.resample.survey import Surveyor
 from xkern.cpu.resample.tables import ENDLESS, RECENT, Arena, Axis, place_table, place_workspace, take
-from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Job, Operand, PostStep, Tile, lay_out
+from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Operand, PostStep, ResizeJob, Tile, lay_out
+from xkern.cpu.runtime.bound_driver import Driver
 from xkern.cpu.runtime.driver import (
     THREADS,
     Array,
@@ -25,7 +26,6 @@ from xkern.cpu.runtime.driver import (
     routine,
     run_kernel,
 )
-from xkern.cpu.runtime.operator import Driver
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Struct
 from xkern.formulas.taps import NUMBERS
@@ -36,7 +36,7 @@ SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range
 PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS = range(19, 23)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
-NOT_WEIGHED, BY_PRESENCE, BY_ALPHA = range(3)
+UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
 DETAILS = NUMBERS + 4  # for each axis: the rule's numbers, and a window's source, size, first output and first sample
 
 STREAMED_BYTES = 24 << 20  # a larger result would not stay in the caches anyway
@@ -45,7 +45,7 @@ _SAMPLED_OUTPUTS = 32  # of W, to learn how long its windows are
 _SURVEY_BYTES = 256 << 10
 
 
-class Constants(NamedTuple):
+class ResizeConstants(NamedTuple):
     source_axes: Axes
     result_axes: Axes
     rank: int
@@ -59,7 +59,7 @@ class Constants(NamedTuple):
     vector: int  # the most lanes of `blend_pixels`
     box_factors: int  # their sum, each being a power of two
     walks: int
-    weighing: int
+    masking: int
     overwrites: int
     most_shrink: float  # beyond which the working type is too narrow
     post_count: int
@@ -125,7 +125,7 @@ def _set_operand(operand: Operand, array: Array, out: Array, axes: Axes, lanes: 
 
 @inline
 def _set_axes(
-    context: Pointer, constants: Constants, job: Job, sizes: tuple[Axes, Axes], details: Array, at: int
+    context: Pointer, constants: ResizeConstants, job: ResizeJob, sizes: tuple[Axes, Axes], details: Array, at: int
 ) -> None:
     """`details` has axes for the images, the spatial axes and up to DETAILS numbers. This image's start `at`."""
     job.d.held, job.h.held, job.w.held = sizes[0].d, sizes[0].h, sizes[0].w
@@ -146,7 +146,7 @@ def _set_axes(
 
 
 @inline
-def _merge_batch(job: Job, operands: int) -> None:
+def _merge_batch(job: ResizeJob, operands: int) -> None:
     """Makes one axis of N and the planes, if every array allows it, so that more planes are handled together."""
     planes = job.source_channels.planes
     for changes in range(2):
@@ -161,7 +161,7 @@ def _merge_batch(job: Job, operands: int) -> None:
 
 
 @inline
-def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor) -> None:
+def _survey(context: Pointer, constants: ResizeConstants, job: ResizeJob, surveyor: Surveyor) -> None:
     if job.box_factor:
         job.d.window = job.d.most = 1
         job.h.window = job.h.most = job.w.window = job.w.most = job.box_factor
@@ -188,7 +188,7 @@ def _survey(context: Pointer, constants: Constants, job: Job, surveyor: Surveyor
 
 
 @inline
-def _streams(job: Job, alignment: int) -> bool:
+def _streams(job: ResizeJob, alignment: int) -> bool:
     """Only if all stores can: a cache line that gets both kinds is slow."""
     to, w = job.result, job.w
     offsets = to.image | to.plane | to.slice | to.row | w.tile * to.pixel | w.length * to.pixel | to.at.address()
@@ -197,12 +197,12 @@ def _streams(job: Job, alignment: int) -> bool:
 
 
 @inline
-def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Route, form: Shuffles) -> None:
-    stages, of, to, is_weighed = job.stages, job.source_channels, job.result_channels, constants.weighing != NOT_WEIGHED
-    regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_weighed
-    finishes = regroups | is_weighed | (constants.post_count > 0)
+def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob, route: Route, form: Shuffles) -> None:
+    stages, of, to, is_masked = job.stages, job.source_channels, job.result_channels, constants.masking != UNMASKED
+    regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_masked
+    finishes = regroups | is_masked | (constants.post_count > 0)
     if job.rows_first:
-        down = WITHIN_SCRATCH if is_weighed else FROM_SOURCE
+        down = WITHIN_SCRATCH if is_masked else FROM_SOURCE
     else:
         down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job, 16) else TO_RESULT
     stages.shortcut = 0
@@ -235,15 +235,15 @@ def _choose_stages(context: Pointer, constants: Constants, job: Job, route: Rout
     job.regroups_into_result = is_last and (to.lanes == 1 or not to.lanes % PIECE_CHANNELS)
     stages.round = routine(context, STORE) if finishes | job.rows_first else 0
     stages.finish = routine(context, FINISH) if finishes else 0
-    stages.weigh = routine(context, WEIGH) if is_weighed else 0
-    stages.divide = routine(context, DIVIDE) if is_weighed else 0
-    stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.weighing == BY_ALPHA else 0
+    stages.weigh = routine(context, WEIGH) if is_masked else 0
+    stages.divide = routine(context, DIVIDE) if is_masked else 0
+    stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.masking == BY_ALPHA else 0
     stages.overwrite = routine(context, OVERWRITE) if constants.overwrites else 0
 
 
 @inline
 def _set_post_ops(
-    context: Pointer, constants: Constants, steps: PostStep, operands: Operand, given: Arrays, out: Array
+    context: Pointer, constants: ResizeConstants, steps: PostStep, operands: Operand, given: Arrays, out: Array
 ) -> int:
     """Returns the most operands of one."""
     most, lanes = 0, image(out, constants.result_axes).sizes.lane
@@ -273,7 +273,7 @@ def resize() -> Source:
 
     def drive(
         context: Pointer,
-        constants: Constants,
+        constants: ResizeConstants,
         out: Array,
         src: Array,
         others: Arrays,
@@ -284,7 +284,10 @@ def resize() -> Source:
     ) -> None:
         count, result = 1 + others.length, image(out, constants.result_axes)
         planner, room = _Planner(reserve(context, _Planner.SIZE)), reserve(context, _SURVEY_BYTES)
-        jobs, steps = Job(reserve(context, count * Job.SIZE)), reserve(context, constants.post_count * PostStep.SIZE)
+        jobs, steps = (
+            ResizeJob(reserve(context, count * ResizeJob.SIZE)),
+            reserve(context, constants.post_count * PostStep.SIZE),
+        )
         bound = reserve(context, operands.length * Operand.SIZE)
         if must_stop(context):
             return
@@ -300,7 +303,7 @@ def resize() -> Source:
             job.channels = Extras(job.extras).channels or of.planes * of.lanes
             job.images, job.source_end = given.sizes.n, _end(array)
             job.slot = words_at(slots.address)[number] if slots.address else 0
-            job.itemsize, job.sums = constants.itemsize, 1 + (constants.weighing != NOT_WEIGHED)
+            job.itemsize, job.sums = constants.itemsize, 1 + (constants.masking != UNMASKED)
             job.units = of.lanes * constants.itemsize if constants.copies else of.lanes
             at = details.address + (number * details.strides[0] * 8 if details.address else 0)
             _set_axes(context, constants, job, (given.sizes, result.sizes), details, at)
@@ -313,7 +316,7 @@ def resize() -> Source:
             _survey(context, constants, job, planner.surveyor)
             if must_stop(context):
                 return
-            if job.images > 1 and of.lanes == result.sizes.lane and constants.weighing != BY_ALPHA:
+            if job.images > 1 and of.lanes == result.sizes.lane and constants.masking != BY_ALPHA:
                 _merge_batch(job, operands.length)
             own, job.source.lead = schedule.nanoseconds(job, constants.post_cost), schedule.source_lead(job)
             form = constants.from_scratch if job.rows_first or job.sums > 1 else constants.from_source

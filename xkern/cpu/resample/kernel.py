@@ -14,7 +14,7 @@ from xkern.cpu.resample.program import FARTHEST, bound_windows
 from xkern.cpu.resample.shuffle import resize_rows
 from xkern.cpu.resample.stages import run_stage, store_block
 from xkern.cpu.resample.tables import build_table, forget
-from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, Block, Job, Tile, lay_out, row_of, stack, turn
+from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, Block, ResizeJob, Tile, lay_out, row_of, stack, turn
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import quotient
@@ -28,7 +28,7 @@ class Jobs(NamedTuple):
 
 
 @inline
-def _build(job: Job, tile: Tile, axis: int, first: int, end: int, resumes: bool) -> None:
+def _build(job: ResizeJob, tile: Tile, axis: int, first: int, end: int, resumes: bool) -> None:
     build_table(job.stages.build_table, tile.d.after(axis), job.d.after(axis), tile.workspace, first, end, resumes)
     if axis == _W:
         tile.program.is_whole = False
@@ -37,7 +37,7 @@ def _build(job: Job, tile: Tile, axis: int, first: int, end: int, resumes: bool)
 
 
 @inline
-def _fetch(job: Job, tile: Tile, axis: int, first: int, end: int) -> int:
+def _fetch(job: ResizeJob, tile: Tile, axis: int, first: int, end: int) -> int:
     """Gets the table for the outputs from `first` on. Returns where it ends."""
     table = tile.d.after(axis)
     if job.box_factor:
@@ -49,7 +49,7 @@ def _fetch(job: Job, tile: Tile, axis: int, first: int, end: int) -> int:
 
 
 @inline
-def _next_part(job: Job, tile: Tile) -> bool:
+def _next_part(job: ResizeJob, tile: Tile) -> bool:
     """Moves on in the order of the chains: H, then D, then W. After the last, all tables are at their first again."""
     for turn_of in range(3):
         axis = _W if turn_of == _W else _H - turn_of
@@ -63,7 +63,7 @@ def _next_part(job: Job, tile: Tile) -> bool:
 
 
 @inline
-def _across(job: Job, tile: Tile, out: Block, origin: Block, slices: int, rows: int) -> None:
+def _across(job: ResizeJob, tile: Tile, out: Block, origin: Block, slices: int, rows: int) -> None:
     d, h, w, program, origins = tile.d, tile.h, tile.w, tile.program, tile.origins
     count, at, pitch = job.sums * tile.planes * slices * rows, origin.at.address(), origin.row
     program.last_window, program.short_row = FARTHEST, 0  # scratch may be read past a row's end
@@ -88,7 +88,7 @@ def _across(job: Job, tile: Tile, out: Block, origin: Block, slices: int, rows: 
 
 
 @inline
-def _make_tile(job: Job, tile: Tile) -> None:
+def _make_tile(job: ResizeJob, tile: Tile) -> None:
     d, h, w, stages, of, to = tile.d, tile.h, tile.w, job.stages, job.source, job.result
     middle, values, planes, rows_first = tile.middle, tile.values, job.sums * tile.planes, job.rows_first
     corner = row_of(of, tile.group * job.source_channels.step, 0, 0) + tile.image * of.image
@@ -131,7 +131,7 @@ def _make_tile(job: Job, tile: Tile) -> None:
 
 
 @inline
-def _take_up(job: Job, tile: Tile) -> None:
+def _take_up(job: ResizeJob, tile: Tile) -> None:
     lay_out(job, tile)
     tile.job = job.address()
     for i in range(3):
@@ -143,7 +143,7 @@ def _take_up(job: Job, tile: Tile) -> None:
 
 
 @inline
-def _find_column(job: Job, task: int) -> tuple[int, int]:
+def _find_column(job: ResizeJob, task: int) -> tuple[int, int]:
     """And the tile within it. Tasks go down one share of each column in turn, and then on to the next share."""
     share = _quotient((_quotient(task, job.columns) + 1) * job.shares - 1, job.column_tiles)
     first, end = _quotient(share * job.column_tiles, job.shares), _quotient((share + 1) * job.column_tiles, job.shares)
@@ -152,7 +152,7 @@ def _find_column(job: Job, task: int) -> tuple[int, int]:
 
 
 @inline
-def _run_task(job: Job, tile: Tile, task: int) -> None:
+def _run_task(job: ResizeJob, tile: Tile, task: int) -> None:
     """Tasks that follow one another share their tables, above all that of W."""
     d, h, w, channels = job.d, job.h, job.w, job.source_channels
     column, rest = _find_column(job, task)
@@ -184,10 +184,10 @@ def tiles() -> Source:
         tile = Tile(scratch)
         for task in range(first, last):
             at = tile.job if tile.job else given.jobs.address()
-            while not Job(at).first_task <= task < Job(at).end_task:
-                at += Job.SIZE if task >= Job(at).end_task else -Job.SIZE
+            while not ResizeJob(at).first_task <= task < ResizeJob(at).end_task:
+                at += ResizeJob.SIZE if task >= ResizeJob(at).end_task else -ResizeJob.SIZE
             if at != tile.job:
-                _take_up(Job(at), tile)
-            _run_task(Job(at), tile, task - Job(at).first_task)
+                _take_up(ResizeJob(at), tile)
+            _run_task(ResizeJob(at), tile, task - ResizeJob(at).first_task)
 
     return source(loop, scratch=uint8, jobs=uint8)

@@ -9,7 +9,7 @@ from xkern.core.dtypes import DType, int64, uint8
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.resample.shuffle import begin_rows, read_origins, resize_rows, store_rows
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program
+from xkern.cpu.resample.tile import Block, ShuffleProgram
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.convert import convert
 from xkern.formulas.value import Value, fma
@@ -38,7 +38,7 @@ def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int, is
 
     add, add_last = traced(add_tap, count=lanes), traced(add_tap, count=lanes - 1)
 
-    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, units: int) -> None:
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, units: int) -> None:
         starts, positions, weights, low, pitch, carry = w.starts, w.positions, w.weights, w.low, out.row, out.carry
         channels, last = lanes - 1 if is_short else units, w.span - 1
         for row in range(0, rows, together):

@@ -24,7 +24,7 @@ from xkern.core.dtypes import (
 )
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Job, Program, Tile
+from xkern.cpu.resample.tile import ResizeJob, ShuffleProgram, Tile
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.windows import Windows, look_up, select, windows_for
@@ -35,7 +35,7 @@ FARTHEST = 2**30  # no offset in a span is as large
 
 
 @Signature
-def write_program(program: Program, w: Table, channels: int, first: int) -> None:
+def write_program(program: ShuffleProgram, w: Table, channels: int, first: int) -> None:
     """For the elements from `first` on, as far as there is room."""
 
 
@@ -143,7 +143,7 @@ def programmer(form: Form) -> Source:
             tap += is_taken.astype(int32)
         return [tap, end, is_empty], lanes.any_lane(tap < end)
 
-    def write(program: Program, w: Table, channels: int, first: int) -> None:
+    def write(program: ShuffleProgram, w: Table, channels: int, first: int) -> None:
         pixel, channel = place(first, channels)
         step, vector, done, least, most = 0, 0, first, FARTHEST, 0
         while done < w.count * channels and step <= program.capacity:
@@ -161,7 +161,7 @@ def programmer(form: Form) -> Source:
 
 
 @inline
-def bound_windows(job: Job, tile: Tile) -> None:
+def bound_windows(job: ResizeJob, tile: Tile) -> None:
     """Keeps them within the source's rows."""
     program, pixel = tile.program, job.source.pixel
     row_bytes = job.w.held * pixel

@@ -12,7 +12,7 @@ from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
 from xkern.cpu.resample.program import FARTHEST
 from xkern.cpu.resample.survey import MOST_ROWS_KEPT
 from xkern.cpu.resample.tables import ENDLESS, Axis
-from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, Job
+from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, ResizeJob
 from xkern.formulas.taps import NUMBERS
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
@@ -90,14 +90,14 @@ def _reads(axis: Axis) -> float:
 
 
 @inline
-def _rows(job: Job, is_resized: bool) -> float:
+def _rows(job: ResizeJob, is_resized: bool) -> float:
     """Of all planes: those of the result, or those that are resized along W."""
     rows = float(job.images * job.source_channels.planes * job.sums) * job.d.length * job.h.length
     return rows * _reads(job.d) * _reads(job.h) if is_resized and not job.rows_first else rows
 
 
 @inline
-def nanoseconds(job: Job, post_cost: float) -> float:
+def nanoseconds(job: ResizeJob, post_cost: float) -> float:
     d, h, w, lanes = job.d, job.h, job.w, job.source_channels.lanes
     down = _taps(d) * _taps(h) * (w.held if job.rows_first else w.length)
     read = _reads(d) * _reads(h) * min(float(w.held * job.source.pixel), _CACHE_LINE * w.length * _taps(w) * lanes)
@@ -106,7 +106,7 @@ def nanoseconds(job: Job, post_cost: float) -> float:
 
 
 @inline
-def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
+def choose_route(job: ResizeJob, form: Shuffles, copies: bool, vector: int) -> Route:
     """`vector` is the most lanes of `blend_pixels`."""
     units, taps, rows = job.units, _taps(job.w), _rows(job, True)
     if job.box_factor:
@@ -137,7 +137,7 @@ def choose_route(job: Job, form: Shuffles, copies: bool, vector: int) -> Route:
 
 
 @inline
-def source_lead(job: Job) -> int:
+def source_lead(job: ResizeJob) -> int:
     """The hardware does not follow several short rows at once. A small source is in the caches already."""
     row_bytes, rows = job.w.held * job.source.pixel, job.images * job.source_channels.planes * job.d.held * job.h.held
     if float(rows) * row_bytes <= _CACHED_BYTES or _stretch(job.h) > _taps(job.h):
@@ -156,12 +156,12 @@ def needs_regrouped_source(of: Axes, to: Axes) -> bool:
 
 
 @inline
-def has_long_chains(job: Job) -> bool:
+def has_long_chains(job: ResizeJob) -> bool:
     return _taps(job.h) > _SHORT_CHAIN
 
 
 @inline
-def box_factor(job: Job, factors: int) -> int:
+def box_factor(job: ResizeJob, factors: int) -> int:
     """For `shortcuts.average_boxes`, or 0."""
     factor = job.w.held // job.w.length
     suits = factor in (2, 4) and job.units == job.result_channels.lanes <= 4 and job.w.length >= _LEAST_BOXES
@@ -174,7 +174,7 @@ def box_factor(job: Job, factors: int) -> int:
 
 
 @inline
-def bilinear_lanes(job: Job, route: Route, vector: int) -> int:
+def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
     """For `shortcuts.bilinear`, or for `sparse_bilinear` if they are fewer than a vector's, or 0."""
     if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed:
         return 0
@@ -185,7 +185,7 @@ def bilinear_lanes(job: Job, route: Route, vector: int) -> int:
 
 
 @inline
-def walked_taps(job: Job, route: Route, form: Shuffles) -> int:
+def walked_taps(job: ResizeJob, route: Route, form: Shuffles) -> int:
     """For `walk`, or 0. It needs half as many steps for every vector, of which this is only a guess."""
     taps, run = 2 if job.h.window <= 2 else 4, job.w.tile * job.units
     suits = not (route.lanes or job.rows_first or job.h.stretch.is_transposed) and job.sums == 1 and job.h.window <= 4
@@ -203,11 +203,11 @@ def _even(total: int, most: float, multiple: int) -> int:
 
 
 @inline
-def _cut_columns(job: Job, route: Route, step_bytes: int, least_planes: int, tasks: float) -> float:
+def _cut_columns(job: ResizeJob, route: Route, step_bytes: int, least_planes: int, tasks: float) -> float:
     """Returns the bytes that a pixel of the result takes in a row that is read along W."""
-    w, is_weighed = job.w, job.sums > 1
+    w, is_masked = job.w, job.sums > 1
     pixel = job.source_channels.lanes * job.itemsize * job.sums
-    read = pixel * max(_stretch(w), 1.0) if job.rows_first or is_weighed else float(pixel)
+    read = pixel * max(_stretch(w), 1.0) if job.rows_first or is_masked else float(pixel)
     least_rows = min(job.h.length, _BAND) * least_planes
     shared_out = max(w.length * _rows(job, False) / (least_rows * tasks), _SHORTEST_ROW_BYTES / read)
     cached = max(_TILE_BYTES / (least_rows * read), 2.0 * PIECE_PIXELS)  # it binds when layouts differ
@@ -217,13 +217,13 @@ def _cut_columns(job: Job, route: Route, step_bytes: int, least_planes: int, tas
     if job.box_factor:  # which needs no scratch
         w.tile = _even(w.length, shared_out, _LEAST_BOXES)
     w.reach = max(FARTHEST // pixel, 1)
-    if job.rows_first or is_weighed:
+    if job.rows_first or is_masked:
         w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
     return float(read)
 
 
 @inline
-def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> int:
+def _cut_rows(job: ResizeJob, row_bytes: float, least_planes: int, tasks: float) -> int:
     """Returns the planes of a tile."""
     d, h = job.d, job.h
     kept = 1.0 if job.rows_first and job.sums == 1 else max(_reads(d), 1.0) * max(_reads(h), _FEWEST_KEPT)
@@ -239,7 +239,7 @@ def _cut_rows(job: Job, row_bytes: float, least_planes: int, tasks: float) -> in
 
 
 @inline
-def _limit_tables(job: Job) -> None:
+def _limit_tables(job: ResizeJob) -> None:
     """A table that exceeds its limits is cut, so a poor guess only costs time."""
     for i in range(2, -1, -1):
         axis, is_row_axis = job.d.after(i), i < 2
@@ -261,7 +261,7 @@ def _limit_tables(job: Job) -> None:
 
 
 @inline
-def cut_into_tiles(job: Job, route: Route, form: Shuffles, threads: int, duration: float) -> int:
+def cut_into_tiles(job: ResizeJob, route: Route, form: Shuffles, threads: int, duration: float) -> int:
     """Tiles as large as suits the caches, and then small enough to share out. Returns their number."""
     of, to, d, h, w = job.source_channels, job.result_channels, job.d, job.h, job.w
     tasks = (

@@ -11,7 +11,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.stages import run_stage
-from xkern.cpu.resample.tile import Job, Tile, fetch_ahead, finish_streaming, row_of, write_out
+from xkern.cpu.resample.tile import ResizeJob, Tile, fetch_ahead, finish_streaming, row_of, write_out
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import added_in_pairs, halved, rounded
@@ -57,7 +57,7 @@ def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
         for row in rows:
             fetch_ahead(row, factor * pixels * channels * dtype.itemsize, pitch * factor)
 
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         h, count, pitch = tile.h, tile.w.count, tile.source.row
         last = job.w.length - tile.w.first - pixels  # a vector may overlap others, also of the next tile
         tile.is_made = True
@@ -130,7 +130,7 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
     types = origin_type, work, out_type
     from_one, from_two, twins = (_pixel_blender(types, width, streams, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
 
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         h, w, starts = tile.h, tile.w, tile.h.starts
         tile.is_made = min(h.least, w.least) >= 1 and max(h.most, w.most) <= 2 and not w.has_next_part
         for plane in range(tile.planes if tile.is_made else 0):
@@ -168,7 +168,7 @@ def sparse_bilinear(origin_type: DType, work: DType, out_type: DType, channels: 
 
     blend_inner, blend_last = traced(blend, count=None), traced(blend, count=channels)
 
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         h, w = tile.h, tile.w
         positions, weights, low, last = w.positions, w.weights.view(work), w.low, w.count - 1
         is_within = channels == 4 or low + w.span < job.w.held

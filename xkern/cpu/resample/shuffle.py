@@ -6,7 +6,7 @@ from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at
 from xkern.cpu.resample.program import Form, read_step, take_step, write_program
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Program, fetch_ahead, fetch_row
+from xkern.cpu.resample.tile import Block, ShuffleProgram, fetch_ahead, fetch_row
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.windows import LONGEST_WINDOW
@@ -14,7 +14,7 @@ from xkern.formulas.value import Value, rarely, where
 
 
 @Signature
-def resize_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, channels: int) -> None:
+def resize_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, channels: int) -> None:
     """Resizes the rows whose spans start at the addresses `origins`. It writes whole vectors and sets of rows."""
 
 
@@ -54,7 +54,7 @@ def _advance(
 
 
 @inline
-def _pad_last_rows(program: Program, origins: Pointer, rows: int) -> None:
+def _pad_last_rows(program: ShuffleProgram, origins: Pointer, rows: int) -> None:
     """The window of a short row takes in whatever follows it. Where the array ends too soon, a copy stands in."""
     for i in range(rows):
         row, copy = bytes_at(origins[i] + program.last_window), program.padded + i * LONGEST_WINDOW
@@ -74,7 +74,7 @@ def shuffle(form: Form, together: int) -> Source:
         traced(read_origins, count=together),
     )
 
-    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, units: int) -> None:
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, units: int) -> None:
         channels, pitch, carry, first = units // channel_units, out.row, out.carry, 0
         ends, offsets, steps, own = program.ends, program.windows, program.steps, program.origins
         while first < w.count * channels:

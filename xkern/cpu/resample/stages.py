@@ -11,9 +11,9 @@ from xkern.cpu.resample.tile import (
     PIECE_PIXELS,
     Block,
     Extras,
-    Job,
     Operand,
     PostStep,
+    ResizeJob,
     Tile,
     fetch_ahead,
     row_of,
@@ -34,7 +34,7 @@ VECTOR = 64  # the bytes by which rows in scratch are padded
 
 
 @Signature
-def run_stage(job: Job, tile: Tile) -> None:
+def run_stage(job: ResizeJob, tile: Tile) -> None:
     """A stage that finds all it needs in these."""
 
 
@@ -74,7 +74,7 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
             for i, pixel in enumerate(pixels):
                 (out + to[1] * i).view(dtype).store(pixel)
 
-    def run_rows(job: Job, tile: Tile) -> None:
+    def run_rows(job: ResizeJob, tile: Tile) -> None:
         origin, pixels, rows = tile.values, tile.w.count, tile.h.count
         tile.is_stored = is_stored = job.regroups_into_result and pixels >= PIECE_PIXELS
         out, last = Block(tile.result if is_stored else tile.regrouped), max(pixels - PIECE_PIXELS, 0)
@@ -149,7 +149,7 @@ def post_op(formula: Graph) -> Source:
 
 
 @inline
-def _post_ops(job: Job, tile: Tile, values: Pointer, pitch: int, plane: int, index: int) -> None:
+def _post_ops(job: ResizeJob, tile: Tile, values: Pointer, pitch: int, plane: int, index: int) -> None:
     """On one slice of one of the result's planes."""
     buffer, channels, rows, pixels, used = tile.spread, job.result_channels.lanes, tile.h.count, tile.w.count, 0
     stack(buffer, 1, rows)
@@ -169,7 +169,7 @@ def _post_ops(job: Job, tile: Tile, values: Pointer, pitch: int, plane: int, ind
 
 @run_stage.routine
 def finish() -> Source:
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         stages, channels = job.stages, job.result_channels
         if stages.divide:
             run_stage(stages.divide, job, tile)

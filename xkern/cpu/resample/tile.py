@@ -87,7 +87,7 @@ class Stages(Struct):
     overwrite: int
 
 
-class Job(Struct):
+class ResizeJob(Struct):
     """One source. Its tasks are from `first_task` up to `end_task`."""
 
     first_task: int
@@ -126,7 +126,7 @@ class Job(Struct):
     most_operands: int  # of one post-op
 
 
-class Program(Struct):
+class ShuffleProgram(Struct):
     """The steps for one table of W."""
 
     is_whole: bool  # it is written, for all of the table
@@ -160,7 +160,7 @@ class Tile(Struct):
     h: Table
     w: Table
     workspace: Workspace
-    program: Program
+    program: ShuffleProgram
     origins: Integers  # the addresses of the rows that are resized along W
     fresh: Integers  # what `walk` finds for each row, once for a table of H
     knows_fresh: bool
@@ -234,7 +234,7 @@ def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_t
 
 
 @inline
-def lay_out(job: Job, tile: Tile) -> int:
+def lay_out(job: ResizeJob, tile: Tile) -> int:
     """Shares out the scratch that follows `tile`, writing only to that. Returns the bytes of both."""
     d, h, w, arena, program, stages = job.d, job.h, job.w, tile.arena, tile.program, job.stages
     arena.free = tile

@@ -8,7 +8,7 @@ from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.resample.shuffle import read_origins, resize_rows
 from xkern.cpu.resample.tables import Table
 from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER as ROWS
-from xkern.cpu.resample.tile import Block, Program
+from xkern.cpu.resample.tile import Block, ShuffleProgram
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import read_transposed
@@ -48,7 +48,7 @@ def blend_transposed(work: DType, channels: int) -> Source:
         for channel, total in enumerate(totals):
             (pixel + channel * ROWS).store(total)
 
-    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: Program, units: int) -> None:
+    def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, units: int) -> None:
         starts, positions, weights, pitch, carry = w.starts, w.positions, w.weights.view(work), out.row, out.carry
         samples, sums, low, count = program.samples.view(work), program.sums.view(work), w.low, w.count
         spanned, first_pixel = w.span * channels, samples - low * channels * ROWS

@@ -12,7 +12,7 @@ from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.program import Form, Step, bound_windows, read_step, take_step, write_program
 from xkern.cpu.resample.stages import run_stage
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, Job, Tile, finish_streaming, row_of, stack
+from xkern.cpu.resample.tile import Block, ResizeJob, Tile, finish_streaming, row_of, stack
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, moved
 from xkern.cpu.simd.packing import rounded
@@ -108,7 +108,7 @@ def walk(form: Form, out_type: DType, taps: int, streams: bool) -> Source:
                 store_first(out, total, count)
             out += pitch
 
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         h, w, program, elements = tile.h, tile.w, tile.program, tile.w.count * job.units
         bound_windows(job, tile)
         if program.short_row or w.has_next_part or not 1 <= h.least <= h.most <= taps:

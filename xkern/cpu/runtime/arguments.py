@@ -1,7 +1,7 @@
 """The native function through which Python calls every driver. It reads the arguments from their Python objects.
 
-Packing them with `struct` and calling through ctypes would cost more than a small kernel does. Only CPython's stable
-ABI and the public structs of NumPy 2 are used.
+Packing them with `struct` and calling through ctypes would cost more than a small kernel does. It uses CPython's stable
+ABI, the public structs of NumPy 2, and the slots of a `View`.
 """
 
 import ctypes
@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from xkern.core.dtypes import DType, float64, int32, int64
-from xkern.core.view import Memory
+from xkern.core.view import View
 from xkern.cpu import jit
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import write_record
@@ -35,6 +35,8 @@ _HEADER = object.__basicsize__
 # Offsets in bytes: of an object's type, in PyArrayObject, and in PyArray_Descr.
 _TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _DESCRIPTOR, _FLAGS = (_HEADER + 8 * i for i in (-1, 0, 1, 2, 3, 5, 6))
 _ITEMSIZE = _HEADER + 24
+# Python lays out an object's slots in alphabetical order.
+_VIEW = {name: _HEADER + 8 * i for i, name in enumerate(sorted(View.__slots__))}
 _WRITEABLE = 0x400
 _METH_FASTCALL = 0x80
 
@@ -43,18 +45,18 @@ class Types(NamedTuple):
     """The addresses of Python's types."""
 
     ndarray: int
-    memory: int
+    view: int
     list: int
     integer: int
     real: int
     none: int
 
 
-TYPES = Types(*map(id, (np.ndarray, Memory, list, int, float, type(None))))
+TYPES = Types(*map(id, (np.ndarray, View, list, int, float, type(None))))
 
 
 class Header(NamedTuple):
-    """How an operator's words begin. Then come its parameters' kinds, its constants, and its routines."""
+    """How a bound driver's words begin. Then come its parameters' kinds, its constants, and its routines."""
 
     driver: int
     outputs: int  # how many of the first arrays are written
@@ -119,13 +121,13 @@ class _Reader:
     def _array(self, record: Pointer, given: Value, is_output: Value, is_item: Value) -> None:
         """Fills an `Array`. Shapes are copied, since another thread may change an array's."""
         kind, found = _field(given, _TYPE), Variable(given.like(0))
-        is_numpy, is_memory = kind == self._types.ndarray, kind == self._types.memory
-        is_other = ~(is_numpy | is_memory)
+        is_numpy, is_view = kind == self._types.ndarray, kind == self._types.view
+        is_other = ~(is_numpy | is_view)
         self._decline_if(is_other & (is_output | (~is_item & (kind != self._types.none))))
         with only_if(is_numpy):
             found.value = _field(given, _RANK, int32)
-        with only_if(is_memory):
-            found.value = _python("PyTuple_Size", _python("PyTuple_GetItem", given, 2))
+        with only_if(is_view):
+            found.value = _python("PyTuple_Size", _field(given, _VIEW["shape"]))
         rank = found.value
         shape = reserve(self._context, 16 * rank + 8).view(int64)
         write_record(record, 0, (rank.like(0), rank.like(8), rank, shape.address(), (shape + rank).address()))
@@ -138,10 +140,11 @@ class _Reader:
                 shape[axis] = _field(_field(given, _SHAPE), 8 * axis)
                 shape[rank + axis] = stride >> minimum(record[1] >> 1, 3)
                 self._decline_if(stride & record[1] - 1 != 0)
-        with only_if(is_memory & has_room):
+        with only_if(is_view & has_room):
+            record[0] = self.integer(_field(given, _VIEW["address"]))
+            record[1] = _field(_field(given, _VIEW["dtype"]), _ITEMSIZE)
             for part in counting(0, rank.like(2)):
-                record[part] = self.integer(_python("PyTuple_GetItem", given, part))
-                numbers = _python("PyTuple_GetItem", given, 2 + part)
+                numbers = _field(given, where(part == 0, _VIEW["shape"], part.like(_VIEW["strides"])))
                 for axis in counting(0, rank):
                     shape[part * rank + axis] = self.integer(_python("PyTuple_GetItem", numbers, axis))
             self._decline_if((record[0] | rank) == 0)  # it would pass for None
@@ -207,11 +210,11 @@ def _length(given: Value, is_list: Value) -> Value:
 
 @traced
 def _call_driver(given: Value) -> Value:
-    """`given` points to the scratch memory, the operator's words, the most threads and the driver's arguments."""
-    memory, operator, arguments = _field(given, 0), _field(_field(given, 8), _DATA), _field(given, 24)
-    fields: list[Any] = [_field(operator, 8 * i) for i in range(_FIXED + len(Types._fields))]
+    """`given` points to the scratch memory, the bound driver's words, the most threads and the driver's arguments."""
+    memory, words, arguments = _field(given, 0), _field(_field(given, 8), _DATA), _field(given, 24)
+    fields: list[Any] = [_field(words, 8 * i) for i in range(_FIXED + len(Types._fields))]
     header: Any = Header._make([*fields[:_FIXED], Types(*fields[_FIXED:])])
-    kinds, start = operator + 8 * len(fields), _field(memory, _DATA)
+    kinds, start = words + 8 * len(fields), _field(memory, _DATA)
     constants, context = kinds + 8 * header.parameters, pointer_at(start + (ALIGNMENT - 1) & -ALIGNMENT, int64)
     bounds.allow(context, ALIGNMENT)
     callers_mode = set_float_mode(start.like(0))  # planning rounds too

@@ -14,16 +14,14 @@ _checking = threading.Lock()
 
 @contextlib.contextmanager
 def checked(ranges: Sequence[tuple[int, int]]) -> Iterator[None]:
-    """Raises if code run inside strays from these (start, end) addresses.
-
-    So does every later call: a direct call takes an IndexError for a refusal, and tries the described way.
-    """
+    """Raises if code run inside strays from these (start, end) addresses."""
     ranges = [*ranges, (bounds_table.ctypes.data, bounds_table.ctypes.data + bounds_table.nbytes)]
     with _checking:
         bounds_table[1] = 1 + len(ranges)  # the first range is the pool's own
         bounds_table[4 : 4 + 2 * len(ranges)] = [bound for pair in ranges for bound in pair]
         yield
         if stray := int(bounds_table[0]):
+            bounds_table[0] = 0
             raise IndexError(f"a kernel reached {stray:#x}, outside {[tuple(map(hex, pair)) for pair in ranges]}")
 
 

@@ -74,7 +74,7 @@ def _report(context: Pointer, happens: Value, status: Value | int) -> None:
 
 @traced
 def decline(context: Pointer) -> None:
-    """Leaves a call whose shapes or strides do not suit to its `describe` function. Nothing may have been written."""
+    """Leaves a call whose arrays do not suit to its primitive's `operations`. Nothing may have been written."""
     context[STATUS] = DECLINED
 
 
@@ -96,7 +96,7 @@ def reserve(context: Pointer, size: Value) -> Pointer:
 
 @traced
 def routine(context: Pointer, *key: Value) -> Value:
-    """The address of what the operator's `routines` gives for this key: up to four integers from 0 to 32,767."""
+    """The address of what a bound driver's `routines` gives for this key: up to four integers from 0 to 32,767."""
     assert 1 <= len(key) <= KEY_LENGTH
     packed = sum((each.astype(int64) << KEY_BITS * i for i, each in enumerate(key)), context[STATUS].like(0))
     table, count = pointer_at(context[ROUTINES], int64), context[ROUTINE_COUNT]  # pairs, and then a spare one

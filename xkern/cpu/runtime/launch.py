@@ -64,6 +64,7 @@ class CpuLaunch(Launch):
     def __init__(
         self, kernel: Kernel, tasks: int, nanoseconds: float, words: list[Any], scratch: int, also: Sequence[np.ndarray]
     ) -> None:
+        self.name = kernel.name
         self.tasks, self._pool, self._scratch_bytes = tasks, kernel.pool, scratch
         self._threads = threads = self._pool.start_helpers(max(1, min(tasks, threads_for(nanoseconds))))
         chunk = max(1, min(tasks // (CHUNKS_PER_THREAD * threads), int(tasks * PACE[PER_CHUNK] / (nanoseconds + 1))))

@@ -20,16 +20,16 @@ from xkern.cuda.remap.positions import Lookup
 from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.post import Post, PostOps
 from xkern.cuda.runtime.tuning import tuned
+from xkern.formulas import masking
 from xkern.formulas import remap as formulas
-from xkern.formulas import weighing
 from xkern.formulas.convert import convert, convert_ties_away
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value, where
 from xkern.plans.backend import Steps
+from xkern.plans.masking import Masking
 from xkern.plans.remap_operations import Finish, Plan, Positions
-from xkern.plans.weighing import Weighing
 
-_UNWEIGHED, _BY_PRESENCE, _BY_ALPHA = range(3)
+_UNMASKED, _BY_PRESENCE, _BY_ALPHA = range(3)
 _FLOAT_WITH_UNIT_BITS = 0x4B400000  # 1.5·2²³, whose last bit is worth 1
 
 
@@ -44,12 +44,12 @@ class _Fields(NamedTuple):
     source: DType
     work: DType
     width: int
-    weighing: int
+    masking: int
     sampled: bool
 
     @property
     def number(self) -> int:
-        return {_UNWEIGHED: self.width, _BY_PRESENCE: 2 * self.width, _BY_ALPHA: self.width + 1}[self.weighing]
+        return {_UNMASKED: self.width, _BY_PRESENCE: 2 * self.width, _BY_ALPHA: self.width + 1}[self.masking]
 
     def _widen(self, x: Value) -> Value:
         """A GPU converts integers at a fraction of the rate of additions, so small ones go into a float's low bits."""
@@ -58,11 +58,11 @@ class _Fields(NamedTuple):
         return (x.astype(int32) + _FLOAT_WITH_UNIT_BITS).view(float32) - 1.5 * 2**23
 
     def weigh(self, pack: list[Value], alpha: Value, nodata: Value) -> list[Value]:
-        if self.weighing == _BY_PRESENCE:
-            terms, weights = zip(*[weighing.weighed_by_presence(x, nodata, self.work) for x in pack], strict=True)
+        if self.masking == _BY_PRESENCE:
+            terms, weights = zip(*[masking.weighed_by_presence(x, nodata, self.work) for x in pack], strict=True)
             return [*terms, *weights]
-        if self.weighing == _BY_ALPHA:
-            terms, weights = zip(*[weighing.weighed_by_alpha(x, alpha, self.work) for x in pack], strict=True)
+        if self.masking == _BY_ALPHA:
+            terms, weights = zip(*[masking.weighed_by_alpha(x, alpha, self.work) for x in pack], strict=True)
             return [*terms, weights[0]]
         return [self._widen(x) for x in pack]
 
@@ -70,11 +70,11 @@ class _Fields(NamedTuple):
         """The alpha channel is number `to_alpha` of the pack."""
         means = [total / samples for total in sums] if self.sampled else sums
         totals, last = means[: self.width], means[-1]
-        if self.weighing == _BY_PRESENCE:
+        if self.masking == _BY_PRESENCE:
             pairs = zip(totals, means[self.width :], strict=True)
-            return _Divided(*zip(*[weighing.mean_of_present(*pair, least) for pair in pairs], strict=True))
-        if self.weighing == _BY_ALPHA:
-            totals = [where(to_alpha == i, last, weighing.straight_colour(x, last)) for i, x in enumerate(totals)]
+            return _Divided(*zip(*[masking.mean_of_present(*pair, least) for pair in pairs], strict=True))
+        if self.masking == _BY_ALPHA:
+            totals = [where(to_alpha == i, last, masking.straight_colour(x, last)) for i, x in enumerate(totals)]
         return _Divided(totals, [last.target.constant(False, bool_)] * self.width)
 
 
@@ -110,7 +110,7 @@ def _sample(
         "WIDTH": fields.width,
         "FIELDS": fields.number,
         "FILLS": fills,
-        "ALPHA_APART": fields.weighing == _BY_ALPHA and not moves.one_pack,
+        "ALPHA_APART": fields.masking == _BY_ALPHA and not moves.one_pack,
         "in_native_order": Formula(formulas.byte_swapped if swapped else lambda x: x, source),
         "weigh": Formula(fields.weigh, (source, fields.width), source, source),
         "idle_taps": Formula(functools.partial(_idle_taps, lookup), (real, lookup.rank)),
@@ -131,7 +131,7 @@ def _writes_words(plan: Plan, out: View) -> bool:
 
 
 def _ending(plan: Plan, finish: Finish, src: View, out: View) -> Ending:
-    rule = finish.weighing or Weighing(alpha=False)
+    rule = finish.masking or Masking(alpha=False)
 
     def element(given: bytes, array: View) -> np.generic:
         return np.frombuffer(given or bytes(array.dtype.itemsize), array.dtype).flat[0]
@@ -151,7 +151,7 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
     if finish.copies:
         work = dtypes.unsigned(out.dtype.itemsize)
         src, out = src.retype(work), out.retype(work)
-    rule = finish.weighing
+    rule = finish.masking
     arrays = [each for step in finish.steps for each in step.operands]
     extents = [sum(abs(size * stride) for size, stride in zip(x.shape, x.strides, strict=True)) for x in arrays]
     lookup = positions.lookup_for(plan, given, real, src, out, *extents)
@@ -167,7 +167,7 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
     blocks, tiles = grid.tiles(split, plan.output_pixels, plan.output_size[0], steps, turns)
 
     fields = _Fields(
-        src.dtype, work, width, (_BY_ALPHA if rule.alpha else _BY_PRESENCE) if rule else _UNWEIGHED, lookup.sampled
+        src.dtype, work, width, (_BY_ALPHA if rule.alpha else _BY_PRESENCE) if rule else _UNMASKED, lookup.sampled
     )
     words = _writes_words(plan, out) and not arrays
     # Unrolling puts enough loads in flight. For a few steps it would only cost registers, and so threads.

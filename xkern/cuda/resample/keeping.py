@@ -19,6 +19,7 @@ class WithTables(Launch):
         self._may_keep = self._size <= _MOST_KEPT_BYTES
         self.buffers = tuple([buffer for each in launches for buffer in each.buffers if buffer is not tables])
         self.held_bytes = sum(each.held_bytes for each in launches) + self._size * self._may_keep
+        self.name = ", ".join(map(str, launches))
         self._builds = 0
         self._kept: tuple[Any, int, Any] = None, 0, None  # for one stream: the address, and its owner
 

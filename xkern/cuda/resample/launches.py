@@ -13,7 +13,7 @@ from xkern.cuda.resample import tables, tiling
 from xkern.cuda.resample.arguments import AxisRule, Source, Table, Target
 from xkern.cuda.resample.keeping import WithTables
 from xkern.cuda.resample.tables import Bounds
-from xkern.cuda.resample.tiling import Choice, Job
+from xkern.cuda.resample.tiling import Choice, Workload
 from xkern.cuda.resample.variants import Variant
 from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.post import Post, PostOps, Strides
@@ -97,14 +97,14 @@ def _launches(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Steps
         yield from (*earlier, applying(tiling.ruled(job, batch.rows_first, rules), *records))
 
 
-def _job(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Job:
+def _job(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Workload:
     shape = plan.target.shape if batch.slots is None else plan.target.shape._replace(n=len(batch.slots))
     bounds = tables.bounds_of(batch.geometries, batch.sources, shape)
     read, written = sum(each.size for each in batch.sources), math.prod(shape)
     is_small, data_bytes = read + written < SMALL_CALL, read * plan.source.dtype.itemsize + written * out.dtype.itemsize
     misalignments = tuple([each.address % 16 if isinstance(each, View) else 0 for each in (out, *operands)])
     variant = _variant(batch, plan, bounds, is_small, out, operands)
-    return Job(plan, variant, bounds, batch.sources, shape, misalignments, data_bytes, is_small)
+    return Workload(plan, variant, bounds, batch.sources, shape, misalignments, data_bytes, is_small)
 
 
 def _variant(
@@ -122,7 +122,7 @@ def _variant(
         target=plan.target.dtype,
         index_type=launch.index_type(*batch.sources, out, *extents, *counts),
         copies=plan.copies,
-        weighs_by=None if plan.weighing is None else "alpha" if plan.weighing.alpha else "presence",
+        weighs_by=None if plan.masking is None else "alpha" if plan.masking.alpha else "presence",
         image_room=1 if batch.slots is None else _image_room(plan),
         is_volume=len(bounds) == 3,
         fills=fills,
@@ -133,7 +133,7 @@ def _variant(
     )
 
 
-def _tiled(job: Job, rows_first: bool) -> Choice | None:
+def _tiled(job: Workload, rows_first: bool) -> Choice | None:
     """None stands for `direct`, or for two passes."""
     if job.is_small or tiling.packed_pixels(job):
         return None
@@ -151,9 +151,9 @@ def _is_unchanged(axis: Axis) -> bool:
     return axis.rule is KEPT or (is_whole and axis.source == axis.size)
 
 
-def _suits_two_passes(batch: _Batch, job: Job) -> bool:
+def _suits_two_passes(batch: _Batch, job: Workload) -> bool:
     geometry, source, target, bounds = batch.geometries[0], job.plan.source, job.plan.target, job.bounds
-    if job.is_small or batch.slots is not None or job.plan.weighing or not batch.rows_first or bounds[-1].width == 1:
+    if job.is_small or batch.slots is not None or job.plan.masking or not batch.rows_first or bounds[-1].width == 1:
         return False
     blended_bytes = target.shape.d * target.shape.h * geometry.work.itemsize
     is_slim = 10 * blended_bytes <= source.shape.d * source.shape.h * source.dtype.itemsize
@@ -180,17 +180,17 @@ def _source(batch: _Batch, plan: Plan, variant: Variant) -> Source:
             for slot, each in zip(batch.slots, batch.sources, strict=True)
         ]
         placements = np.array(rows, variant.index_type)
-    nodata = int.from_bytes(plan.weighing.source_nodata if plan.weighing else b"", "little")
+    nodata = int.from_bytes(plan.masking.source_nodata if plan.masking else b"", "little")
     return Source(batch.sources, placements, nodata, Strides(*plan.source.strides)._replace(w=lanes), lanes)
 
 
 def _target(geometry: Geometry, plan: Plan, out: View, operands: Operands) -> Target:
-    weighing = plan.weighing
+    masking = plan.masking
     return Target(
         data=out,
         post=Post.of(plan.steps, operands),
-        fill=int.from_bytes(weighing.result_nodata if weighing else geometry.fill, "little"),
-        least=weighing.least(geometry.work) if weighing else 0,
+        fill=int.from_bytes(masking.result_nodata if masking else geometry.fill, "little"),
+        least=masking.least(geometry.work) if masking else 0,
         strides=Strides(*plan.target.strides),
         lanes=plan.target.shape.lane,
         channels=plan.channels,

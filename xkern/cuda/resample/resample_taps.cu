@@ -43,13 +43,13 @@ INLINE void list_taps(const Output& output, float64 total, const Team& team, Tap
     for (int64 first = output.window.first; first < output.window.end; first += team.size) {
         const int64 index = first + team.own;
         const Weight weight = index < output.window.end ? output.weight(index, total) : 0;
-        const unsigned weighing = team.which(weight != 0);
-        if (!weighing) continue;
-        const Index place = range.count + __popc(weighing & ((1u << team.own) - 1));
+        const unsigned nonzero = team.which(weight != 0);
+        if (!nonzero) continue;
+        const Index place = range.count + __popc(nonzero & ((1u << team.own) - 1));
         if (weight != 0) put(entries + place, output.sample(index), weight);
-        if (!range.count) range.low = output.sample(first + __ffs(weighing) - 1);
-        range.high = output.sample(first + 31 - __clz(weighing));
-        range.count += __popc(weighing);
+        if (!range.count) range.low = output.sample(first + __ffs(nonzero) - 1);
+        range.high = output.sample(first + 31 - __clz(nonzero));
+        range.count += __popc(nonzero);
     }
     if (output.is_outside) range.count = OUTSIDE;
 }
@@ -75,10 +75,10 @@ INLINE void list_readers(const AxisRule& axis, const Stretch& stretch, int64 sam
             listed = team.running_sum(count);
             place = range.count + listed - count;
         }
-        const unsigned weighing = team.which(count > 0);
-        if (!weighing) continue;
-        if (!range.count) range.low = Index(first + __ffs(weighing) - 1);
-        range.high = Index(first + 31 - __clz(weighing));
+        const unsigned masking = team.which(count > 0);
+        if (!masking) continue;
+        if (!range.count) range.low = Index(first + __ffs(masking) - 1);
+        range.high = Index(first + 31 - __clz(masking));
         range.count += team.from(team.size - 1, listed);
     }
 }

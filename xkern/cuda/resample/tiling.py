@@ -29,7 +29,7 @@ _SHORTEST_WALK = 4  # rows; with fewer, a thread mostly reads taps
 _MOST_HALO = 1 / 3  # of the samples that a tile blends, the share that its neighbour blends again
 
 
-class Job(NamedTuple):
+class Workload(NamedTuple):
     """What one launch does. The target's N counts only its images."""
 
     plan: Plan
@@ -59,12 +59,12 @@ def _has_packs(array: Array, misalignment: int, width: int) -> bool:
     return is_packed and is_aligned and not any(step % width for step in (*strides[:4], shape.w * shape.lane))
 
 
-def _reads_packs(job: Job, width: int) -> bool:
+def _reads_packs(job: Workload, width: int) -> bool:
     is_alone = job.variant.weighs_by != "alpha"  # or else each element comes with its pixel's alpha
     return is_alone and all(_has_packs(Array.of_canonical(each), each.address % 16, width) for each in job.sources)
 
 
-def _writing_packs(job: Job, width: int) -> Variant | None:
+def _writing_packs(job: Workload, width: int) -> Variant | None:
     operands = job.plan.operands
     if len(operands) > _MOST_PACKED_OPERANDS or not _has_packs(job.plan.target, job.misalignments[0], width):
         return None
@@ -72,7 +72,7 @@ def _writing_packs(job: Job, width: int) -> Variant | None:
     return job.variant._replace(width=width, packed_operands=sum(packed))
 
 
-def packed_pixels(job: Job) -> Variant | None:
+def packed_pixels(job: Workload) -> Variant | None:
     """The variant for `direct`, if each pixel of both arrays is whole packs."""
     source, target = job.plan.source, job.plan.target
     width = 16 // max(source.dtype.itemsize, target.dtype.itemsize)
@@ -90,20 +90,20 @@ def _grid(shape: Axes, shares: int, shortest_band: int = 1, longest_band: int = 
     return Grid(*counts, band, shape.h, shape.w * shape.lane, shape.n * math.prod(counts))
 
 
-def direct(job: Job, rows_first: bool) -> Choice:
+def direct(job: Workload, rows_first: bool) -> Choice:
     variant = job.variant if job.is_small else packed_pixels(job) or job.variant
     grid = _grid(job.target, job.target.w * job.target.lane // variant.width, 1, tuned("resample.direct_band"))
     blocks = ceil_div(grid.threads, _DIRECT_THREADS)
     return Choice(variants.direct(variant, rows_first), blocks, _DIRECT_THREADS, 0, DirectArguments, (grid,))
 
 
-def ruled(job: Job, rows_first: bool, rules: variants.Rules) -> Choice:
+def ruled(job: Workload, rows_first: bool, rules: variants.Rules) -> Choice:
     kernel = variants.ruled(job.variant._replace(chunk=1, long_chains=False), rows_first, rules)
     grid = _grid(job.target, job.target.w * job.target.lane)
     return Choice(kernel, ceil_div(grid.threads, _DIRECT_THREADS), _DIRECT_THREADS, 0, RuledArguments, (grid,))
 
 
-def walk(job: Job) -> Choice | None:
+def walk(job: Workload) -> Choice | None:
     """None if a warp's rings do not fit in shared memory."""
     (*deep, down, across), work = job.bounds, job.variant.work
     columns, variant = variants.side_by_side(work), job.variant
@@ -123,7 +123,7 @@ def walk(job: Job) -> Choice | None:
     return Choice(variants.walk(variant), blocks, threads, threads * own_bytes, WalkArguments, arguments)
 
 
-def rows_first(job: Job) -> Choice | None:
+def rows_first(job: Workload) -> Choice | None:
     """None if the samples of a single pixel do not fit in shared memory."""
     source, target, across, work = job.plan.source, job.target, job.bounds[-1], job.variant.work
     lanes, lines, width = source.shape.lane, variants.side_by_side(work), 16 // source.dtype.itemsize

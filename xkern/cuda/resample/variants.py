@@ -10,7 +10,7 @@ from xkern.cuda.jit.program import Definitions
 from xkern.cuda.resample import arguments
 from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.post import PostOps
-from xkern.formulas import weighing
+from xkern.formulas import masking
 from xkern.formulas.convert import convert
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import NUMBERS, Rule, graphs
@@ -91,13 +91,13 @@ class Variant(NamedTuple):
 
     def _weigh(self, sample: Value, alpha: Value, nodata: Value) -> Sequence[Value]:
         if self.weighs_by == "presence":
-            return weighing.weighed_by_presence(sample, _element(nodata, self.source), self.work)
-        return weighing.weighed_by_alpha(sample, alpha, self.work) if self.weighs_by else [convert(sample, self.work)]
+            return masking.weighed_by_presence(sample, _element(nodata, self.source), self.work)
+        return masking.weighed_by_alpha(sample, alpha, self.work) if self.weighs_by else [convert(sample, self.work)]
 
     def _divided(self, sums: Sequence[Value], is_alpha: Value, least: Value) -> _Divided:
         if self.weighs_by == "presence":
-            return _Divided(*weighing.mean_of_present(sums[0], sums[1], least))
-        value = where(is_alpha, sums[1], weighing.straight_colour(*sums)) if self.weighs_by else sums[0]
+            return _Divided(*masking.mean_of_present(sums[0], sums[1], least))
+        value = where(is_alpha, sums[1], masking.straight_colour(*sums)) if self.weighs_by else sums[0]
         return _Divided(value, is_alpha.like(False))
 
     def _narrowed(self, value: Value, is_filled: Value, fill: Value) -> Value:

@@ -69,6 +69,7 @@ class GpuLaunch(Launch):
         self, program: Program, blocks: Dimensions, threads: Dimensions, arguments: tuple[Any, ...], shared: int
     ) -> None:
         self.program, self.blocks, self.threads, self._shared = program, blocks, threads, shared
+        self.name = program.name
         self._packed: list[Any] = []  # as CuPy passes them by value: a NumPy number, or one block of bytes
         # For each pointer: its argument, its word within that if it is in a struct, its buffer and its offset there.
         self._slots: list[tuple[int, int | None, Buffer, int]] = []

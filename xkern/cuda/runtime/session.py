@@ -8,7 +8,7 @@ from xkern.core import arrays, cache
 from xkern.core.arrays import Kind
 from xkern.core.dtypes import uint8
 from xkern.core.errors import DeviceError
-from xkern.core.view import CPU, CURRENT_GPU, View
+from xkern.core.view import CPU, CURRENT_GPU, View, as_view
 from xkern.cuda.jit.program import Program
 from xkern.cuda.runtime.driver import Driver
 from xkern.cuda.runtime.lifetimes import Lifetimes
@@ -92,8 +92,8 @@ class GpuSession:
 
     def borrow(self, size: int) -> tuple[int, Any]:
         if self._kind is arrays.TORCH:  # its allocator knows its streams and graphs
-            tensor = self._kind.allocate((size,), uint8, None, self.place)
-            return self._kind.address(tensor), tensor
+            tensor, memory = self._kind.allocate((size,), uint8, None, self.place)
+            return as_view(memory).address, tensor
         address, owner = self.driver.allocate(size, self.stream)
         if self.driver.is_capturing(self.stream):
             self.platform.captured[address] = owner

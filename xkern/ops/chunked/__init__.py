@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any
 
 import dask.array as da
@@ -10,34 +10,24 @@ import numpy as np
 
 from xkern.core.arrays import view_of
 from xkern.core.conversion import is_lazy, unlabelled
-from xkern.core.view import View
+from xkern.ops.apply import apply, read_inputs
 from xkern.ops.backends import parse_device
-from xkern.ops.chunked.operators import SPLITTERS
-from xkern.ops.chunked.split import Split, refuse_lazy_option, replaced
-from xkern.plans.description import Description, Reader
-
-
-class _Inputs(Reader):
-    """Notes which arrays a call takes as its inputs."""
-
-    def __init__(self) -> None:
-        self.read: list[Any] = []
-
-    def __call__(self, name: str, array: Any) -> View:
-        self.read.append(unlabelled(array))
-        return super().__call__(name, array)
+from xkern.ops.binding import types_of
+from xkern.ops.chunked.operators import divided
+from xkern.ops.chunked.split import Call, Split, refuse_lazy_option, replaced
+from xkern.ops.primitive import Numbers, Primitive, Record
 
 
 def map_over_chunks(
-    run: Callable[..., Any],
-    name: str,
-    describe: Callable[..., Description],
-    given: tuple[Any, ...],
-    out: Any,
-    device: Any,
-) -> Any:
-    """A lazy result. The call is validated now, as if its arrays were in memory."""
-    if describe not in SPLITTERS:
+    operator: type[Primitive[Any, Any]],
+    options: Record,
+    arrays: Sequence[Any],
+    numbers: Numbers,
+    out: object,
+    device: object,
+) -> da.Array | tuple[da.Array, ...]:
+    """Returns a lazy result. The call is checked now, as if its arrays were in memory."""
+    if not operator.takes_chunks:
         raise TypeError("only the forward operators, but for resample_many, take Dask arrays; compute() them first")
     if hasattr(da.Array, "expr"):
         raise TypeError("Dask's array.query-planning is not supported; set it to False before importing dask.array")
@@ -45,34 +35,31 @@ def map_over_chunks(
         raise TypeError("a lazy result cannot be written to out; leave it out, and use dask.array.store")
     if device is not None:
         parse_device(device)
-    lazy: list[da.Array] = []
-    ghosts: list[np.ndarray] = []
+    replaced((*options, *numbers), refuse_lazy_option)
+    ghosts = [_zeros_like(each) if is_lazy(each) else each for each in arrays]
+    inputs = read_inputs(operator, options, ghosts)
+    primitive = operator(options, types_of(ghosts, inputs, numbers, operator.form(inputs, numbers), None))
+    results, _ = primitive.measure(inputs, numbers)
 
-    def ghost(argument: Any) -> Any:
-        if not is_lazy(argument):
-            return argument
-        array = unlabelled(argument)
-        if math.isnan(array.size):
-            raise ValueError("a Dask array's chunks have unknown sizes; call its compute_chunk_sizes() first")
-        view_of("each chunk", da.utils.meta_from_array(array, 1))
-        lazy.append(array)
-        zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
-        ghosts.append(zeros)
-        return zeros if array is argument else argument.copy(deep=False, data=zeros)  # which keeps xarray's labels
-
-    results = describe(inputs := _Inputs(), *replaced(given, ghost)).results
-    metas = [da.utils.meta_from_array(lazy[0], len(each.shape), each.dtype) for each in results]
-    split = Split(results[0].shape)
+    first = unlabelled(next(filter(is_lazy, arrays)))
+    split, metas = Split(results[0][0]), [da.utils.meta_from_array(first, len(x[0]), x[1]) for x in results]
     if 0 in split.shape:
-        for array, zeros in zip(lazy, ghosts, strict=True):  # a lazy size has been taken for zeros
-            if not any(each is zeros for each in inputs.read):
-                refuse_lazy_option(array)
-        arrays = [da.zeros_like(meta, shape=split.shape, chunks=-1) for meta in metas]
+        lazy = [da.zeros_like(meta, shape=split.shape, chunks=-1) for meta in metas]
     else:
-        template = SPLITTERS[describe](split, *replaced(given, unlabelled))
-        arrays = split.mapped(functools.partial(_run_block, run, name, describe, device), name, template, metas)
-    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+        template = divided(primitive, split, Call(options, [*map(unlabelled, arrays)], numbers))
+        lazy = split.mapped(functools.partial(_run_chunk, operator, device), operator.name, template, metas)
+    return lazy[0] if len(lazy) == 1 else tuple(lazy)
 
 
-def _run_block(run: Callable[..., Any], name: str, describe: Any, device: Any, arguments: tuple[Any, ...]) -> Any:
-    return run(name, describe, arguments, None, device)
+def _zeros_like(given: Any) -> object:
+    """Returns zeros that take no memory, in the place of a lazy array."""
+    array = unlabelled(given)
+    if math.isnan(array.size):
+        raise ValueError("a Dask array's chunks have unknown sizes; call its compute_chunk_sizes() first")
+    view_of("each chunk", da.utils.meta_from_array(array, 1))
+    zeros = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+    return zeros if array is given else given.copy(deep=False, data=zeros)  # which keeps xarray's labels
+
+
+def _run_chunk(operator: type[Primitive[Any, Any]], device: object, call: Call) -> object:
+    return apply(operator, *call, None, device)

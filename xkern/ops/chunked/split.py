@@ -11,7 +11,17 @@ import dask.array as da
 import numpy as np
 from dask.layers import ArraySliceDep
 
+from xkern.core.conversion import is_lazy
+
 Follows = Mapping[Any, Any]  # for axes of an argument, the result's axes that they go with. None stands for no axis
+
+
+class Call(NamedTuple):
+    """The arguments of `apply`. As a template for all chunks, they may be or hold `Local`s."""
+
+    options: Any
+    arrays: Sequence[Any]
+    numbers: tuple[Any, ...]
 
 
 @dataclass(frozen=True)
@@ -22,7 +32,7 @@ class Local:
 
 
 def local(function: Callable[..., Any], *constants: Any) -> Local:
-    """`function(*constants, slices)`."""
+    """Returns the argument that is `function(*constants, slices)` for each chunk."""
     return Local(functools.partial(_of_slices, function, constants))
 
 
@@ -34,20 +44,20 @@ def _block(number: int, slices: Any, blocks: tuple[Any, ...]) -> Any:
     return blocks[number]
 
 
-def _resolved(slices: Any, blocks: Any, given: Any) -> Any:
-    return given.function(slices, blocks) if isinstance(given, Local) else given
+def _resolved(slices: Any, blocks: Any, value: Any) -> Any:
+    return value.function(slices, blocks) if isinstance(value, Local) else value
 
 
 def _call(run: Callable[..., Any], template: tuple[Any, ...], slices: Any, *blocks: Any) -> Any:
     return run(replaced(template, functools.partial(_resolved, slices, blocks)))
 
 
-def replaced(given: Any, by: Callable[[Any], Any]) -> Any:
-    """Nested tuples and lists, with `by` applied to all else."""
-    if not isinstance(given, tuple | list):
-        return by(given)
-    items = [replaced(item, by) for item in given]
-    return type(given)(*items) if hasattr(given, "_fields") else type(given)(items)
+def replaced(value: Any, by: Callable[[Any], Any]) -> Any:
+    """Returns nested tuples and lists with `by` applied to all else."""
+    if not isinstance(value, tuple | list):
+        return by(value)
+    items = [replaced(item, by) for item in value]
+    return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
 
 
 def refusal(name: str, axes: dict[int, int]) -> ValueError:
@@ -97,8 +107,7 @@ class Split:
         return self._local(_Part(array, dict(follows), is_cut=True))
 
     def mapped(self, run: Callable[..., Any], name: str, template: tuple[Any, ...], metas: Sequence[Any]) -> list[Any]:
-        """The results of `run` on the `template`, with its `Local`s resolved for each chunk."""
-        replaced(template, refuse_lazy_option)
+        """Returns the results of `run` on the `template`, with its `Local`s resolved for each chunk."""
         template = copy.deepcopy(template)  # the user may change an array among the options before computing
         axes = range(len(self.shape))
         index = tuple(map(str, axes))
@@ -130,6 +139,6 @@ def _scaled(chunks: tuple[int, ...], total: int) -> tuple[int, ...]:
     return chunks if own == total else tuple([length * total // own for length in chunks])
 
 
-def refuse_lazy_option(given: Any) -> None:
-    if isinstance(given, da.Array):
+def refuse_lazy_option(value: object) -> None:
+    if is_lazy(value):
         raise TypeError("an option is a Dask array, but the graph depends on its values; compute() it first")

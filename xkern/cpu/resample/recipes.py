@@ -1,4 +1,4 @@
-"""From a resampling's types and rules to its operator, whose driver asks here for the routines that it needs."""
+"""From a resampling's types and rules to its bound driver, which asks here for the routines that it needs."""
 
 import functools
 import struct
@@ -13,7 +13,7 @@ from xkern.core.layouts import Axes
 from xkern.core.view import View, view_of_numpy
 from xkern.cpu import machine
 from xkern.cpu.jit import Routine
-from xkern.cpu.resample import blend, driver, shortcuts, stages, weighing
+from xkern.cpu.resample import blend, driver, masking, shortcuts, stages
 from xkern.cpu.resample.kernel import tiles
 from xkern.cpu.resample.pixels import blend_pixels
 from xkern.cpu.resample.program import Form, programmer
@@ -23,13 +23,13 @@ from xkern.cpu.resample.shuffle import shuffle
 from xkern.cpu.resample.tables import table_builder
 from xkern.cpu.resample.transposed import blend_transposed
 from xkern.cpu.resample.walk import has_registers_to_walk, walk
-from xkern.cpu.runtime.operator import Operator
+from xkern.cpu.runtime.bound_driver import BoundDriver
 from xkern.formulas.graph import Graph
 from xkern.formulas.taps import KEPT, NUMBERS, Rule
 from xkern.plans.backend import Steps
+from xkern.plans.masking import Masking
 from xkern.plans.reorder import regrouped
 from xkern.plans.resample_operations import MOST_FLOAT32_SHRINK, Geometry, Plan, Step
-from xkern.plans.weighing import Weighing
 
 _MOST_OPERATORS = 256
 _CANONICAL = Axes(*range(6))
@@ -48,7 +48,7 @@ class Recipe(NamedTuple):
     result_axes: Axes = _CANONICAL
     formulas: tuple[Graph, ...] = ()  # of the post-ops
     operand_types: tuple[DType, ...] = ()
-    weighing: int = driver.NOT_WEIGHED
+    masking: int = driver.UNMASKED
     is_work_settled: bool = True  # or else the driver declines a shrink that needs float64
 
     @property
@@ -63,7 +63,7 @@ class Recipe(NamedTuple):
     @property
     def box_factors(self) -> set[int]:
         """Those for which `shortcuts.average_boxes` has the stages' bits."""
-        is_plain = len(self.rules) == 2 and not (self.transposed or self.formulas or self.weighing)
+        is_plain = len(self.rules) == 2 and not (self.transposed or self.formulas or self.masking)
         has_types = self.source == self.result and self.source in (uint8, uint16)
         return {*self.rules[0].means} & {*self.rules[1].means} if is_plain and has_types else set()
 
@@ -84,13 +84,13 @@ def _down(recipe: Recipe, way: int, pairs: bool) -> Routine:
 
 
 def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> Routine:
-    work, by_alpha, form = recipe.work, recipe.weighing == driver.BY_ALPHA, recipe.form(first)
+    work, by_alpha, form = recipe.work, recipe.masking == driver.BY_ALPHA, recipe.form(first)
     itemsize = recipe.result.itemsize if recipe.copies else work.itemsize
     makers = {
         driver.TILES: tiles,
         driver.RULE: lambda: rule_routine((KEPT, KEPT, *recipe.rules)[first - 3], work),
         driver.TABLE: lambda: table_builder(work, recipe.transposed),
-        driver.WEIGH: lambda: weighing.weigh(recipe.source, work, by_alpha),
+        driver.WEIGH: lambda: masking.weigh(recipe.source, work, by_alpha),
         driver.SPREAD_ALPHA: lambda: stages.spread(recipe.source, work),
         driver.DOWN: lambda: _down(recipe, first, bool(second)),
         driver.SHUFFLE: lambda: shuffle(form, second),
@@ -103,13 +103,13 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.PROGRAM: lambda: programmer(form),
         driver.WALK: lambda: walk(recipe.form(False), recipe.written(first), second, first == driver.STREAMED),
         driver.FINISH: stages.finish,
-        driver.DIVIDE: lambda: weighing.divide(work, by_alpha),
+        driver.DIVIDE: lambda: masking.divide(work, by_alpha),
         driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
         driver.SPREAD: lambda: stages.spread(recipe.operand_types[first], work),
         driver.POST_OP: lambda: stages.post_op(recipe.formulas[first]),
         driver.STORE: lambda: stages.store(recipe.held, uint8 if recipe.copies else recipe.result),
-        driver.OVERWRITE: lambda: weighing.overwrite(
-            recipe.result.itemsize, work, recipe.fills, recipe.weighing == driver.BY_PRESENCE
+        driver.OVERWRITE: lambda: masking.overwrite(
+            recipe.result.itemsize, work, recipe.fills, recipe.masking == driver.BY_PRESENCE
         ),
     }
     if code == driver.TOO_MANY_TAPS:
@@ -125,11 +125,11 @@ def _shuffles(form: Form) -> Shuffles:
 
 
 @functools.lru_cache(_MOST_OPERATORS)
-def operator(recipe: Recipe) -> Operator:
+def bind(recipe: Recipe) -> BoundDriver:
     """Of (out, src, others, slots, details, operands, extras): see `driver.resize`."""
     rules = recipe.rules
     may_widen = not recipe.is_work_settled and recipe.work != float64 and any(rule.averages for rule in rules)
-    constants = driver.Constants(
+    constants = driver.ResizeConstants(
         source_axes=recipe.source_axes,
         result_axes=recipe.result_axes,
         rank=len(rules),
@@ -143,31 +143,31 @@ def operator(recipe: Recipe) -> Operator:
         vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
         box_factors=sum(recipe.box_factors),
         walks=len(rules) == 2 and not recipe.copies and has_registers_to_walk(recipe.form(False)),
-        weighing=recipe.weighing,
-        overwrites=recipe.fills or recipe.weighing == driver.BY_PRESENCE,
+        masking=recipe.masking,
+        overwrites=recipe.fills or recipe.masking == driver.BY_PRESENCE,
         most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,
         post_count=len(recipe.formulas),
         operand_counts=np.array([len(each.inputs) - 3 for each in recipe.formulas], int64),  # type: ignore[arg-type]
         post_cost=sum(each.cost for each in recipe.formulas),
         zeros=np.zeros(NUMBERS),  # type: ignore[arg-type]
     )
-    return Operator(driver.resize, (), constants, functools.partial(_routine, recipe))
+    return BoundDriver(driver.resize, (), constants, functools.partial(_routine, recipe))
 
 
-def kind_of_weighing(given: Weighing | None) -> int:
-    return driver.NOT_WEIGHED if given is None else driver.BY_ALPHA if given.alpha else driver.BY_PRESENCE
+def kind_of_masking(given: Masking | None) -> int:
+    return driver.UNMASKED if given is None else driver.BY_ALPHA if given.alpha else driver.BY_PRESENCE
 
 
 def extras(
     work: DType,
     steps: Sequence[Step] = (),
-    weighed: Weighing | None = None,
+    weighed: Masking | None = None,
     fill: bytes = b"",
     channels: int = 0,
     rows_first: bool | None = None,
 ) -> np.ndarray:
     """An `Extras`, and the post-ops' scalars."""
-    weighed, order = weighed or Weighing(False), {None: 0, True: 1, False: -1}[rows_first]
+    weighed, order = weighed or Masking(False), {None: 0, True: 1, False: -1}[rows_first]
     scalars = [scalar for step in steps for scalar in (step.alpha, step.beta)]
     elements = fill, weighed.source_nodata, weighed.result_nodata
     words = struct.pack(f"qq8s8s8sd{len(scalars)}d", channels, order, *elements, weighed.least(work), *scalars)
@@ -198,7 +198,7 @@ def resize_many(
         copies=plan.copies,
         formulas=tuple([step.formula for step in plan.steps]),
         operand_types=tuple([operand.dtype for operand in plan.operands]),
-        weighing=kind_of_weighing(plan.weighing),
+        masking=kind_of_masking(plan.masking),
     )
 
     def details(axis: Any) -> tuple[float, ...]:
@@ -208,9 +208,9 @@ def resize_many(
     table = np.array([list(map(details, geometry.axes)) for geometry in geometries], float64)
     memory = (view_of_numpy(each) if isinstance(each, np.ndarray) else each for each in operands)
     bound = [view.restride(array.shape, array.strides) for view, array in zip(memory, plan.operands, strict=True)]
-    numbers = extras(work, plan.steps, plan.weighing, fill, plan.channels, rows_first)
+    numbers = extras(work, plan.steps, plan.masking, fill, plan.channels, rows_first)
     result = out.restride(plan.target.shape, plan.target.strides)
-    yield operator(recipe).launch(result, sources[0], [*sources[1:]], np.array(slots, int64), table, bound, numbers)
+    yield bind(recipe).launch(result, sources[0], [*sources[1:]], np.array(slots, int64), table, bound, numbers)
 
 
 def resize(geometry: Geometry, plan: Plan, src: View, out: View, operands: Sequence[View | np.ndarray]) -> Steps:

@@ -13,7 +13,7 @@ from xkern.core import cache
 from xkern.core.arrays import HOST_MEMORY
 from xkern.core.dtypes import int64
 from xkern.core.threads import usable_threads
-from xkern.core.view import Buffer, Memory, View, address_of, view_of_numpy
+from xkern.core.view import Buffer, View, address_of, view_of_numpy
 from xkern.cpu import jit, machine
 from xkern.cpu.jit.declare import flattened, parameter_kinds
 from xkern.cpu.runtime import arguments as native
@@ -37,11 +37,12 @@ class Driver:
             function, pointers = factory(*variant)
             return jit.source(function, **dict.fromkeys(("context", "shape", "strides", "records"), int64), **pointers)
 
+        self.name = factory.__module__.removeprefix("xkern.")
         self.compiled = jit.Variants(_Compiled, typed)
         self.hints = functools.cache(lambda *variant: list(typing.get_type_hints(factory(*variant).function).values()))
 
 
-class Operator:
+class BoundDriver:
     """`constants` is the driver's named tuple, in which a NumPy array stands for its address.
 
     `routines` gives the kernel or routine for a key of the driver's. The first `outputs` arrays are written, and if
@@ -57,7 +58,10 @@ class Operator:
         *,
         outputs: int = 1,
         in_place: bool = False,
+        held: Sequence[jit.Routine] = (),
     ) -> None:
+        self.name = declared.name
+        self._held = held  # those whose addresses are among the constants
         self._declared, self._variant, self._constants, self._make_routine = declared, variant, constants, routines
         self._outputs, self._sharing = outputs, native.IN_PLACE if in_place else native.APART
         self._routines: dict[int, jit.Routine] = {}
@@ -65,7 +69,7 @@ class Operator:
         self._enter: Callable[..., int] = lambda *_: driver.LACKS_DRIVER
 
     def run(self, arguments: tuple[Any, ...], is_checked: bool = False) -> bool:
-        """Runs the driver on NumPy arrays, `Memory`, None, lists and Python numbers. Their dtypes are not looked at.
+        """Runs the driver on NumPy arrays, `View`s, None, lists and Python numbers. Their dtypes are not looked at.
 
         False if the call is declined, with nothing written. Unless it `is_checked`, that includes empty arrays, and
         outputs that may overlap anything.
@@ -119,8 +123,6 @@ def _views(arguments: Sequence[Any]) -> Iterator[View]:
     for each in arguments:
         if type(each) is list:
             yield from _views(each)
-        elif type(each) is Memory:
-            yield View(each[0], tuple(each[2]), tuple(each[3]), np.dtype(f"u{each[1]}"), -1, None)
         elif isinstance(each, View | np.ndarray):
             yield each if isinstance(each, View) else view_of_numpy(each)
 
@@ -130,15 +132,16 @@ def _placed(argument: Any, addresses: Mapping[Buffer, int]) -> Any:
         return [_placed(each, addresses) for each in argument] if type(argument) is list else argument
     owner = argument.owner
     shift = addresses[owner] - owner.origin if type(owner) is Buffer else 0
-    return Memory((argument.address + shift, argument.dtype.itemsize, argument.shape, argument.strides))
+    return View(argument.address + shift, argument.shape, argument.strides, argument.dtype, argument.place, None)
 
 
 class _DriverLaunch(Launch):
-    def __init__(self, operator: Operator, arguments: tuple[Any, ...]) -> None:
-        self._operator, self._arguments, views = operator, arguments, list(_views(arguments))
+    def __init__(self, bound: BoundDriver, arguments: tuple[Any, ...]) -> None:
+        self._bound, self._arguments, views = bound, arguments, list(_views(arguments))
+        self.name = bound.name
         self.buffers = tuple([view.owner for view in views if type(view.owner) is Buffer])
         self.held_bytes = sum(view.owner.nbytes for view in views if type(view.owner) is not Buffer)
 
     def run(self, addresses: Mapping[Buffer, int], session: Any) -> None:
-        if not self._operator.run(tuple([_placed(each, addresses) for each in self._arguments]), is_checked=True):
+        if not self._bound.run(tuple([_placed(each, addresses) for each in self._arguments]), is_checked=True):
             raise AssertionError("a driver declined a call that had been checked")

@@ -1,31 +1,30 @@
 """The derivatives of LRN and of its gradient along a direction. They are torch's arithmetic, to be derived again."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from xkern.core import layouts
-from xkern.plans.lrn import Settings
-from xkern.torch.registry import total
+from xkern.core.checks import optional_integer
+from xkern.ops.lrn import Options
+from xkern.torch.operators import total
 from xkern.torch.resample_op import reorder
 
 _PLAIN = layouts.parse("layout", "NCHW")
 
 
-class Slopes:
-    """With y = x·ω^-beta and ω = k + scale·Σx², as `src` moves along `direction`."""
+class LrnDerivatives:
+    """The derivatives as `src` moves along `direction`, where y = x·ω^-beta and ω = k + scale·Σx²."""
 
-    def __init__(self, src: Tensor, direction: Tensor, arguments: Sequence[Any]) -> None:
-        size, alpha, self._beta, k, mode, even_window, layout, self._channels = Settings(*arguments)
+    def __init__(self, src: Tensor, direction: Tensor, options: Options) -> None:
+        _, alpha, self._beta, k, mode, even_window, layout, channels = options
+        size, self._channels = int(options.size), optional_integer("channels", channels)
         self._dtype, self._blocked = src.dtype, None
         channel, spatial = 1, tuple(range(2, src.ndim))
         if layout is not None and (named := layouts.parse("layout", layout)).block_size:
             self._blocked, spatial = named, _PLAIN.spatial
         elif layout is not None:
-            channel, spatial = named.blocks or named.lanes or 0, named.spatial
+            channel, spatial = named.channel or 0, named.spatial
         self._axes = (channel,) if mode.lower() == "across" else spatial
         self._reach = [(size if even_window.lower() == side else size - 1) // 2 for side in ("before", "after")]
         self._scale = alpha / size ** len(self._axes)
@@ -33,7 +32,7 @@ class Slopes:
         self._x, self._direction = self._widened(src), self._widened(direction)
         self._omega = k + self._scale * self._sums(self._x * self._x, *self._reach)
         self._decay = self._omega**-self._beta
-        # Of log ω.
+        # The derivative of log ω.
         self._growth = 2 * self._scale * self._sums(self._x * self._direction, *self._reach) / self._omega
 
     def of_result(self) -> Tensor:

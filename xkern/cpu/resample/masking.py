@@ -9,9 +9,9 @@ from typing import Any
 from xkern.core.dtypes import DType, unsigned
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.stages import VECTOR, run_stage, spread_rows
-from xkern.cpu.resample.tile import Extras, Job, Tile, row_of, stack
+from xkern.cpu.resample.tile import Extras, ResizeJob, Tile, row_of, stack
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas import weighing
+from xkern.formulas import masking
 from xkern.formulas.value import Value
 
 _SOURCE_NODATA, _RESULT_NODATA, _FILL = (
@@ -27,13 +27,13 @@ def weigh(dtype: DType, work: DType, by_alpha: bool) -> Source:
     def apply(terms: Pointer, weights: Pointer, samples: Pointer, i: Value, run: Value, extras: Pointer) -> None:
         sample, at = (samples.view(dtype) + i).load(width, run - i), weights.view(work) + i
         if by_alpha:
-            term, weight = weighing.weighed_by_alpha(sample, at.load(width), work)
+            term, weight = masking.weighed_by_alpha(sample, at.load(width), work)
         else:
-            term, weight = weighing.weighed_by_presence(sample, (extras + _SOURCE_NODATA).view(dtype)[0], work)
+            term, weight = masking.weighed_by_presence(sample, (extras + _SOURCE_NODATA).view(dtype)[0], work)
             at.store(weight)
         (terms.view(work) + i).store(term)
 
-    def run_rows(job: Job, tile: Tile) -> None:
+    def run_rows(job: ResizeJob, tile: Tile) -> None:
         d, h, out, origin, channels = tile.d, tile.h, tile.weighed, tile.source, job.source_channels
         run, extras, alpha = tile.w.span * channels.lanes, job.extras, tile.alpha
         stack(out, d.list_length, h.list_length)
@@ -61,12 +61,10 @@ def divide(work: DType, by_alpha: bool) -> Source:
     @traced
     def apply(totals: Pointer, weights: Pointer) -> None:
         total, weight = totals.load(width), weights.load(width)
-        mean = (
-            weighing.straight_colour(total, weight) if by_alpha else weighing.mean_of_present(total, weight, weight)[0]
-        )
+        mean = masking.straight_colour(total, weight) if by_alpha else masking.mean_of_present(total, weight, weight)[0]
         totals.store(mean)
 
-    def run_rows(job: Job, tile: Tile) -> None:
+    def run_rows(job: ResizeJob, tile: Tile) -> None:
         values, channels, pixels = tile.values, job.source_channels, tile.w.count
         last_plane, last_lane = divmod(job.channels - 1, channels.lanes)
         for plane in range(tile.planes):
@@ -89,10 +87,10 @@ def overwrite(itemsize: int, work: DType, fills: bool, marks_missing: bool) -> S
     @traced
     def is_missing(weights: Pointer, i: Value, least: Value) -> Any:
         weight = weights.view(work)[i]
-        return weighing.mean_of_present(weight, weight, least.astype(work))[1]
+        return masking.mean_of_present(weight, weight, least.astype(work))[1]
 
     @inline
-    def mark_channel(job: Job, tile: Tile, channel: int) -> None:
+    def mark_channel(job: ResizeJob, tile: Tile, channel: int) -> None:
         of, to, out = job.source_channels.lanes, job.result_channels.lanes, tile.result
         fill, nodata = (job.extras + _FILL).view(bits)[0], (job.extras + _RESULT_NODATA).view(bits)[0]
         least, outside = Extras(job.extras).least_weight, tile.w.outside
@@ -107,7 +105,7 @@ def overwrite(itemsize: int, work: DType, fills: bool, marks_missing: bool) -> S
                     if fills and is_outside | outside[pixel]:
                         at[pixel * to] = fill
 
-    def run(job: Job, tile: Tile) -> None:
+    def run(job: ResizeJob, tile: Tile) -> None:
         step = job.source_channels.step * job.source_channels.lanes
         for channel in range(min(step, job.channels - tile.group * step)):
             mark_channel(job, tile, channel)

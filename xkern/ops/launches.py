@@ -16,12 +16,12 @@ def _launches(backend: Backend, steps: Steps) -> Iterator[Launch]:
             yield from _launches(backend, backend.prepare(step))
 
 
-class Program:
+class Launches:
     def __init__(self, operations: Iterable[Operation], place: int) -> None:
-        self.launches = list(_launches(backends.backend(place), operations))
+        self.kernels = list(_launches(backends.backend(place), operations))
         # The temporaries that each launch is the first to use, and the last.
-        self._steps: list[tuple[list[Buffer], Launch, list[Buffer]]] = [([], launch, []) for launch in self.launches]
-        uses = [(each, i) for i, launch in enumerate(self.launches) for each in launch.buffers if each.size is not None]
+        self._steps: list[tuple[list[Buffer], Launch, list[Buffer]]] = [([], launch, []) for launch in self.kernels]
+        uses = [(each, i) for i, launch in enumerate(self.kernels) for each in launch.buffers if each.size is not None]
         for buffer, i in dict(reversed(uses)).items():
             self._steps[i][0].append(buffer)
         for buffer, i in dict(uses).items():

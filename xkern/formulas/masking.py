@@ -21,7 +21,7 @@ def weighed_by_presence(sample: Value, nodata: Value, work: DType) -> tuple[Valu
 def mean_of_present(total: Value, weight: Value, least: Value) -> tuple[Value, Value]:
     """The mean, and whether the result is `nodata` instead, with no post-ops.
 
-    `least` is `Weighing.least` times the sum of all the filter's weights.
+    `least` is `Masking.least` times the sum of all the filter's weights.
     """
     return total / weight, (weight <= 0) | (weight < least)
 

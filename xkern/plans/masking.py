@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core import dtypes, options
+from xkern.core import checks, dtypes
 from xkern.core.dtypes import DType, float32, float64
 
 # Weights that should add up to exactly `min_valid` may fall short by their rounding errors, which are less than this.
 _SLACK = {float32: 2.0**-16, float64: 2.0**-36}
 
 
-class Weighing(NamedTuple):
-    """By alpha, which is the last channel, or else by presence. See `formulas.weighing`."""
+class Masking(NamedTuple):
+    """By alpha, which is the last channel, or else by presence. See `formulas.masking`."""
 
     alpha: bool
     source_nodata: bytes = b""  # an element of the source
@@ -26,50 +26,42 @@ class Weighing(NamedTuple):
         return self.min_valid * (1 - _SLACK[work])
 
 
-def has_alpha(image: Any) -> bool:
-    """Whether this is a Pillow image with straight alpha."""
-    return hasattr(image, "getbands") and image.mode in ("RGBA", "LA")
-
-
-def weighing_of(
-    nodata: Any,
-    min_valid: Any,
-    alpha: Any,
+def masking_of(
+    nodata: object,
+    min_valid: object,
+    alpha: object,
     *,
     implies_alpha: bool,
     interpolations: Collection[str],
-    channels: int,
     source: DType,
     result: DType,
-) -> Weighing | None:
-    """Checks the user's three arguments. `implies_alpha` is `has_alpha` of the source as the user gave it.
+) -> Masking | None:
+    """Checks the user's three arguments. `implies_alpha` is set if the source says that it has alpha.
 
     A call that only copies bits may ignore what this returns.
     """
-    share = options.real("min_valid", min_valid)
+    share = checks.real("min_valid", min_valid)
     if not 0 <= share <= 1:
-        raise ValueError(f"min_valid must be from 0 to 1, got {options.shown(min_valid)}")
+        raise ValueError(f"min_valid must be from 0 to 1, got {checks.shown(min_valid)}")
     is_spline = "spline" in interpolations
     if alpha is None:
-        alpha = implies_alpha and channels > 1 and nodata is None and not is_spline
-    alpha = options.flag("alpha", alpha)
+        alpha = implies_alpha and nodata is None and not is_spline
+    alpha = checks.flag("alpha", alpha)
     if is_spline and (alpha or nodata is not None):
         name = "alpha" if alpha else "nodata"
         raise ValueError(f"interpolation 'spline' takes no {name}; use another, such as 'catmull_rom' or 'lanczos'")
     if alpha and any(each != "nearest" for each in interpolations):
         if nodata is not None:
             raise ValueError("alpha and nodata cannot be combined; give the missing pixels an alpha of 0 instead")
-        if channels < 2:
-            raise ValueError(f"alpha needs at least 2 channels, of which it is the last, got {channels}")
-        return Weighing(alpha=True)
+        return Masking(alpha=True)
     if nodata is None:
         return None
-    return Weighing(False, _element(nodata, source, "source"), _element(nodata, result, "result"), share)
+    return Masking(False, _element(nodata, source, "source"), _element(nodata, result, "result"), share)
 
 
-def _element(nodata: Any, dtype: DType, whose: str) -> bytes:
+def _element(nodata: object, dtype: DType, whose: str) -> bytes:
     """A float type may round the number, as it does when the number is written into an array."""
-    number = options.real("nodata", nodata, finite=False)
+    number = checks.real("nodata", nodata, finite=False)
     is_integer = isinstance(nodata, int | np.integer)
     if dtypes.is_float(dtype):
         element = dtypes.rounded(number, dtype)
@@ -77,8 +69,8 @@ def _element(nodata: Any, dtype: DType, whose: str) -> bytes:
         if not overflows and (element == 0) == (number == 0):
             return element.tobytes()
     elif is_integer or number.is_integer():
-        whole = int(nodata if is_integer else number)
+        whole = int(nodata) if isinstance(nodata, int | np.integer) else int(number)
         low, high = (0, 1) if dtype == dtypes.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         if low <= whole <= high:
             return np.array(whole, dtype).tobytes()
-    raise ValueError(f"nodata must fit the {whose}'s dtype {dtype}, got {options.shown(nodata)}")
+    raise ValueError(f"nodata must fit the {whose}'s dtype {dtype}, got {checks.shown(nodata)}")

@@ -1,0 +1,176 @@
+"""The primitives of elementwise formulas, whose inputs are arrays that broadcast together, and numbers."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from xkern.core import checks, dtypes
+from xkern.core.arrays import NUMPY, Order
+from xkern.core.dtypes import DType, is_float
+from xkern.core.view import Operand, View, as_view
+from xkern.formulas import expression
+from xkern.formulas.convert import stored
+from xkern.formulas.typed import ArgumentType, Typed, check_range, typed
+from xkern.ops import backends
+from xkern.ops.binding import HugeInt, UnsignedInt, number_type
+from xkern.ops.primitive import Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.plans.backend import Fetch, Operation
+from xkern.plans.operations import Elementwise
+
+if TYPE_CHECKING:
+    from xkern.cpu.runtime.bound_driver import BoundDriver
+
+
+def broadcast_shapes(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
+    result = shapes[0]
+    for position, shape in enumerate(shapes):
+        if shape and shape != result[-len(shape) :]:
+            lengths = [*shape[: max(len(shape) - len(result), 0)], *result]
+            for axis, length in enumerate(shape, len(lengths) - len(shape)):
+                if length != 1 and lengths[axis] != length:
+                    if lengths[axis] != 1:
+                        raise _mismatch(names, shapes, position, axis - len(lengths))
+                    lengths[axis] = length
+            result = tuple(lengths)
+    return result
+
+
+def _mismatch(names: Sequence[str], shapes: Sequence[Shape], second: int, axis: int) -> ValueError:
+    first = next(i for i, shape in enumerate(shapes) if len(shape) >= -axis and shape[axis] != 1)
+    return ValueError(
+        f"{names[first]} and {names[second]} must broadcast, with each axis equal or 1, "
+        f"got shapes {shapes[first]} and {shapes[second]}"
+    )
+
+
+def argument_types(types: Types, huge: type = int) -> tuple[ArgumentType, ...]:
+    """Returns the inputs' types as `formulas.typed` takes them. An integer of more than 64 bits counts as `huge`."""
+    found: dict[int, ArgumentType] = {position: each.dtype for position, each in types.arrays.items()}
+    for position, kind in types.numbers.items():
+        if issubclass(kind, np.generic):
+            found[position] = dtypes.CANONICAL[np.dtype(kind)]
+        else:
+            found[position] = np.uint64 if kind is UnsignedInt else huge if kind is HugeInt else kind
+    return tuple([found[position] for position in sorted(found)])
+
+
+class FormulaNumbers(NamedTuple):
+    order: Order = None  # of a new result's axes, if the caller has promised one
+
+
+class Formula(Primitive[OptionsT, Hashable]):
+    """Evaluates a typed formula of the inputs at `positions`. Like a number, a NumPy scalar goes with any device."""
+
+    numbers_type: ClassVar[Callable[..., Any]] = FormulaNumbers
+    takes_numbers = takes_chunks = True
+    in_place = True
+
+    def __init__(self, names: Sequence[str], types: Types, formula: Typed, positions: Sequence[int] | None = None):
+        self._names, self._formula, self._arrays = names, formula, list(types.arrays)
+        self._positions = range(len(names)) if positions is None else positions
+        self._array_names = [names[i] for i in self._arrays]
+        self._is_contiguous = all(each.is_contiguous for each in types.arrays.values())
+        self.leader = min(types.arrays, default=0)
+        self._ranges = [(self._positions[i], dtype, np.iinfo(dtype)) for i, dtype in formula.ranges]
+        self._huge = [i for i, kind in types.numbers.items() if kind is HugeInt]
+        # A driver reads Python's floats and its integers of 64 bits. Any other number is handed to it as an array.
+        kinds = [types.numbers.get(position) for position in self._positions]
+        self._read_numbers = {i: kind for i, kind in enumerate(kinds) if kind is int or kind is float}
+        self._wrapped = [i for i, kind in enumerate(kinds) if kind and i not in self._read_numbers]
+        self._is_plain = not self._wrapped and len(self._positions) == len(names)
+        self._driver: BoundDriver | None = None
+
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Hashable]:
+        shape = inputs[self.leader].shape if self._arrays else ()
+        for position in self._arrays:
+            if inputs[position].shape != shape:
+                shape = broadcast_shapes(self._array_names, [inputs[i].shape for i in self._arrays])
+                break
+        if self._ranges or self._huge:
+            self._check_numbers(inputs)
+        order = numbers[0] if numbers[0] or self._is_contiguous else self._common_order(inputs, shape)
+        return [(shape, dtype, order) for dtype in self._formula.results], None
+
+    def _check_numbers(self, inputs: Inputs) -> None:
+        for position, dtype, limits in self._ranges:
+            if not limits.min <= inputs[position] <= limits.max:
+                check_range(self._names[position], inputs[position], dtype)
+        for i, position in enumerate(self._positions):
+            if position in self._huge and self._formula.types[i] is float:
+                _number(self._names[position], inputs[position], dtypes.float64)
+
+    def _common_order(self, inputs: Inputs, shape: Shape) -> Order:
+        """A result follows the arrays that span it, if they agree. Otherwise its last axis is the fastest."""
+        views = [as_view(inputs[position]).broadcast_to(shape) for position in self._arrays]
+        orders = {view.order() for view in views if view.unbroadcast().shape == shape}
+        return orders.pop() if len(orders) == 1 else None
+
+    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Hashable) -> bool:
+        if self._driver is None:
+            backends.load_cpu()
+            from xkern.cpu.elemwise.driver import bind
+
+            self._driver = bind(self._formula.graph, self._read_numbers)
+        if not self._is_plain:
+            if self._huge:
+                return False
+            inputs = [inputs[position] for position in self._positions]
+            for i in self._wrapped:
+                inputs[i] = _number("", inputs[i], self._formula.graph.inputs[i])
+        return self._driver.run(([*outs, *inputs],))
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Hashable) -> Iterator[Operation]:
+        formula, views = self._bound(self._formula, self._positions, inputs, outs[0].shape)
+        yield Elementwise(formula.graph, as_stored(outs), views)
+
+    def _bound(
+        self, formula: Typed, positions: Sequence[int], inputs: Inputs, shape: Shape
+    ) -> tuple[Typed, tuple[View, ...]]:
+        """Returns a formula of the inputs at `positions` as it is to run, and a view of each of those in `shape`."""
+        names, given = [self._names[i] for i in positions], [inputs[i] for i in positions]
+        huge = {i: x for i, x in enumerate(given) if number_type(x) is HugeInt and formula.types[i] is int}
+        if huge:  # they are only compared, with an outcome that is known already
+            huge = _within_floats(huge)
+
+            def with_literals(*terms: expression.Term) -> tuple[expression.Term, ...]:
+                return tuple(formula.expression(*[huge.get(i, x) for i, x in enumerate(terms)], beside=terms[0]))
+
+            formula = typed(expression.trace(with_literals, names), formula.types, formula.work, formula.results)
+        views = [
+            each if isinstance(each, View) else _number(names[i], 0 if i in huge else each, formula.graph.inputs[i])
+            for i, each in enumerate(given)
+        ]
+        return formula, as_stored([view if view.shape == shape else view.broadcast_to(shape) for view in views])
+
+    def can_write(self, out: View, order: Order, sizes: Hashable) -> bool:
+        return True
+
+    def follows(self, shapes: Sequence[Shape], result: Shape) -> list[dict[int, int]]:
+        return [{axis: len(result) - len(shape) + axis for axis in range(len(shape))} for shape in shapes]
+
+
+def _within_floats(numbers: dict[int, int]) -> dict[int, int]:
+    """Turns integers that are too large for a literal into the largest ones that are not, in the same order."""
+    limit = 2**expression.MOST_LITERAL_BITS
+    far = sorted({abs(each) for each in numbers.values() if abs(each) >= limit})
+    near = {sign * each: sign * (limit - len(far) + rank) for rank, each in enumerate(far) for sign in (1, -1)}
+    return {i: near.get(each, each) for i, each in numbers.items()}
+
+
+def as_stored(views: Iterable[View]) -> tuple[View, ...]:
+    """Returns the views with bytes for bools, as kernels take them."""
+    return tuple([view.retype(stored(view.dtype)) if view.dtype == dtypes.bool_ else view for view in views])
+
+
+def _number(name: str, number: float | np.generic, dtype: DType) -> View:
+    """Returns a number as a constant array of no axes, in the type in which the formula takes it."""
+    if isinstance(number, np.generic):
+        return NUMPY.view(name, np.asarray(number))
+    if not is_float(dtype):
+        return NUMPY.view(name, np.array(number, dtype))
+    exact = checks.real(name, number, finite=False)
+    if isinstance(number, int) and math.isinf(exact):
+        raise ValueError(f"{name} must be within the range of float64, got {checks.shown(number)}")
+    return NUMPY.view(name, dtypes.rounded(exact, dtype))

@@ -1,0 +1,226 @@
+"""Images of differing sizes, or boxes of them, resized into one batch."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, SupportsFloat, SupportsIndex
+
+import numpy as np
+
+from xkern.core import checks
+from xkern.core.arrays import Order, check_fits
+from xkern.core.checks import shown
+from xkern.core.dtypes import DType
+from xkern.core.errors import named
+from xkern.core.hints import ArrayLike, ArrayT, Device, Integers, LayoutName, Plain, ResampleCoordinates
+from xkern.core.view import Operand, View, as_view
+from xkern.ops.apply import apply
+from xkern.ops.output import Output
+from xkern.ops.primitive import Inputs, Numbers, Result, Types
+from xkern.ops.resample import Interpolation, Options, Resample, filters_of, layout_for, spatial_rank
+from xkern.ops.resizing import Resizing, axes_of, check_lengths, cropped, table_of
+from xkern.plans import post
+from xkern.plans.backend import Fetch, Operation
+from xkern.plans.operations import zero_padding
+from xkern.plans.post import PostOp
+from xkern.plans.resample_boxes import Crop, crops_of, listed
+from xkern.plans.resample_operations import Array, Geometry, Plan, ResizeMany
+
+
+class ManyNumbers(NamedTuple):
+    size: Integers
+    boxes: ArrayLike | None
+    image_index: ArrayLike | None
+
+
+class Selection(NamedTuple):
+    channels: int
+    images: tuple[int, ...]  # that each result comes from
+    boxes: tuple[tuple[Crop, ...], ...] | None
+
+
+class ResampleMany(Resizing[Options]):
+    """Its inputs are the images, and then the post-ops' arrays."""
+
+    name = "resample_many"
+    inputs = ("images",)
+    options_type = Options
+    numbers_type = ManyNumbers
+
+    @classmethod
+    def form(cls, inputs: Inputs, numbers: Numbers) -> Hashable:
+        size, boxes, _ = numbers
+        return spatial_rank("size", size), boxes is not None
+
+    def __init__(self, options: Options, types: Types) -> None:
+        assert isinstance(types.form, tuple)
+        (rank, has_boxes), arrays = types.form, list(types.arrays.values())
+        self._count = len(arrays) - len(post.array_names(options.post_ops))
+        images, operands, first = arrays[: self._count], arrays[self._count :], arrays[0]
+        layout = layout_for("size", rank, options.layout, "images[0]", first)
+        if layout.batch is not None:
+            raise ValueError(
+                f"layout must describe one image, with no N, such as 'HWC' or 'CDHW', got {layout.name!r} "
+                f"for images[0] of shape {first.shape}"
+            )
+        for i, image in enumerate(images):
+            layout.check(f"images[{i}]", image.shape)
+            if image.dtype != first.dtype:
+                raise TypeError(f"images[{i}] must have the dtype of images[0], {first.dtype}, got {image.dtype}")
+        channels = checks.optional_integer("channels", options.channels)
+        interpolations, rules = filters_of(options, len(layout.spatial), has_boxes)
+        picks, batched = all(rule.picks for rule in rules), layout.with_batch()
+        output = Output(
+            first.dtype, batched, picks, types.out, options.out_layout, options.out_dtype, options.post_ops, operands
+        )
+        if output.layout.batch is None:
+            raise ValueError(f"out_layout must start with N, got {options.out_layout!r}")
+        self._has_alpha = [image.has_alpha and layout.has_channels for image in images]
+        self._maskings = {each: output.masking(options, interpolations, each) for each in set(self._has_alpha)}
+        super().__init__(first.dtype, layout, rules, output, False, self._maskings[self._has_alpha[0]], channels)
+        self._is_one_step &= len(self._maskings) == 1
+
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Any]:
+        (size, boxes, index), layout, images = numbers, self.layout, inputs[: self._count]
+        channels = layout.channel_count(images[0].shape, self._channels)
+        for i, image in enumerate(images):
+            if layout.channel is not None and image.shape[layout.channel] != channels:
+                raise ValueError(f"images[{i}] must have the {channels} channels of images[0], got shape {image.shape}")
+        size, count = checks.integers("size", size, len(self.rules), least=0), _result_count(boxes, index, len(images))
+        result = shape, dtype, _ = self.output.result(self.output.layout, count, channels, size, inputs[self._count :])
+        check_fits(shape, dtype, as_view(images[0]).place)  # before the work that grows with the count
+        chosen, boxes = _choices(boxes, index, len(images))
+        crops = []
+        for k, i in enumerate(chosen):
+            if boxes is not None or 0 in images[i].shape:
+                with named(f"images[{i}]"):
+                    held = layout.spatial_size(images[i].shape)
+                    crops.append(crops_of(f"boxes[{k}]", boxes and boxes[k], held))
+                    check_lengths(held, size)
+        return (result,), Selection(channels, tuple(chosen), tuple(crops) if boxes else None)
+
+    def _sources(self, images: Sequence[Operand], selection: Selection) -> list[Operand]:
+        sources = [images[i] for i in selection.images]
+        for k, crops in enumerate(selection.boxes or ()):
+            sources[k] = cropped(sources[k], self.layout, [(crop.start, crop.stop) for crop in crops])
+        return sources
+
+    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, selection: Any) -> bool:
+        if not self._is_one_step or not selection.images:
+            return False
+        pair = self.layout, self.output.layout.as_stored(outs[0])
+        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
+        first, *others = self._sources(inputs, selection)
+        numbers = selection.boxes and table_of([tuple([crop.numbers for crop in crops]) for crops in selection.boxes])
+        slots, operands = np.arange(1 + len(others), dtype=np.int64), post.with_arrays(tables, inputs[self._count :])
+        return driver.run((outs[0], first, others, slots, numbers, operands, extras))
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, selection: Any) -> Iterator[Operation]:
+        (out,), (channels, chosen, boxes), images = outs, selection, inputs[: self._count]
+        written, stored = self.output.layout.as_stored(out), {i: self.layout.as_stored(images[i]) for i in chosen}
+        for i, own in stored.items():
+            images[i] = fetch(images[i], own.order, own.has_packed_rows)
+        sources, geometries = [], []
+        groups: dict[tuple[DType, bool, int], list[int]] = {}  # the results that can share their kernels
+        for k, (i, source) in enumerate(zip(chosen, self._sources(images, selection), strict=True)):
+            numbers = boxes and tuple([crop.numbers for crop in boxes[k]])
+            axes = axes_of(self.rules, self.layout.spatial_size(source.shape), written.spatial_size(out.shape), numbers)
+            sources.append(self._as_moved(stored[i].canonical(as_view(source))))
+            geometries.append(Geometry(axes, self._work(axes)))
+            groups.setdefault((geometries[k].work, self._has_alpha[i], sources[k].shape[-1]), []).append(k)
+        result = self._as_moved(out)
+        for (work, has_alpha, _), slots in groups.items():
+            steps, operands = yield from self.output.chain.bind(fetch, out, written, work, inputs[self._count :])
+            arrays = Array.of_canonical(sources[slots[0]]), Array.of(result, written)
+            plan = Plan(*arrays, channels, self.output.copies, steps, self._maskings[has_alpha])
+            yield ResizeMany([geometries[k] for k in slots], plan, [sources[k] for k in slots], slots, result, operands)
+        yield from zero_padding(written.canonical(out), channels)
+
+    def can_write(self, out: View, order: Order, selection: Any) -> bool:
+        return self.output.layout.as_stored(out).has_packed_rows(out)
+
+    @classmethod
+    def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
+        operands = post.array_names(options.post_ops)
+        return [*[f"images[{i}]" for i in range(len(arrays) - len(operands))], *operands]
+
+    @classmethod
+    def only_picks(cls, options: Options, position: int) -> bool:
+        return Resample.only_picks(options, position)
+
+
+def _result_count(boxes: Any, index: Any, images: int) -> int:
+    """Returns how many results `_choices` will find, without reading the entries."""
+    for name, given in ("index", index), ("boxes", boxes):
+        if checks.is_sequence(given) or len(getattr(given, "shape", ())):
+            return len(given[: 2**62])  # a longer range has no len()
+        if given is not None:
+            raise TypeError(f"{name} must have an entry for each result, got {shown(given)}")
+    return images
+
+
+def _choices(boxes: Any, index: Any, count: int) -> tuple[Sequence[int], Sequence[object] | None]:
+    """Returns the image of each result, and its box if there are boxes."""
+    boxes, index = listed("boxes", boxes), listed("index", index)
+    if boxes is not None and not checks.is_sequence(boxes):
+        raise TypeError(f"boxes must have an entry for each result, got {shown(boxes)}")
+    if index is None:
+        if boxes is not None and count not in (1, len(boxes)):
+            raise ValueError(
+                f"boxes must have a box for each of the {count} images, got {len(boxes)}; "
+                "pass index= to say which image each box belongs to"
+            )
+        return [0] * len(boxes) if boxes is not None and count == 1 else range(count), boxes
+    chosen = [checks.integer(f"index[{k}]", each) for k, each in enumerate(index)]
+    for k, number in enumerate(chosen):
+        if not 0 <= number < count:
+            raise ValueError(f"index[{k}] must be from 0 to {count - 1}, got {shown(number)}")
+    if boxes is not None and len(boxes) != len(chosen):
+        raise ValueError(f"index must have an entry for each of the {len(boxes)} boxes, got {len(chosen)}")
+    return chosen, boxes
+
+
+def _as_sequence(images: Any, layout: object) -> Sequence[object]:
+    """Without a layout, one image would pass for a stack of its rows."""
+    if hasattr(images, "shape") and len(images.shape) and layout is not None:
+        images = list(images)
+    if not isinstance(images, Sequence) or isinstance(images, str | bytes | range):
+        given = type(images).__name__
+        raise TypeError(
+            f"resample_many: images must be a sequence of images, got a {given}; put a single image in a list"
+        )
+    if not images:
+        raise ValueError(
+            "resample_many: images must hold at least one image, which gives the result its dtype and channels"
+        )
+    return images
+
+
+def resample_many(
+    images: Sequence[ArrayT | Plain],
+    size: Integers,
+    *,
+    boxes: ArrayLike | None = None,
+    index: ArrayLike | None = None,
+    interpolation: Interpolation = "linear",
+    coordinates: ResampleCoordinates = "half_pixel",
+    antialias: bool = False,
+    layout: LayoutName | None = None,
+    out_layout: LayoutName | None = None,
+    channels: SupportsIndex | None = None,
+    out_dtype: Any = None,
+    post_ops: Sequence[PostOp] = (),
+    nodata: SupportsFloat | None = None,
+    min_valid: SupportsFloat = 0.5,
+    alpha: bool | None = None,
+    out: Any = None,
+    device: Device = None,
+) -> ArrayT:
+    """Resizes images of differing sizes into one batch, each with the bits of its own `resample` call.
+
+    Result k is box k of `boxes`, cut from image `index[k]`; without `index`, from image k or from the only one.
+    `layout` describes one image, and `out_layout` the batch. Post-op operands broadcast against the batch.
+    """
+    steps, operands = post.separate("resample_many", post_ops)
+    options = Options(
+        interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, steps, nodata, min_valid, alpha
+    )
+    return apply(ResampleMany, options, (*_as_sequence(images, layout), *operands), (size, boxes, index), out, device)

@@ -1,0 +1,236 @@
+"""What all resizing shares, whoever's rule places the taps: xkern's own, torch's, OpenCV's or ONNX's."""
+
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+import numpy as np
+
+from xkern.core import dtypes, keys, layouts
+from xkern.core.arrays import Order
+from xkern.core.checks import integers, shown
+from xkern.core.dtypes import DType
+from xkern.core.layouts import Layout
+from xkern.core.view import Operand, View, as_view
+from xkern.formulas.taps import NUMBERS, Rule
+from xkern.ops import backends
+from xkern.ops.output import Output
+from xkern.ops.primitive import Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.plans import resample_survey as survey
+from xkern.plans.backend import Fetch, Operation
+from xkern.plans.masking import Masking
+from xkern.plans.operations import fill, zero_padding
+from xkern.plans.post import NO_POST_OPS, PostOp, with_arrays
+from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize, work_type
+
+if TYPE_CHECKING:
+    from xkern.cpu.runtime.bound_driver import BoundDriver
+
+RuleNumbers: TypeAlias = tuple[tuple[float, ...], ...]  # for each axis, up to `NUMBERS` that its rule reads
+Region: TypeAlias = Sequence[tuple[int, int]]  # for each spatial axis, a first sample and an end
+
+_NO_OTHER_SOURCES: list[Operand] = []
+
+
+class Sizes(NamedTuple):
+    stored: Layout  # the source's, as it lies in memory
+    channels: int
+    numbers: RuleNumbers | None = None
+    region: Region | None = None  # of a gradient's result, if it is 0 beyond that
+    window: tuple[Axis, ...] | None = None  # the axes of a larger call, if this one is a part of it
+
+
+class _Binding(NamedTuple):
+    """The CPU's driver for two layouts, with those of its arguments that no size decides."""
+
+    driver: "BoundDriver"
+    tables: list[View | None]  # of the post-ops' constants
+    extras: np.ndarray
+
+
+class Resizing(Primitive[OptionsT, Sizes]):
+    """Resizes by one rule for each axis, or is the transpose of that. The inputs after the first are post-ops' arrays.
+
+    A subclass checks its own options, and its `measure` finds the size and calls `sized`.
+    """
+
+    inputs = ("src",)
+
+    def __init__(
+        self,
+        source: DType,
+        layout: Layout,
+        rules: tuple[Rule, ...],
+        output: Output,
+        transposed: bool = False,
+        masking: Masking | None = None,
+        channels: int | None = None,
+        fill: float = 0,
+    ) -> None:
+        """`fill` is the value of an output that is outside on any axis."""
+        output.require_types(f"the dtype of {self.inputs[0]}")
+        self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.chain.reads_out
+        self._source, self._transposed, self._masking, self._channels = source, transposed, masking, channels
+        self._fill = saturated(fill, output.dtype).tobytes()
+        has_padding = output.layout.block_size != layout.block_size or (layout.block_size and channels is not None)
+        self._is_one_step = output.chain.is_one_step and not has_padding
+        self._drivers: dict[tuple[Layout, Layout], _Binding] = {}
+
+    def sized(self, inputs: Inputs, size: Shape, numbers: RuleNumbers | None) -> tuple[Sequence[Result], Sizes]:
+        """Returns what `measure` does, for a result of this spatial size."""
+        src, layout = inputs[0], self.layout
+        shape, stored = src.shape, layout.as_stored(src)
+        if 0 in shape or 0 in size:
+            held = layout.spatial_size(shape)
+            check_lengths(*((size, held) if self._transposed else (held, size)))
+        channels = layout.channel_count(shape, self._channels)
+        result = self.output.result(stored, 1 if layout.batch is None else shape[0], channels, size, inputs[1:])
+        return (result,), Sizes(stored, channels, numbers)
+
+    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+        stored, _, numbers, region, window = sizes
+        if region or window or not self._is_one_step:
+            return False
+        pair = stored, self.output.as_written(stored, outs[0])
+        driver, operands, extras = self._drivers.get(pair) or self._bind_driver(*pair)
+        table = numbers and _table((numbers,))
+        if len(inputs) > 1:
+            operands = with_arrays(operands, inputs[1:])  # type: ignore[assignment]
+        return driver.run((outs[0], inputs[0], _NO_OTHER_SOURCES, None, table, operands, extras))
+
+    def _bind_driver(self, source: Layout, result: Layout) -> _Binding:
+        backends.load_cpu()
+        from xkern.cpu.resample import recipes
+
+        output, work = self.output, self._work([Axis(rule, 1, 1) for rule in self.rules])
+        steps, (operand_types, tables) = output.chain.steps(work), output.chain.for_driver(work, result)
+        recipe = recipes.Recipe(
+            rules=self.rules,
+            transposed=self._transposed,
+            source=dtypes.unsigned(self._source.itemsize) if output.copies else self._source,
+            result=dtypes.unsigned(output.dtype.itemsize) if output.copies else output.dtype,
+            work=work,
+            copies=output.copies,
+            source_axes=source.axes,
+            result_axes=result.axes,
+            formulas=tuple([step.formula for step in steps]),
+            operand_types=tuple(operand_types),
+            masking=recipes.kind_of_masking(self._masking),
+            is_work_settled=False,
+        )
+        extras = recipes.extras(work, steps, self._masking, self._fill)
+        return self._drivers.setdefault((source, result), _Binding(recipes.bind(recipe), tables, extras))
+
+    def _work(self, axes: Sequence[Axis]) -> DType:
+        if self.output.copies:
+            return dtypes.float32
+        return work_type(axes, dtypes.arithmetic(self._source, self.output.dtype))
+
+    def _as_moved(self, view: View) -> View:
+        """Bits that are only copied are moved as unsigned integers."""
+        return view.retype(dtypes.unsigned(view.dtype.itemsize)) if self.output.copies else view
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
+        (out,), (src, *arrays), (stored, channels, numbers, region, window) = outs, inputs, sizes
+        written = self.output.as_written(stored, out)
+        part = out if region is None else as_view(cropped(out, written, region))
+        if not src.size or part.shape != out.shape:
+            yield fill(out)
+        if not src.size:
+            return
+        lengths = stored.spatial_size(src.shape), written.spatial_size(part.shape)
+        axes = window or axes_of(self.rules, *(lengths[::-1] if self._transposed else lengths), numbers)
+        geometry = Geometry(axes, self._work(axes), self._transposed, self._fill)
+        if window:
+            geometry = geometry._replace(rows_first=survey.rows_first(geometry))
+        src, part = self._as_moved(fetch(src, stored.order, stored.has_packed_rows)), self._as_moved(part)
+        steps, operands = yield from self.output.chain.bind(fetch, out, written, geometry.work, arrays)
+        plan = Plan(Array.of(src, stored), Array.of(part, written), channels, self.output.copies, steps, self._masking)
+        yield Resize(geometry, plan, src, part, operands)
+        if written.block_size:
+            yield from zero_padding(written.canonical(out), channels)
+
+    def can_write(self, out: View, order: Order, sizes: Sizes) -> bool:
+        return self.output.as_written(sizes.stored, out).has_packed_rows(out)
+
+
+keys.Frozen.register(Rule)
+
+
+class RuleOptions(NamedTuple):
+    rule: Rule
+    layout: str
+    out_dtype: DType | None = None
+    post_ops: tuple[PostOp, ...] = NO_POST_OPS  # with no arrays
+    fill: float = 0
+    transposed: bool = False
+
+
+class RuleSizes(NamedTuple):
+    size: Shape
+    numbers: RuleNumbers | None = None
+
+
+class ResizeByRule(Resizing[RuleOptions]):
+    """For adapters, which bring their own library's rule. Each gives a subclass its function's name."""
+
+    name = "resample"
+    options_type = RuleOptions
+    numbers_type = RuleSizes
+
+    def __init__(self, options: RuleOptions, types: Types) -> None:
+        layout, source = layouts.parse("layout", options.layout), types.arrays[0].dtype
+        picks = options.rule.picks and not options.transposed
+        output = Output(source, layout, picks, types.out, None, options.out_dtype, options.post_ops)
+        super().__init__(
+            source, layout, (options.rule,) * len(layout.spatial), output, options.transposed, fill=options.fill
+        )
+
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
+        return self.sized(inputs, integers("size", numbers[0], len(self.rules), 0), numbers[1])
+
+
+def check_lengths(source: Shape, size: Shape) -> None:
+    if any(length == 0 < resized for length, resized in zip(source, size, strict=True)):
+        raise ValueError(
+            "a source axis of length 0 must stay empty, got the source size "
+            f"{shown(source)} and the resized size {shown(size)}"
+        )
+
+
+def axes_of(rules: Sequence[Rule], source: Shape, size: Shape, numbers: RuleNumbers | None) -> tuple[Axis, ...]:
+    return tuple(map(Axis, rules, source, size, map(_padded, numbers) if numbers else [NO_NUMBERS] * len(rules)))
+
+
+def cropped(array: Operand, layout: Layout, region: Region) -> Operand:
+    if isinstance(array, np.ndarray):
+        cuts = [slice(None)] * layout.rank
+        for axis, (start, stop) in zip(layout.spatial, region, strict=True):
+            cuts[axis] = slice(start, stop)
+        return array[tuple(cuts)]
+    for axis, (start, stop) in zip(layout.spatial, region, strict=True):
+        array = array.slice(axis, start, stop)
+    return array
+
+
+def _padded(numbers: Sequence[float]) -> tuple[float, ...]:
+    return (*map(float, numbers), *NO_NUMBERS)[:NUMBERS]
+
+
+def table_of(numbers: Sequence[RuleNumbers]) -> np.ndarray:
+    """Returns the rules' numbers for each source, as the CPU's driver takes them."""
+    return np.array([[(*own, *NO_NUMBERS)[:NUMBERS] for own in source] for source in numbers], np.float64)
+
+
+_table = functools.lru_cache(maxsize=256)(table_of)
+
+
+def saturated(number: float, dtype: DType) -> np.ndarray:
+    """Rounds a number as resampling rounds a result, with ties to even."""
+    if dtypes.is_float(dtype):
+        return dtypes.rounded(number, dtype)
+    if dtype == dtypes.bool_:
+        return np.array(number != 0)
+    limits = np.iinfo(dtype)
+    return np.array(0 if math.isnan(number) else round(min(max(number, limits.min), limits.max)), dtype)

@@ -1,0 +1,338 @@
+"""Sampling an image or a volume at the positions that a map or a matrix gives, which remap and warp share."""
+
+import abc
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsFloat, SupportsIndex, TypeVar, get_args
+
+import numpy as np
+
+from xkern.core import checks, dtypes, hints, keys, layouts
+from xkern.core.arrays import Order
+from xkern.core.checks import shown
+from xkern.core.dtypes import DType
+from xkern.core.errors import warn_caller
+from xkern.core.hints import Integers, Reals
+from xkern.core.layouts import Axes, Layout
+from xkern.core.view import Operand, View
+from xkern.formulas.filters import FILTERS
+from xkern.formulas.remap import BORDERS, REFLECTED
+from xkern.ops import backends
+from xkern.ops.output import CONVERTED, Output
+from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Y, Z
+from xkern.ops.primitive import Inputs, Numbers, Primitive, Result, Shape, Types
+from xkern.plans import post, spline
+from xkern.plans.backend import Fetch, Operation, any_strides
+from xkern.plans.operations import zero_padding
+from xkern.plans.post import NO_POST_OPS, PostOp
+from xkern.plans.remap_fill import check_length, fill_bytes
+from xkern.plans.remap_operations import Finish, Forward, Plan, lines_of
+
+if TYPE_CHECKING:
+    from xkern.cpu.remap.planning import Arrangement
+    from xkern.cpu.runtime.bound_driver import BoundDriver
+
+MOST_SAMPLES = 16
+_MOST_COLOURS, _LEAST_SIDE = 4, 64  # of a source that is more likely a batch of colour images than of planes
+_MOST_KEPT = 64  # fills, and drivers, of one primitive
+_BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
+
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
+
+
+class Options(NamedTuple):
+    interpolation: str = "linear"
+    border: str = "replicate"
+    coordinates: str = "pixel"
+    samples: SupportsIndex = 1
+    layout: str | None = None
+    channels: SupportsIndex | None = None
+    # For adapters: a NaN position gives NaN and not the fill, if floats are blended. It also admits `REFLECTED`.
+    spreads_nan: bool = False
+    # The rest are for the forward pass alone.
+    out_layout: str | None = None
+    out_dtype: object = None
+    post_ops: tuple[PostOp, ...] = NO_POST_OPS
+    nodata: SupportsFloat | None = None
+    min_valid: SupportsFloat = 0.5
+    alpha: bool | None = None
+    swapped: bool = False  # the bytes of the source's elements are in the other order than its dtype says
+
+
+class Window(NamedTuple):
+    """Makes a call one block of a larger one, with that call's bits. Each is given slowest axis first.
+
+    The source holds the samples from `src_start` on, which may be negative, of a source of `src_size` as its border
+    extends it. The result is the outputs from `out_start` on.
+    """
+
+    src_size: Shape
+    src_start: Shape
+    out_start: Shape
+
+
+class SamplingNumbers(NamedTuple):
+    border_value: Reals = 0
+    size: Integers | None = None  # of a warp's result, if it is not the source's
+    window: Window | None = None
+
+
+class Sizes(NamedTuple):
+    stored: Layout  # the source's, as it lies in memory
+    channels: int
+    fill: bytes
+    window: Window | None = None
+
+
+class Sampling(Primitive[Options, Sizes]):
+    """What the forward pass and the two gradients share. See `ops.positions` for their inputs."""
+
+    options_type = Options
+    numbers_type: ClassVar[Callable[..., Any]] = SamplingNumbers
+    optional = (Y, Z, INDEX)
+    positions_type: ClassVar[type[GivenMap | GivenMatrices]]
+    source_name = "src"
+
+    def __init__(self, options: Options, types: Types, shape: Shape) -> None:
+        """`shape` is the source's."""
+        self.positions = positions = self.positions_type(types)
+        self.constants, self.dtype = positions.constants, types.arrays[0].dtype
+        self.layout = layouts.resolve(options.layout, self.source_name, shape, positions.rank)
+        self.sampled = self._for_result(self.layout)  # of the forward pass's result, and of `grad_out`
+        self.interpolation = checks.choice("interpolation", options.interpolation, get_args(hints.RemapFilter))
+        self.border = checks.choice("border", options.border, BORDERS)
+        conventions = get_args(hints.RemapCoordinates) + REFLECTED * options.spreads_nan
+        self._coordinates = checks.choice("coordinates", options.coordinates, conventions)
+        self._channels = checks.optional_integer("channels", options.channels)
+        self.picks, self.is_prefiltered = self.interpolation == "nearest", FILTERS[self.interpolation].prefiltered
+        self.samples = checks.integer("samples", options.samples)
+        if not 1 <= self.samples <= MOST_SAMPLES:
+            raise ValueError(f"samples must be from 1 to {MOST_SAMPLES}, got {shown(self.samples)}")
+        if self.samples > 1 and self.picks:
+            raise ValueError(
+                f"samples must be 1 for interpolation 'nearest', which averages nothing, got {self.samples}"
+            )
+        self._spreads_nan = options.spreads_nan and not self.picks and dtypes.is_float(self.dtype)
+        self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
+        self._fills: dict[Hashable, tuple[bytes, bool]] = {}
+        self._fill_arrays: dict[bytes, np.ndarray] = {}
+        self._drivers: dict[int, BoundDriver] = {}  # by the number of channels
+
+    def _for_result(self, source: Layout) -> Layout:
+        return source.with_batch() if self.positions.has_batch else source
+
+    def _counted(self, shape: Shape, inputs: Inputs, border_value: object) -> tuple[int, int, bytes]:
+        """Returns the result's N and channels, and the fill, for a source of this shape."""
+        layout = self.layout
+        channels = layout.channel_count(shape, self._channels, self.source_name)
+        images = self.positions.result_count(inputs, 1 if layout.batch is None else shape[0], self.source_name)
+        key = border_value if type(border_value) is int else keys.exact(border_value)
+        fill, is_per_channel = self._fills.get(key) or self._new_fill(key, border_value, channels)
+        if is_per_channel and len(fill) != channels * self.dtype.itemsize:
+            check_length(border_value, channels)
+        return images, channels, fill
+
+    def _new_fill(self, key: Hashable, border_value: object, channels: int) -> tuple[bytes, bool]:
+        if is_per_channel := checks.is_sequence(border_value):
+            check_length(border_value, channels)
+        fill = fill_bytes(border_value, self.dtype, self.picks)
+        if self.is_prefiltered and not np.isfinite(np.frombuffer(fill, self.dtype)).all():
+            raise ValueError(
+                f"border_value must be finite in {self.dtype} for interpolation 'spline', which would spread it over "
+                f"the image, got {shown(border_value)}"
+            )
+        if key is not None:
+            _keep(self._fills, key, (fill, is_per_channel))
+        return fill, is_per_channel
+
+    def _fill_array(self, fill: bytes) -> np.ndarray:
+        array = self._fill_arrays.get(fill)
+        return _keep(self._fill_arrays, fill, np.frombuffer(fill, self.dtype)) if array is None else array
+
+    def _check_not_empty(self, shape: Shape, result: Shape) -> None:
+        if 0 not in result and 0 in (self.layout.batch_size(shape), *self.layout.spatial_size(shape)):
+            raise ValueError(f"{self.source_name} must have at least one pixel to sample, got shape {shown(shape)}")
+
+    def _plan(self, source_size: Shape, output_size: Shape, sizes: Sizes) -> Plan:
+        zeros = (0,) * len(source_size)
+        whole, start, output_start = sizes.window or (source_size, zeros, zeros)
+        return Plan(
+            self.interpolation,
+            self._coordinates,
+            BORDERS.index(self.border),
+            sizes.fill,
+            sizes.channels,
+            source_size=source_size[::-1],
+            output_size=output_size[::-1],
+            unit_size=whole[::-1],
+            shift=tuple([-each for each in start[::-1]]),
+            output_start=output_start[::-1],
+            samples=self.samples,
+            spreads_nan=self._spreads_nan,
+        )
+
+    def _new_driver(self, sizes: Sizes, result: Layout) -> "BoundDriver":
+        backends.load_cpu()
+        from xkern.cpu.remap.planning import Arrangement
+
+        unknown = (0,) * self.positions.rank
+        arrangement = Arrangement(self.layout.axes, result.axes, self.positions.driver_form(), is_direct=True)
+        return _keep(self._drivers, sizes.channels, self._bind_driver(self._plan(unknown, unknown, sizes), arrangement))
+
+    @abc.abstractmethod
+    def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver": ...
+
+    def _coefficients(self, plan: Plan, src: View, work: DType) -> Generator[Operation, None, tuple[Plan, View]]:
+        """Yields what makes the spline's coefficients. Returns the plan for sampling them, and them."""
+        coefficients = yield from spline.prefilter(src, plan.rank, self.border, plan.fill, work)
+        return self._on_coefficients(plan, work), coefficients
+
+    def _on_coefficients(self, plan: Plan, work: DType) -> Plan:
+        margin = spline.margin(self.border, work)
+        return plan._replace(
+            fill=np.frombuffer(plan.fill, self.dtype).astype(work).tobytes(),
+            source_size=tuple([length + 2 * margin for length in plan.source_size]),
+            shift=tuple([shift + margin for shift in plan.shift]),
+        )
+
+    @classmethod
+    def form(cls, inputs: Inputs, numbers: Numbers) -> Hashable:
+        return cls.positions_type.form(inputs, numbers)
+
+    @classmethod
+    def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
+        first, name = cls.inputs[0], cls.positions_type.name
+        parts = [name] * 3 if arrays[Y] is None else [f"{name}[{i}]" for i in range(3)]
+        return [first, *parts, "index", *cls.inputs[1:], *post.array_names(options.post_ops)]
+
+
+class Sample(Sampling):
+    """The forward pass. Its last inputs are the post-ops' arrays."""
+
+    inputs = ("src",)
+    takes_chunks = True
+
+    def __init__(self, options: Options, types: Types) -> None:
+        source = types.arrays[0]
+        super().__init__(options, types, source.shape)
+        operands = [each for position, each in types.arrays.items() if position > INDEX]
+        self.output = output = Output(
+            self.dtype,
+            self.sampled,
+            self.picks,
+            types.out,
+            options.out_layout,
+            options.out_dtype,
+            options.post_ops,
+            operands,
+        )
+        if self.layout.batch is None and self.positions.has_batch and output.layout.batch is None:
+            name = self.positions.name
+            raise ValueError(f"out_layout must start with N, as {name} has a leading axis, got {output.layout.name!r}")
+        purpose = "out_dtype or post_ops" if self.picks else f"{self.interpolation} interpolation"
+        output.require_types(f"the dtype of src, for {purpose},", CONVERTED if self.picks else _BLENDED)
+        work = dtypes.arithmetic(self.dtype, output.dtype)
+        masking = output.masking(options, [self.interpolation], source.has_alpha)
+        self._finish = Finish(work, output.copies, options.swapped, masking, (), ())
+        self.reads_out = output.chain.reads_out
+        self._is_one_step &= not (self.reads_out or operands or output.layout.block_size)
+        self._may_be_mistaken = options.layout is None and not options.spreads_nan and self.layout.has_channels
+        self._tables: list[View] = []
+
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
+        border_value, size, window = numbers
+        shape, stored = inputs[0].shape, self.layout.as_stored(inputs[0])
+        if size is None:
+            size = self.positions.output_size(inputs) or stored.spatial_size(shape)
+        else:
+            size = checks.integers("size", size, self.positions.rank, 0)
+        images, channels, fill = self._counted(shape, inputs, border_value)
+        sampled = self.sampled if stored is self.layout else self._for_result(stored)
+        result = self.output.result(sampled, images, channels, size, inputs[INDEX + 1 :])
+        if 0 in shape:
+            self._check_not_empty(shape, result[0])
+        if self._may_be_mistaken and type(shape[-1]) is int and 1 < shape[-1] <= _MOST_COLOURS:
+            _warn_if_channels_last(shape)
+        return (result,), Sizes(stored, channels, fill, window)
+
+    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+        _, channels, fill, window = sizes
+        if window or not self._is_one_step:
+            return False
+        if self.positions.needs_conversion:
+            inputs = self.positions.convert_for_driver(inputs)
+        driver = self._drivers.get(channels) or self._new_driver(sizes, self.output.layout)
+        return driver.run((outs[0], *inputs, self._fill_array(fill), self._tables))
+
+    def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
+        from xkern.cpu.remap.forward_driver import bind
+
+        layout, chain, work = self.output.layout, self.output.chain, self._finish.work
+        operand_types, tables = chain.for_driver(work, layout)
+        self._tables = [layout.canonical(table) for table in tables if table is not None]
+        types = self.dtype, self.positions.entry, self.output.dtype
+        return bind(plan, arrangement, types, self._finish._replace(steps=chain.steps(work)), operand_types)
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
+        (out,), image, stored, work = outs, inputs[0], sizes.stored, self._finish.work
+        written = self.output.as_written(self._for_result(stored), out)
+        plan = self._plan(stored.spatial_size(image.shape), written.spatial_size(out.shape), sizes)
+        if self.is_prefiltered:
+            plan, src = yield from self._coefficients(plan, fetch_packed(fetch, stored, image), work)
+        else:
+            src = stored.canonical(fetch(image, fits=any_strides))
+        positions = yield from self.positions.fetched(fetch, inputs)
+        steps, operands = yield from self.output.chain.bind(fetch, out, written, work, inputs[INDEX + 1 :])
+        result, finish = written.canonical(out), self._finish._replace(steps=steps, operands=operands)
+        yield Forward(plan, src if positions.index else repeated_for(src, result), positions, result, finish)
+        yield from zero_padding(result, sizes.channels)  # kernels may treat padding lanes as channels
+
+    def can_write(self, out: View, order: Order, sizes: Sizes) -> bool:
+        return has_lines(self.output.as_written(self._for_result(sizes.stored), out), out)
+
+    @classmethod
+    def only_picks(cls, options: Options, position: int) -> bool:
+        picks = isinstance(options.interpolation, str) and options.interpolation.lower() == "nearest"
+        return picks and position == 0 and not options.post_ops
+
+
+def in_native_order(src: object, interpolation: object) -> tuple[object, bool]:
+    """Returns an array in the other byte order as one in this machine's, and whether it was.
+
+    Kernels swap what they read. The spline's prefilter does not, so it gets a clean copy like any other operator.
+    """
+    if isinstance(src, np.ndarray) and not src.dtype.isnative and type(src) in (np.ndarray, np.memmap):
+        known = FILTERS.get(interpolation.lower()) if isinstance(interpolation, str) else None
+        if src.dtype.kind in "iuf" and not (known and known.prefiltered):
+            return np.asarray(src).view(src.dtype.newbyteorder("=")), True
+    return src, False
+
+
+def repeated_for(src: View, result: View) -> View:
+    """Returns a canonical source with the N of a canonical result, by repeating its one image if it must."""
+    sizes, strides, images = Axes(*src.shape), Axes(*src.strides), result.shape[0]
+    return src if sizes.n == images else src.restride(sizes._replace(n=images), strides._replace(n=0))
+
+
+def has_lines(layout: Layout, view: View) -> bool:
+    return lines_of(layout.canonical(view)) is not None
+
+
+def fetch_packed(fetch: Fetch, layout: Layout, image: View) -> View:
+    return layout.canonical(fetch(image, layout.order, layout.has_packed_rows))
+
+
+def _keep(cache: dict[KeyT, ValueT], key: KeyT, value: ValueT) -> ValueT:
+    if len(cache) >= _MOST_KEPT:
+        cache.clear()
+    cache[key] = value
+    return value
+
+
+def _warn_if_channels_last(shape: Shape) -> None:
+    if not any(map(checks.is_symbolic, shape)) and min(shape[1:-1]) >= _LEAST_SIDE:
+        axes = "DHW"[2 - len(shape) :]
+        warn_caller(
+            f"src of shape {shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the "
+            f"channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
+        )

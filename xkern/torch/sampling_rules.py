@@ -1,0 +1,216 @@
+"""The rules for the derivatives of the three passes of remap and warp, and for vmap."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from xkern.core import layouts
+from xkern.core.arrays import Order
+from xkern.ops.positions import INDEX, X
+from xkern.ops.primitive import Numbers
+from xkern.ops.sampling import Options
+from xkern.ops.sampling_gradients import GRAD_OUT
+from xkern.torch.operators import Arrays, Kept, Tensors, for_all, spread, total
+from xkern.torch.public import as_tuple
+from xkern.torch.resample_op import reorder
+from xkern.torch.sampling import Family, Fill, SamplingOperator, unfinished
+from xkern.torch.sampling_derivatives import SamplingDerivatives
+
+_TENSORS = "Tensor {}, Tensor? index"
+
+
+class _Note(NamedTuple):
+    options: Options
+    fill: Fill
+    src_shape: Sequence[int]
+    src_dtype: torch.dtype
+
+
+class Forward(SamplingOperator):
+    first_parameters = (
+        f"Tensor src, {_TENSORS}, str? out_layout, ScalarType? out_dtype, Scalar? nodata, float min_valid, bool alpha"
+    )
+
+    def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
+        src = arrays[0]
+        return (src if wanted[X] else None, arrays[X], arrays[INDEX]), _Note(options, numbers[0], src.shape, src.dtype)
+
+    def gradients(self, note: _Note, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
+        (options, fill, src_shape, src_dtype), (src, positions, index), family = note, saved, self.family
+        plain, grad = unfinished(options), spread(grads[0])
+        if plain is not options:
+            self._refuse_masking(options)
+            if options.out_layout is not None:
+                channels = family.source_layout(options, src_shape, positions).channel_count(
+                    tuple(src_shape), _channels(options)
+                )
+                named = layouts.parse("out_layout", options.out_layout)
+                grad = reorder(grad, named, family.result_layout(options, src_shape, positions), channels)
+            grad = grad.to(torch.promote_types(src_dtype, grad.dtype))
+            src, fill = src if src is None else src.to(grad.dtype), _as_floats(fill, src_dtype)
+        for_source = family.for_source(plain, grad, positions, index, fill, src_shape) if wanted[0] else None
+        for_positions = family.for_positions(plain, src, positions, index, fill, grad) if wanted[X] else None
+        return for_source, for_positions, None, None, None
+
+    def tangent(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays) -> Tensor:
+        (src, positions, _, _, index), (fill, size, _), family, terms = arrays, numbers, self.family, []
+        self._refuse_masking(options)
+        if tangents[0] is not None:
+            terms.append(family.sample(options, tangents[0], positions, index, 0, size))
+        if tangents[X] is not None:
+            layout = family.result_layout(options, src.shape, positions)
+            named = layout if options.out_layout is None else layouts.parse("out_layout", options.out_layout)
+            size, widened = named.spatial_size(result.shape), src.to(torch.promote_types(src.dtype, result.dtype))
+            derivatives = SamplingDerivatives(
+                family, options, positions, tangents[X], index, _as_floats(fill, src.dtype), src.shape, size
+            )
+            terms.append(reorder(derivatives.of_samples(widened), layout, named, _channels(options)).to(result.dtype))
+        return total(terms)
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: Options, arrays: Arrays, numbers: Numbers
+    ) -> Tensor:
+        batch = _Batch(self.family, count, batched, arrays[0].shape[batched[0] :], arrays, options)
+        out_layout = options.out_layout and layouts.parse("out_layout", options.out_layout).with_batch().name
+        folded = batch.options._replace(out_layout=out_layout)
+        return self(folded, (batch.images(arrays[0]), batch.positions, None, None, batch.index), numbers)
+
+    def _refuse_masking(self, options: Options) -> None:
+        if options.nodata is not None or options.alpha:
+            raise NotImplementedError(f"{self.name}: nodata and alpha have no derivative; detach() the inputs")
+
+
+class BackwardData(SamplingOperator):
+    first_parameters = f"Tensor grad_out, {_TENSORS}, SymInt[] src_shape"
+
+    def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
+        grad_out, positions, _, _, index = arrays
+        size = self.family.result_layout(options, numbers[1], positions).spatial_size(grad_out.shape)
+        return (grad_out if wanted[X] else None, positions, index), (options, size)
+
+    def gradients(self, note: Numbers, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
+        (options, size), (grad_out, positions, index), (grad,) = note, saved, grads
+        for_grad = self.family.sample(options, grad, positions, index, 0, size) if wanted[0] else None
+        for_positions = self.family.for_positions(options, grad, positions, index, 0, grad_out) if wanted[X] else None
+        return for_grad, for_positions, None, None, None
+
+    def tangent(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays) -> Tensor:
+        (grad_out, positions, _, _, index), (fill, src_shape) = arrays, numbers
+        terms = [] if tangents[0] is None else [self(options, (tangents[0], *arrays[1:]), numbers)]
+        if tangents[X] is not None:
+            size = self.family.result_layout(options, src_shape, positions).spatial_size(grad_out.shape)
+            derivatives = SamplingDerivatives(
+                self.family, options, positions, tangents[X], index, fill, src_shape, size
+            )
+            terms.append(derivatives.of_data_gradient(grad_out))
+        return total(terms)
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: Options, arrays: Arrays, numbers: Numbers
+    ) -> Tensor:
+        batch = _Batch(self.family, count, [True, *batched[1:]], numbers[1], arrays, options)
+        grad_out = batch.results(for_all(count, batched[0], arrays[0]))
+        return self.family.for_source(
+            batch.options, grad_out, batch.positions, batch.index, numbers[0], batch.src_shape
+        )
+
+
+class BackwardPositions(SamplingOperator):
+    first_parameters = f"Tensor src, {_TENSORS}, Tensor grad_out"
+
+    def order(self, options: Options, arrays: Arrays) -> Order:
+        return None
+
+    def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
+        return arrays, (options, numbers[0])
+
+    def gradients(self, note: Numbers, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
+        """Mixed derivatives commute, so each of these is a derivative along the gradient that comes in."""
+        (options, fill), src, grad_out = note, saved[0], saved[GRAD_OUT]
+        derivatives = self._derivatives(options, saved, grads[0], fill)
+        for_source = derivatives.of_data_gradient(grad_out) if wanted[0] else None
+        for_positions = derivatives.of_positions_gradient(src, grad_out) if wanted[X] else None
+        return for_source, for_positions, None, None, None, derivatives.of_samples(src) if wanted[GRAD_OUT] else None
+
+    def tangent(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays) -> Tensor:
+        (src, positions, _, _, index, grad_out), fill, terms = arrays, numbers[0], []
+        if tangents[0] is not None:
+            terms.append(self.family.for_positions(options, tangents[0], positions, index, 0, grad_out))
+        if tangents[X] is not None:
+            derivatives = self._derivatives(options, arrays, tangents[X], fill)
+            terms.append(derivatives.of_positions_gradient(src, grad_out).to(result.dtype))
+        if tangents[GRAD_OUT] is not None:
+            terms.append(self.family.for_positions(options, src, positions, index, fill, tangents[GRAD_OUT]))
+        return total(terms)
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: Options, arrays: Arrays, numbers: Numbers
+    ) -> Tensor:
+        batch = _Batch(self.family, count, batched, arrays[0].shape[batched[0] :], arrays, options)
+        src, grad_out = batch.images(arrays[0]), batch.results(for_all(count, batched[GRAD_OUT], arrays[GRAD_OUT]))
+        found = self.family.for_positions(batch.options, src, batch.positions, batch.index, numbers[0], grad_out)
+        return found.unflatten(0, (count, batch.length)).sum(1) if batch.shares_positions else found
+
+    def _derivatives(self, options: Options, arrays: Arrays, direction: Tensor, fill: Fill) -> SamplingDerivatives:
+        src, positions, _, _, index, grad_out = arrays
+        size = self.family.result_layout(options, src.shape, positions).spatial_size(grad_out.shape)
+        return SamplingDerivatives(self.family, options, positions, direction, index, fill, src.shape, size)
+
+
+def _channels(options: Options) -> int | None:
+    return None if options.channels is None else int(options.channels)
+
+
+def _as_floats(fill: Fill, dtype: torch.dtype) -> Fill:
+    """Returns the fill for a source of `dtype` that is converted to floats. It was rounded as one of its values."""
+    if dtype.is_floating_point or dtype == torch.bool:
+        return fill
+    limits = torch.iinfo(dtype)
+    clipped = [0 if math.isnan(each) else min(max(each, limits.min), limits.max) for each in as_tuple(fill)]
+    rounded = tuple([float(math.trunc(x + math.copysign(0.5, x))) for x in clipped])
+    return rounded if isinstance(fill, tuple) else rounded[0]
+
+
+class _Batch:
+    """The samples of vmap as one call, whose results are those of each sample in turn. `src_shape` is a sample's."""
+
+    def __init__(
+        self,
+        family: Family,
+        count: int,
+        batched: Sequence[bool],
+        src_shape: Sequence[int],
+        arrays: Arrays,
+        options: Options,
+    ) -> None:
+        positions, index, own_images = for_all(count, batched[X], arrays[X]), arrays[INDEX], batched[0]
+        source = family.source_layout(options, src_shape, positions)
+        images, has_k = (
+            source.batch_size(tuple(src_shape)),
+            positions.ndim - 1 > family.axes_of_one(family.rank(positions)),
+        )
+        positions = positions if has_k else positions.unsqueeze(1)
+        self.length = positions.shape[1] if index is not None or images == 1 else images  # of a sample's results
+        self.shares_positions = positions.shape[1] != self.length
+        self.positions = positions.expand(count, self.length, *positions.shape[2:]).flatten(0, 1)
+        self.options = options._replace(layout=source.with_batch().name)
+        self.src_shape = [count * images if own_images else images, *src_shape[source.batch is not None :]]
+        self._result_has_n = source.batch is not None or has_k
+
+        self.index = None
+        if index is not None or images != (self.length if own_images else 1):
+            chosen = (
+                torch.arange(self.length, device=positions.device) % max(images, 1) if index is None else index.long()
+            )
+            first = torch.arange(count, device=chosen.device).unsqueeze(1) * (images if own_images else 0)
+            # One that is out of range must not become another sample's.
+            self.index = torch.where((chosen >= 0) & (chosen < images), chosen + first, -1).flatten()
+
+    def images(self, src: Tensor) -> Tensor:
+        return src.reshape(self.src_shape)
+
+    def results(self, x: Tensor) -> Tensor:
+        return x.flatten(0, 1) if self._result_has_n else x
