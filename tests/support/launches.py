@@ -11,6 +11,7 @@ from xkern.ops.resizing import ResizeByRule, RuleOptions
 def forget_calls():
     """Makes the next call bind its primitive and plan its launches anew."""
     binding.bound.clear()
+    binding.recent.clear()
     prepared.prepared_calls.clear()
 
 

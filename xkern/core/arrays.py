@@ -22,6 +22,8 @@ from xkern.core.view import CPU, Buffer, Operand, View, dense_strides, view_of_n
 _SMALL_ELEMENTS = recycling.LEAST_ADVISED_BYTES // 8
 
 Order: TypeAlias = tuple[int, ...] | None  # of an array's axes in memory, slowest first. None is C's
+Result: TypeAlias = tuple[tuple[int, ...], DType, Order]  # an array that is to be made: its shape, dtype and order
+Allocator: TypeAlias = Callable[[], tuple[Any, Operand]]  # it returns a new array, and its memory
 
 
 class Kind(abc.ABC):
@@ -32,8 +34,8 @@ class Kind(abc.ABC):
         """Returns the memory of an input, or of a clean copy if kernels cannot read it as it is."""
 
     @abc.abstractmethod
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
-        """Returns a new array and its memory, or refuses one that is too big. A GPU `place` is current."""
+    def allocator(self, result: Result, place: int) -> Allocator:
+        """Returns what makes such arrays, or refuses one that is too big. That needs a GPU `place` to be current."""
 
     def stream(self, place: int) -> int | None:
         """Returns the CUDA stream that this library is using, if it is not CuPy's."""
@@ -53,12 +55,12 @@ def _element_type(name: str, dtype: DType) -> DType:
     return canonical
 
 
-def _allocate_in_order(empty: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Any:
-    if order is None:
-        return empty(shape, dtype)
-    inverse = _inverse(order)
-    array = empty([shape[axis] for axis in order], dtype)
-    return array if inverse is None else array.transpose(inverse)
+def _in_order(empty: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Any]:
+    """Returns a function that makes arrays through an `empty` like NumPy's."""
+    if order is None or (inverse := _inverse(order)) is None:
+        return functools.partial(empty, shape, dtype)
+    stored = [shape[axis] for axis in order]
+    return lambda: empty(stored, dtype).transpose(inverse)
 
 
 @functools.lru_cache(maxsize=256)
@@ -77,13 +79,12 @@ class _NumPy(Kind):
         distinct = array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]
         return view_of_numpy(np.broadcast_to(distinct.astype(dtype), array.shape))
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
-        if 0 < math.prod(shape) < _SMALL_ELEMENTS:
-            array = np.empty(shape, dtype) if order is None else _allocate_in_order(np.empty, shape, dtype, order)
-        else:
+    def allocator(self, result: Result, place: int) -> Allocator:
+        shape, dtype, order = result
+        if not (is_small := 0 < math.prod(shape) < _SMALL_ELEMENTS):
             check_fits(shape, dtype, place)
-            array = _allocate_in_order(recycling.empty, shape, dtype, order)
-        return array, array
+        empty = _in_order(np.empty if is_small else recycling.empty, shape, dtype, order)
+        return lambda: (array := empty(), array)
 
     def written(self, array: Any, memory: View) -> None:
         if not array.flags.aligned:  # an aligned copy stood in for it
@@ -107,17 +108,12 @@ class _CuPy(Kind):
         strides = tuple([step // itemsize for step in steps])
         return View(memory.ptr, array.shape, strides, dtype, memory.device_id, array, array.flags.c_contiguous)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
+    def allocator(self, result: Result, place: int) -> Allocator:
+        shape, dtype, order = result
         if not 0 < math.prod(shape) < _SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
-        array = _allocate_in_order(sys.modules["cupy"].ndarray, shape, dtype, order)
-        return array, View(array.data.ptr, shape, dense_strides(shape, order), dtype, place, array, order is None)
-
-
-@functools.cache
-def _torch_names(dtype: DType, place: int) -> tuple[object, object]:
-    torch = sys.modules["torch"]
-    return getattr(torch, dtype.name), torch.device(place_name(place))
+        empty, strides = _in_order(sys.modules["cupy"].ndarray, shape, dtype, order), dense_strides(shape, order)
+        return lambda: (array := empty(), View(array.data.ptr, shape, strides, dtype, place, array, order is None))
 
 
 def _carries_gradient(tensor: Any) -> bool:
@@ -128,17 +124,6 @@ def _carries_gradient(tensor: Any) -> bool:
     # Forward mode is off within an operator, where a dispatch mode would make `unpack_dual` fail.
     is_on = forward_ad._current_level >= 0 and torch._C._is_fwd_grad_enabled()
     return is_on and forward_ad.unpack_dual(tensor).tangent is not None
-
-
-def _address_of_tensor(tensor: Any) -> int:
-    """Returns 0 if its elements are not simply in memory, as under torch's transforms."""
-    plain = sys.modules["torch"].Tensor
-    if type(tensor) is not plain and type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__:
-        return 0
-    try:
-        return int(tensor.data_ptr())
-    except RuntimeError:
-        return 0
 
 
 _USE_ADAPTER = "under torch's transforms and tracers, use the operators of xkern.torch"
@@ -157,14 +142,25 @@ def _check_unobserved(name: str, tensor: Any) -> None:
         raise TypeError(f"{name} is being traced, and the trace would miss this call; {_USE_ADAPTER}")
 
 
+def _is_dispatched_plainly(tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
+
+
+@functools.cache
+def _torch_device(place: int) -> object:
+    return sys.modules["torch"].device(place_name(place))
+
+
 class _Torch(Kind):
+    """Each question to a tensor takes a fiftieth of a small call, so `view` asks only what proves it to be ordinary."""
+
     def __init__(self) -> None:
         self._dtypes: dict[object, DType] = {}
 
-    def _learn_dtype(self, name: str, given: object) -> DType:
-        if (dtype := dtypes.BY_NAME.get(str(given).removeprefix("torch."))) is None:
-            raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {given}")
-        return self._dtypes.setdefault(given, dtype)
+    def _learn_dtype(self, name: str, element: object) -> DType:
+        if (dtype := dtypes.BY_NAME.get(str(element).removeprefix("torch."))) is None:
+            raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {element}")
+        return self._dtypes.setdefault(element, dtype)
 
     def view(self, name: str, array: Any) -> View:
         torch = sys.modules["torch"]
@@ -176,35 +172,48 @@ class _Torch(Kind):
             or internals._len_torch_dispatch_stack()
         ):
             _check_unobserved(name, array)
-        dtype = self._dtypes.get(array.dtype)
-        if dtype is None:
+        if (dtype := self._dtypes.get(array.dtype)) is None:
             dtype = self._learn_dtype(name, array.dtype)
-        is_cpu = array.is_cpu
-        if array.layout is not torch.strided or array.is_nested or not (is_cpu or array.is_cuda):
-            raise TypeError(f"{name} must be a strided CPU or CUDA tensor, got {array.layout} on {array.device}")
         if array.is_neg():
             array = array.resolve_neg()
-        address, place = _address_of_tensor(array), CPU if is_cpu else array.get_device()
-        view = View(address, (*array.shape,), array.stride(), dtype, place, array, array.is_contiguous())
-        if address > (offset := array.storage_offset() * dtype.itemsize):  # or else its storage has no address
-            spanned = array.nbytes if view.is_contiguous else view.extent()[1] - address
-            if offset + spanned <= array.untyped_storage().nbytes():  # it may have been shrunk
-                return view
-        if view.size:
+        if (is_cpu := array.is_cpu) or array.is_cuda:
+            try:
+                address, is_contiguous = array.data_ptr(), array.is_contiguous()
+                place, offset = CPU if is_cpu else array.get_device(), array.storage_offset() * dtype.itemsize
+                view = View(address, (*array.shape,), array.stride(), dtype, place, array, is_contiguous)
+            except RuntimeError:  # it is sparse or nested, or belongs to a transform
+                address = offset = 0
+            # Its storage may have no address, or have been shrunk.
+            if address > offset and (type(array) is torch.Tensor or _is_dispatched_plainly(array)):
+                spanned = array.nbytes if is_contiguous else view.extent()[1] - address
+                if offset + spanned <= array.untyped_storage().nbytes():
+                    return view
+        if array.layout is not torch.strided or array.is_nested or not (is_cpu or array.is_cuda):
+            raise TypeError(f"{name} must be a strided CPU or CUDA tensor, got {array.layout} on {array.device}")
+        if array.numel():
             raise TypeError(f"{name} is a {type(array).__name__} without memory of its own; {_USE_ADAPTER}")
-        return view
+        return View(0, (*array.shape,), array.stride(), dtype, CPU if is_cpu else array.get_device(), array, True)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
-        is_small = 0 < math.prod(shape) < _SMALL_ELEMENTS
-        if not is_small:
+    def allocator(self, result: Result, place: int) -> Allocator:
+        (shape, dtype, order), torch = result, sys.modules["torch"]
+        size, strides, element = math.prod(shape), dense_strides(shape, order), getattr(torch, dtype.name)
+        if not 0 < size < _SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
-        strides, (element, device) = dense_strides(shape, order), _torch_names(dtype, place)
-        tensor = sys.modules["torch"].empty_strided(shape, strides, dtype=element, device=device)
-        if not (address := _address_of_tensor(tensor)) and all(shape):
-            raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
-        if not is_small and place == CPU:
-            recycling.prefer_huge_pages(address, tensor.nbytes)
-        return tensor, View(address, shape, strides, dtype, place, tensor, order is None)
+        empty, device, is_large = torch.empty_strided, _torch_device(place), place == CPU and size >= _SMALL_ELEMENTS
+
+        def allocate() -> tuple[Any, Operand]:
+            tensor = empty(shape, strides, dtype=element, device=device)
+            try:
+                address = tensor.data_ptr() if type(tensor) is torch.Tensor else 0
+            except RuntimeError:
+                address = 0
+            if size and not address:
+                raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
+            if is_large:
+                recycling.prefer_huge_pages(address, size * dtype.itemsize)
+            return tensor, View(address, shape, strides, dtype, place, tensor, order is None)
+
+        return allocate
 
     def stream(self, place: int) -> int | None:
         return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(place))
@@ -225,8 +234,8 @@ class _Foreign(Kind):
     def view(self, name: str, array: Any) -> View:
         return view_of(name, conversion.imported(name, array) if kind_of(array) is self else array)
 
-    def allocate(self, shape: tuple[int, ...], dtype: DType, order: Order, place: int) -> tuple[Any, Operand]:
-        return (NUMPY if place == CPU else CUPY).allocate(shape, dtype, order, place)
+    def allocator(self, result: Result, place: int) -> Allocator:
+        return (NUMPY if place == CPU else CUPY).allocator(result, place)
 
     def check_writable(self, name: str, array: Any) -> None:
         conversion.check_mutable(name, array)

@@ -61,3 +61,11 @@ def cached(most_bytes: int, size: Callable[[Any], int]) -> Callable[[Callable[..
         return look_up
 
     return decorate
+
+
+def keep(cache: dict[Key, Entry], key: Key, value: Entry, most: int) -> Entry:
+    """Adds to a cache that is a bare dictionary, for speed, and that starts afresh once it is full."""
+    if len(cache) >= most:
+        cache.clear()
+    cache[key] = value
+    return value

@@ -1,21 +1,23 @@
 """The one route from a call to its kernels, for every operator, adapter and device."""
 
-import logging
+import marshal
 import sys
 from collections.abc import Sequence
+from logging import DEBUG
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
 from xkern.core import cache, conversion, dtypes, float_mode
-from xkern.core.arrays import FOREIGN, NATIVE, NUMPY, Kind, kind_of, place_name, view_of
+from xkern.core.arrays import FOREIGN, NATIVE, Kind, kind_of, place_name, view_of
 from xkern.core.checks import shown
 from xkern.core.dtypes import CANONICAL
 from xkern.core.errors import add_name
 from xkern.core.view import CPU, Operand, View
 from xkern.ops import binding, dynamo, placement, prepared, transfers
-from xkern.ops.binding import bound
+from xkern.ops.binding import constant_tokens, recent
+from xkern.ops.placement import ON_HOST
 from xkern.ops.prepared import logger
 from xkern.ops.primitive import Numbers, Primitive, Record, Result
 
@@ -41,73 +43,86 @@ def apply(
         with float_mode.default():
             return apply(operator, options, arrays, numbers, out, device)
     try:
-        # 1. Read the arrays, and note their types.
-        key: list[Any] = [options, operator, *map(type, options)]
+        # 1. Read the arrays, and note all that the results depend on.
+        token = constant_tokens.get(id(options)) or binding.token_of(options)
+        key: list[object] = [operator, token]
         inputs: list[Any] = []
-        names, is_on_host = None, True
+        names: Sequence[str] = operator.inputs
+        is_on_host = device is None
         for array in arrays:
             kind = type(array)
-            if kind is ndarray and array.flags.c_contiguous and array.dtype in CANONICAL:
-                key += array.dtype, array.ndim
+            if kind is ndarray and (dtype := array.dtype) in CANONICAL:
+                key += dtype, array.shape, array.strides
             elif array is None and len(inputs) in operator.optional:
                 key.append(None)
-            elif kind in NUMBER_TYPES and operator.takes_numbers:
+            elif operator.takes_numbers and kind in NUMBER_TYPES:
                 key.append(binding.number_type(array) if kind is int else kind)
             else:
-                names = names or operator.names(options, arrays)
-                if kind not in NATIVE:
+                if len(inputs) >= len(names):
+                    names = operator.names(options, arrays)
+                if (library := NATIVE.get(kind)) is None:
                     if conversion.is_lazy(array):
                         return _lazily(operator, options, arrays, numbers, out, device)
                     key.append(conversion.has_alpha(array))
-                    array = _adopted(operator, options, arrays, names, len(inputs))
-                array = kind_of(array).view(names[len(inputs)], array)
-                key += array.dtype, len(array.shape), array.is_contiguous
+                    library = kind_of(array := _adopted(operator, options, arrays, len(inputs)))
+                array = library.view(names[len(inputs)], array)
+                key += library, array.dtype, array.shape, array.strides, array.place
                 is_on_host = is_on_host and array.place == CPU
             inputs.append(array)
-        target = None if out is None or type(out) is tuple else _writable("out", out)
-        key += operator.form(inputs, numbers), None if target is None else target.dtype
-
-        # 2. Find the primitive that is bound to these options and types, and have it check the sizes.
+        target = out_type = None
+        if out is not None and not isinstance(out, tuple):
+            target = _writable("out", out)
+            key += (out_type := target.dtype), type(target), target.strides
         try:
-            primitive = bound.get(whole_key := tuple(key))
-        except (TypeError, ValueError):  # an option is unhashable, as a list is
-            primitive = None
-        primitive = primitive or binding.bind(operator, options, whole_key, arrays, inputs, numbers)
-        results, sizes = primitive.measure(inputs, numbers)
+            key.append(numbers and marshal.dumps(numbers, 2))  # which, unlike ==, tells 1 from 1.0 and 0.0 from -0.0
+        except ValueError:  # they are not plain, and so not among the recent calls
+            key.append(None)
+
+        # 2. Have the primitive that is bound to these options and types check the sizes, unless it has just done so.
+        call = recent.get(whole_key := tuple(key)) or binding.measure(
+            operator, options, arrays, inputs, numbers, out_type, token, whole_key
+        )
 
         # 3. Settle where the work runs, and where the results go.
-        leader = arrays[primitive.leader]
-        library = NUMPY if type(leader) is ndarray else kind_of(leader)
-        site = placement.ON_HOST
-        if device is not None or not is_on_host:
-            site = placement.settle(primitive, options, arrays, inputs, device)
+        site = ON_HOST if is_on_host else placement.settle(call.primitive, options, arrays, inputs, device)
         try:
             if out is not None:
-                outs, targets = _given(out, target, results, site.home)
-            elif site is placement.ON_HOST and len(results) == 1:
-                result, target = library.allocate(*results[0], CPU)
-                outs, targets = (result,), (target,)
+                result, targets = out, _checked_targets(out, target, call.results, site.home)
+            elif call.allocate and site.home == site.place:
+                result, target = call.allocate()
+                targets = (target,)
             else:
-                outs, targets = zip(*[site.allocate(library, *each) for each in results], strict=True)
+                result, targets = site.allocate(call.library, call.results)
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
-            if site is not placement.ON_HOST or not primitive.run_on_host(targets, inputs, sizes):
-                prepared.launch(primitive, results, targets, inputs, sizes, site, out is not None)
-            elif logger.isEnabledFor(logging.DEBUG):
+            if site is not ON_HOST or not (call.run_on_host or call.bind_host(targets))(targets, inputs):
+                prepared.launch(call, targets, inputs, site, out is not None)
+            elif logger.isEnabledFor(DEBUG):
                 logger.debug("%s on cpu: its driver, with no copy", operator.name)
         finally:
-            if site is not placement.ON_HOST:
+            if site is not ON_HOST:
                 site.close()
     except Exception as error:
         add_name(operator.name, error)
         raise
     if out is not None:
-        for array, target in zip(outs, targets, strict=True):
-            if isinstance(target, View):
-                kind_of(array).written(array, target)
-    elif library is FOREIGN:
-        outs = tuple([transfers.handed_back(each, leader) for each in outs])
-    return outs[0] if len(outs) == 1 else outs
+        if type(target) is not ndarray:
+            _tell_written(out, targets)
+    elif call.library is FOREIGN:
+        return _handed_back(result, arrays[call.primitive.leader])
+    return result
+
+
+def _tell_written(out: Any, targets: Sequence[Operand]) -> None:
+    for array, target in zip(out if isinstance(out, tuple) else [out], targets, strict=True):
+        if isinstance(target, View):
+            kind_of(array).written(array, target)
+
+
+def _handed_back(result: object, leader: object) -> object:
+    if type(result) is tuple:
+        return tuple([transfers.handed_back(each, leader) for each in result])
+    return transfers.handed_back(result, leader)
 
 
 def read_inputs(operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[Any]) -> list[object]:
@@ -116,7 +131,7 @@ def read_inputs(operator: type[Primitive[Any, Any]], options: Record, arrays: Se
     for position, array in enumerate(arrays):
         is_absent = array is None and position in operator.optional
         if not is_absent and not (type(array) in NUMBER_TYPES and operator.takes_numbers):
-            inputs[position] = view_of(names[position], _adopted(operator, options, arrays, names, position))
+            inputs[position] = view_of(names[position], _adopted(operator, options, arrays, position))
     return inputs
 
 
@@ -135,12 +150,10 @@ def _lazily(
         return map_over_chunks(operator, options, arrays, numbers, out, device)
 
 
-def _adopted(
-    operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[object], names: Sequence[str], position: int
-) -> object:
+def _adopted(operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[object], position: int) -> object:
     """Applies the operator's rules for an input that is not a bare array: for labelled axes, and for Pillow's codes."""
     if operator.takes_numbers:
-        conversion.check_labels(dict(zip(names, arrays, strict=True)))
+        conversion.check_labels(dict(zip(operator.names(options, arrays), arrays, strict=True)))
     return conversion.for_copying(arrays[position]) if operator.only_picks(options, position) else arrays[position]
 
 
@@ -152,25 +165,24 @@ def _writable(name: str, out: Any) -> Operand:
     return library.view(name, out)
 
 
-def _given(
-    out: Any, target: Operand | None, results: Sequence[Result], home: int
-) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    """Checks the user's `out`, whose memory is `target` unless it is a tuple. Returns its arrays and their memory."""
-    names, outs, targets = ["out"], (out,), (target,)
-    if len(results) > 1:
-        if not isinstance(out, tuple) or any(each is None for each in out):
-            raise TypeError(f"out must be a tuple of arrays, as the result is, got {shown(out)}")
-        if len(out) != len(results):
-            raise ValueError(f"out must have {len(results)} arrays, as the result has, got {len(out)}")
-        names, outs = [f"out[{i}]" for i in range(len(out))], out
-    if target is None:
-        targets = tuple(map(_writable, names, outs))  # type: ignore[assignment]
-    for name, memory, (shape, dtype, _) in zip(names, targets, results, strict=True):
-        assert memory is not None
-        if memory.shape != shape:
-            raise ValueError(f"{name} must have the result's shape {shown(shape)}, got {memory.shape}")
-        if memory.dtype != dtype:
-            raise TypeError(f"{name} must have the result's dtype {dtype}, got {memory.dtype}")
-        if (place := memory.place if isinstance(memory, View) else CPU) != home:
-            raise ValueError(f"{name} must be on {place_name(home)} like the input, got {place_name(place)}")
-    return outs, targets
+def _checked_targets(out: Any, target: Operand | None, results: Sequence[Result], home: int) -> Sequence[Operand]:
+    """Checks the user's `out`, whose memory is `target` unless it is a tuple. Returns the memory of each result."""
+    if len(results) == 1:
+        return (_checked_target("out", _writable("out", out) if target is None else target, results[0], home),)
+    if not isinstance(out, tuple) or any(each is None for each in out):
+        raise TypeError(f"out must be a tuple of arrays, as the result is, got {shown(out)}")
+    if len(out) != len(results):
+        raise ValueError(f"out must have {len(results)} arrays, as the result has, got {len(out)}")
+    names = [f"out[{i}]" for i in range(len(out))]
+    return [*map(_checked_target, names, map(_writable, names, out), results, [home] * len(out))]
+
+
+def _checked_target(name: str, target: Operand, result: Result, home: int) -> Operand:
+    shape, dtype, _ = result
+    if target.shape != shape:
+        raise ValueError(f"{name} must have the result's shape {shown(shape)}, got {target.shape}")
+    if target.dtype != dtype:
+        raise TypeError(f"{name} must have the result's dtype {dtype}, got {target.dtype}")
+    if (place := target.place if type(target) is View else CPU) != home:
+        raise ValueError(f"{name} must be on {place_name(home)} like the input, got {place_name(place)}")
+    return target

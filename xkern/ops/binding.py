@@ -1,20 +1,127 @@
-"""The cache of bound primitives."""
+"""The caches between a call and its kernels.
 
+Options and types decide a call's primitive. With the sizes and numbers, that decides what `measure` returns.
+"""
+
+import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from xkern.core import dtypes, float_mode, keys
+from xkern.core.arrays import kind_of
 from xkern.core.conversion import has_alpha
 from xkern.core.dtypes import DType
-from xkern.core.view import View
-from xkern.ops.primitive import ArrayType, Inputs, Numbers, Primitive, Record, Types
+from xkern.core.lru import keep
+from xkern.core.view import CPU, Operand, View
+from xkern.ops.primitive import ArrayType, HostRun, Inputs, Numbers, OptionsT, Primitive, Record, Types
 
-_MOST_PRIMITIVES = 1024  # each holds a few kB
+_MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
 _MOST_INPUTS = 256  # of a call that is kept
+_SCALARS = frozenset([bool, int, float, type(None)])
 
+
+class Measured:
+    """A call that has been checked. `allocate` makes its result where the leading input is, if it has only one."""
+
+    __slots__ = ("allocate", "library", "primitive", "results", "run_on_host", "sizes")
+
+    def __init__(
+        self, primitive: Primitive[Any, Any], arrays: Sequence[object], inputs: Inputs, numbers: Numbers
+    ) -> None:
+        self.primitive, (self.results, self.sizes) = primitive, primitive.measure(inputs, numbers)
+        leader, self.library = inputs[primitive.leader], kind_of(arrays[primitive.leader])
+        place = leader.place if type(leader) is View else CPU
+        self.allocate = self.library.allocator(self.results[0], place) if len(self.results) == 1 else None
+        self.run_on_host: HostRun | None = None  # until a call on the host has asked for it
+
+    def bind_host(self, outs: Sequence[Operand]) -> HostRun:
+        self.run_on_host = self.primitive.on_host(outs, self.sizes) or _decline
+        return self.run_on_host
+
+
+def _decline(outs: Sequence[Operand], inputs: Inputs) -> bool:
+    return False
+
+
+# A token is a number that stands for some options in keys. None is ever used for others.
+_unused_tokens = itertools.count(1)
+_tokens: dict[Hashable, int] = {}
+constant_tokens: dict[int, int] = {}  # by the id of the options
+_constants: list[Record] = []  # which keeps those ids in use
 bound: dict[Hashable, Primitive[Any, Any]] = {}
+recent: dict[Hashable, Measured] = {}
+
+
+def constant(options: OptionsT) -> OptionsT:
+    """Makes this very tuple quicker to look up. It is kept for ever, so a caller must have only few."""
+    _constants.append(options)
+    constant_tokens[id(options)] = next(_unused_tokens)
+    return options
+
+
+def token_of(options: Record) -> int:
+    """Returns the token of these options, or 0 if they are too large or of a type that is not known.
+
+    Those that are not sound keys as they are get spelled out exactly, which takes a microsecond or two in each call.
+    """
+    try:
+        token = _plain_token(*options)
+    except (TypeError, ValueError):  # one is unhashable, as a list is
+        token = 0
+    if token or None in (key := tuple(map(keys.exact, options))):
+        return token
+    return _tokens.get(key) or keep(_tokens, key, next(_unused_tokens), _MOST_ENTRIES)
+
+
+@functools.lru_cache(_MOST_ENTRIES, typed=True)
+def _plain_token(*options: object) -> int:
+    return next(_unused_tokens) if all(map(keys.is_own_key, options)) else 0
+
+
+def measure(
+    operator: type[Primitive[Any, Any]],
+    options: Record,
+    arrays: Sequence[object],
+    inputs: Inputs,
+    numbers: Numbers,
+    out: DType | None,
+    token: int,
+    key: Hashable,
+) -> Measured:
+    """Binds and measures a call whose `key` is not among the `recent` ones, and keeps what later calls can use."""
+    form = operator.form(inputs, numbers)
+    types: list[Hashable] = [operator, token, form, out]
+    for array, each in zip(arrays, inputs, strict=True):
+        if type(each) is np.ndarray:
+            types += each.dtype, each.ndim, each.flags.c_contiguous
+        elif type(each) is View:
+            types += each.dtype, each.ndim, each.is_contiguous, array is not each.owner and has_alpha(array)
+        else:
+            types.append(each if each is None else number_type(each))
+    primitive = bound.get(whole_types := tuple(types))
+    if primitive is None:
+        with float_mode.default():
+            primitive = operator(options, types_of(arrays, inputs, numbers, form, out))
+        if token and len(inputs) <= _MOST_INPUTS:
+            keep(bound, whole_types, primitive, _MOST_ENTRIES).is_kept = True
+    measured = Measured(primitive, arrays, inputs, numbers)
+    if primitive.is_kept and primitive.measures_alike and _are_plain(numbers):
+        keep(recent, key, measured, _MOST_ENTRIES)
+    return measured
+
+
+def _are_plain(numbers: Sequence[object]) -> bool:
+    """Tells whether these are a few of Python's own scalars, in tuples and lists."""
+    for each in numbers:
+        if type(each) is tuple or type(each) is list:
+            if len(each) > _MOST_INPUTS or not (_SCALARS.issuperset(map(type, each)) or _are_plain(each)):
+                return False
+        elif type(each) not in _SCALARS:
+            return False
+    return True
 
 
 class UnsignedInt:
@@ -34,40 +141,10 @@ def number_type(number: object) -> type:
 def types_of(arrays: Sequence[object], inputs: Inputs, numbers: Numbers, form: Hashable, out: DType | None) -> Types:
     """Returns the types of the `inputs`, which have been read from the user's `arrays`."""
     array_types, number_types = {}, {}
-    for position, (given, each) in enumerate(zip(arrays, inputs, strict=True)):
+    for position, (array, each) in enumerate(zip(arrays, inputs, strict=True)):
         if isinstance(each, View | np.ndarray):
-            is_contiguous = isinstance(each, np.ndarray) or each.is_contiguous
-            array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, has_alpha(given))
+            is_contiguous = each.is_contiguous if isinstance(each, View) else each.flags.c_contiguous
+            array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, has_alpha(array))
         elif each is not None:
             number_types[position] = number_type(each)
     return Types(array_types, number_types, form, out, numbers)
-
-
-def bind(
-    operator: type[Primitive[Any, Any]],
-    options: Record,
-    key: tuple[Hashable, ...],
-    arrays: Sequence[object],
-    inputs: Inputs,
-    numbers: Numbers,
-) -> Primitive[Any, Any]:
-    """Returns the primitive for a `key` that is not among those `bound`, and keeps it.
-
-    The key starts with the options and ends with the form and the dtype of `out`. It is kept as it is only if the
-    options are sound keys. Others are spelled out exactly, which takes a microsecond or two in each call.
-    """
-    is_keepable = len(inputs) <= _MOST_INPUTS
-    if not all(map(keys.is_own_key, options)):
-        spelled = [keys.exact(each) for each in options]
-        key, is_keepable = (*spelled, *key[1:]), is_keepable and None not in spelled
-        if (primitive := bound.get(key)) is not None:
-            return primitive
-    form, out = key[-2:]
-    assert out is None or isinstance(out, np.dtype)
-    with float_mode.default():
-        primitive = operator(options, types_of(arrays, inputs, numbers, form, out))
-    if is_keepable:
-        if len(bound) >= _MOST_PRIMITIVES:
-            bound.clear()
-        bound[key], primitive.is_kept = primitive, True
-    return primitive

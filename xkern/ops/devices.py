@@ -35,7 +35,7 @@ def to_device(x: ArrayLike, device: Device) -> Any:
         gpu = view.place if place in (CPU, CURRENT_GPU) and view.place != CPU else place
         with contextlib.closing(backends.gpu_session(gpu, stream_kind)) as session:
             place = CPU if place == CPU else session.place
-            array, memory = kind.allocate(view.shape, view.dtype, view.order(), place)
+            array, memory = kind.allocator((view.shape, view.dtype, view.order()), place)()
         if place == CPU:
             transfers.deposit(view, as_view(memory), stream_kind)
             return array

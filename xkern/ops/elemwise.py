@@ -12,6 +12,7 @@ from xkern.formulas.binary import COMPARISONS, MODES
 from xkern.formulas.convert import stored
 from xkern.formulas.typed import ArgumentType, Typed, typed
 from xkern.ops.apply import apply
+from xkern.ops.binding import constant
 from xkern.ops.formula import Formula, argument_types
 from xkern.ops.primitive import Types
 
@@ -35,7 +36,7 @@ class Elemwise(Formula[Options]):
         return isinstance(options.mode, str) and options.mode.lower() in COMPARISONS
 
 
-_OPTIONS = {mode: Options(mode) for mode in MODES}  # made once, since that shows in a small call
+_OPTIONS = {mode: constant(Options(mode)) for mode in MODES}
 
 
 def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: Any = None, device: Device = None) -> ArrayT:
@@ -43,7 +44,7 @@ def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: Any = Non
 
     Each mode is also a function of `xkern.binary`.
     """
-    return apply(Elemwise, (type(mode) is str and _OPTIONS.get(mode)) or Options(mode), (a, b), (None,), out, device)
+    return apply(Elemwise, (type(mode) is str and _OPTIONS.get(mode)) or Options(mode), (a, b), (), out, device)
 
 
 def _typed(mode: str, rounds_numbers: bool, types: tuple[ArgumentType, ...]) -> Typed:

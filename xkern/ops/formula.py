@@ -15,7 +15,7 @@ from xkern.formulas.convert import stored
 from xkern.formulas.typed import ArgumentType, Typed, check_range, typed
 from xkern.ops import backends
 from xkern.ops.binding import HugeInt, UnsignedInt, number_type
-from xkern.ops.primitive import Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise
 
@@ -75,11 +75,11 @@ class Formula(Primitive[OptionsT, Hashable]):
         self.leader = min(types.arrays, default=0)
         self._ranges = [(self._positions[i], dtype, np.iinfo(dtype)) for i, dtype in formula.ranges]
         self._huge = [i for i, kind in types.numbers.items() if kind is HugeInt]
+        self.measures_alike = not self._ranges and not self._huge
         # A driver reads Python's floats and its integers of 64 bits. Any other number is handed to it as an array.
         kinds = [types.numbers.get(position) for position in self._positions]
         self._read_numbers = {i: kind for i, kind in enumerate(kinds) if kind is int or kind is float}
         self._wrapped = [i for i, kind in enumerate(kinds) if kind and i not in self._read_numbers]
-        self._is_plain = not self._wrapped and len(self._positions) == len(names)
         self._driver: BoundDriver | None = None
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Hashable]:
@@ -90,7 +90,9 @@ class Formula(Primitive[OptionsT, Hashable]):
                 break
         if self._ranges or self._huge:
             self._check_numbers(inputs)
-        order = numbers[0] if numbers[0] or self._is_contiguous else self._common_order(inputs, shape)
+        order = numbers[0] if numbers else None
+        if order is None and not self._is_contiguous:
+            order = self._common_order(inputs, shape)
         return [(shape, dtype, order) for dtype in self._formula.results], None
 
     def _check_numbers(self, inputs: Inputs) -> None:
@@ -107,19 +109,24 @@ class Formula(Primitive[OptionsT, Hashable]):
         orders = {view.order() for view in views if view.unbroadcast().shape == shape}
         return orders.pop() if len(orders) == 1 else None
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Hashable) -> bool:
+    def on_host(self, outs: Sequence[Operand], sizes: Hashable) -> HostRun | None:
+        if self._huge:
+            return None
         if self._driver is None:
             backends.load_cpu()
             from xkern.cpu.elemwise.driver import bind
 
             self._driver = bind(self._formula.graph, self._read_numbers)
-        if not self._is_plain:
-            if self._huge:
-                return False
-            inputs = [inputs[position] for position in self._positions]
-            for i in self._wrapped:
-                inputs[i] = _number("", inputs[i], self._formula.graph.inputs[i])
-        return self._driver.run(([*outs, *inputs],))
+        run = self._driver.run
+        if not self._wrapped and len(self._positions) == len(self._names):
+            return lambda outs, inputs: run(([*outs, *inputs],))
+        return lambda outs, inputs: run(([*outs, *self._for_driver(inputs)],))
+
+    def _for_driver(self, inputs: Inputs) -> Inputs:
+        inputs = [inputs[position] for position in self._positions]
+        for i in self._wrapped:
+            inputs[i] = _number("", inputs[i], self._formula.graph.inputs[i])
+        return inputs
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Hashable) -> Iterator[Operation]:
         formula, views = self._bound(self._formula, self._positions, inputs, outs[0].shape)

@@ -124,7 +124,7 @@ class Fused:
             return dynamo.outside_graph(
                 functools.partial(self, out_dtype=out_dtype, out=out, device=device), *arguments
             )
-        expression = self.expression(len(arguments))
+        expression = self.expressions.get(len(arguments)) or self.expression(len(arguments))
         if Term in map(type, arguments):
             if out_dtype is not None or out is not None or device is not None:
                 raise TypeError("a fused function takes no out_dtype, out or device within another formula")
@@ -133,7 +133,7 @@ class Fused:
         is_tuple_of_one = expression.is_tuple and len(expression.results) == 1
         if is_tuple_of_one:
             (out,) = _entries("fuse", "out", out, 1, "result")
-        result = apply(Fuse, Options(expression.text, out_dtype), arguments, (None,), out, device)
+        result = apply(Fuse, Options(expression.text, out_dtype), arguments, (), out, device)
         return (result,) if is_tuple_of_one else result
 
     def backward(

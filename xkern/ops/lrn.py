@@ -12,7 +12,7 @@ from xkern.core.hints import ArrayLike, ArrayT, Device, EvenWindow, LayoutName, 
 from xkern.core.view import Operand, View, as_view, dense_strides
 from xkern.ops import backends
 from xkern.ops.apply import apply
-from xkern.ops.primitive import Inputs, Numbers, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.lrn_operations import Geometry, Normalise, Plan, Reach, WindowAxis, numbers
 from xkern.plans.operations import zero_padding
@@ -91,15 +91,16 @@ class Lrn(Primitive[Options, Sizes]):
                 order = None
         return ((shape, self._dtype, order),), Sizes(channels, order)
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
         if self._block:
-            return False
+            return None
         if self._driver is None:
             backends.load_cpu()
             from xkern.cpu.lrn.driver import bind
 
             self._driver = bind(self._dtype, self._is_backward, self._numbers, self._reaches)
-        return self._driver.run((outs[0], inputs[0], inputs[-1]))
+        run = self._driver.run
+        return lambda outs, inputs: run((outs[0], inputs[0], inputs[-1]))
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
         (out,), (channels, order) = outs, sizes

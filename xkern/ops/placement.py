@@ -4,11 +4,10 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from xkern.core.arrays import CUPY, Kind, Order, kind_of, place_name
-from xkern.core.dtypes import DType
+from xkern.core.arrays import CUPY, Kind, Result, kind_of, place_name
 from xkern.core.view import CPU, CURRENT_GPU, Operand, View
 from xkern.ops import backends
-from xkern.ops.primitive import Inputs, Primitive, Record, Shape
+from xkern.ops.primitive import Inputs, Primitive, Record
 from xkern.plans.backend import Session
 
 
@@ -20,11 +19,12 @@ class Site:
         self.place, self.home = self.session.place, home
         self.streams = streams  # the library whose current streams are used
 
-    def allocate(self, library: Kind, shape: Shape, dtype: DType, order: Order) -> tuple[Any, Operand]:
-        if self.home in (CPU, self.place):
-            return library.allocate(shape, dtype, order, self.home)
-        with contextlib.closing(backends.gpu_session(self.home, self.streams)):
-            return library.allocate(shape, dtype, order, self.home)
+    def allocate(self, library: Kind, results: Sequence[Result]) -> tuple[Any, Sequence[Operand]]:
+        """Returns a call's result, which is a tuple if there are several, and the memory of each."""
+        is_elsewhere = self.home not in (CPU, self.place)
+        with contextlib.closing(backends.gpu_session(self.home, self.streams) if is_elsewhere else backends.HOST):
+            arrays, targets = zip(*[library.allocator(each, self.home)() for each in results], strict=True)
+        return arrays[0] if len(arrays) == 1 else arrays, targets
 
     def close(self) -> None:
         self.session.close()

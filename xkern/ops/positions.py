@@ -14,7 +14,7 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
-from xkern.ops.primitive import Inputs, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import converted
 from xkern.plans.remap_operations import Map, Matrices, Positions
@@ -39,7 +39,6 @@ class GivenPositions(abc.ABC):
         if self.dtype == dtypes.bool_:
             raise TypeError(f"{self.name} must hold integers or floats, got bool")
         self._index_type = types.arrays[INDEX].dtype if INDEX in types.arrays else int64
-        self.needs_conversion = entry != self.dtype or self._index_type != int64
 
     @staticmethod
     @abc.abstractmethod
@@ -71,14 +70,18 @@ class GivenPositions(abc.ABC):
             return positions
         return positions._replace(index=(yield from _dense(fetch, inputs[INDEX], int64)))
 
-    def convert_for_driver(self, inputs: Inputs) -> Inputs:
-        """Returns the inputs with the small tables among them in the types that the CPU's drivers read."""
-        inputs = inputs.copy()
-        if self.entry != self.dtype:
-            inputs[X] = as_numpy(inputs[X]).astype(self.entry)
-        if self._index_type != int64:
-            inputs[INDEX] = as_numpy(inputs[INDEX]).astype(int64)
-        return inputs
+    def for_driver(self, run: HostRun) -> HostRun:
+        """Sees to it that `run` gets the small tables among the inputs in the types that the CPU's drivers read."""
+
+        def converting(outs: Sequence[Operand], inputs: Inputs) -> bool:
+            inputs = inputs.copy()
+            if self.entry != self.dtype:
+                inputs[X] = as_numpy(inputs[X]).astype(self.entry)
+            if self._index_type != int64:
+                inputs[INDEX] = as_numpy(inputs[INDEX]).astype(int64)
+            return run(outs, inputs)
+
+        return run if (self.entry, self._index_type) == (self.dtype, int64) else converting
 
     def gradients(self, inputs: Inputs) -> list[Result]:
         return [(inputs[X].shape, dtypes.arithmetic(self.dtype), None)] * self.parts

@@ -12,6 +12,7 @@ from xkern.core.lru import Lru
 from xkern.core.threads import usable_threads
 from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, Operand, View, as_numpy, as_view
 from xkern.ops import transfers
+from xkern.ops.binding import Measured
 from xkern.ops.launches import Launches
 from xkern.ops.placement import Site, is_constant
 from xkern.ops.primitive import Inputs, Primitive, Result
@@ -77,16 +78,9 @@ class PreparedCall:
 prepared_calls: Lru[Hashable, PreparedCall] = Lru(32 << 20)
 
 
-def launch(
-    primitive: Primitive[Any, Any],
-    results: Sequence[Result],
-    targets: Sequence[Operand],
-    inputs: Inputs,
-    sizes: Hashable,
-    site: Site,
-    is_out_given: bool,
-) -> None:
+def launch(measured: Measured, targets: Sequence[Operand], inputs: Inputs, site: Site, is_out_given: bool) -> None:
     """Brings the arrays to the site, runs the primitive's operations there, and takes the results home."""
+    primitive, results, sizes = measured.primitive, measured.results, measured.sizes
     outs = homes = [*map(as_view, targets)]
     if is_out_given:
         _check_apart(outs)

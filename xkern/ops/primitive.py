@@ -9,15 +9,17 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from xkern.core.arrays import Order
+from xkern.core.arrays import Result as Result
 from xkern.core.dtypes import DType
 from xkern.core.view import Operand, View
 from xkern.plans.backend import Fetch, Operation
 
 Shape: TypeAlias = tuple[int, ...]
-Result: TypeAlias = tuple[Shape, DType, Order]
 # An input is an `Operand`, None for one that is left out, or in a formula a number. Its position says which.
 Inputs: TypeAlias = list[Any]
 Numbers: TypeAlias = tuple[Any, ...]  # as the user gave them, in the order of the operator's `numbers_type`
+# It takes a call's outputs and inputs. It returns False, with nothing written, if its driver declines them.
+HostRun: TypeAlias = Callable[[Sequence[Operand], Inputs], bool]
 
 
 class Record(Protocol):
@@ -58,10 +60,10 @@ class NoNumbers(NamedTuple):
 
 
 class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
-    """An operator. `ops.apply` binds it, and then calls `measure` and either `run_on_host` or `operations`."""
+    """An operator. `ops.apply` binds it, and then calls `measure` and either `on_host` or `operations`."""
 
     name: ClassVar[str]  # of the public function, for messages
-    inputs: ClassVar[tuple[str, ...]]
+    inputs: ClassVar[tuple[str, ...]] = ()  # the names of the first ones. `names` has them all
     options_type: ClassVar[Callable[..., Any]]  # a named tuple: the one list of keywords, for the cache and for torch
     numbers_type: ClassVar[Callable[..., Any]] = NoNumbers
     optional: ClassVar[tuple[int, ...]] = ()  # the positions of the inputs that may be None
@@ -72,6 +74,7 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
     constants: tuple[int, ...] = ()  # the positions of the inputs that go with any device if they are on the host
     in_place = False  # whether the kernels may write an input's very elements. The result then has that input's owner
     reads_out = False
+    measures_alike = True  # for the same shapes, strides and numbers. It does not if it reads values, or warns
     is_kept = False  # for later calls. `binding` sets it
 
     @abc.abstractmethod
@@ -82,13 +85,13 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], SizesT]:
         """Raises every error of sizes. Returns the results, and what else the next step needs of the numbers.
 
-        It may narrow an input to the part that is read. While torch traces, the inputs have no memory and a size may be
+        While torch traces, the inputs have no memory and a size may be
         symbolic, so sizes are compared and computed with here, but never hashed.
         """
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: SizesT) -> bool:
-        """Hands the arrays as they lie to a CPU driver. Returns False, with nothing written, if that cannot be done."""
-        return False
+    def on_host(self, outs: Sequence[Operand], sizes: SizesT) -> HostRun | None:
+        """Returns how to hand arrays that lie like those of this call to one of the CPU's drivers, if one can serve."""
+        return None
 
     @abc.abstractmethod
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: SizesT) -> Iterable[Operation]:

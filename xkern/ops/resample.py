@@ -26,7 +26,7 @@ from xkern.formulas.taps import WIDENED, Rule, own_rule
 from xkern.ops.apply import apply
 from xkern.ops.output import Output
 from xkern.ops.primitive import ArrayType, Inputs, Numbers, Result, Shape, Types
-from xkern.ops.resizing import Resizing, Sizes, axes_of, cropped
+from xkern.ops.resizing import Resizing, Sizes, axes_of
 from xkern.plans import post
 from xkern.plans import resample_survey as survey
 from xkern.plans.post import NO_POST_OPS, PostOp
@@ -49,7 +49,7 @@ class Options(NamedTuple):
     out_layout: str | None = None
     channels: SupportsIndex | None = None
     out_dtype: object = None
-    post_ops: tuple[PostOp, ...] = NO_POST_OPS
+    post_ops: Sequence[PostOp] = NO_POST_OPS
     nodata: SupportsFloat | None = None
     min_valid: SupportsFloat = 0.5
     alpha: bool | None = None
@@ -113,25 +113,24 @@ class Resample(Resizing[Options]):
             size = size if scale is None else _scaled([crop.length for crop in crops], scale)
             measured = self._sized_part(inputs, crops, size, window)
         if self._may_be_mistaken and type(shape[-1]) is int and shape[-1] <= _MOST_COLOURS:
-            _warn_if_channels_last(self.inputs[0], shape, size)
+            self.measures_alike &= not _warn_if_channels_last(self.inputs[0], shape, size)
         return measured
 
     def _sized_part(
         self, inputs: Inputs, crops: Sequence[Crop], size: Shape, window: Window | None
     ) -> tuple[Sequence[Result], Sizes]:
-        """Narrows the source to the samples that lie in the box."""
+        """Measures a call that reads only the samples in a box, or that is a window of a larger one."""
         numbers, region = tuple([crop.numbers for crop in crops]), [(crop.start, crop.stop) for crop in crops]
         if window is None:
-            measured = self.sized(inputs, size, numbers if any(map(any, numbers)) else None)
+            results, sizes = self.sized(inputs, size, numbers if any(map(any, numbers)) else None)
         else:
             held, axes = self.layout.spatial_size(inputs[0].shape), list(self._axes(crops, size))
             for i, (crop, start) in enumerate(zip(crops, window.src_start, strict=True)):
                 axes[i] = axes[i]._replace(first_output=window.out_start[i], first_sample=max(start - crop.start, 0))
                 region[i] = max(crop.start - start, 0), min(crop.stop - start, held[i])
             results, sizes = self.sized(inputs, window.out_size, None)
-            measured = results, sizes._replace(window=tuple(axes))
-        inputs[0] = cropped(inputs[0], self.layout, region)
-        return measured
+            sizes = sizes._replace(window=tuple(axes))
+        return results, sizes._replace(region=tuple(region))
 
     def _axes(self, crops: Sequence[Crop], size: Shape) -> tuple[Axis, ...]:
         lengths = tuple([crop.stop - crop.start for crop in crops])
@@ -257,15 +256,16 @@ def _scaled(lengths: Sequence[Any], scale: Any) -> Shape:
     return tuple(size)
 
 
-def _warn_if_channels_last(name: str, shape: Shape, size: Shape) -> None:
+def _warn_if_channels_last(name: str, shape: Shape, size: Shape) -> bool:
     if any(map(checks.is_symbolic, (*shape, *size))) or size[-1] <= _MOST_COLOURS:
-        return
-    if min(shape[1:-1]) >= _LEAST_SIDE if len(size) > 1 else min(shape[1], size[0]) >= _LEAST_SIGNAL:
+        return False
+    if is_doubtful := min(shape[1:-1]) >= _LEAST_SIDE if len(size) > 1 else min(shape[1], size[0]) >= _LEAST_SIGNAL:
         axes = "DHW"[-len(size) :]
         warn_caller(
             f"resample: {name} of shape {shape} is taken as 'NC{axes}', so its last axis is resized; if that holds "
             f"the channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
         )
+    return is_doubtful
 
 
 def resample(

@@ -16,7 +16,7 @@ from xkern.core.view import Operand, View, as_view
 from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import backends
 from xkern.ops.output import Output
-from xkern.ops.primitive import Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.masking import Masking
@@ -37,16 +37,13 @@ class Sizes(NamedTuple):
     stored: Layout  # the source's, as it lies in memory
     channels: int
     numbers: RuleNumbers | None = None
-    region: Region | None = None  # of a gradient's result, if it is 0 beyond that
+    region: Region | None = None  # of the source that a box covers. A gradient is 0 beyond it
     window: tuple[Axis, ...] | None = None  # the axes of a larger call, if this one is a part of it
 
 
-class _Binding(NamedTuple):
-    """The CPU's driver for two layouts, with those of its arguments that no size decides."""
-
-    driver: "BoundDriver"
-    tables: list[View | None]  # of the post-ops' constants
-    extras: np.ndarray
+# The CPU's driver for two layouts, with the arguments that no size decides: the tables of the post-ops' constants, and
+# its other numbers.
+_Binding: TypeAlias = "tuple[BoundDriver, list[View | None], np.ndarray]"
 
 
 class Resizing(Primitive[OptionsT, Sizes]):
@@ -69,7 +66,7 @@ class Resizing(Primitive[OptionsT, Sizes]):
         fill: float = 0,
     ) -> None:
         """`fill` is the value of an output that is outside on any axis."""
-        output.require_types(f"the dtype of {self.inputs[0]}")
+        output.require_types(f"the dtype of {self.inputs[0].removesuffix('[0]')}")
         self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.chain.reads_out
         self._source, self._transposed, self._masking, self._channels = source, transposed, masking, channels
         self._fill = saturated(fill, output.dtype).tobytes()
@@ -88,16 +85,20 @@ class Resizing(Primitive[OptionsT, Sizes]):
         result = self.output.result(stored, 1 if layout.batch is None else shape[0], channels, size, inputs[1:])
         return (result,), Sizes(stored, channels, numbers)
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
         stored, _, numbers, region, window = sizes
-        if region or window or not self._is_one_step:
-            return False
+        if window or not self._is_one_step or (region and self._transposed):
+            return None
         pair = stored, self.output.as_written(stored, outs[0])
-        driver, operands, extras = self._drivers.get(pair) or self._bind_driver(*pair)
+        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
         table = numbers and _table((numbers,))
-        if len(inputs) > 1:
-            operands = with_arrays(operands, inputs[1:])  # type: ignore[assignment]
-        return driver.run((outs[0], inputs[0], _NO_OTHER_SOURCES, None, table, operands, extras))
+
+        def run(outs: Sequence[Operand], inputs: Inputs) -> bool:
+            src = cropped(inputs[0], stored, region) if region else inputs[0]
+            operands = tables and with_arrays(tables, inputs[1:])
+            return driver.run((outs[0], src, _NO_OTHER_SOURCES, None, table, operands, extras))
+
+        return run
 
     def _bind_driver(self, source: Layout, result: Layout) -> _Binding:
         backends.load_cpu()
@@ -120,7 +121,7 @@ class Resizing(Primitive[OptionsT, Sizes]):
             is_work_settled=False,
         )
         extras = recipes.extras(work, steps, self._masking, self._fill)
-        return self._drivers.setdefault((source, result), _Binding(recipes.bind(recipe), tables, extras))
+        return self._drivers.setdefault((source, result), (recipes.bind(recipe), tables, extras))
 
     def _work(self, axes: Sequence[Axis]) -> DType:
         if self.output.copies:
@@ -134,7 +135,8 @@ class Resizing(Primitive[OptionsT, Sizes]):
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
         (out,), (src, *arrays), (stored, channels, numbers, region, window) = outs, inputs, sizes
         written = self.output.as_written(stored, out)
-        part = out if region is None else as_view(cropped(out, written, region))
+        part = as_view(cropped(out, written, region)) if region and self._transposed else out
+        src = as_view(cropped(src, stored, region)) if region and not self._transposed else src
         if not src.size or part.shape != out.shape:
             yield fill(out)
         if not src.size:
@@ -162,7 +164,7 @@ class RuleOptions(NamedTuple):
     rule: Rule
     layout: str
     out_dtype: DType | None = None
-    post_ops: tuple[PostOp, ...] = NO_POST_OPS  # with no arrays
+    post_ops: Sequence[PostOp] = NO_POST_OPS  # with no arrays
     fill: float = 0
     transposed: bool = False
 

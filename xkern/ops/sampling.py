@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsFloat, SupportsIndex, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsFloat, SupportsIndex, get_args
 
 import numpy as np
 
@@ -13,13 +13,14 @@ from xkern.core.dtypes import DType
 from xkern.core.errors import warn_caller
 from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Axes, Layout
+from xkern.core.lru import keep
 from xkern.core.view import Operand, View
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.remap import BORDERS, REFLECTED
 from xkern.ops import backends
 from xkern.ops.output import CONVERTED, Output
 from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Y, Z
-from xkern.ops.primitive import Inputs, Numbers, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Primitive, Result, Shape, Types
 from xkern.plans import post, spline
 from xkern.plans.backend import Fetch, Operation, any_strides
 from xkern.plans.operations import zero_padding
@@ -36,9 +37,6 @@ _MOST_COLOURS, _LEAST_SIDE = 4, 64  # of a source that is more likely a batch of
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
 _BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
 
-KeyT = TypeVar("KeyT")
-ValueT = TypeVar("ValueT")
-
 
 class Options(NamedTuple):
     interpolation: str = "linear"
@@ -52,7 +50,7 @@ class Options(NamedTuple):
     # The rest are for the forward pass alone.
     out_layout: str | None = None
     out_dtype: object = None
-    post_ops: tuple[PostOp, ...] = NO_POST_OPS
+    post_ops: Sequence[PostOp] = NO_POST_OPS
     nodata: SupportsFloat | None = None
     min_valid: SupportsFloat = 0.5
     alpha: bool | None = None
@@ -91,6 +89,7 @@ class Sampling(Primitive[Options, Sizes]):
     numbers_type: ClassVar[Callable[..., Any]] = SamplingNumbers
     optional = (Y, Z, INDEX)
     positions_type: ClassVar[type[GivenMap | GivenMatrices]]
+    last_inputs: ClassVar[tuple[str, ...]] = ()  # the names of those after the index
     source_name = "src"
 
     def __init__(self, options: Options, types: Types, shape: Shape) -> None:
@@ -114,8 +113,8 @@ class Sampling(Primitive[Options, Sizes]):
             )
         self._spreads_nan = options.spreads_nan and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
+        self.measures_alike = INDEX not in types.arrays
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
-        self._fill_arrays: dict[bytes, np.ndarray] = {}
         self._drivers: dict[int, BoundDriver] = {}  # by the number of channels
 
     def _for_result(self, source: Layout) -> Layout:
@@ -142,12 +141,8 @@ class Sampling(Primitive[Options, Sizes]):
                 f"the image, got {shown(border_value)}"
             )
         if key is not None:
-            _keep(self._fills, key, (fill, is_per_channel))
+            keep(self._fills, key, (fill, is_per_channel), _MOST_KEPT)
         return fill, is_per_channel
-
-    def _fill_array(self, fill: bytes) -> np.ndarray:
-        array = self._fill_arrays.get(fill)
-        return _keep(self._fill_arrays, fill, np.frombuffer(fill, self.dtype)) if array is None else array
 
     def _check_not_empty(self, shape: Shape, result: Shape) -> None:
         if 0 not in result and 0 in (self.layout.batch_size(shape), *self.layout.spatial_size(shape)):
@@ -171,13 +166,16 @@ class Sampling(Primitive[Options, Sizes]):
             spreads_nan=self._spreads_nan,
         )
 
-    def _new_driver(self, sizes: Sizes, result: Layout) -> "BoundDriver":
+    def _driver(self, sizes: Sizes, result: Layout) -> "BoundDriver":
+        if driver := self._drivers.get(sizes.channels):
+            return driver
         backends.load_cpu()
         from xkern.cpu.remap.planning import Arrangement
 
         unknown = (0,) * self.positions.rank
         arrangement = Arrangement(self.layout.axes, result.axes, self.positions.driver_form(), is_direct=True)
-        return _keep(self._drivers, sizes.channels, self._bind_driver(self._plan(unknown, unknown, sizes), arrangement))
+        driver = self._bind_driver(self._plan(unknown, unknown, sizes), arrangement)
+        return keep(self._drivers, sizes.channels, driver, _MOST_KEPT)
 
     @abc.abstractmethod
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver": ...
@@ -201,9 +199,14 @@ class Sampling(Primitive[Options, Sizes]):
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
-        first, name = cls.inputs[0], cls.positions_type.name
-        parts = [name] * 3 if arrays[Y] is None else [f"{name}[{i}]" for i in range(3)]
-        return [first, *parts, "index", *cls.inputs[1:], *post.array_names(options.post_ops)]
+        name = cls.positions_type.name
+        parts = (name, name, name) if arrays[Y] is None else [f"{name}[{i}]" for i in range(3)]
+        return [
+            *cls.inputs,
+            *parts,
+            "index",
+            *(post.array_names(options.post_ops) if options.post_ops else cls.last_inputs),
+        ]
 
 
 class Sample(Sampling):
@@ -252,17 +255,18 @@ class Sample(Sampling):
         if 0 in shape:
             self._check_not_empty(shape, result[0])
         if self._may_be_mistaken and type(shape[-1]) is int and 1 < shape[-1] <= _MOST_COLOURS:
-            _warn_if_channels_last(shape)
+            self.measures_alike &= not _warn_if_channels_last(shape)
         return (result,), Sizes(stored, channels, fill, window)
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
-        _, channels, fill, window = sizes
-        if window or not self._is_one_step:
-            return False
-        if self.positions.needs_conversion:
-            inputs = self.positions.convert_for_driver(inputs)
-        driver = self._drivers.get(channels) or self._new_driver(sizes, self.output.layout)
-        return driver.run((outs[0], *inputs, self._fill_array(fill), self._tables))
+    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+        if sizes.window or not self._is_one_step:
+            return None
+        run, fill, tables = (
+            self._driver(sizes, self.output.layout).run,
+            np.frombuffer(sizes.fill, self.dtype),
+            self._tables,
+        )
+        return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs, fill, tables)))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         from xkern.cpu.remap.forward_driver import bind
@@ -322,17 +326,11 @@ def fetch_packed(fetch: Fetch, layout: Layout, image: View) -> View:
     return layout.canonical(fetch(image, layout.order, layout.has_packed_rows))
 
 
-def _keep(cache: dict[KeyT, ValueT], key: KeyT, value: ValueT) -> ValueT:
-    if len(cache) >= _MOST_KEPT:
-        cache.clear()
-    cache[key] = value
-    return value
-
-
-def _warn_if_channels_last(shape: Shape) -> None:
-    if not any(map(checks.is_symbolic, shape)) and min(shape[1:-1]) >= _LEAST_SIDE:
+def _warn_if_channels_last(shape: Shape) -> bool:
+    if is_doubtful := not any(map(checks.is_symbolic, shape)) and min(shape[1:-1]) >= _LEAST_SIDE:
         axes = "DHW"[2 - len(shape) :]
         warn_caller(
             f"src of shape {shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the "
             f"channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
         )
+    return is_doubtful

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from xkern.core import checks, dtypes
 from xkern.core.arrays import Order, temporary
 from xkern.core.checks import shown
@@ -11,7 +13,7 @@ from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Layout
 from xkern.core.view import Operand, View
 from xkern.ops.positions import INDEX
-from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Result, Shape, Types
 from xkern.ops.sampling import Options, Sampling, Sizes, fetch_packed, has_lines, repeated_for
 from xkern.plans import spline
 from xkern.plans.backend import Fetch, Operation
@@ -66,12 +68,11 @@ class SourceGradient(_Gradient):
         stored = self.layout if arriving is self.sampled else arriving.with_batch(self.layout.batch is not None)
         return ((shape, self.dtype, stored.result_order),), Sizes(stored, channels, fill)
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
-            return False
-        if self.positions.needs_conversion:
-            inputs = self.positions.convert_for_driver(inputs)
-        return (self._drivers.get(sizes.channels) or self._new_driver(sizes, self.sampled)).run((outs[0], *inputs))
+            return None
+        run = self._driver(sizes, self.sampled).run
+        return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs)))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         from xkern.cpu.remap.scatter_driver import bind
@@ -102,7 +103,7 @@ class SourceGradient(_Gradient):
 
 
 class PositionGradient(_Gradient):
-    inputs = ("src", "grad_out")
+    inputs, last_inputs = ("src",), ("grad_out",)
 
     def __init__(self, options: Options, types: Types) -> None:
         source, grad_out = types.arrays[0], types.arrays[GRAD_OUT]
@@ -116,14 +117,16 @@ class PositionGradient(_Gradient):
         channels, fill = self._measured(inputs[0].shape, inputs[GRAD_OUT].shape, inputs, numbers[0])
         return self.positions.gradients(inputs), Sizes(self.layout.as_stored(inputs[0]), channels, fill)
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, sizes: Sizes) -> bool:
+    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
-            return False
-        if self.positions.needs_conversion:
-            inputs = self.positions.convert_for_driver(inputs)
-        src, x, _, _, index, grad_out = inputs
-        driver = self._drivers.get(sizes.channels) or self._new_driver(sizes, self.sampled)
-        return driver.run((outs[0], src, grad_out, x, None, None, index, self._fill_array(sizes.fill), None, None))
+            return None
+        driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self.dtype)
+
+        def run(outs: Sequence[Operand], inputs: Inputs) -> bool:
+            src, x, _, _, index, grad_out = inputs
+            return driver.run((outs[0], src, grad_out, x, None, None, index, border, None, None))
+
+        return self.positions.for_driver(run)
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         from xkern.cpu.remap.slopes_driver import bind

@@ -12,7 +12,7 @@ from xkern.core.view import Operand, View
 from xkern.formulas.expression import Expression, parse
 from xkern.formulas.typed import Typed, has_bitwise, typed
 from xkern.ops.formula import Formula, argument_types, as_stored
-from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise, fill
@@ -73,8 +73,8 @@ class Sums(Formula[Options]):
         pairs = zip(shapes, self._options.results, strict=True)
         return [(each, dtype, order if each == shape else None) for each, dtype in pairs], shape
 
-    def run_on_host(self, outs: Sequence[Operand], inputs: Inputs, shape: Hashable) -> bool:
-        return all([out.shape == shape for out in outs]) and super().run_on_host(outs, inputs, shape)
+    def on_host(self, outs: Sequence[Operand], shape: Hashable) -> HostRun | None:
+        return super().on_host(outs, shape) if all([out.shape == shape for out in outs]) else None
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, shape: Hashable) -> Iterator[Operation]:
         """Results that begin their sums with the same axes share a pass, and those that are not summed the first."""

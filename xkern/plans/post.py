@@ -58,12 +58,15 @@ class PostOps(tuple[PostOp, ...]):
 NO_POST_OPS = PostOps()
 
 
-def separate(function: str, post_ops: object) -> tuple[tuple[PostOp, ...], list[object]]:
-    """Divides the `post_ops` argument of a function into an option, and the arrays that follow its other inputs."""
+def separate(function: str, post_ops: object) -> tuple[Sequence[PostOp], Sequence[object]]:
+    """Divides the `post_ops` argument of a function into an option, and the arrays that follow its other inputs.
+
+    With a large constant the option is a list, which no cache keeps.
+    """
+    if type(post_ops) is tuple and not post_ops:
+        return NO_POST_OPS, ()
     if isinstance(post_ops, PostOp) or not isinstance(post_ops, (list, tuple)):
         raise TypeError(f"{function}: post_ops must be a list or tuple of post-ops, got a {type(post_ops).__name__}")
-    if not post_ops:
-        return NO_POST_OPS, []
     if len(post_ops) > MOST_POST_OPS:
         raise ValueError(f"{function}: post_ops must hold at most {MOST_POST_OPS} post-ops, got {len(post_ops)}")
     arrays: list[object] = []
@@ -81,7 +84,7 @@ def separate(function: str, post_ops: object) -> tuple[tuple[PostOp, ...], list[
         if len(arrays) > count:
             op = op._replace(operands=tuple([each if type(each) is Constant else None for each in op.operands]))
         ops.append(op)
-    return PostOps(ops) if is_small else tuple(ops), arrays
+    return PostOps(ops) if is_small else ops, arrays
 
 
 def _operands(post_ops: Sequence[PostOp]) -> Iterator[tuple[str, Constant | None]]:

@@ -13,7 +13,9 @@ from torch.overrides import handle_torch_function, has_torch_function_unary, has
 from xkern.core.checks import is_sequence
 from xkern.core.errors import add_name
 from xkern.ops import sampling
+from xkern.ops.binding import constant
 from xkern.torch import interpolate_op, recording, schemas
+from xkern.torch.internals import is_autocast_on
 from xkern.torch.interpolate_rules import ANTIALIASED
 from xkern.torch.lrn_op import lrn
 from xkern.torch.public import needs_autocast, traceable
@@ -25,17 +27,18 @@ _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
 _ANY_RANK = ("nearest", "nearest-exact", "area")
 # The ranks of the input that each mode takes.
 _RANKS = dict.fromkeys(_ANY_RANK, (3, 4, 5)) | {"linear": (3,), **dict.fromkeys(ANTIALIASED, (4,)), "trilinear": (5,)}
+_LIMIT = 2**63  # of torch's integers
 _MOST_MODES = 256  # with their types and options, that are known to be valid
 
 
-def _require_tensor(function: str, name: str, given: object) -> None:
-    if not isinstance(given, Tensor):
-        raise TypeError(f"{function}: {name} must be a torch tensor, got {type(given).__name__}")
+def _require_tensor(function: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{function}: {name} must be a torch tensor, got {type(value).__name__}")
 
 
-def _require_one_of(function: str, name: str, given: object, valid: Collection[str]) -> None:
-    if not isinstance(given, str) or given not in valid:
-        raise ValueError(f"{function}: {name} must be one of {', '.join(map(repr, valid))}, got {given!r}")
+def _require_one_of(function: str, name: str, value: object, valid: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in valid:
+        raise ValueError(f"{function}: {name} must be one of {', '.join(map(repr, valid))}, got {value!r}")
 
 
 @scripted_as(recording.torch_local_response_norm)
@@ -62,28 +65,18 @@ def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> samplin
 
 
 _REMAP_OPTIONS = {
-    mode: {padding: [_remap_options(mode, padding, each) for each in (False, True)] for padding in _BORDERS}
+    mode: {padding: [constant(_remap_options(mode, padding, each)) for each in (False, True)] for padding in _BORDERS}
     for mode in _INTERPOLATIONS
 }
 
 
-def _check_grid_sample(input: Tensor, grid: Tensor) -> None:
-    if not (
-        isinstance(input, Tensor)
-        and isinstance(grid, Tensor)
-        and input.is_floating_point()
-        and grid.is_floating_point()
-    ):
-        for name, tensor in (("input", input), ("grid", grid)):
-            _require_tensor("grid_sample", name, tensor)
-            if not tensor.is_floating_point():
-                raise TypeError(f"grid_sample: {name} must hold floats, got {tensor.dtype}; xkern.remap takes integers")
-    shape, size = input.shape, grid.shape
-    if len(shape) not in (4, 5) or len(size) != len(shape) or size[-1] != len(shape) - 2 or size[0] != shape[0]:
-        raise ValueError(
-            "grid_sample: input and grid must be (N, C, H, W) and (N, OH, OW, 2), or (N, C, D, H, W) and "
-            f"(N, OD, OH, OW, 3), got shapes {tuple(shape)} and {tuple(size)}"
-        )
+def _check_grid_sample(input: object, grid: object, mode: object, padding_mode: object) -> None:
+    _require_one_of("grid_sample", "mode", mode, _INTERPOLATIONS)
+    _require_one_of("grid_sample", "padding_mode", padding_mode, _BORDERS)
+    for name, tensor in (("input", input), ("grid", grid)):
+        _require_tensor("grid_sample", name, tensor)
+        if isinstance(tensor, Tensor) and not tensor.is_floating_point():
+            raise TypeError(f"grid_sample: {name} must hold floats, got {tensor.dtype}; xkern.remap takes integers")
 
 
 # Here and in `interpolate`, `__torch_function__` is honoured by hand, at a tenth of the cost of `traceable`.
@@ -96,10 +89,20 @@ def grid_sample(
         return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
     if is_for_torch(input):
         return recording.torch_grid_sample(input, grid, mode, padding_mode, bool(align_corners))
-    _require_one_of("grid_sample", "mode", mode, _INTERPOLATIONS)
-    _require_one_of("grid_sample", "padding_mode", padding_mode, _BORDERS)
-    _check_grid_sample(input, grid)
-    if needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32):  # where torch's result is float32
+    is_known = type(mode) is type(padding_mode) is str and mode in _INTERPOLATIONS and padding_mode in _BORDERS
+    if not (
+        is_known and type(input) is type(grid) is Tensor and input.is_floating_point() and grid.is_floating_point()
+    ):
+        _check_grid_sample(input, grid, mode, padding_mode)
+    shape, size = input.shape, grid.shape
+    if not 4 <= len(shape) == len(size) == size[-1] + 2 <= 5 or size[0] != shape[0]:
+        raise ValueError(
+            "grid_sample: input and grid must be (N, C, H, W) and (N, OH, OW, 2), or (N, C, D, H, W) and "
+            f"(N, OD, OH, OW, 3), got shapes {tuple(shape)} and {tuple(size)}"
+        )
+    if (
+        is_autocast_on() and needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32)
+    ):  # where torch's result is float32
         input = input.float()
     options = _REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
     return REMAP.forward(options, (input, grid, None, None, None), (0, None, None))
@@ -108,6 +111,7 @@ def grid_sample(
 def _resize_options(
     dtype: torch.dtype, axes: int, mode: str, align_corners: bool | None, antialias: bool
 ) -> interpolate_op.Options:
+    _require_one_of("interpolate", "mode", mode, _RANKS)
     if axes not in _RANKS[mode]:
         wanted = " or ".join([str(rank) for rank in _RANKS[mode]])
         raise NotImplementedError(f"interpolate: mode {mode!r} needs {wanted} axes, got {axes}")
@@ -122,19 +126,26 @@ def _resize_options(
         raise NotImplementedError(
             f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {dtype}; xkern.resample takes integers"
         )
-    return interpolate_op.Options(mode, bool(align_corners), antialias)
+    return interpolate_op.OPTIONS[mode][bool(align_corners)][antialias][False]
 
 
 _known_resize_options = functools.lru_cache(_MOST_MODES)(_resize_options)
 
 
-def _per_axis(name: str, given: Any, rank: int, convert: Callable[[str, object], Any]) -> tuple[Any, ...]:
+def _per_axis(name: str, value: Any, rank: int, convert: Callable[[str, object], Any]) -> tuple[Any, ...]:
     """Returns Python's numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
+    plain = int if convert is schemas.integer else float
+    if type(value) is tuple and len(value) == rank:
+        for each in value:
+            if type(each) is not plain or not 0 < each < _LIMIT:
+                break
+        else:  # as nearly all are, and a small call has time for no more
+            return value
     try:
-        if type(given) in (int, float) or not is_sequence(given):
-            values = (convert(name, given),) * rank
+        if type(value) in (int, float) or not is_sequence(value):
+            values = (convert(name, value),) * rank
         else:
-            values = tuple([convert(name, each) for each in given])
+            values = tuple([convert(name, each) for each in value])
     except (TypeError, ValueError) as error:
         add_name("interpolate", error)
         raise
@@ -142,7 +153,7 @@ def _per_axis(name: str, given: Any, rank: int, convert: Callable[[str, object],
     for each in values:
         is_valid = is_valid and 0 < each < math.inf
     if not is_valid:
-        raise ValueError(f"interpolate: {name} must be one positive number or {rank} of them, got {given}")
+        raise ValueError(f"interpolate: {name} must be one positive number or {rank} of them, got {value}")
     return values
 
 
@@ -169,22 +180,23 @@ def interpolate(
         return handle_torch_function(interpolate, (input,), input, *options)
     if is_for_torch(input):
         return recording.torch_interpolate(input, *options)
-    _require_tensor("interpolate", "input", input)
-    _require_one_of("interpolate", "mode", mode, _RANKS)
+    if type(input) is not Tensor or type(mode) is not str:
+        _require_tensor("interpolate", "input", input)
+        _require_one_of("interpolate", "mode", mode, _RANKS)
     shape, dtype, is_aligned = input.shape, input.dtype, None if align_corners is None else bool(align_corners)
     checked = _resize_options if is_dynamo_compiling() else _known_resize_options
-    given = checked(dtype, len(shape), mode, is_aligned, bool(antialias))
+    value = checked(dtype, len(shape), mode, is_aligned, bool(antialias))
     if (size is None) == (scale_factor is None):
-        raise ValueError("interpolate: exactly one of size and scale_factor must be given")
+        raise ValueError("interpolate: exactly one of size and scale_factor must be value")
     if size is not None and recompute_scale_factor:
         raise ValueError("interpolate: recompute_scale_factor needs scale_factor, got size")
     factors = None
     if size is None:
         factors = _per_axis("scale_factor", scale_factor, len(shape) - 2, schemas.real)
-        size = [math.trunc(shape[axis] * factor) for axis, factor in enumerate(factors, 2)]
+        size = tuple([math.trunc(shape[axis] * factor) for axis, factor in enumerate(factors, 2)])
     size = _per_axis("size", size, len(shape) - 2, schemas.integer)
-    if _is_float32_under_autocast(input, mode):
+    if is_autocast_on() and _is_float32_under_autocast(input, mode):
         input = input.float()
-    is_two_passes = dtype == torch.uint8 and mode in ("bicubic", "lanczos")
+    is_two_passes = dtype is torch.uint8 and mode in ("bicubic", "lanczos")
     operator = interpolate_op.resize_levels if is_two_passes else interpolate_op.resize
-    return operator(given, (input,), (size, None if recompute_scale_factor else factors))
+    return operator(value, (input,), (size, None if recompute_scale_factor else factors))

@@ -1,11 +1,14 @@
 """Every private name of torch that xkern uses. torch.library offers no forward mode and no torch.func without them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch._functorch.utils import enable_single_level_autograd_function as allow_single_level
 from torch.autograd import forward_ad, profiler
 from torch.autograd.function import _SingleLevelFunction as SingleLevelFunction
+from torch.nn import Parameter
 
 __all__ = [
     "SingleLevelFunction",
@@ -15,8 +18,7 @@ __all__ = [
     "forward_mode",
     "is_autocast_on",
     "is_forward_mode_on",
-    "is_unobserved",
-    "is_watched",
+    "needs_of",
     "older_vmap_level",
     "primal",
     "remove_batch_axis",
@@ -30,7 +32,7 @@ is_autocast_on = torch._C._is_any_autocast_enabled
 is_forward_mode_on = torch._C._is_fwd_grad_enabled
 
 _OLDER_VMAP_LEVELS = 64
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+NOTHING, BACKWARD, DISPATCHER = "nothing", "backward", "dispatcher"
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -38,9 +40,9 @@ _is_tracing = torch._C._is_tracing
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
-def is_watched() -> bool:
-    """Tells whether anything but backward mode needs to see the calls of operators."""
-    return bool(
+def needs_of(arguments: Sequence[Any]) -> str:
+    """Says what must see a call on these arguments: `NOTHING`, only the `BACKWARD` pass, or torch's `DISPATCHER`."""
+    if (
         _is_compiling()
         or _is_transformed()
         or _dispatch_modes()
@@ -48,20 +50,20 @@ def is_watched() -> bool:
         or _is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
-    )
-
-
-def is_unobserved(arguments: Sequence[object]) -> bool:
-    """Tells whether nothing watches, and the tensors among these are ordinary ones with memory."""
-    if is_watched():
-        return False
+    ):
+        return DISPATCHER
+    requires_grad = False
     try:
         for each in arguments:
-            if isinstance(each, torch.Tensor) and not (type(each) in _PLAIN and each.data_ptr()):
-                return False
+            if type(each) is Tensor or type(each) is Parameter:
+                if not each.data_ptr():
+                    return DISPATCHER
+                requires_grad = requires_grad or each.requires_grad
+            elif each is not None and isinstance(each, Tensor):
+                return DISPATCHER
     except RuntimeError:  # it is sparse, or left over from a transform
-        return False
-    return True
+        return DISPATCHER
+    return BACKWARD if requires_grad and torch.is_grad_enabled() else NOTHING
 
 
 def primal(tensor: torch.Tensor) -> torch.Tensor:

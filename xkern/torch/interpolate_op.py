@@ -11,6 +11,7 @@ from xkern.core.checks import integers
 from xkern.core.dtypes import DType, float32, float64, uint8
 from xkern.formulas.taps import Rule
 from xkern.ops.apply import apply
+from xkern.ops.binding import constant
 from xkern.ops.output import Output
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import ResizeByRule, Resizing, RuleOptions, Sizes
@@ -28,6 +29,14 @@ class Options(NamedTuple):
     align_corners: bool
     antialias: bool
     transposed: bool = False
+
+
+_MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic", "lanczos")
+_FLAGS = (False, True)
+# All that there are, indexed by each field in turn.
+OPTIONS = {
+    mode: [[[constant(Options(mode, a, b, c)) for c in _FLAGS] for b in _FLAGS] for a in _FLAGS] for mode in _MODES
+}
 
 
 class InterpolateNumbers(NamedTuple):
@@ -69,7 +78,7 @@ class Interpolate(Resizing[Options]):
     @classmethod
     def transpose(cls, options: Options, shape: Shape, dtype: object, numbers: Numbers) -> tuple[Options, Numbers]:
         mode, align_corners, antialias, transposed = options
-        return Options(mode, align_corners, antialias, not transposed), ((*shape,)[2:], numbers[1])
+        return OPTIONS[mode][align_corners][antialias][not transposed], ((*shape,)[2:], numbers[1])
 
 
 class _Resize(TorchOperator[Options]):

@@ -20,7 +20,7 @@ from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
 from xkern.torch import internals
-from xkern.torch.internals import is_unobserved
+from xkern.torch.internals import BACKWARD, NOTHING
 from xkern.torch.promises import Promise, in_order, measured, order_of
 from xkern.torch.schemas import Schema, parameters_for
 
@@ -59,15 +59,14 @@ class TorchOperator(Generic[OptionsT]):
             _library.impl(self.name, self._older_vmap, "Batched")
 
     def __call__(self, options: OptionsT, arrays: Arrays, numbers: Numbers = ()) -> Results:
-        if not is_unobserved(arrays):
-            encode = self.encode if torch.compiler.is_dynamo_compiling() else self.checked
-            return self.overload(*encode(options, arrays, numbers))
-        if torch.is_grad_enabled():
-            for each in arrays:
-                if isinstance(each, Tensor) and each.requires_grad:
-                    result = Xkern.apply(*arrays, (self, options, numbers, None))
-                    return list(result) if self.gives_list else result
-        return self.run(options, arrays, numbers)
+        needs = internals.needs_of(arrays)
+        if needs is NOTHING:
+            return self.run(options, arrays, numbers)
+        if needs is BACKWARD:
+            result = Xkern.apply(*arrays, (self, options, numbers, None))
+            return list(result) if self.gives_list else result
+        encode = self.encode if torch.compiler.is_dynamo_compiling() else self.checked
+        return self.overload(*encode(options, arrays, numbers))
 
     # The work, and its result as the compiler sees it.
 
@@ -237,12 +236,13 @@ class Xkern(internals.SingleLevelFunction):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Tensors:
-        for grad in grads:
-            if grad is not None:
-                # A sparse gradient comes from an embedding, for instance.
-                dense = [x if x is None or x.layout is torch.strided else x.to_dense() for x in grads]
-                return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, ctx.needs_input_grad, dense), None
-        return (None,) * len(ctx.needs_input_grad)
+        wanted, first = ctx.needs_input_grad, grads[0]
+        if len(grads) > 1 or first is None or first.layout is not torch.strided:
+            if all(each is None for each in grads):
+                return (None,) * len(wanted)
+            # A sparse gradient comes from an embedding, for instance.
+            grads = tuple(x if x is None or x.layout is torch.strided else x.to_dense() for x in grads)
+        return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, wanted, grads), None
 
     @staticmethod
     def jvp(ctx: Any, *given: Tensor | None) -> Tensor | Tensors | None:

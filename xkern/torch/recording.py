@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
+from torch.jit import is_tracing
 from torch.nn import functional
 
 from xkern.torch.public import Function
@@ -29,7 +31,7 @@ def is_for_torch(input: object) -> bool:
     """Tells whether a drop-in hands its call to torch: it is being recorded, or is on a device such as Apple's MPS."""
     if isinstance(input, Tensor) and not input.is_cpu and input.device.type not in _SERVED_DEVICES:
         return True
-    return torch.jit.is_tracing() or (torch.compiler.is_exporting() and is_exporting_onnx())
+    return is_tracing() or (is_exporting() and is_exporting_onnx())
 
 
 def scripted_as(stand_in: Callable[..., Tensor]) -> Callable[[Function], Function]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -22,13 +21,6 @@ from xkern.torch.sampling_derivatives import SamplingDerivatives
 _TENSORS = "Tensor {}, Tensor? index"
 
 
-class _Note(NamedTuple):
-    options: Options
-    fill: Fill
-    src_shape: Sequence[int]
-    src_dtype: torch.dtype
-
-
 class Forward(SamplingOperator):
     first_parameters = (
         f"Tensor src, {_TENSORS}, str? out_layout, ScalarType? out_dtype, Scalar? nodata, float min_valid, bool alpha"
@@ -36,9 +28,9 @@ class Forward(SamplingOperator):
 
     def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
         src = arrays[0]
-        return (src if wanted[X] else None, arrays[X], arrays[INDEX]), _Note(options, numbers[0], src.shape, src.dtype)
+        return (src if wanted[X] else None, arrays[X], arrays[INDEX]), (options, numbers[0], src.shape, src.dtype)
 
-    def gradients(self, note: _Note, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
+    def gradients(self, note: Numbers, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
         (options, fill, src_shape, src_dtype), (src, positions, index), family = note, saved, self.family
         plain, grad = unfinished(options), spread(grads[0])
         if plain is not options:

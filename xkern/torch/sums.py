@@ -113,7 +113,8 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
     def evaluation(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation: ...
 
     def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
-        return (promised_order(arrays),)
+        order = promised_order(arrays)
+        return () if order is None else (order,)
 
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
         result = apply(self.primitive, options, arrays, self._with_order(arrays, numbers))

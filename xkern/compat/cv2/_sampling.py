@@ -12,6 +12,7 @@ from xkern.compat.cv2 import _constants as cv
 from xkern.core import checks, dtypes
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
+from xkern.ops.binding import constant
 from xkern.ops.primitive import Shape
 from xkern.ops.sampling import Options
 
@@ -55,17 +56,17 @@ def translated(
     """
     arguments.flag("hint", hint, cv.ALGO_HINT_DEFAULT, "ALGO_HINT", _HINTS)
     border = arguments.flag("borderMode", borderMode, cv.BORDER_CONSTANT, "BORDER", _BORDERS)
-    return _translated(method, border, is_relative, dtype, channels)
-
-
-@functools.lru_cache(maxsize=256)
-def _translated(
-    method: str, border: str, is_relative: bool, dtype: DType, channels: Shape
-) -> tuple[Options, int | None]:
-    options = Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if channels else "HW")
+    options = _options(method, border, is_relative, bool(channels))
     if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
         return options, None
     return options, 1 if method == "nearest" else cv.INTER_TAB_SIZE
+
+
+@functools.cache
+def _options(method: str, border: str, is_relative: bool, has_channels: bool) -> Options:
+    return constant(
+        Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if has_channels else "HW")
+    )
 
 
 def fill_of(given: Any, dtype: DType, channels: Shape) -> int | tuple[float, ...]:

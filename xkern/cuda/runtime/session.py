@@ -92,7 +92,7 @@ class GpuSession:
 
     def borrow(self, size: int) -> tuple[int, Any]:
         if self._kind is arrays.TORCH:  # its allocator knows its streams and graphs
-            tensor, memory = self._kind.allocate((size,), uint8, None, self.place)
+            tensor, memory = self._kind.allocator(((size,), uint8, None), self.place)()
             return as_view(memory).address, tensor
         address, owner = self.driver.allocate(size, self.stream)
         if self.driver.is_capturing(self.stream):
