@@ -44,20 +44,20 @@ oldest:
 	$(PYTHON) -m venv $(VENV)/oldest
 	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist \
 		numba==0.62.0 numpy==2.1.0 nvidia-cuda-nvrtc-cu12==12.1.105
-	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q -n auto \
+	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q --thin -n auto \
 		tests/runtime/test_cuda_compile.py tests/runtime/test_compiler.py tests/api/test_arrays.py
 
 # The adapter on the oldest torch that pyproject.toml allows. That build brings CUDA's libraries, of several GB.
 oldest-torch:
 	$(PYTHON) -m venv $(VENV)/oldest-torch
 	$(VENV)/oldest-torch/bin/pip install -q -e . torch==2.11.0 pytest pytest-xdist scipy onnx onnxruntime onnxscript
-	$(VENV)/oldest-torch/bin/python -m pytest -q -n auto --dist loadfile tests/adapters/test_torch*.py tests/fuse/test_torch.py
+	$(VENV)/oldest-torch/bin/python -m pytest -q --thin -n auto --dist loadfile tests/adapters/test_torch*.py tests/fuse/test_torch.py
 
 # The compiler reads bytecode and Python's objects, which differ in each release and without the GIL. It needs micromamba.
 newest: $(VENV)/newest-cp315/.ready $(VENV)/newest-cp314t/.ready | $(VENV)/.test
 	$(RUN) -m tests.support.digests > $(VENV)/digests.txt
 	set -e; for folder in $(^D); do \
-		$$folder/bin/python -m pytest -q -n auto $(COMPILER_TESTS); \
+		$$folder/bin/python -m pytest -q --thin -n auto $(COMPILER_TESTS); \
 		$$folder/bin/python -m tests.support.digests | diff $(VENV)/digests.txt -; \
 	done
 
@@ -100,7 +100,7 @@ wine: $(VENV)/.test $(WINDOWS)/.ready
 	$(ON_WINDOWS) -m xkern check 2>&1 | tail -n 1
 	$(RUN) -m tests.support.digests --demo > $(WINDOWS)/here.txt
 	$(ON_WINDOWS) -m tests.support.digests --demo 2>&1 | diff --strip-trailing-cr $(WINDOWS)/here.txt -
-	$(ON_WINDOWS) -m pytest -q -p no:cacheprovider $(RUNTIME_TESTS) $(ARGS) 2>&1 | cat
+	$(ON_WINDOWS) -m pytest -q --thin -p no:cacheprovider $(RUNTIME_TESTS) $(ARGS) 2>&1 | cat
 
 RUNTIME_TESTS := tests/runtime tests/api/test_callers_state.py
 

@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import os
 import zlib
 
 import numpy as np
@@ -21,6 +22,26 @@ def has_gpu():
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run only the tests that use a GPU, and fail without one")
     parser.addoption("--emulate", action="store_true", help="let --gpu make do with the emulator")
+    parser.addoption("--thin", action="store_true", help="skip what needs a missing dependency, even under CI")
+
+
+def _failing_under_ci(report, config):
+    """A test that is skipped for want of a dependency would let a broken installation pass."""
+    if report.skipped and os.environ.get("CI") and not config.getoption("thin") and isinstance(report.longrepr, tuple):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason.startswith("could not import"):
+            report.outcome, report.longrepr = "failed", f"under CI, every test dependency is needed: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failing_under_ci((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failing_under_ci((yield), item.config)
 
 
 def pytest_report_header():
@@ -47,7 +68,7 @@ def pytest_runtest_call():
     try:
         return (yield)
     except NoCompiler as missing:
-        pytest.skip(str(missing))
+        pytest.skip(f"could not import the emulator: {missing}")
 
 
 @pytest.fixture(autouse=True)

@@ -22,4 +22,4 @@ jobs:
           python-version: "3.12"
       - run: python -m pip install torch==2.13.0 -e ".[test${{ runner.os == 'Linux' && ',cuda13' || '' }}]"
       - run: python -m xkern check
-      - run: python -m pytest -q -n auto --dist loadfile
+      - run: python -m pytest -q -n auto --dist loadfile ${{ runner.os != 'Linux' && '--thin' || '' }}

@@ -19,6 +19,10 @@ def snippets(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if snippets(page)], ids=lambda page: page.name)
 def test_snippets_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "architecture.md":  # it registers an operator with torch, which other tests would find
+        pytest.importorskip("dask"), pytest.importorskip("torch")
+        python("\n".join(snippets(page)))
+        return
     names = {"__name__": "snippet"}
     for snippet in snippets(page):
         exec(compile(snippet, page.name, "exec"), names)

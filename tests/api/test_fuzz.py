@@ -30,34 +30,56 @@ def test_every_parameter_of_every_function_is_fuzzed():
         assert fuzzed == set(inspect.signature(getattr(xk, name)).parameters) - {"out", "device"}
 
 
+def _is_array(given):
+    try:
+        return np.asarray(given).dtype.kind in "biuf"
+    except ValueError:
+        return False
+
+
+def _is_real(given):
+    return isinstance(given, int | float | np.number) or (isinstance(given, np.ndarray) and not given.ndim)
+
+
+def _is_integer(given):
+    """One that a float can stand for."""
+    return _is_real(given) and type(np.asarray(given).item()) is int and abs(int(given)) < 1e308
+
+
+def _is_operand(given):
+    """For a result of two elements."""
+    return _is_real(given) or (_is_array(given) and np.shape(given) in ((1,), (2,)))
+
+
+def _is_one_of(*names):
+    return lambda given: isinstance(given, str) and given.lower() in names
+
+
+@pytest.mark.filterwarnings("ignore:post.eltwise")
 @pytest.mark.parametrize(
-    "call",
+    ("call", "is_valid"),
     [
-        lambda x: xk.to_device(x, "cpu"),
-        lambda x: xk.to_device([1], x),
-        lambda x: xk.binary.add([1], [2], device=x),
-        lambda x: xk.binary.add([1], [2], out=x),
-        lambda x: xk.post.sum(x),
-        lambda x: xk.post.sum(1, x),
-        lambda x: xk.post.eltwise(x),
-        lambda x: xk.post.eltwise("clip", x, 1),
-        lambda x: xk.post.binary(x, 1),
-        lambda x: xk.resample([1.0], 2, post_ops=[xk.post.prelu(x)]),
-        lambda x: xk.resample([1.0], 2, post_ops=[xk.post.binary("select", 1, x)]),
+        (lambda x: xk.to_device(x, "cpu"), _is_array),
+        (lambda x: xk.to_device([1], x), lambda x: False),
+        (lambda x: xk.binary.add([1], [2], device=x), lambda x: x is None),
+        (lambda x: xk.binary.add([1], [2], out=x), lambda x: x is None),
+        (lambda x: xk.post.sum(x), lambda x: _is_real(x) and x == x),
+        (lambda x: xk.post.sum(1, x), _is_integer),
+        (lambda x: xk.post.eltwise(x), _is_one_of("pow", "bilinear")),
+        (lambda x: xk.post.eltwise("clip", x, 1), lambda x: _is_real(x) and x <= 1),
+        (lambda x: xk.post.binary(x, 1), _is_one_of("add")),
+        (lambda x: xk.resample([1.0], 2, post_ops=[xk.post.prelu(x)]), _is_operand),
+        (lambda x: xk.resample([1.0], 2, post_ops=[xk.post.binary("select", 1, x)]), _is_operand),
     ],
 )
-def test_the_small_functions_refuse_clearly(call):
-    refused = 0
+def test_the_small_functions_refuse_exactly_what_is_wrong(call, is_valid):
+    names, misjudged = (*xk.__all__, "sum", "eltwise", "binary", "prelu"), []
     for given in (*NUMBERS, *ODDITIES, *SEQUENCES[:-1], *WORDS):
         try:
             call(given)
+            is_accepted = True
         except (TypeError, ValueError) as error:
-            assert str(error).partition(":")[0].removeprefix("post.") in (
-                *xk.__all__,
-                "sum",
-                "eltwise",
-                "binary",
-                "prelu",
-            )
-            refused += 1
-    assert refused
+            assert str(error).partition(":")[0].removeprefix("post.") in names
+            is_accepted = False
+        misjudged += [given] * (is_accepted != bool(is_valid(given)))
+    assert not misjudged

@@ -93,11 +93,9 @@ class _Function:
         self.parameters = [(chr(facts[2 + 2 * i]), facts[3 + 2 * i]) for i in range(count)]
 
 
-def _as_cupy_passes(argument):
-    """A Python int is an int64, a float a double, and NumPy's scalars and one-element arrays are their bytes."""
-    assert type(argument) in (int, float) or (isinstance(argument, np.generic | np.ndarray) and argument.size == 1)
-    array = np.array(argument)
-    return {"f": "f", "V": "s"}.get(array.dtype.kind, "i"), array
+def _as_declared(slot):
+    """The kind and size of a parameter, as Python packs it."""
+    return {"f": "f", "V": "s"}.get(slot.layout.kind, "i"), slot.layout.itemsize
 
 
 class EmulatedDriver:
@@ -200,16 +198,14 @@ class EmulatedDriver:
         if self.dry_run:
             return
         with _one_at_a_time:
-            self._run(_Function(program, device), grid, block, arguments, shared, memory)
+            self._run(program, _Function(program, device), grid, block, arguments, shared, memory)
 
-    def _run(self, function, grid, block, arguments, shared, memory):
-        passed = [_as_cupy_passes(argument) for argument in arguments]
-        given = [(kind, array.nbytes) for kind, array in passed]
+    def _run(self, program, function, grid, block, arguments, shared, memory):
+        given = [*map(_as_declared, program.parameters)]
         if given != function.parameters or sum(size for _, size in given) > 4000:
             raise KernelFault(f"mismatched arguments: {function.name} takes {function.parameters}, got {given}")
         if function.shared[1] - function.shared[0] + shared > (48 << 10) + 64:
             raise KernelFault(f"{function.name} needs more than 48 KB of shared memory")
-        pointers = np.array([array.ctypes.data for _, array in passed], np.int64)
         regions = np.array(
             [
                 (start, end, writable, self._written(start, end).ctypes.data)
@@ -218,9 +214,7 @@ class EmulatedDriver:
             ],
             np.int64,
         )
-        launch = _Launch(
-            function.address, pointers.ctypes.data, grid, block, function.address, *function.shared, shared
-        )
+        launch = _Launch(function.address, arguments, grid, block, function.address, *function.shared, shared)
         launch.regions, launch.region_count, launch.backwards = regions.ctypes.data, len(regions), self.backwards
         if self.traffic is not None:
             launch.counting, launch.traffic = True, self.traffic

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -111,12 +112,14 @@ def test_correct_kernels_run(body, expected, cuda):
     assert run(body, shared=256).tolist() == expected.tolist()
 
 
-@pytest.mark.parametrize("arguments", [(0, 0), (0, 0, 128), (0, 0, np.float32(128)), (0, np.int32(0), np.int32(1))])
-def test_mismatched_arguments_are_caught(arguments):
-    """Behind the launcher's own checks, as CuPy would take them."""
+@pytest.mark.parametrize("change", ["shorter", "int64", "float32"])
+def test_mismatched_arguments_are_caught(change):
+    """Python's idea of the parameters is held against the compiler's."""
+    program = Program("planted", HEAD + "{}", Arguments, {})
+    *others, last = program.parameters
+    program.parameters = others if change == "shorter" else (*others, last._replace(layout=np.dtype(change)))
     with emulated_cuda() as driver, pytest.raises(KernelFault, match="mismatched arguments"):
-        function = driver.load(Program("planted", HEAD + "{}", Arguments, {}))
-        driver.launch(function, (1, 1, 1), (1, 1, 1), arguments, 0, driver.stream(None), [])
+        driver.launch(driver.load(program), (1, 1, 1), (1, 1, 1), 0, 0, driver.stream(None), [])
 
 
 def test_a_mispacked_struct_is_caught():
@@ -155,18 +158,20 @@ def test_the_emulator_has_the_drivers_methods():
                 ]
 
 
-def test_cupy_takes_the_arguments_as_they_are_packed():
-    """CuPy converts the arguments before it needs the driver, so a wrong one fails in another way."""
+def test_cupy_takes_the_arguments_of_a_launch():
+    """CuPy converts them before it needs the driver, so a wrong one fails in another way."""
     cupy = pytest.importorskip("cupy")
     if xk.devices() != ["cpu"]:
         pytest.skip("with a GPU, every launch shows this")
-    packed = tuple(Kernel(Program("planted", HEAD + "{}", Mixed, {})).launch(1, 1, MIXED)._packed)
+    driver = session.Driver.__new__(session.Driver)
+    launch = cupy.cuda.driver.launchKernel
+    driver.cuda = SimpleNamespace(driver=SimpleNamespace(ctxGetCurrent=lambda: 1, launchKernel=launch))
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
     for stream in (cupy.cuda.Stream.null, ForeignStream(0)):
-        with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-            function((1, 1, 1), (1, 1, 1), packed, 0, stream)
+        with pytest.raises(RuntimeError):
+            driver.launch(function, (1, 1, 1), (1, 1, 1), 0, 0, stream, [])
     with pytest.raises(TypeError):
-        function((1, 1, 1), (1, 1, 1), (*packed, "text"), 0, cupy.cuda.Stream.null)
+        driver.launch(function, (1, 1, 1), (1, 1, 1), "text", 0, cupy.cuda.Stream.null, [])
 
 
 @pytest.mark.parametrize(

@@ -220,7 +220,7 @@ def routines(monkeypatch):
         return supply(recipe, code, first, second, third)
 
     monkeypatch.setattr(recipes, "_routine", noted)
-    monkeypatch.setattr(recipes, "operator", recipes.bind.__wrapped__)
+    monkeypatch.setattr(recipes, "bind", recipes.bind.__wrapped__)
     return asked
 
 

@@ -211,9 +211,9 @@ assert numba.njit(lambda x: x[0] + 1)(np.ones(1)) == 2
 def test_bounds_checking_catches_a_stray_load():
     script = """
 import numpy as np, xkern as xk
-from xkern.cpu.runtime import operator
-views, x = operator._views, np.ones(99)
-operator._views = lambda given: views([x[:98] if each is x else each for each in given])
+from xkern.cpu.runtime import bound_driver
+views, x = bound_driver._views, np.ones(99)
+bound_driver._views = lambda given: views([x[:98] if each is x else each for each in given])
 xk.binary.add(x, np.ones(99))
 """
     with pytest.raises(AssertionError, match="IndexError: a kernel reached"):

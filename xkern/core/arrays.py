@@ -99,13 +99,25 @@ class _NumPy(Kind):
             raise TypeError(f"{name} must have this machine's byte order, got {array.dtype}")
 
 
+@functools.lru_cache(maxsize=256)
+def _in_elements(name: str, element: DType, steps: tuple[int, ...]) -> tuple[DType, tuple[int, ...]]:
+    """Returns the dtype of an array on a GPU, and its strides in elements."""
+    dtype = _element_type(name, element)
+    if math.gcd(*steps) % dtype.itemsize:
+        raise _misaligned(name, dtype)
+    return dtype, tuple([step // dtype.itemsize for step in steps])
+
+
+def _misaligned(name: str, dtype: DType) -> ValueError:
+    return ValueError(f"{name} must be aligned to its {dtype.itemsize}-byte elements, as all CUDA arrays must")
+
+
 class _CuPy(Kind):
     def view(self, name: str, array: Any) -> View:
-        dtype, memory, steps = _element_type(name, array.dtype), array.data, array.strides
-        itemsize = dtype.itemsize
-        if math.gcd(memory.ptr, *steps) % itemsize:
-            raise ValueError(f"{name} must be aligned to its {itemsize}-byte elements, as all CUDA arrays must")
-        strides = tuple([step // itemsize for step in steps])
+        memory = array.data
+        dtype, strides = _in_elements(name, array.dtype, array.strides)
+        if memory.ptr % dtype.itemsize:
+            raise _misaligned(name, dtype)
         return View(memory.ptr, array.shape, strides, dtype, memory.device_id, array, array.flags.c_contiguous)
 
     def allocator(self, result: Result, place: int) -> Allocator:
@@ -267,7 +279,7 @@ def kind_of(array: Any) -> Kind:
 
 def is_borrowed(array: object) -> bool:
     """Tells whether this is a CuPy array over memory that is not from CuPy's pool, such as one imported from JAX."""
-    if kind_of(array) is not CUPY:
+    if (NATIVE.get(type(array)) or kind_of(array)) is not CUPY:
         return False
     return type(array.data.mem) is not sys.modules["cupy.cuda.memory"].PooledMemory  # type: ignore[attr-defined]
 
@@ -282,8 +294,9 @@ def view_of(name: str, array: Any) -> View:
 
 def temporary(shape: tuple[int, ...], dtype: DType, place: int, order: Sequence[int] | None = None) -> View:
     """Memory that exists from the first launch that uses it to the last. On a GPU it is aligned to 256 bytes."""
-    check_fits(shape, dtype, place)
-    buffer = Buffer(size=math.prod(shape) * dtype.itemsize)
+    if not 0 < (size := math.prod(shape)) < _SMALL_ELEMENTS:
+        check_fits(shape, dtype, place)
+    buffer = Buffer(0, size * dtype.itemsize)
     return View(0, tuple(shape), dense_strides(shape, order), dtype, place, buffer)
 
 

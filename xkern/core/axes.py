@@ -16,12 +16,13 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> LoopNest:
     """Follows the first array's order in memory, drops axes of length 1, and joins those that every array allows."""
     sizes: list[int] = []
     steps: list[tuple[int, ...]] = []
-    for axis in sorted((axis for axis, size in enumerate(shape) if size != 1), key=lambda axis: -abs(strides[0][axis])):
-        step = tuple(each[axis] for each in strides)
-        if sizes and steps[-1] == tuple(stride * shape[axis] for stride in step):
-            sizes[-1], steps[-1] = sizes[-1] * shape[axis], step
+    axes = [(size, step) for size, step in zip(shape, zip(*strides, strict=True), strict=True) if size != 1]
+    axes.sort(key=lambda axis: -abs(axis[1][0]))
+    for size, step in axes:
+        if sizes and steps[-1] == tuple([stride * size for stride in step]):
+            sizes[-1], steps[-1] = sizes[-1] * size, step
         else:
-            sizes.append(shape[axis])
+            sizes.append(size)
             steps.append(step)
     return LoopNest(tuple(sizes), tuple(zip(*steps, strict=True))) if sizes else LoopNest((1,), ((1,),) * len(strides))
 

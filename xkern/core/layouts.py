@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xkern.core.checks import shown
@@ -81,12 +82,14 @@ class Layout:
             raise ValueError(f"out_layout must have a C for {channels} channels, got {self.name!r}")
 
     def sizes(self, shape: tuple[int, ...]) -> Axes:
-        return Axes(*self._pick((*shape, 1)))
+        return Axes._make(self._pick((*shape, 1)))
+
+    def steps(self, strides: Sequence[int]) -> Axes:
+        return Axes._make(self._pick((*strides, 0)))
 
     def canonical(self, view: View) -> View:
         """Returns the same elements, with an `Axes` as the shape and another as the strides."""
-        strides = Axes(*self._pick((*view.strides, 0)))
-        return View(view.address, self.sizes(view.shape), strides, view.dtype, view.place, view.owner)
+        return View(view.address, self.sizes(view.shape), self.steps(view.strides), view.dtype, view.place, view.owner)
 
     def spatial_size(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         return shape[self._spatial]

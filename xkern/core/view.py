@@ -103,12 +103,14 @@ class View:
 
     def slice(self, axis: int, start: int, stop: int) -> View:
         shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
-        return self.restride(shape, self.strides, start * self.strides[axis])
+        address = self.address + start * self.strides[axis] * self.dtype.itemsize
+        return View(address, shape, self.strides, self.dtype, self.place, self.owner)
 
     def broadcast_to(self, shape: tuple[int, ...]) -> View:
         """The caller has checked that the shapes broadcast."""
         kept = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return self.restride(shape, [0] * (len(shape) - self.ndim) + kept)
+        strides = (*[0] * (len(shape) - len(kept)), *kept)
+        return View(self.address, tuple(shape), strides, self.dtype, self.place, self.owner)
 
     def unbroadcast(self) -> View:
         """With each repeating axis cut to length 1."""

@@ -15,9 +15,10 @@ from xkern.core.checks import shown
 from xkern.core.dtypes import CANONICAL
 from xkern.core.errors import add_name
 from xkern.core.view import CPU, Operand, View
-from xkern.ops import binding, dynamo, placement, prepared, transfers
+from xkern.ops import binding, dynamo, prepared, transfers
+from xkern.ops.backends import parse_device
 from xkern.ops.binding import constant_tokens, recent
-from xkern.ops.placement import ON_HOST
+from xkern.ops.placement import ON_HOST, Site
 from xkern.ops.prepared import logger
 from xkern.ops.primitive import Numbers, Primitive, Record, Result
 
@@ -45,10 +46,9 @@ def apply(
     try:
         # 1. Read the arrays, and note all that the results depend on.
         token = constant_tokens.get(id(options)) or binding.token_of(options)
-        key: list[object] = [operator, token]
+        key: list[object] = [operator, token, device if device is None else parse_device(device)]
         inputs: list[Any] = []
         names: Sequence[str] = operator.inputs
-        is_on_host = device is None
         for array in arrays:
             kind = type(array)
             if kind is ndarray and (dtype := array.dtype) in CANONICAL:
@@ -67,7 +67,6 @@ def apply(
                     library = kind_of(array := _adopted(operator, options, arrays, len(inputs)))
                 array = library.view(names[len(inputs)], array)
                 key += library, array.dtype, array.shape, array.strides, array.place
-                is_on_host = is_on_host and array.place == CPU
             inputs.append(array)
         target = out_type = None
         if out is not None and not isinstance(out, tuple):
@@ -80,11 +79,11 @@ def apply(
 
         # 2. Have the primitive that is bound to these options and types check the sizes, unless it has just done so.
         call = recent.get(whole_key := tuple(key)) or binding.measure(
-            operator, options, arrays, inputs, numbers, out_type, token, whole_key
+            operator, options, arrays, inputs, numbers, out_type, device, token, whole_key
         )
 
-        # 3. Settle where the work runs, and where the results go.
-        site = ON_HOST if is_on_host else placement.settle(call.primitive, options, arrays, inputs, device)
+        # 3. Open the site where the work runs, and find the results' memory.
+        site = Site(*call.placement) if call.placement else ON_HOST
         try:
             if out is not None:
                 result, targets = out, _checked_targets(out, target, call.results, site.home)

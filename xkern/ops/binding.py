@@ -16,6 +16,7 @@ from xkern.core.conversion import has_alpha
 from xkern.core.dtypes import DType
 from xkern.core.lru import keep
 from xkern.core.view import CPU, Operand, View
+from xkern.ops.placement import Placement, settle
 from xkern.ops.primitive import ArrayType, HostRun, Inputs, Numbers, OptionsT, Primitive, Record, Types
 
 _MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
@@ -26,7 +27,7 @@ _SCALARS = frozenset([bool, int, float, type(None)])
 class Measured:
     """A call that has been checked. `allocate` makes its result where the leading input is, if it has only one."""
 
-    __slots__ = ("allocate", "library", "primitive", "results", "run_on_host", "sizes")
+    __slots__ = ("allocate", "is_empty", "library", "placement", "primitive", "results", "run_on_host", "sizes")
 
     def __init__(
         self, primitive: Primitive[Any, Any], arrays: Sequence[object], inputs: Inputs, numbers: Numbers
@@ -35,6 +36,8 @@ class Measured:
         leader, self.library = inputs[primitive.leader], kind_of(arrays[primitive.leader])
         place = leader.place if type(leader) is View else CPU
         self.allocate = self.library.allocator(self.results[0], place) if len(self.results) == 1 else None
+        self.is_empty = 0 in self.results[0][0] and all([0 in shape for shape, _, _ in self.results])
+        self.placement: Placement | None = None
         self.run_on_host: HostRun | None = None  # until a call on the host has asked for it
 
     def bind_host(self, outs: Sequence[Operand]) -> HostRun:
@@ -88,10 +91,14 @@ def measure(
     inputs: Inputs,
     numbers: Numbers,
     out: DType | None,
+    device: object,
     token: int,
-    key: Hashable,
+    key: tuple[object, ...],
 ) -> Measured:
-    """Binds and measures a call whose `key` is not among the `recent` ones, and keeps what later calls can use."""
+    """Binds and measures a call whose `key` is not among the `recent` ones, and keeps what later calls can use.
+
+    The key ends with the numbers as bytes, or with None if they could not be written so.
+    """
     form = operator.form(inputs, numbers)
     types: list[Hashable] = [operator, token, form, out]
     for array, each in zip(arrays, inputs, strict=True):
@@ -108,7 +115,9 @@ def measure(
         if token and len(inputs) <= _MOST_INPUTS:
             keep(bound, whole_types, primitive, _MOST_ENTRIES).is_kept = True
     measured = Measured(primitive, arrays, inputs, numbers)
-    if primitive.is_kept and primitive.measures_alike and _are_plain(numbers):
+    if device is not None or View in map(type, inputs):
+        measured.placement = settle(primitive, options, arrays, inputs, device)
+    if primitive.is_kept and primitive.measures_alike and key[-1] is not None and _are_plain(numbers):
         keep(recent, key, measured, _MOST_ENTRIES)
     return measured
 

@@ -1,6 +1,6 @@
 """Operations, prepared as a list of launches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from xkern.core.view import Buffer
 from xkern.ops import backends
@@ -8,24 +8,31 @@ from xkern.plans.backend import Backend, Launch, Operation, Session, Steps
 from xkern.plans.operations import Elementwise
 
 
-def _launches(backend: Backend, steps: Steps) -> Iterator[Launch]:
+def _add_launches(backend: Backend, steps: Steps, launches: list[Launch]) -> None:
     for step in steps:
-        if isinstance(step, Launch):
-            yield step
-        elif not isinstance(step, Elementwise) or step.outs[0].size:
-            yield from _launches(backend, backend.prepare(step))
+        if not isinstance(step, tuple):
+            launches.append(step)
+        elif type(step) is not Elementwise or 0 not in step.outs[0].shape:
+            _add_launches(backend, backend.prepare(step), launches)
 
 
 class Launches:
     def __init__(self, operations: Iterable[Operation], place: int) -> None:
-        self.kernels = list(_launches(backends.backend(place), operations))
-        # The temporaries that each launch is the first to use, and the last.
-        self._steps: list[tuple[list[Buffer], Launch, list[Buffer]]] = [([], launch, []) for launch in self.kernels]
-        uses = [(each, i) for i, launch in enumerate(self.kernels) for each in launch.buffers if each.size is not None]
-        for buffer, i in dict(reversed(uses)).items():
-            self._steps[i][0].append(buffer)
-        for buffer, i in dict(uses).items():
-            self._steps[i][2].append(buffer)
+        self.kernels: list[Launch] = []
+        _add_launches(backends.backend(place), operations, self.kernels)
+        # Each launch, between the temporaries that it is the first to use and those that it is the last to.
+        self._steps: list[tuple[list[Buffer], Launch, list[Buffer]]] = []
+        self.held_bytes, last_uses = 0, {}
+        for launch in self.kernels:
+            self._steps.append(([], launch, []))
+            step = self._steps[-1]
+            self.held_bytes += launch.held_bytes
+            for buffer in launch.buffers:
+                if buffer.size is not None:
+                    step[0].extend([] if buffer in last_uses else [buffer])
+                    last_uses[buffer] = step
+        for buffer, (_, _, finished) in last_uses.items():
+            finished.append(buffer)
 
     def run(self, addresses: dict[Buffer, int], session: Session) -> None:
         """`addresses` has all buffers but the temporaries."""

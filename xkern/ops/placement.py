@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from xkern.core.arrays import CUPY, Kind, Result, kind_of, place_name
 from xkern.core.view import CPU, CURRENT_GPU, Operand, View
@@ -33,14 +33,22 @@ class Site:
 ON_HOST = Site(CPU, CPU, CUPY)  # the work, the results and every input
 
 
+Placement: TypeAlias = tuple[int, int, Kind]  # the arguments of a `Site`
+
+
 def settle(
     primitive: Primitive[Any, Any], options: Record, arrays: Sequence[object], inputs: Inputs, device: object
-) -> Site:
-    """Returns the site of a call. Its first input on a GPU decides which stream is used, and which GPU "cuda" means."""
+) -> Placement | None:
+    """Returns None for a call that is all on the host.
+
+    Its first input on a GPU decides which stream is used, and which GPU "cuda" means.
+    """
     leader = inputs[primitive.leader]
     home, gpu, streams = leader.place if isinstance(leader, View) else CPU, CPU, CUPY
     for position, each in enumerate(inputs):
-        place = each.place if isinstance(each, View) else CPU
+        if each is None:
+            continue
+        place = each.place if type(each) is View else CPU
         if gpu == CPU != place:
             gpu, streams = place, kind_of(arrays[position])  # type: ignore[assignment]
         if place != home and device is None and not is_constant(primitive, position, each):
@@ -51,8 +59,8 @@ def settle(
             )
     place = home if device is None else backends.parse_device(device)
     if place == gpu == CPU:
-        return ON_HOST
-    return Site(gpu if place == CURRENT_GPU and gpu != CPU else place, home, streams)
+        return None
+    return gpu if place == CURRENT_GPU and gpu != CPU else place, home, streams
 
 
 def is_constant(primitive: Primitive[Any, Any], position: int, given: object) -> bool:

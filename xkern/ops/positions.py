@@ -184,7 +184,9 @@ class GivenMap(GivenPositions):
 
     def _is_dense(self, view: View) -> bool:
         """Tells whether each image's part has no gaps."""
-        return view.restride(view.shape[self.has_batch :], view.strides[self.has_batch :]).is_dense()
+        return (
+            view.is_contiguous or view.restride(view.shape[self.has_batch :], view.strides[self.has_batch :]).is_dense()
+        )
 
     def _planes(self, view: View) -> list[View]:
         return [view.restride(view.shape[:-1], view.strides[:-1], i * view.strides[-1]) for i in range(self.rank)]

@@ -2,20 +2,21 @@
 
 import logging
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from xkern.core import arrays, keys, overlap
 from xkern.core.arrays import NUMPY, Order, place_name
 from xkern.core.lru import Lru
 from xkern.core.threads import usable_threads
-from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, Operand, View, as_numpy, as_view
+from xkern.core.view import ALIGNMENT_MASK, CPU, Buffer, Operand, View, address_of, as_numpy, as_view
 from xkern.ops import transfers
 from xkern.ops.binding import Measured
 from xkern.ops.launches import Launches
 from xkern.ops.placement import Site, is_constant
-from xkern.ops.primitive import Inputs, Primitive, Result
+from xkern.ops.primitive import Inputs
 from xkern.plans.backend import Fits, Operation
 from xkern.plans.operations import copy
 
@@ -23,41 +24,45 @@ _BYTES_PER_LAUNCH = 16 << 10  # of Python objects, with the call's key
 # How a given `out` lies against the inputs, unless it is the very elements of the input at some position.
 _APART, _OVERLAPPING = -1, -2
 
+Sharing: TypeAlias = tuple[int, ...]  # one of those for each `out` of the user's
+
 logger = logging.getLogger("xkern")
 
 
 class PreparedCall:
     """The launches of a call, for any arrays of the same shapes, strides and alignment. It holds none of the user's."""
 
-    def __init__(self, primitive: Primitive[Any, Any], place: int) -> None:
-        self._primitive, self._place = primitive, place
-        self._operations: list[Operation] = []
-        self.buffers: list[Buffer] = []  # they stand for the inputs that have memory, and then for the outputs
-        self.copies: list[str] = []  # the reason for each
-
-    def prepare(
+    def __init__(
         self,
-        results: Sequence[Result],
-        outs: Sequence[View],
-        sharing: Sequence[int | None],
-        inputs: Inputs,
-        sizes: Hashable,
+        measured: Measured,
+        place: int,
+        given: Inputs,
+        positions: Sequence[int],
+        outs: Sequence[Operand],
+        sharing: Sharing,
     ) -> None:
-        """`inputs` and `outs` are views of `buffers`, apart from constants."""
-        targets = [
-            self._target(out, order, shared, inputs, sizes)
-            for out, (_, _, order), shared in zip(outs, results, sharing or [None] * len(outs), strict=True)
-        ]
-        for operation in self._primitive.operations(self._fetch, targets, inputs, sizes):
-            self._operations.append(operation)  # one at a time, since fetching adds copies in between
-        self._operations += [copy(x, out) for x, out in zip(targets, outs, strict=True) if x.owner.size is not None]
-        self.launches = Launches(self._operations, self._place)
-        self._operations = []
+        """`positions` are those of the inputs whose memory kernels read, as opposed to numbers and constants."""
+        self._primitive, self._place = measured.primitive, place
+        self._operations: list[Operation] = []
+        self.copies: list[str] = []  # the reason for each
+        inputs = [as_view(each) if type(each) is np.ndarray else each for each in given]
+        for position in positions:
+            inputs[position] = transfers.in_buffer(inputs[position])
+        homes = [transfers.in_buffer(as_view(out)) for out in outs]
+        # They stand for the inputs that kernels read, and then for the outputs.
+        self.buffers: list[Buffer] = [inputs[i].owner for i in positions] + [out.owner for out in homes]
 
-    def _target(self, out: View, order: Order, shared: int | None, inputs: Inputs, sizes: Hashable) -> View:
+        targets = homes.copy()
+        for i, shared in enumerate(sharing):
+            targets[i] = self._target(homes[i], measured.results[i][2], shared, inputs, measured.sizes)
+        for operation in self._primitive.operations(self._fetch, targets, inputs, measured.sizes):
+            self._operations.append(operation)  # one at a time, since fetching adds copies in between
+        for target, home in zip(targets, homes, strict=True) if sharing else ():
+            self._operations += [copy(target, home)] if target.owner.size is not None else []
+        self.launches, self._operations = Launches(self._operations, place), []
+
+    def _target(self, out: View, order: Order, shared: int, inputs: Inputs, sizes: Hashable) -> View:
         """Returns where the operations write: the output itself if they can, or else memory from which it is copied."""
-        if shared is None:
-            return out
         if shared != _OVERLAPPING and self._primitive.can_write(out, order, sizes):
             return out if shared == _APART else inputs[shared].retype(out.dtype)
         self.copies.append("out overlaps an input" if shared == _OVERLAPPING else f"out has strides {out.strides}")
@@ -80,56 +85,60 @@ prepared_calls: Lru[Hashable, PreparedCall] = Lru(32 << 20)
 
 def launch(measured: Measured, targets: Sequence[Operand], inputs: Inputs, site: Site, is_out_given: bool) -> None:
     """Brings the arrays to the site, runs the primitive's operations there, and takes the results home."""
-    primitive, results, sizes = measured.primitive, measured.results, measured.sizes
-    outs = homes = [*map(as_view, targets)]
+    primitive, place, outs = measured.primitive, site.place, targets
     if is_out_given:
-        _check_apart(outs)
-    if all([0 in out.shape for out in outs]):
+        _check_apart([*map(as_view, targets)])
+    if measured.is_empty:
         return
-    place = site.place
-    key: list[Hashable] = [primitive, sizes, place, place == CPU and usable_threads()]
-    placed: dict[int, View] = {}  # the inputs whose memory the kernels read, by position
-    moves: list[str] = []
-    for position, given in enumerate(inputs):
-        if type(given) is View and given.place == place:
-            placed[position] = given
-        elif not isinstance(given, Operand):
-            key.append(keys.exact(given))
-        elif place != CPU and is_constant(primitive, position, given):
-            key += given.shape, as_numpy(given).tobytes()
-        else:
-            view = given if isinstance(given, View) else NUMPY.view("", given)
-            placed[position] = transfers.moved(view, place, site.streams)
-            moves += [f"an input is on {place_name(view.place)}"] * (view.place != place)
+    key: list[Hashable] = [primitive, measured.sizes, place, place == CPU and usable_threads()]
+    arrays: list[Any] = []  # those whose memory kernels read
+    positions, moves = [], []  # of those among the inputs, and the reason for each copy of one
+    for position, each in enumerate(inputs):
+        if each is None:
+            continue
+        if not (
+            each.place == place if type(each) is View else place == CPU and type(each) is ndarray and each.flags.aligned
+        ):
+            if not isinstance(each, Operand):
+                key.append(keys.exact(each))
+                continue
+            if place != CPU and is_constant(primitive, position, each):
+                key += position, each.shape, as_numpy(each).tobytes()
+                continue
+            view = each if isinstance(each, View) else NUMPY.view("", each)
+            each = inputs[position] = transfers.moved(view, place, site.streams)
+            moves.append(
+                "an input is not aligned" if view.place == place else f"an input is on {place_name(view.place)}"
+            )
+        positions.append(position)
+        arrays.append(each)
+    sharing: Sharing = ()
     if site.home != place:
-        outs = [
-            _stand_in(out, order, primitive.reads_out, site) for out, (_, _, order) in zip(outs, results, strict=True)
-        ]
+        outs = _stand_ins(measured, targets, site)
         moves.append(f"the result is on {place_name(site.home)}")
-    is_users = is_out_given and site.home == place
-    sharing = tuple([_sharing(out, placed, primitive.in_place) for out in outs]) if is_users else ()
+    elif is_out_given:
+        sharing = _sharing(outs, positions, arrays, primitive.in_place)
+    arrays += outs
 
-    views = [*placed.values(), *outs]
-    for view in views:
-        key += view.shape, view.strides, view.address & ALIGNMENT_MASK
-    call = prepared_calls.get(whole_key := (*key, *placed, sharing))
-    if call is None:
-        call, unplaced = PreparedCall(primitive, place), [*map(transfers.in_buffer, views)]
-        call.buffers = [view.owner for view in unplaced]
-        given = [as_view(each) if isinstance(each, np.ndarray) else each for each in inputs]
-        for position, view in zip(placed, unplaced, strict=False):
-            given[position] = view
+    addresses = []
+    for each in arrays:
+        addresses.append(address := each.address if type(each) is View else address_of(each))
+        key += each.shape, each.strides, address & ALIGNMENT_MASK
+    key.append(sharing)
+    if (call := prepared_calls.get(whole_key := tuple(key))) is None:
         with np.errstate(all="ignore"):
-            call.prepare(results, unplaced[len(placed) :], sharing, given, sizes)
+            call = PreparedCall(measured, place, inputs, positions, outs, sharing)
         if primitive.is_kept:
-            held_bytes = sum([_BYTES_PER_LAUNCH + each.held_bytes for each in call.launches.kernels])
-            prepared_calls.put(whole_key, call, _BYTES_PER_LAUNCH + held_bytes)
-    addresses = {buffer: view.address for buffer, view in zip(call.buffers, views, strict=True)}
-    call.launches.run(addresses, site.session)
-    site.session.outlive_launches([view.owner for view in views])
+            prepared_calls.put(
+                whole_key, call, _BYTES_PER_LAUNCH * (1 + len(call.launches.kernels)) + call.launches.held_bytes
+            )
+    call.launches.run(dict(zip(call.buffers, addresses)), site.session)  # noqa: B905
+    if place != CPU:
+        site.session.outlive_launches(arrays)
 
-    for out, home in zip(outs, homes, strict=True) if outs is not homes else ():
-        transfers.deposit(out, home, site.streams)
+    if outs is not targets:
+        for out, target in zip(outs, targets, strict=True):
+            transfers.deposit(as_view(out), as_view(target), site.streams)
     if logger.isEnabledFor(logging.DEBUG):
         kernels, copies = ", ".join(map(str, call.launches.kernels)), moves + call.copies
         because = f"copies because {' and '.join(copies)}" if copies else "no copy"
@@ -145,17 +154,18 @@ def _check_apart(outs: Sequence[View]) -> None:
             raise ValueError(f"{name} must not overlap the call's other output")
 
 
-def _stand_in(out: View, order: Order, is_read: bool, site: Site) -> View:
-    """Returns memory at the site for a result that goes elsewhere."""
-    there = transfers.empty(out.shape, out.dtype, order, site.place, site.streams)
-    if is_read:
-        transfers.deposit(out, there, site.streams)
-    return there
+def _stand_ins(measured: Measured, targets: Sequence[Operand], site: Site) -> list[View]:
+    """Returns memory at the site for results that go elsewhere."""
+    stand_ins = [transfers.empty(*result, site.place, site.streams) for result in measured.results]
+    if measured.primitive.reads_out:
+        transfers.deposit(as_view(targets[0]), stand_ins[0], site.streams)
+    return stand_ins
 
 
-def _sharing(out: View, inputs: dict[int, View], in_place: bool) -> int:
-    shared = [position for position, view in inputs.items() if out.may_overlap(view)]
-    if not shared:
-        return _APART
-    is_safe = in_place and all(overlap.coincide(out, inputs[position]) for position in shared)
-    return shared[0] if is_safe else _OVERLAPPING
+def _sharing(outs: Sequence[Operand], positions: Sequence[int], inputs: Sequence[Operand], in_place: bool) -> Sharing:
+    views, found = dict(zip(positions, map(as_view, inputs), strict=True)), []
+    for out in map(as_view, outs):
+        shared = [position for position, view in views.items() if out.may_overlap(view)]
+        is_safe = in_place and all(overlap.coincide(out, views[position]) for position in shared)
+        found.append(_APART if not shared else shared[0] if is_safe else _OVERLAPPING)
+    return tuple(found)

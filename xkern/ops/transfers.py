@@ -22,7 +22,7 @@ def _session(place: int, kind: Kind) -> contextlib.closing[Session]:
 def in_buffer(view: View) -> View:
     """The same elements, as launches see them. Its buffer starts at the view's own address."""
     origin = view.address & ALIGNMENT_MASK
-    return View(origin, view.shape, view.strides, view.dtype, view.place, Buffer(origin))
+    return View(origin, view.shape, view.strides, view.dtype, view.place, Buffer(origin), view.is_contiguous)
 
 
 def empty(shape: tuple[int, ...], dtype: DType, order: Sequence[int] | None, place: int, kind: Kind) -> View:
@@ -42,7 +42,7 @@ def deposit(view: View, target: View, kind: Kind) -> None:
         addresses = {source.owner: view.address, written.owner: target.address}
         with _session(view.place, kind) as session:
             Launches([copy(source, written)], view.place).run(addresses, session)
-            session.outlive_launches([view.owner, target.owner])
+            session.outlive_launches([view, target])
     elif CPU in (view.place, target.place) and view.is_dense(order) and target.is_dense(order):
         with contextlib.closing(backends.gpu_session(max(view.place, target.place), kind)) as gpu:
             gpu.transfer(view, target)

@@ -43,7 +43,7 @@ class Session(Protocol):
     def borrow(self, size: int) -> tuple[int, Any]:
         """The address of temporary memory, and its owner. That may be dropped once the last launch is queued."""
 
-    def outlive_launches(self, given: Iterable[object]) -> None:
+    def outlive_launches(self, given: Iterable[View]) -> None:
         """Sees to it that these arrays' memory is not used again before the queued launches have run."""
 
     def close(self) -> None: ...

@@ -13,7 +13,6 @@ import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
-from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
 from xkern.plans.masking import Masking
@@ -185,13 +184,16 @@ class Lines(NamedTuple):
 
 def lines_of(image: View) -> Lines | None:
     """None if the rows are not packed, or not evenly spaced."""
-    sizes, strides = Axes(*image.shape), Axes(*image.strides)
-    if (sizes.lane > 1 and strides.lane != 1) or (sizes.w > 1 and strides.w != sizes.lane):
+    (_, _, depth, height, width, lanes), (_, _, slice_step, row_step, pixel_step, lane_step) = (
+        image.shape,
+        image.strides,
+    )
+    if (lanes > 1 and lane_step != 1) or (width > 1 and pixel_step != lanes):
         return None
-    rows, pitch = sizes.d * sizes.h, strides.h if sizes.h > 1 else strides.d
-    if sizes.d > 1 and strides.d != sizes.h * pitch:
+    rows, pitch = depth * height, row_step if height > 1 else slice_step
+    if depth > 1 and slice_step != height * pitch:
         return None
-    return Lines(1, rows * sizes.w, 0) if rows == 1 or pitch == sizes.w * sizes.lane else Lines(rows, sizes.w, pitch)
+    return Lines(1, rows * width, 0) if rows == 1 or pitch == width * lanes else Lines(rows, width, pitch)
 
 
 def fill_table(fill: bytes, dtype: DType, blocks: int, lanes: int) -> tuple[np.ndarray, int]:

@@ -83,7 +83,8 @@ class Array(NamedTuple):
 
     @staticmethod
     def of(view: View, layout: Layout) -> Array:
-        return Array.of_canonical(layout.canonical(view))
+        strides = [0 if size == 1 else stride for size, stride in zip(view.shape, view.strides, strict=True)]
+        return Array(view.dtype, layout.sizes(view.shape), layout.steps(strides))
 
     @staticmethod
     def of_canonical(view: View) -> Array:

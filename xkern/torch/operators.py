@@ -140,7 +140,7 @@ class TorchOperator(Generic[OptionsT]):
             record(**{name: fields[name] for name in record._fields if name in fields})  # type: ignore[attr-defined]
             for record in (self.primitive.options_type, self.primitive.numbers_type)
         )
-        return options, arrays, numbers
+        return options, arrays, tuple(numbers)
 
     def _parameters(self) -> str:
         primitive = self.primitive

@@ -7,6 +7,7 @@ import numpy as np
 
 from xkern.core.dtypes import DType, float64, int64, uint8
 from xkern.core.view import View, as_view
+from xkern.cpu import epilogue
 from xkern.cpu.jit import Routine, Source, source, traced
 from xkern.cpu.jit.helpers import address, ceil_div, round_up
 from xkern.cpu.remap import finish, planning, sample
@@ -227,7 +228,7 @@ def bind(
         most_operands=max((step.operand_count for step in steps), default=0),
         finisher=_planned_finisher(plan, ending, result_type, weighed, operand_types),
     )
-    return BoundDriver(_sample, (), constants, routines, held=[finish.post_op(step.formula) for step in steps])
+    return BoundDriver(_sample, (), constants, routines, held=[epilogue.post_op(step.formula) for step in steps])
 
 
 def _element(number: bytes) -> Any:
@@ -238,16 +239,17 @@ def _planned_finisher(
     plan: Plan, ending: Finish, dtype: DType, weighed: int, operand_types: Sequence[DType]
 ) -> Finisher:
     work, masking, steps = ending.work, ending.masking, ending.steps
-    table = [word for step in steps for word in (finish.post_op(step.formula).address, step.operand_count)]
-    table += [finish.spreader(each, work).address for each in operand_types]
+    table = [word for step in steps for word in (epilogue.post_op(step.formula).address, step.operand_count)]
+    table += [epilogue.spreader(each, work).address for each in operand_types]
     numbers = [
         masking.least(work) if masking else 0,
         *(scalar for step in steps for scalar in (step.alpha, step.beta)),
     ]
     return Finisher(
         routine=0,
-        divide=finish.divider(work, weighed).address if weighed or plan.samples > 1 else 0,
-        restore=finish.restorer(work, dtype.itemsize).address if weighed == BY_PRESENCE else 0,
+        average=finish.averager(work).address if plan.samples > 1 else 0,
+        divide=epilogue.divider(work, weighed == BY_ALPHA).address if weighed else 0,
+        mark=epilogue.marker(work, dtype.itemsize).address if weighed == BY_PRESENCE else 0,
         store=0,
         interleaves=0,
         channels=plan.channels,

@@ -33,7 +33,7 @@ from xkern.formulas.taps import NUMBERS
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
 SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range(12, 19)
-PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS = range(19, 23)
+PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS, DIVIDE_SUMS, MARK = range(19, 25)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -119,7 +119,7 @@ def _set_operand(operand: Operand, array: Array, out: Array, axes: Axes, lanes: 
     found = image(array, own)
     _set_block(operand.block, found, array.itemsize)
     varies = found.strides.lane if lanes > 1 else found.strides.w
-    operand.varies, operand.is_flat = varies != 0, found.strides.w == varies * lanes
+    operand.step, operand.is_flat = varies * array.itemsize, found.strides.w == varies * lanes
     return bool(0 <= varies <= 1)
 
 
@@ -237,6 +237,8 @@ def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob,
     stages.finish = routine(context, FINISH) if finishes else 0
     stages.weigh = routine(context, WEIGH) if is_masked else 0
     stages.divide = routine(context, DIVIDE) if is_masked else 0
+    stages.divide_sums = routine(context, DIVIDE_SUMS) if is_masked else 0
+    stages.mark = routine(context, MARK) if constants.masking == BY_PRESENCE else 0
     stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.masking == BY_ALPHA else 0
     stages.overwrite = routine(context, OVERWRITE) if constants.overwrites else 0
 

@@ -4,18 +4,17 @@ A tile's samples are weighed into scratch: their terms, and then as many planes 
 resize both alike, and the first sums are then divided by the second.
 """
 
-from typing import Any
-
 from xkern.core.dtypes import DType, unsigned
+from xkern.cpu.epilogue import VECTOR, Patch, divide_sums, mark_missing
 from xkern.cpu.jit import Source, inline, source, traced
-from xkern.cpu.resample.stages import VECTOR, run_stage, spread_rows
+from xkern.cpu.resample.stages import run_stage, spread_rows
 from xkern.cpu.resample.tile import Extras, ResizeJob, Tile, row_of, stack
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas import masking
 from xkern.formulas.value import Value
 
-_SOURCE_NODATA, _RESULT_NODATA, _FILL = (
-    list(Extras.__annotations__).index(name) * 8 for name in ("source_nodata", "result_nodata", "fill")
+_SOURCE_NODATA, _RESULT_NODATA, _FILL, _LEAST_WEIGHT = (
+    list(Extras.__annotations__).index(name) * 8 for name in ("source_nodata", "result_nodata", "fill", "least_weight")
 )
 
 
@@ -38,7 +37,8 @@ def weigh(dtype: DType, work: DType, by_alpha: bool) -> Source:
         run, extras, alpha = tile.w.span * channels.lanes, job.extras, tile.alpha
         stack(out, d.list_length, h.list_length)
         last_plane, last_lane = divmod(job.channels - 1, channels.lanes)
-        alpha.block.pixel, alpha.varies, alpha.is_flat = origin.pixel, channels.lanes == 1, channels.lanes == 1
+        alpha.routine, alpha.block.pixel, alpha.is_flat = job.stages.spread_alpha, origin.pixel, channels.lanes == 1
+        alpha.step = dtype.itemsize if alpha.is_flat else 0
         for plane in range(tile.planes):
             for i in range(d.list_length):
                 for j in range(h.list_length):
@@ -46,7 +46,7 @@ def weigh(dtype: DType, work: DType, by_alpha: bool) -> Source:
                     if by_alpha:
                         at = row_of(origin, last_plane - tile.group * channels.step, d.listed[i], h.listed[j])
                         at += last_lane * dtype.itemsize
-                        spread_rows(job.stages.spread_alpha, weights, 0, at, alpha, 1, tile.w.span, channels.lanes)
+                        spread_rows(weights, 0, at, alpha, 1, tile.w.span, channels.lanes, job.itemsize)
                     samples = row_of(origin, plane, d.listed[i], h.listed[j])
                     for k in range(0, run, width):
                         apply(terms, weights, samples, k, run, extras)
@@ -56,22 +56,13 @@ def weigh(dtype: DType, work: DType, by_alpha: bool) -> Source:
 
 @run_stage.routine
 def divide(work: DType, by_alpha: bool) -> Source:
-    width = VECTOR // work.itemsize
-
-    @traced
-    def apply(totals: Pointer, weights: Pointer) -> None:
-        total, weight = totals.load(width), weights.load(width)
-        mean = masking.straight_colour(total, weight) if by_alpha else masking.mean_of_present(total, weight, weight)[0]
-        totals.store(mean)
-
     def run_rows(job: ResizeJob, tile: Tile) -> None:
         values, channels, pixels = tile.values, job.source_channels, tile.w.count
         last_plane, last_lane = divmod(job.channels - 1, channels.lanes)
         for plane in range(tile.planes):
             for row in range(tile.d.count * tile.h.count):
                 totals, weights = row_of(values, plane, 0, row), row_of(values, tile.planes + plane, 0, row)
-                for i in range(0, pixels * channels.lanes, width):
-                    apply(totals.view(work) + i, weights.view(work) + i)
+                divide_sums(job.stages.divide_sums, totals, weights, pixels * channels.lanes)
                 if by_alpha and tile.group * channels.step + plane == last_plane:  # alpha is the sum of the weights
                     for i in range(last_lane, pixels * channels.lanes, channels.lanes):
                         totals.view(work)[i] = weights.view(work)[i]
@@ -80,29 +71,26 @@ def divide(work: DType, by_alpha: bool) -> Source:
 
 
 @run_stage.routine
-def overwrite(itemsize: int, work: DType, fills: bool, marks_missing: bool) -> Source:
-    """In the result, gives outputs that are outside the fill, and those that weigh too little `nodata`."""
+def overwrite(itemsize: int, fills: bool) -> Source:
+    """In the result, gives `nodata` to the outputs that weigh too little, and the fill to those that are outside."""
     bits = unsigned(itemsize)
-
-    @traced
-    def is_missing(weights: Pointer, i: Value, least: Value) -> Any:
-        weight = weights.view(work)[i]
-        return masking.mean_of_present(weight, weight, least.astype(work))[1]
 
     @inline
     def mark_channel(job: ResizeJob, tile: Tile, channel: int) -> None:
-        of, to, out = job.source_channels.lanes, job.result_channels.lanes, tile.result
-        fill, nodata = (job.extras + _FILL).view(bits)[0], (job.extras + _RESULT_NODATA).view(bits)[0]
-        least, outside = Extras(job.extras).least_weight, tile.w.outside
+        of, to, out, values = job.source_channels.lanes, job.result_channels.lanes, tile.result, tile.values
+        fill, nodata = (job.extras + _FILL).view(bits)[0], (job.extras + _RESULT_NODATA).address()
+        together = to if of == to else 1  # channels that are marked as one long row
         for i in range(tile.d.count):
-            for j in range(tile.h.count):
-                at = row_of(out, channel // to, i, j).view(bits) + channel % to
-                weights = row_of(tile.values, tile.planes + channel // of, i, j) + channel % of * work.itemsize
-                is_outside = tile.d.outside[i] | tile.h.outside[j] if fills else 0
+            corner = row_of(out, channel // to, i, 0) + channel % to * itemsize
+            if job.stages.mark and channel % together == 0:
+                weights = row_of(values, tile.planes + channel // of, i, 0) + channel % of * job.itemsize
+                step, length = to // together * itemsize, tile.w.count * together
+                patch = Patch(corner.address(), out.row, step, tile.h.count, length, values.row)
+                mark_missing(job.stages.mark, weights, of // together, patch, nodata, job.extras + _LEAST_WEIGHT)
+            for j in range(tile.h.count if fills else 0):
+                at, is_outside = (corner + j * out.row).view(bits), tile.d.outside[i] | tile.h.outside[j]
                 for pixel in range(tile.w.count):
-                    if marks_missing and is_missing(weights, pixel * of, least):
-                        at[pixel * to] = nodata
-                    if fills and is_outside | outside[pixel]:
+                    if is_outside | tile.w.outside[pixel]:
                         at[pixel * to] = fill
 
     def run(job: ResizeJob, tile: Tile) -> None:

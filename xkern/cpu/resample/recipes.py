@@ -11,7 +11,7 @@ from xkern.core.arrays import temporary
 from xkern.core.dtypes import DType, float64, int64, uint8, uint16, uint32
 from xkern.core.layouts import Axes
 from xkern.core.view import View, view_of_numpy
-from xkern.cpu import machine
+from xkern.cpu import epilogue, machine
 from xkern.cpu.jit import Routine
 from xkern.cpu.resample import blend, driver, masking, shortcuts, stages
 from xkern.cpu.resample.kernel import tiles
@@ -91,7 +91,7 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.RULE: lambda: rule_routine((KEPT, KEPT, *recipe.rules)[first - 3], work),
         driver.TABLE: lambda: table_builder(work, recipe.transposed),
         driver.WEIGH: lambda: masking.weigh(recipe.source, work, by_alpha),
-        driver.SPREAD_ALPHA: lambda: stages.spread(recipe.source, work),
+        driver.SPREAD_ALPHA: lambda: epilogue.spreader(recipe.source, work),
         driver.DOWN: lambda: _down(recipe, first, bool(second)),
         driver.SHUFFLE: lambda: shuffle(form, second),
         driver.PIXELS: lambda: blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second, False),
@@ -105,12 +105,12 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.FINISH: stages.finish,
         driver.DIVIDE: lambda: masking.divide(work, by_alpha),
         driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
-        driver.SPREAD: lambda: stages.spread(recipe.operand_types[first], work),
-        driver.POST_OP: lambda: stages.post_op(recipe.formulas[first]),
+        driver.SPREAD: lambda: epilogue.spreader(recipe.operand_types[first], work),
+        driver.POST_OP: lambda: epilogue.post_op(recipe.formulas[first]),
         driver.STORE: lambda: stages.store(recipe.held, uint8 if recipe.copies else recipe.result),
-        driver.OVERWRITE: lambda: masking.overwrite(
-            recipe.result.itemsize, work, recipe.fills, recipe.masking == driver.BY_PRESENCE
-        ),
+        driver.OVERWRITE: lambda: masking.overwrite(recipe.result.itemsize, recipe.fills),
+        driver.DIVIDE_SUMS: lambda: epilogue.divider(work, by_alpha),
+        driver.MARK: lambda: epilogue.marker(work, recipe.result.itemsize),
     }
     if code == driver.TOO_MANY_TAPS:
         raise MemoryError("an axis is too long: its table of taps is too big for memory")

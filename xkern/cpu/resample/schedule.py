@@ -180,7 +180,9 @@ def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
         return 0
     if job.units < vector:
         is_sparse = route.lanes > 0 and min(_stretch(job.h), _stretch(job.w)) > _SPARSE
-        return job.units if is_sparse and 3 <= job.units <= 4 else 0
+        return (
+            job.units if is_sparse and 3 <= job.units <= 4 and job.source.pixel > job.units else 0
+        )  # bytes gain nothing
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
 
 

@@ -5,6 +5,7 @@ Rows in scratch are padded, so whole vectors are read and written past their end
 
 from xkern.core.dtypes import DType, float64, unsigned
 from xkern.cpu import machine
+from xkern.cpu.epilogue import VECTOR, Operands, Patch, apply_post_op, spread_operand
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.tile import (
     PIECE_CHANNELS,
@@ -25,27 +26,12 @@ from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
 from xkern.cpu.simd.records import transposed_halves
-from xkern.formulas.convert import convert
-from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value
-
-_SPREAD = 8
-VECTOR = 64  # the bytes by which rows in scratch are padded
 
 
 @Signature
 def run_stage(job: ResizeJob, tile: Tile) -> None:
     """A stage that finds all it needs in these."""
-
-
-@Signature
-def spread_rows(out: Pointer, pitch: int, at: Pointer, operand: Operand, rows: int, pixels: int, lanes: int) -> None:
-    """Writes out rows of an operand, from `at` on, in the working type."""
-
-
-@Signature
-def apply_post_op(values: Pointer, pitch: int, operands: Block, varying: int, rows: int, run: int, at: Pointer) -> None:
-    """In place. Operand i has one row, unless bit i of `varying` is set. α and β are `at`."""
 
 
 @Signature
@@ -95,57 +81,18 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
     return source(run_rows)
 
 
-@spread_rows.routine
-def spread(dtype: DType, work: DType) -> Source:
-    @traced
-    def read(at: Pointer, channel: Value, count: Value) -> Value:
-        return convert((at.view(dtype) + channel).load(_SPREAD, count), work)
-
-    @traced
-    def repeat(at: Pointer) -> Value:
-        return lanes.splat(convert(at.view(dtype)[0], work), _SPREAD)
-
-    @traced
-    def write(at: Pointer, offset: Value, values: Value) -> None:
-        (at.view(work) + offset).store(values)
-
-    def run_rows(out: Pointer, pitch: int, at: Pointer, operand: Operand, rows: int, pixels: int, lanes: int) -> None:
-        count, channels = (1, pixels * lanes) if operand.is_flat else (pixels, lanes)
-        varies, pixel_pitch = operand.varies, operand.block.pixel
-        for row in range(rows):
-            y, x = out + row * pitch, at + row * operand.block.row
-            # Last channels first: a short vector spills into the next pixel, which the first vector then mends.
-            for c in range((channels - 1) // _SPREAD * _SPREAD, -1, -_SPREAD):
-                for pixel in range(count):
-                    given = x + pixel * pixel_pitch
-                    write(y, pixel * channels + c, read(given, c, channels - c) if varies else repeat(given))
-
-    return source(run_rows, out=unsigned(1), at=unsigned(1))
-
-
-@apply_post_op.routine
-def post_op(formula: Graph) -> Source:
-    work, count = formula.inputs[0], len(formula.inputs) - 3
-    width = VECTOR // work.itemsize
-
-    @traced
-    def find(operands: Block, varying: Value, row: Value) -> list[Pointer]:
-        return [operands.at + (operands.plane * i + (varying >> i & 1) * row * operands.row) for i in range(count)]
-
-    @traced
-    def apply(values: Pointer, operands: list[Pointer], i: Value, alpha: Value, beta: Value) -> None:
-        v, *others = ((each.view(work) + i).load(width) for each in (values, *operands))
-        scalars = (lanes.splat(each.astype(work), width) for each in (alpha, beta))
-        (values.view(work) + i).store(lanes.splat(formula(v, *scalars, *others)[0], width))
-
-    def run_rows(values: Pointer, pitch: int, operands: Block, varying: int, rows: int, run: int, at: Pointer) -> None:
-        alpha, beta = at[0], at[1]
-        for row in range(rows):
-            found = find(operands, varying, row)
-            for i in range(0, run, width):
-                apply(values + row * pitch, found, i, alpha, beta)
-
-    return source(run_rows, values=unsigned(1), at=float64)
+@inline
+def spread_rows(
+    out: Pointer, pitch: int, at: Pointer, operand: Operand, rows: int, pixels: int, lanes: int, itemsize: int
+) -> None:
+    """Writes out rows of an operand, from `at` on, in the working type, whose size is `itemsize`."""
+    routine, block, step = operand.routine, operand.block, operand.step
+    if operand.is_flat:
+        spread_operand(routine, out, Patch(at.address(), block.row, step, rows, pixels * lanes, pitch))
+        return
+    for row in range(rows):
+        patch = Patch(at.address() + row * block.row, block.pixel, step, pixels, lanes, lanes * itemsize)
+        spread_operand(routine, out + row * pitch, patch)
 
 
 @inline
@@ -160,10 +107,11 @@ def _post_ops(job: ResizeJob, tile: Tile, values: Pointer, pitch: int, plane: in
             block = operand.block
             at = row_of(block, plane, index, tile.h.first) + (job.slot + tile.image) * block.image
             at, count = at + tile.w.first * block.pixel, rows if block.row else 1
-            spread_rows(operand.routine, row_of(buffer, i, 0, 0), buffer.row, at, operand, count, pixels, channels)
+            spread_rows(row_of(buffer, i, 0, 0), buffer.row, at, operand, count, pixels, channels, job.itemsize)
             varying |= (count > 1) << i
         scalars = (job.extras + Extras.SIZE).view(float64) + 2 * number
-        apply_post_op(step.routine, values, pitch, buffer, varying, rows, pixels * channels, scalars)
+        operands = Operands(buffer.at.address(), buffer.plane, buffer.row, varying)
+        apply_post_op(step.routine, values, pitch, rows, pixels * channels, operands, scalars)
         used += step.operands
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from xkern.core.dtypes import uint8
 from xkern.cpu.jit import inline, traced
+from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.streaming import fence, write
@@ -38,11 +39,11 @@ class Block(Struct):
 
 
 class Operand(Struct):
-    """Of a post-op. Its fastest axis is consecutive if it `varies`, and otherwise repeats one number."""
+    """An operand of a post-op. Its fastest axis is consecutive, or else repeats one number."""
 
     block: Block
     routine: int
-    varies: bool
+    step: int  # the bytes from one element to the next along that axis
     is_flat: bool  # a row is like one long pixel
 
 
@@ -82,9 +83,11 @@ class Stages(Struct):
     across: int
     finish: int  # which divides, regroups and applies the post-ops
     divide: int
+    divide_sums: int
     regroup: int
     round: int
     overwrite: int
+    mark: int
 
 
 class ResizeJob(Struct):
@@ -228,7 +231,8 @@ def turn(block: Block, is_later_part: bool) -> None:
 @inline
 def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_twin: bool) -> None:
     """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
-    block.pixel, block.row = pixel, ((pixels * pixel + _LINE - 1 >> 6) + 1 | 1) * _LINE
+    lines = ceil_div(pixels * pixel, _LINE) + 1
+    block.pixel, block.row = pixel, (lines | 1) * _LINE
     block.twin, block.carry, block.lead = rows * block.row + LONGEST_WINDOW, 0, 0
     block.at = block.base = take(arena, block.twin << has_twin)
 

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple
 
-from xkern.core.axes import merge_axes
 from xkern.core.dtypes import DType, uint64, unsigned
-from xkern.core.view import CPU, View, dense_strides
+from xkern.core.view import CPU, View
 from xkern.cuda.jit.emit import Formula
 from xkern.cuda.jit.parameters import Divider, Int, Memory
 from xkern.cuda.jit.program import Definitions
@@ -75,10 +74,17 @@ class SumArguments(NamedTuple):
 
 
 def own_nest(shape: Sequence[int], strides: Sequence[int]) -> Nest:
-    """One array's axes often merge further than those of all arrays do together."""
-    nest = merge_axes(tuple(shape), dense_strides(shape), tuple(strides))
-    padding = max(0, 2 - len(nest.shape))
-    return Nest(len(nest.shape), [*nest.shape[::-1], *[1] * padding], [*nest.strides[1][::-1], *[0] * padding])
+    """Merges one array's axes, which often goes further than for all arrays together."""
+    sizes: list[int] = []
+    steps: list[int] = []
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        if sizes and stride == steps[-1] * sizes[-1]:
+            sizes[-1] *= size
+        elif size != 1:
+            sizes.append(size)
+            steps.append(stride)
+    sizes, steps = sizes or [1], steps or [1]
+    return Nest(len(sizes), sizes, steps) if len(sizes) > 1 else Nest(1, [*sizes, 1], [*steps, 0])
 
 
 def operands(views: Sequence[View], places: Sequence[Place], outputs: int) -> tuple[list[Output], list[Input]]:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from xkern.core.dtypes import DType, int32
-from xkern.cuda.jit import parameters
+from xkern.cuda.jit import packing, parameters
 from xkern.cuda.jit.emit import Formula
 
 Definitions: TypeAlias = Mapping[str, DType | int | str | Formula]
@@ -43,7 +43,8 @@ class Program:
         `Index` is int32 unless it is among the definitions.
         """
         definitions = {"Index": int32, **definitions}
-        self.name, self.parameters = name, parameters.slot(name, arguments, definitions).members
+        self.name, self.block = name, parameters.slot(name, arguments, definitions)
+        self.parameters, self.pack = self.block.members, packing.packer(self.block)
         prelude = [*(_define(*pair) for pair in definitions.items()), "using Divider = DividerOf<Index>;"]
         prelude += parameters.declarations(self.parameters)
         self.source = "\n".join([template(__package__, "common.cuh"), '#line 1 "variant"', *prelude, body])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xkern.core.dtypes import DType
+from xkern.core.integers import ceil_div
 from xkern.cuda.jit.emit import Callback, Formula, rolled
 from xkern.cuda.remap.positions import Lookup
 from xkern.formulas import remap as formulas
@@ -32,5 +33,5 @@ def blend(lookup: Lookup, work: DType, fields: int, sloped: bool) -> Formula:
 
 
 def fills(plan: Plan, dtype: DType, count: int) -> np.ndarray:
-    """For each of `count` channels, some of which may be padding."""
-    return np.resize(np.frombuffer(plan.fill, dtype), count)
+    """Returns the fill for each of `count` channels, some of which may be padding."""
+    return np.frombuffer(plan.fill * ceil_div(count * dtype.itemsize, len(plan.fill)), dtype, count)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from xkern.core.integers import ceil_div
-from xkern.core.layouts import Axes
 from xkern.core.view import View
 from xkern.cuda.remap.arguments import Grid, Image, Lines
 from xkern.cuda.runtime import launch
@@ -28,17 +27,16 @@ def capacity(image: View) -> int:
 
 def _block_lanes(image: View) -> int:
     """0 unless its channels lie in several blocks of several lanes. That number is then a power of two."""
-    return image.shape[5] if min(image.shape[1], image.shape[5]) > 1 else 0
+    return image.shape[5] if image.shape[1] > 1 and image.shape[5] > 1 else 0
 
 
 def addressing(image: View, image_step: int = 0, channel_step: int = 0) -> Image:
     """For steps over so many images and channels. The latter are whole blocks."""
-    sizes, strides = Axes(*image.shape), Axes(*image.strides)
+    n, block, *_, lane = image.strides
     if lanes := _block_lanes(image):
-        step = image_step * strides.n + channel_step // lanes * strides.block
-        return Image(strides.n, strides.block, strides.lane, lanes.bit_length() - 1, step)
-    lane = strides.lane if sizes.lane > 1 else strides.block
-    return Image(strides.n, 0, lane, _UNBLOCKED_BITS, image_step * strides.n + channel_step * lane)
+        return Image(n, block, lane, lanes.bit_length() - 1, image_step * n + channel_step // lanes * block)
+    lane = lane if image.shape[5] > 1 else block
+    return Image(n, 0, lane, _UNBLOCKED_BITS, image_step * n + channel_step * lane)
 
 
 def moved(width: int, image: View) -> int:

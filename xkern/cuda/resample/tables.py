@@ -55,7 +55,7 @@ class Bounds(NamedTuple):
 
     def entries(self, chunk: int) -> tuple[int, int, int]:
         """Of an inner output, of one at an edge, and of an image."""
-        pitch, edge_pitch = (round_up(max(each, 1), chunk) for each in (self.width, self.edge_width))
+        pitch, edge_pitch = round_up(self.width or 1, chunk), round_up(self.edge_width or 1, chunk)
         return pitch, edge_pitch, edge_pitch * min(self.outputs, 2) + pitch * max(self.outputs - 2, 0)
 
 

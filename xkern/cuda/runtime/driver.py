@@ -64,7 +64,7 @@ class Driver:
         self._contexts: dict[int, int] = {}  # the primary one of each device that has been entered
 
     def current_device(self) -> int:
-        return int(self.runtime.getDevice())
+        return self.runtime.getDevice()
 
     def enter_device(self, device: int) -> int:
         """Makes a device current, and returns the context that was. A thread that has not used CUDA has 0."""
@@ -152,10 +152,16 @@ class Driver:
         function: Any,
         grid: Dimensions,
         block: Dimensions,
-        arguments: tuple[Any, ...],
+        arguments: int,
         shared: int,
         stream: Any,
         memory: Iterable[tuple[int, int, bool]],
     ) -> None:
-        """`memory` has the (start, end, writable) of each array, for a driver that checks accesses."""
-        function(grid, block, arguments, shared, stream)
+        """`arguments` is the address of a table of the arguments' addresses.
+
+        `memory` has the (start, end, writable) of each array, for a driver that checks accesses.
+        """
+        driver = self.cuda.driver
+        if not driver.ctxGetCurrent():  # a thread has none until the runtime has done some work for it
+            self.enter_device(self.current_device())
+        driver.launchKernel(function.ptr, *grid, *block, shared, stream.ptr, arguments, 0)

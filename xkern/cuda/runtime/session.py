@@ -28,11 +28,11 @@ class Platform:
         self.captured: dict[int, Any] = {}  # memory that a CUDA graph may still use, which is never freed
 
     def function(self, place: int, program: Program) -> Any:
-        if (place, program) not in self._functions:
+        if (function := self._functions.get((place, program))) is None:
             with cache.compile_lock:
-                if (place, program) not in self._functions:
-                    self._functions[place, program] = self.driver.load(program)
-        return self._functions[place, program]
+                if (function := self._functions.get((place, program))) is None:
+                    function = self._functions[place, program] = self.driver.load(program)
+        return function
 
 
 _platform: Platform | None = None
@@ -50,7 +50,7 @@ class GpuSession:
     """Makes a GPU current until `close`. Work goes to the stream that the library of `kind` is using on it."""
 
     def __init__(self, place: int, kind: Kind) -> None:
-        self.platform = platform()
+        self.platform = _platform or platform()
         self.driver = driver = self.platform.driver
         self._outer_device = driver.current_device()
         self.place, self._kind = self._outer_device if place == CURRENT_GPU else place, kind
@@ -73,9 +73,9 @@ class GpuSession:
         if self.place != self._outer_device:
             self.driver.restore_context(self._outer_context, self._outer_device)
 
-    def outlive_launches(self, given: Iterable[object]) -> None:
+    def outlive_launches(self, given: Iterable[View]) -> None:
         """Keeps those of a call's arrays whose memory could be given out again before its launches have run."""
-        borrowed = [each for each in given if arrays.is_borrowed(each)]
+        borrowed = [view.owner for view in given if arrays.is_borrowed(view.owner)]
         if borrowed and not self.driver.is_capturing(self.stream):
             self.platform.lifetimes.hold(borrowed, self.stream)
         else:
