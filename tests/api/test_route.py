@@ -20,6 +20,7 @@ from xkern.ops.resample import Resample
 from xkern.ops.warp import Warp
 
 X = np.arange(48, dtype="float32").reshape(1, 3, 4, 4)
+REPEATS = 10  # after so many, a call is surely among the recent ones
 OUTSIDE = np.full((1, 1, 1, 2), -9, "float32")
 
 
@@ -39,14 +40,14 @@ OUTSIDE = np.full((1, 1, 1, 2), -9, "float32")
 )
 def test_what_equals_a_good_argument_is_still_refused(function, good, bad, device):
     arrays = [X, np.ones((1, 4, 4, 3, 1, 1, 2), "float32")][: 1 + (function is xk.group_local)]
-    for _ in range(2):
+    for _ in range(REPEATS):
         function(*arrays, **good, device=device)
     with pytest.raises((TypeError, ValueError), match=f"^{function.__name__}: "):
         function(*arrays, **bad, device=device)
 
 
 def test_the_two_zeros_are_told_apart(device):
-    for zero in (0.0, -0.0, 0.0):
+    for zero in [0.0] * REPEATS + [-0.0] * REPEATS + [0.0]:
         filled = xk.remap(X, OUTSIDE, interpolation="nearest", border="constant", border_value=zero, device=device)
         assert_same_bits(filled, np.full((1, 3, 1, 1), zero, "float32"))
         assert_same_bits(xk.binary.mul(X, zero, device=device), X * zero)
@@ -54,28 +55,29 @@ def test_the_two_zeros_are_told_apart(device):
 
 def test_a_list_may_change_between_calls(device):
     size, fill = [2, 2], [1, 2, 3]
-    for length in (2, 3, 2):
+    for length in [2] * REPEATS + [3, 2]:
         size[0] = fill[0] = length
         assert xk.resample(X, size, device=device).shape == (1, 3, length, 2)
         assert xk.remap(X, OUTSIDE, border="constant", border_value=fill, device=device).ravel().tolist() == fill
 
 
 def test_numbers_that_are_no_key_are_not_taken_for_each_other():
-    for fill in (3, 0):
+    for fill in [3] * REPEATS + [0]:
         numbers, options = sampling.SamplingNumbers(fill), sampling.Options(border="constant")
         assert (apply(Remap, options, (X, OUTSIDE, None, None, None), numbers) == fill).all()
 
 
 def test_a_number_is_checked_in_every_call():
     levels = np.zeros(3, "uint8")
-    assert xk.binary.add(levels, 255).tolist() == [255] * 3
+    for _ in range(REPEATS):
+        assert xk.binary.add(levels, 255).tolist() == [255] * 3
     with pytest.raises(ValueError, match="b must be from 0 to 255"):
         xk.binary.add(levels, 256)
 
 
 @pytest.mark.parametrize("call", [lambda x: xk.resample(x, (8, 8)), lambda x: xk.warp(x, np.eye(3))])
 def test_a_warning_comes_with_every_call(call):
-    for _ in range(3):
+    for _ in range(REPEATS):
         with pytest.warns(UserWarning, match="is taken as 'NCHW'"):
             call(np.zeros((1, 64, 64, 3), "uint8"))
 
@@ -84,7 +86,7 @@ def test_an_array_that_is_not_aligned_follows_one_that_is(rng):
     x = random(rng, (1, 3, 4, 5))
     odd = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
     for call in (lambda a: xk.resample(a, (3, 3)), xk.lrn, lambda a: xk.reorder(a, "NCHW", "NHWC")):
-        assert_same_bits(*[call(each) for each in (x, x, odd)][1:])
+        assert_same_bits(*[call(each) for each in [x] * REPEATS + [odd]][-2:])
 
 
 def test_each_call_is_logged_with_its_copies(caplog, cuda):

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import empty
 
 from xkern.core import conversion, dtypes, recycling
 from xkern.core.conversion import is_instance
@@ -55,12 +56,12 @@ def _element_type(name: str, dtype: DType) -> DType:
     return canonical
 
 
-def _in_order(empty: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Any]:
-    """Returns a function that makes arrays through an `empty` like NumPy's."""
+def _in_order(make: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Any]:
+    """Returns a function that makes arrays through `make`, which is like NumPy's `empty`."""
     if order is None or (inverse := _inverse(order)) is None:
-        return functools.partial(empty, shape, dtype)
+        return functools.partial(make, shape, dtype)
     stored = [shape[axis] for axis in order]
-    return lambda: empty(stored, dtype).transpose(inverse)
+    return lambda: make(stored, dtype).transpose(inverse)
 
 
 @functools.lru_cache(maxsize=256)
@@ -81,10 +82,13 @@ class _NumPy(Kind):
 
     def allocator(self, result: Result, place: int) -> Allocator:
         shape, dtype, order = result
-        if not (is_small := 0 < math.prod(shape) < _SMALL_ELEMENTS):
+        is_small = 0 < math.prod(shape) < _SMALL_ELEMENTS
+        if is_small and order is None:
+            return lambda: (array := empty(shape, dtype), array)
+        if not is_small:
             check_fits(shape, dtype, place)
-        empty = _in_order(np.empty if is_small else recycling.empty, shape, dtype, order)
-        return lambda: (array := empty(), array)
+        make = _in_order(empty if is_small else recycling.empty, shape, dtype, order)
+        return lambda: (array := make(), array)
 
     def written(self, array: Any, memory: View) -> None:
         if not array.flags.aligned:  # an aligned copy stood in for it
@@ -124,8 +128,8 @@ class _CuPy(Kind):
         shape, dtype, order = result
         if not 0 < math.prod(shape) < _SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
-        empty, strides = _in_order(sys.modules["cupy"].ndarray, shape, dtype, order), dense_strides(shape, order)
-        return lambda: (array := empty(), View(array.data.ptr, shape, strides, dtype, place, array, order is None))
+        make, strides = _in_order(sys.modules["cupy"].ndarray, shape, dtype, order), dense_strides(shape, order)
+        return lambda: (array := make(), View(array.data.ptr, shape, strides, dtype, place, array, order is None))
 
 
 def _carries_gradient(tensor: Any) -> bool:
@@ -154,13 +158,12 @@ def _check_unobserved(name: str, tensor: Any) -> None:
         raise TypeError(f"{name} is being traced, and the trace would miss this call; {_USE_ADAPTER}")
 
 
-def _is_dispatched_plainly(tensor: Any) -> bool:
-    return type(tensor).__torch_dispatch__ is sys.modules["torch"].Tensor.__torch_dispatch__
-
-
 @functools.cache
-def _torch_device(place: int) -> object:
-    return sys.modules["torch"].device(place_name(place))
+def _torch_maker(dtype: DType, place: int) -> tuple[Callable[..., Any], Any]:
+    """Returns what makes a tensor from its shape and strides, and the type of an ordinary one."""
+    torch = sys.modules["torch"]
+    keywords = {"dtype": getattr(torch, dtype.name), "device": torch.device(place_name(place))}
+    return functools.partial(torch.empty_strided, **keywords), torch.Tensor
 
 
 class _Torch(Kind):
@@ -169,19 +172,25 @@ class _Torch(Kind):
     def __init__(self) -> None:
         self._dtypes: dict[object, DType] = {}
 
+    @functools.cached_property
+    def _internals(self) -> tuple[Any, ...]:
+        """Looked up once, since torch's modules are slow to give their attributes."""
+        torch, inner = sys.modules["torch"], sys.modules["torch._C"]
+        watchers = inner.is_grad_enabled, inner._is_tracing, inner._len_torch_dispatch_stack
+        return torch.Tensor, torch.autograd.forward_ad, *watchers
+
     def _learn_dtype(self, name: str, element: object) -> DType:
         if (dtype := dtypes.BY_NAME.get(str(element).removeprefix("torch."))) is None:
             raise TypeError(f"{name} must hold bools, integers or floats of 16 to 64 bits, got {element}")
         return self._dtypes.setdefault(element, dtype)
 
     def view(self, name: str, array: Any) -> View:
-        torch = sys.modules["torch"]
-        internals = torch._C
+        plain, forward_ad, is_grad_enabled, is_tracing, dispatch_modes = self._internals
         if (
-            (array.requires_grad and internals.is_grad_enabled())
-            or torch.autograd.forward_ad._current_level >= 0
-            or internals._is_tracing()
-            or internals._len_torch_dispatch_stack()
+            (array.requires_grad and is_grad_enabled())
+            or forward_ad._current_level >= 0
+            or is_tracing()
+            or dispatch_modes()
         ):
             _check_unobserved(name, array)
         if (dtype := self._dtypes.get(array.dtype)) is None:
@@ -196,32 +205,33 @@ class _Torch(Kind):
             except RuntimeError:  # it is sparse or nested, or belongs to a transform
                 address = offset = 0
             # Its storage may have no address, or have been shrunk.
-            if address > offset and (type(array) is torch.Tensor or _is_dispatched_plainly(array)):
+            if address > offset and (
+                type(array) is plain or type(array).__torch_dispatch__ is plain.__torch_dispatch__
+            ):
                 spanned = array.nbytes if is_contiguous else view.extent()[1] - address
                 if offset + spanned <= array.untyped_storage().nbytes():
                     return view
-        if array.layout is not torch.strided or array.is_nested or not (is_cpu or array.is_cuda):
+        if array.layout is not sys.modules["torch"].strided or array.is_nested or not (is_cpu or array.is_cuda):
             raise TypeError(f"{name} must be a strided CPU or CUDA tensor, got {array.layout} on {array.device}")
         if array.numel():
             raise TypeError(f"{name} is a {type(array).__name__} without memory of its own; {_USE_ADAPTER}")
         return View(0, (*array.shape,), array.stride(), dtype, CPU if is_cpu else array.get_device(), array, True)
 
     def allocator(self, result: Result, place: int) -> Allocator:
-        (shape, dtype, order), torch = result, sys.modules["torch"]
-        size, strides, element = math.prod(shape), dense_strides(shape, order), getattr(torch, dtype.name)
+        shape, dtype, order = result
+        size, strides, (make, plain) = math.prod(shape), dense_strides(shape, order), _torch_maker(dtype, place)
         if not 0 < size < _SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
-        empty, device, is_large = torch.empty_strided, _torch_device(place), place == CPU and size >= _SMALL_ELEMENTS
 
-        def allocate() -> tuple[Any, Operand]:
-            tensor = empty(shape, strides, dtype=element, device=device)
+        def allocate() -> "tuple[Any, Operand]":
+            tensor = make(shape, strides)
             try:
-                address = tensor.data_ptr() if type(tensor) is torch.Tensor else 0
+                address = tensor.data_ptr() if type(tensor) is plain else 0
             except RuntimeError:
                 address = 0
             if size and not address:
                 raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
-            if is_large:
+            if size >= _SMALL_ELEMENTS and place == CPU:
                 recycling.prefer_huge_pages(address, size * dtype.itemsize)
             return tensor, View(address, shape, strides, dtype, place, tensor, order is None)
 

@@ -74,10 +74,15 @@ def is_sequence(value: Any) -> bool:
     return isinstance(value, (tuple, list, range)) or (isinstance(value, np.ndarray) and value.ndim == 1)
 
 
+def as_listed(value: Any) -> Any:
+    """Returns a short array of integers as a list, which can be part of a key, and anything else as it is."""
+    is_short = type(value) is np.ndarray and value.ndim == 1 and len(value) <= _MOST_AXES
+    return value.tolist() if is_short and value.dtype.kind in "iu" else value
+
+
 def integers(name: str, value: Any, count: int | None = None, least: int | None = None) -> tuple[int, ...]:
     """A sequence of integers. With a `count` it has that many, or is one integer that stands for them all."""
-    if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "iu" and len(value) <= _MOST_AXES:
-        value = value.tolist()
+    value = value if type(value) is tuple else as_listed(value)
     if type(value) in (tuple, list) and len(value) <= _MOST_AXES and count in (None, len(value)):
         for each in value:
             if type(each) is not int or (least is not None and each < least):

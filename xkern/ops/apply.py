@@ -23,6 +23,7 @@ from xkern.ops.prepared import logger
 from xkern.ops.primitive import Numbers, Primitive, Record, Result
 
 _SCALARS = [each for each in (*np.sctypeDict.values(), dtypes.bfloat16.type) if np.dtype(each) in CANONICAL]
+_UNNAMED = "<input>"
 NUMBER_TYPES = frozenset([bool, int, float, *_SCALARS])
 
 
@@ -48,24 +49,25 @@ def apply(
         token = constant_tokens.get(id(options)) or binding.token_of(options)
         key: list[object] = [operator, token, device if device is None else parse_device(device)]
         inputs: list[Any] = []
-        names: Sequence[str] = operator.inputs
         for array in arrays:
             kind = type(array)
             if kind is ndarray and (dtype := array.dtype) in CANONICAL:
                 key += dtype, array.shape, array.strides
-            elif array is None and len(inputs) in operator.optional:
+            elif array is None:
                 key.append(None)
-            elif operator.takes_numbers and kind in NUMBER_TYPES:
+            elif kind in NUMBER_TYPES and operator.takes_numbers:
                 key.append(binding.number_type(array) if kind is int else kind)
             else:
-                if len(inputs) >= len(names):
-                    names = operator.names(options, arrays)
                 if (library := NATIVE.get(kind)) is None:
                     if conversion.is_lazy(array):
                         return _lazily(operator, options, arrays, numbers, out, device)
                     key.append(conversion.has_alpha(array))
                     library = kind_of(array := _adopted(operator, options, arrays, len(inputs)))
-                array = library.view(names[len(inputs)], array)
+                try:
+                    array = library.view(_UNNAMED, array)
+                except Exception as error:  # its name is found only now, since that takes time
+                    _name_input(error, operator.names(options, arrays)[len(inputs)])
+                    raise
                 key += library, array.dtype, array.shape, array.strides, array.place
             inputs.append(array)
         target = out_type = None
@@ -110,6 +112,10 @@ def apply(
     elif call.library is FOREIGN:
         return _handed_back(result, arrays[call.primitive.leader])
     return result
+
+
+def _name_input(error: Exception, name: str) -> None:
+    error.args = tuple([each.replace(_UNNAMED, name) if isinstance(each, str) else each for each in error.args])
 
 
 def _tell_written(out: Any, targets: Sequence[Operand]) -> None:

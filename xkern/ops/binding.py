@@ -8,16 +8,16 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from xkern.core import dtypes, float_mode, keys
-from xkern.core.arrays import kind_of
+from xkern.core.arrays import NUMPY, Allocator, Kind, kind_of
 from xkern.core.conversion import has_alpha
 from xkern.core.dtypes import DType
 from xkern.core.lru import keep
-from xkern.core.view import CPU, Operand, View
+from xkern.core.view import CPU, View
 from xkern.ops.placement import Placement, settle
-from xkern.ops.primitive import ArrayType, HostRun, Inputs, Numbers, OptionsT, Primitive, Record, Types
+from xkern.ops.primitive import ArrayType, HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Record, Result, Types
 
 _MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
 _MOST_INPUTS = 256  # of a call that is kept
@@ -25,27 +25,24 @@ _SCALARS = frozenset([bool, int, float, type(None)])
 
 
 class Measured:
-    """A call that has been checked. `allocate` makes its result where the leading input is, if it has only one."""
+    """A call that has been checked. `measure` fills it in."""
 
-    __slots__ = ("allocate", "is_empty", "library", "placement", "primitive", "results", "run_on_host", "sizes")
+    __slots__ = ("allocate", "library", "placement", "primitive", "results", "run_on_host", "sizes")
 
-    def __init__(
-        self, primitive: Primitive[Any, Any], arrays: Sequence[object], inputs: Inputs, numbers: Numbers
-    ) -> None:
-        self.primitive, (self.results, self.sizes) = primitive, primitive.measure(inputs, numbers)
-        leader, self.library = inputs[primitive.leader], kind_of(arrays[primitive.leader])
-        place = leader.place if type(leader) is View else CPU
-        self.allocate = self.library.allocator(self.results[0], place) if len(self.results) == 1 else None
-        self.is_empty = 0 in self.results[0][0] and all([0 in shape for shape, _, _ in self.results])
-        self.placement: Placement | None = None
-        self.run_on_host: HostRun | None = None  # until a call on the host has asked for it
+    primitive: Primitive[Any, Any]
+    results: Sequence[Result]
+    sizes: Hashable
+    placement: Placement | None
+    library: Kind  # of the results
+    allocate: Allocator | None  # it makes the result where the leading input is, if there is only one
+    run_on_host: HostRun | None  # once a call on the host has asked for it
 
-    def bind_host(self, outs: Sequence[Operand]) -> HostRun:
+    def bind_host(self, outs: Outs) -> HostRun:
         self.run_on_host = self.primitive.on_host(outs, self.sizes) or _decline
         return self.run_on_host
 
 
-def _decline(outs: Sequence[Operand], inputs: Inputs) -> bool:
+def _decline(outs: Outs, inputs: Inputs) -> bool:
     return False
 
 
@@ -56,6 +53,8 @@ constant_tokens: dict[int, int] = {}  # by the id of the options
 _constants: list[Record] = []  # which keeps those ids in use
 bound: dict[Hashable, Primitive[Any, Any]] = {}
 recent: dict[Hashable, Measured] = {}
+# Only some of the calls that are measured are kept. One that repeats soon has its turn, and the rest cost less.
+_turns = itertools.cycle([True, *[False] * 6])
 
 
 def constant(options: OptionsT) -> OptionsT:
@@ -99,27 +98,37 @@ def measure(
 
     The key ends with the numbers as bytes, or with None if they could not be written so.
     """
-    form = operator.form(inputs, numbers)
-    types: list[Hashable] = [operator, token, form, out]
-    for array, each in zip(arrays, inputs, strict=True):
-        if type(each) is np.ndarray:
+    types: list[Hashable] = [operator, token, out]
+    is_on_host, position = device is None, 0
+    for each in inputs:
+        if type(each) is ndarray:
             types += each.dtype, each.ndim, each.flags.c_contiguous
         elif type(each) is View:
-            types += each.dtype, each.ndim, each.is_contiguous, array is not each.owner and has_alpha(array)
+            is_converted, is_on_host = arrays[position] is not each.owner, is_on_host and each.place == CPU
+            types += each.dtype, len(each.shape), each.is_contiguous, is_converted and has_alpha(arrays[position])
+        elif each is not None or position in operator.optional:
+            types.append(None if each is None else number_type(each))
         else:
-            types.append(each if each is None else number_type(each))
+            raise TypeError(f"{operator.names(options, arrays)[position]} must be an array, got NoneType")
+        position += 1
+    types.append(form := operator.form(inputs, numbers))
     primitive = bound.get(whole_types := tuple(types))
     if primitive is None:
         with float_mode.default():
             primitive = operator(options, types_of(arrays, inputs, numbers, form, out))
         if token and len(inputs) <= _MOST_INPUTS:
             keep(bound, whole_types, primitive, _MOST_ENTRIES).is_kept = True
-    measured = Measured(primitive, arrays, inputs, numbers)
-    if device is not None or View in map(type, inputs):
-        measured.placement = settle(primitive, options, arrays, inputs, device)
-    if primitive.is_kept and primitive.measures_alike and key[-1] is not None and _are_plain(numbers):
-        keep(recent, key, measured, _MOST_ENTRIES)
-    return measured
+
+    call, leader = Measured(), inputs[primitive.leader]
+    results, call.sizes = primitive.measure(inputs, numbers)
+    call.primitive, call.results, call.run_on_host = primitive, results, None
+    call.placement = None if is_on_host else settle(primitive, options, arrays, inputs, device)
+    call.library = NUMPY if type(leader) is ndarray else kind_of(arrays[primitive.leader])
+    place = leader.place if type(leader) is View else CPU
+    call.allocate = call.library.allocator(results[0], place) if len(results) == 1 else None
+    if next(_turns) and primitive.is_kept and primitive.measures_alike and key[-1] is not None and _are_plain(numbers):
+        keep(recent, key, call, _MOST_ENTRIES)
+    return call
 
 
 def _are_plain(numbers: Sequence[object]) -> bool:
@@ -151,7 +160,7 @@ def types_of(arrays: Sequence[object], inputs: Inputs, numbers: Numbers, form: H
     """Returns the types of the `inputs`, which have been read from the user's `arrays`."""
     array_types, number_types = {}, {}
     for position, (array, each) in enumerate(zip(arrays, inputs, strict=True)):
-        if isinstance(each, View | np.ndarray):
+        if isinstance(each, View | ndarray):
             is_contiguous = each.is_contiguous if isinstance(each, View) else each.flags.c_contiguous
             array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, has_alpha(array))
         elif each is not None:

@@ -9,13 +9,13 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.arrays import NUMPY, Order
 from xkern.core.dtypes import DType, is_float
-from xkern.core.view import Operand, View, as_view
+from xkern.core.view import View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
 from xkern.formulas.typed import ArgumentType, Typed, check_range, typed
 from xkern.ops import backends
 from xkern.ops.binding import HugeInt, UnsignedInt, number_type
-from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise
 
@@ -109,7 +109,7 @@ class Formula(Primitive[OptionsT, Hashable]):
         orders = {view.order() for view in views if view.unbroadcast().shape == shape}
         return orders.pop() if len(orders) == 1 else None
 
-    def on_host(self, outs: Sequence[Operand], sizes: Hashable) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Hashable) -> HostRun | None:
         if self._huge:
             return None
         if self._driver is None:

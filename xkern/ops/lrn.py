@@ -9,10 +9,10 @@ from xkern.core import checks, dtypes, layouts
 from xkern.core.arrays import Order
 from xkern.core.checks import shown
 from xkern.core.hints import ArrayLike, ArrayT, Device, EvenWindow, LayoutName, LrnMode, Plain
-from xkern.core.view import Operand, View, as_view, dense_strides
+from xkern.core.view import View, as_view, dense_strides
 from xkern.ops import backends
 from xkern.ops.apply import apply
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.lrn_operations import Geometry, Normalise, Plan, Reach, WindowAxis, numbers
 from xkern.plans.operations import zero_padding
@@ -91,7 +91,7 @@ class Lrn(Primitive[Options, Sizes]):
                 order = None
         return ((shape, self._dtype, order),), Sizes(channels, order)
 
-    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if self._block:
             return None
         if self._driver is None:

@@ -14,7 +14,7 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
-from xkern.ops.primitive import HostRun, Inputs, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Outs, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import converted
 from xkern.plans.remap_operations import Map, Matrices, Positions
@@ -73,7 +73,7 @@ class GivenPositions(abc.ABC):
     def for_driver(self, run: HostRun) -> HostRun:
         """Sees to it that `run` gets the small tables among the inputs in the types that the CPU's drivers read."""
 
-        def converting(outs: Sequence[Operand], inputs: Inputs) -> bool:
+        def converting(outs: Outs, inputs: Inputs) -> bool:
             inputs = inputs.copy()
             if self.entry != self.dtype:
                 inputs[X] = as_numpy(inputs[X]).astype(self.entry)

@@ -16,7 +16,7 @@ from xkern.ops import transfers
 from xkern.ops.binding import Measured
 from xkern.ops.launches import Launches
 from xkern.ops.placement import Site, is_constant
-from xkern.ops.primitive import Inputs
+from xkern.ops.primitive import Inputs, Outs
 from xkern.plans.backend import Fits, Operation
 from xkern.plans.operations import copy
 
@@ -38,7 +38,7 @@ class PreparedCall:
         place: int,
         given: Inputs,
         positions: Sequence[int],
-        outs: Sequence[Operand],
+        outs: Outs,
         sharing: Sharing,
     ) -> None:
         """`positions` are those of the inputs whose memory kernels read, as opposed to numbers and constants."""
@@ -88,7 +88,7 @@ def launch(measured: Measured, targets: Sequence[Operand], inputs: Inputs, site:
     primitive, place, outs = measured.primitive, site.place, targets
     if is_out_given:
         _check_apart([*map(as_view, targets)])
-    if measured.is_empty:
+    if 0 in targets[0].shape and all([0 in each.shape for each in targets]):
         return
     key: list[Hashable] = [primitive, measured.sizes, place, place == CPU and usable_threads()]
     arrays: list[Any] = []  # those whose memory kernels read
@@ -162,7 +162,7 @@ def _stand_ins(measured: Measured, targets: Sequence[Operand], site: Site) -> li
     return stand_ins
 
 
-def _sharing(outs: Sequence[Operand], positions: Sequence[int], inputs: Sequence[Operand], in_place: bool) -> Sharing:
+def _sharing(outs: Outs, positions: Sequence[int], inputs: Sequence[Operand], in_place: bool) -> Sharing:
     views, found = dict(zip(positions, map(as_view, inputs), strict=True)), []
     for out in map(as_view, outs):
         shared = [position for position, view in views.items() if out.may_overlap(view)]

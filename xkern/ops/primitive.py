@@ -18,8 +18,9 @@ Shape: TypeAlias = tuple[int, ...]
 # An input is an `Operand`, None for one that is left out, or in a formula a number. Its position says which.
 Inputs: TypeAlias = list[Any]
 Numbers: TypeAlias = tuple[Any, ...]  # as the user gave them, in the order of the operator's `numbers_type`
+Outs: TypeAlias = Sequence[Operand]
 # It takes a call's outputs and inputs. It returns False, with nothing written, if its driver declines them.
-HostRun: TypeAlias = Callable[[Sequence[Operand], Inputs], bool]
+HostRun: TypeAlias = Callable[[Outs, Inputs], bool]
 
 
 class Record(Protocol):
@@ -63,7 +64,7 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
     """An operator. `ops.apply` binds it, and then calls `measure` and either `on_host` or `operations`."""
 
     name: ClassVar[str]  # of the public function, for messages
-    inputs: ClassVar[tuple[str, ...]] = ()  # the names of the first ones. `names` has them all
+    inputs: ClassVar[tuple[str, ...]] = ()  # their names, unless `names` is overridden
     options_type: ClassVar[Callable[..., Any]]  # a named tuple: the one list of keywords, for the cache and for torch
     numbers_type: ClassVar[Callable[..., Any]] = NoNumbers
     optional: ClassVar[tuple[int, ...]] = ()  # the positions of the inputs that may be None
@@ -89,7 +90,7 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
         symbolic, so sizes are compared and computed with here, but never hashed.
         """
 
-    def on_host(self, outs: Sequence[Operand], sizes: SizesT) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: SizesT) -> HostRun | None:
         """Returns how to hand arrays that lie like those of this call to one of the CPU's drivers, if one can serve."""
         return None
 

@@ -300,6 +300,7 @@ def resample(
     options = Options(
         interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, steps, nodata, min_valid, alpha
     )
+    size = size if type(size) is tuple else checks.as_listed(size)
     return apply(Resample, options, (src, *operands), (size, scale, box, None), out, device)
 
 

@@ -14,7 +14,7 @@ from xkern.core.hints import ArrayLike, ArrayT, Device, Integers, LayoutName, Pl
 from xkern.core.view import Operand, View, as_view
 from xkern.ops.apply import apply
 from xkern.ops.output import Output
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Result, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Types
 from xkern.ops.resample import Interpolation, Options, Resample, filters_of, layout_for, spatial_rank
 from xkern.ops.resizing import Resizing, axes_of, check_lengths, cropped, table_of
 from xkern.plans import post
@@ -41,7 +41,7 @@ class ResampleMany(Resizing[Options]):
     """Its inputs are the images, and then the post-ops' arrays."""
 
     name = "resample_many"
-    inputs = ("images[0]",)
+    inputs = ("images",)
     options_type = Options
     numbers_type = ManyNumbers
 
@@ -103,7 +103,7 @@ class ResampleMany(Resizing[Options]):
             sources[k] = cropped(sources[k], self.layout, [(crop.start, crop.stop) for crop in crops])
         return sources
 
-    def on_host(self, outs: Sequence[Operand], selection: Any) -> HostRun | None:
+    def on_host(self, outs: Outs, selection: Any) -> HostRun | None:
         if not self._is_one_step or not selection.images:
             return None
         pair = self.layout, self.output.layout.as_stored(outs[0])
@@ -111,7 +111,7 @@ class ResampleMany(Resizing[Options]):
         numbers = selection.boxes and table_of([tuple([crop.numbers for crop in crops]) for crops in selection.boxes])
         slots = np.arange(len(selection.images), dtype=np.int64)
 
-        def run(outs: Sequence[Operand], inputs: Inputs) -> bool:
+        def run(outs: Outs, inputs: Inputs) -> bool:
             first, *others = self._sources(inputs, selection)
             operands = tables and post.with_arrays(tables, inputs[self._count :])
             return driver.run((outs[0], first, others, slots, numbers, operands, extras))

@@ -16,7 +16,7 @@ from xkern.core.view import Operand, View, as_view
 from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import backends
 from xkern.ops.output import Output
-from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.masking import Masking
@@ -66,7 +66,7 @@ class Resizing(Primitive[OptionsT, Sizes]):
         fill: float = 0,
     ) -> None:
         """`fill` is the value of an output that is outside on any axis."""
-        output.require_types(f"the dtype of {self.inputs[0].removesuffix('[0]')}")
+        output.require_types(f"the dtype of {self.inputs[0]}")
         self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.chain.reads_out
         self._source, self._transposed, self._masking, self._channels = source, transposed, masking, channels
         self._fill = saturated(fill, output.dtype).tobytes()
@@ -85,7 +85,7 @@ class Resizing(Primitive[OptionsT, Sizes]):
         result = self.output.result(stored, 1 if layout.batch is None else shape[0], channels, size, inputs[1:])
         return (result,), Sizes(stored, channels, numbers)
 
-    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         stored, _, numbers, region, window = sizes
         if window or not self._is_one_step or (region and self._transposed):
             return None
@@ -93,7 +93,7 @@ class Resizing(Primitive[OptionsT, Sizes]):
         driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
         table = numbers and _table((numbers,))
 
-        def run(outs: Sequence[Operand], inputs: Inputs) -> bool:
+        def run(outs: Outs, inputs: Inputs) -> bool:
             src = cropped(inputs[0], stored, region) if region else inputs[0]
             operands = tables and with_arrays(tables, inputs[1:])
             return driver.run((outs[0], src, _NO_OTHER_SOURCES, None, table, operands, extras))

@@ -14,13 +14,13 @@ from xkern.core.errors import warn_caller
 from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Axes, Layout
 from xkern.core.lru import keep
-from xkern.core.view import Operand, View
+from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.remap import BORDERS, REFLECTED
 from xkern.ops import backends
 from xkern.ops.output import CONVERTED, Output
 from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Y, Z
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
 from xkern.plans import post, spline
 from xkern.plans.backend import Fetch, Operation, any_strides
 from xkern.plans.operations import zero_padding
@@ -89,7 +89,6 @@ class Sampling(Primitive[Options, Sizes]):
     numbers_type: ClassVar[Callable[..., Any]] = SamplingNumbers
     optional = (Y, Z, INDEX)
     positions_type: ClassVar[type[GivenMap | GivenMatrices]]
-    last_inputs: ClassVar[tuple[str, ...]] = ()  # the names of those after the index
     source_name = "src"
 
     def __init__(self, options: Options, types: Types, shape: Shape) -> None:
@@ -199,14 +198,9 @@ class Sampling(Primitive[Options, Sizes]):
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
-        name = cls.positions_type.name
-        parts = (name, name, name) if arrays[Y] is None else [f"{name}[{i}]" for i in range(3)]
-        return [
-            *cls.inputs,
-            *parts,
-            "index",
-            *(post.array_names(options.post_ops) if options.post_ops else cls.last_inputs),
-        ]
+        (first, *last), name = cls.inputs, cls.positions_type.name
+        parts = [name] * 3 if arrays[Y] is None else [f"{name}[{i}]" for i in range(3)]
+        return [first, *parts, "index", *last, *post.array_names(options.post_ops)]
 
 
 class Sample(Sampling):
@@ -258,7 +252,7 @@ class Sample(Sampling):
             self.measures_alike &= not _warn_if_channels_last(shape)
         return (result,), Sizes(stored, channels, fill, window)
 
-    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if sizes.window or not self._is_one_step:
             return None
         run, fill, tables = (

@@ -11,9 +11,9 @@ from xkern.core.arrays import Order, temporary
 from xkern.core.checks import shown
 from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Layout
-from xkern.core.view import Operand, View
+from xkern.core.view import View
 from xkern.ops.positions import INDEX
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.ops.sampling import Options, Sampling, Sizes, fetch_packed, has_lines, repeated_for
 from xkern.plans import spline
 from xkern.plans.backend import Fetch, Operation
@@ -68,7 +68,7 @@ class SourceGradient(_Gradient):
         stored = self.layout if arriving is self.sampled else arriving.with_batch(self.layout.batch is not None)
         return ((shape, self.dtype, stored.result_order),), Sizes(stored, channels, fill)
 
-    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
             return None
         run = self._driver(sizes, self.sampled).run
@@ -103,7 +103,7 @@ class SourceGradient(_Gradient):
 
 
 class PositionGradient(_Gradient):
-    inputs, last_inputs = ("src",), ("grad_out",)
+    inputs = ("src", "grad_out")
 
     def __init__(self, options: Options, types: Types) -> None:
         source, grad_out = types.arrays[0], types.arrays[GRAD_OUT]
@@ -117,12 +117,12 @@ class PositionGradient(_Gradient):
         channels, fill = self._measured(inputs[0].shape, inputs[GRAD_OUT].shape, inputs, numbers[0])
         return self.positions.gradients(inputs), Sizes(self.layout.as_stored(inputs[0]), channels, fill)
 
-    def on_host(self, outs: Sequence[Operand], sizes: Sizes) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
             return None
         driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self.dtype)
 
-        def run(outs: Sequence[Operand], inputs: Inputs) -> bool:
+        def run(outs: Outs, inputs: Inputs) -> bool:
             src, x, _, _, index, grad_out = inputs
             return driver.run((outs[0], src, grad_out, x, None, None, index, border, None, None))
 

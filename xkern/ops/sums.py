@@ -8,11 +8,11 @@ import numpy as np
 
 from xkern.core.arrays import Order
 from xkern.core.dtypes import DType
-from xkern.core.view import Operand, View
+from xkern.core.view import View
 from xkern.formulas.expression import Expression, parse
 from xkern.formulas.typed import Typed, has_bitwise, typed
 from xkern.ops.formula import Formula, argument_types, as_stored
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise, fill
@@ -73,7 +73,7 @@ class Sums(Formula[Options]):
         pairs = zip(shapes, self._options.results, strict=True)
         return [(each, dtype, order if each == shape else None) for each, dtype in pairs], shape
 
-    def on_host(self, outs: Sequence[Operand], shape: Hashable) -> HostRun | None:
+    def on_host(self, outs: Outs, shape: Hashable) -> HostRun | None:
         return super().on_host(outs, shape) if all([out.shape == shape for out in outs]) else None
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, shape: Hashable) -> Iterator[Operation]:

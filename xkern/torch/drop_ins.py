@@ -197,6 +197,6 @@ def interpolate(
     size = _per_axis("size", size, len(shape) - 2, schemas.integer)
     if is_autocast_on() and _is_float32_under_autocast(input, mode):
         input = input.float()
-    is_two_passes = dtype is torch.uint8 and mode in ("bicubic", "lanczos")
+    is_two_passes = mode in ("bicubic", "lanczos") and dtype == torch.uint8
     operator = interpolate_op.resize_levels if is_two_passes else interpolate_op.resize
     return operator(value, (input,), (size, None if recompute_scale_factor else factors))

@@ -18,6 +18,7 @@ __all__ = [
     "forward_mode",
     "is_autocast_on",
     "is_forward_mode_on",
+    "is_tracing",
     "needs_of",
     "older_vmap_level",
     "primal",
@@ -29,6 +30,7 @@ add_batch_axis, remove_batch_axis = torch._add_batch_dim, torch._remove_batch_di
 below_autograd = torch._C._AutoDispatchBelowAutograd
 forward_mode = forward_ad._set_fwd_grad_enabled
 is_autocast_on = torch._C._is_any_autocast_enabled
+is_tracing = torch._C._is_tracing
 is_forward_mode_on = torch._C._is_fwd_grad_enabled
 
 _OLDER_VMAP_LEVELS = 64
@@ -36,7 +38,7 @@ NOTHING, BACKWARD, DISPATCHER = "nothing", "backward", "dispatcher"
 _is_compiling = torch.compiler.is_dynamo_compiling
 _is_transformed = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
-_is_tracing = torch._C._is_tracing
+_is_grad_enabled = torch.is_grad_enabled
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
@@ -47,7 +49,7 @@ def needs_of(arguments: Sequence[Any]) -> str:
         or _is_transformed()
         or _dispatch_modes()
         or _has_function_mode()
-        or _is_tracing()
+        or is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
     ):
@@ -63,7 +65,7 @@ def needs_of(arguments: Sequence[Any]) -> str:
                 return DISPATCHER
     except RuntimeError:  # it is sparse, or left over from a transform
         return DISPATCHER
-    return BACKWARD if requires_grad and torch.is_grad_enabled() else NOTHING
+    return BACKWARD if requires_grad and _is_grad_enabled() else NOTHING
 
 
 def primal(tensor: torch.Tensor) -> torch.Tensor:

@@ -13,14 +13,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Generic, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, strided
 
 from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
 from xkern.torch import internals
-from xkern.torch.internals import BACKWARD, NOTHING
+from xkern.torch.internals import BACKWARD, NOTHING, needs_of
 from xkern.torch.promises import Promise, in_order, measured, order_of
 from xkern.torch.schemas import Schema, parameters_for
 
@@ -59,7 +59,7 @@ class TorchOperator(Generic[OptionsT]):
             _library.impl(self.name, self._older_vmap, "Batched")
 
     def __call__(self, options: OptionsT, arrays: Arrays, numbers: Numbers = ()) -> Results:
-        needs = internals.needs_of(arrays)
+        needs = needs_of(arrays)
         if needs is NOTHING:
             return self.run(options, arrays, numbers)
         if needs is BACKWARD:
@@ -237,11 +237,11 @@ class Xkern(internals.SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Tensors:
         wanted, first = ctx.needs_input_grad, grads[0]
-        if len(grads) > 1 or first is None or first.layout is not torch.strided:
+        if len(grads) > 1 or first is None or first.layout is not strided:
             if all(each is None for each in grads):
                 return (None,) * len(wanted)
             # A sparse gradient comes from an embedding, for instance.
-            grads = tuple(x if x is None or x.layout is torch.strided else x.to_dense() for x in grads)
+            grads = tuple(x if x is None or x.layout is strided else x.to_dense() for x in grads)
         return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, wanted, grads), None
 
     @staticmethod

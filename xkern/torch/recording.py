@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.compiler import is_exporting
-from torch.jit import is_tracing
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import functional
 
+from xkern.torch.internals import is_tracing
 from xkern.torch.public import Function
 
 # Taken now, since a program may put the drop-ins in their place.
@@ -31,7 +31,7 @@ def is_for_torch(input: object) -> bool:
     """Tells whether a drop-in hands its call to torch: it is being recorded, or is on a device such as Apple's MPS."""
     if isinstance(input, Tensor) and not input.is_cpu and input.device.type not in _SERVED_DEVICES:
         return True
-    return is_tracing() or (is_exporting() and is_exporting_onnx())
+    return (not is_dynamo_compiling() and is_tracing()) or (is_exporting() and is_exporting_onnx())
 
 
 def scripted_as(stand_in: Callable[..., Tensor]) -> Callable[[Function], Function]:

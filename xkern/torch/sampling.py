@@ -39,7 +39,6 @@ class SamplingOperator(TorchOperator[Options]):
 
     def __init__(self, primitive: Any, family: "Family") -> None:
         self.family, self._positions = family, primitive.positions_type.name
-        self._images = (*primitive.inputs, *primitive.last_inputs)
         # The fill is one number, or one for each channel, in either list. Integers may have more digits than a float.
         self.released = (
             f"{self.first_parameters.format(self._positions)}, str interpolation, str border, float[] border_value, "
@@ -52,7 +51,7 @@ class SamplingOperator(TorchOperator[Options]):
         is_whole = all([isinstance(each, (int, np.integer)) and not isinstance(each, bool) for each in fill])
         return {
             **fields,
-            **dict(zip(self._images, (arrays[0], *arrays[INDEX + 1 :]), strict=True)),
+            **dict(zip(self.primitive.inputs, (arrays[0], *arrays[INDEX + 1 :]), strict=True)),
             self._positions: arrays[X],
             "index": arrays[INDEX],
             "border_value": () if is_whole else fill,
@@ -65,7 +64,7 @@ class SamplingOperator(TorchOperator[Options]):
         fill = fields["border_value"] or fields["whole_border_value"]
         fields["border_value"] = fill[0] if len(fill) == 1 else fill
         fields["alpha"], fields["spreads_nan"] = fields.get("alpha") or None, fields.get("as_torch", False)
-        first, *others = [fields[name] for name in self._images]
+        first, *others = [fields[name] for name in self.primitive.inputs]
         return fields, (first, fields[self._positions], None, None, fields["index"], *others)
 
 

@@ -41,8 +41,6 @@ def real(name: str, given: object) -> float:
 def pair(name: str, given: Pair, meaning: str) -> Sequence[object]:
     if given is None:
         return None, None
-    if type(given) is tuple and len(given) == 2:
-        return given
     if not (checks.is_sequence(given) and len(given[:3]) == 2):
         raise TypeError(f"{name} must be {meaning} or None, got {shown(given)}")
     return given[0], given[1]
@@ -50,7 +48,7 @@ def pair(name: str, given: Pair, meaning: str) -> Sequence[object]:
 
 def size_of(dsize: Pair) -> tuple[int, int] | None:
     """Returns it with the height first, or None if it has no pixels, which leaves the size to the function."""
-    width, height = pair("dsize", dsize, "(width, height)")
+    width, height = dsize if type(dsize) is tuple and len(dsize) == 2 else pair("dsize", dsize, "(width, height)")
     if type(width) is not int or type(height) is not int:
         width, height = integer("each entry of dsize", width, 0), integer("each entry of dsize", height, 0)
     return (height, width) if width > 0 and height > 0 else None
@@ -73,10 +71,14 @@ def plane(name: str, array: Image) -> tuple[Image, tuple[int, ...], DType]:
 
 def image(name: str, array: Image, is_copied: bool = False) -> tuple[Image, tuple[int, ...], DType]:
     """Does what `plane` does, for an array that must be an image."""
-    if type(array) is not np.ndarray:
-        if isinstance(array, int | float):
-            raise TypeError(f"{name} must be an array, got {shown(array)}")
-        array = for_copying(array) if is_copied else array
+    if type(array) is np.ndarray:
+        shape, dtype = array.shape, array.dtype
+        if (len(shape) == 2 or (len(shape) == 3 and shape[2] > 1)) and 0 not in shape and dtype in CANONICAL:
+            return array, shape, dtype  # as nearly all are, and a small call has time for no more
+    elif isinstance(array, int | float):
+        raise TypeError(f"{name} must be an array, got {shown(array)}")
+    elif is_copied:
+        array = for_copying(array)
     found = _, shape, _ = plane(name, array)
     if len(shape) > 3 or 0 in shape:
         raise ValueError(f"{name} must be (H, W) or (H, W, C) and not empty, got shape {shape}")

@@ -8,7 +8,7 @@ from xkern import math
 from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
 from xkern.compat.cv2._arguments import Image, Scalar
-from xkern.compat.cv2._sampling import fill_of, method_of, translated
+from xkern.compat.cv2._sampling import fill_of, translate
 from xkern.core import dtypes
 from xkern.core.dtypes import float32
 from xkern.core.errors import add_name
@@ -42,12 +42,13 @@ def remap(
         return dynamo.outside_graph(remap, src, map1, map2, interpolation, dst, borderMode, borderValue, hint)
     try:
         flags = arguments.integer("interpolation", interpolation, cv.INTER_NEAREST)
-        method, is_relative = method_of("interpolation", flags & ~cv.WARP_RELATIVE_MAP), flags & cv.WARP_RELATIVE_MAP
-        image, shape, dtype = arguments.image("src", src, method == "nearest")
-        options, steps = translated(method, borderMode, hint, bool(is_relative), dtype, shape[2:])
-        fill = fill_of(borderValue, dtype, shape[2:])
+        kind, is_relative = flags & ~cv.WARP_RELATIVE_MAP, bool(flags & cv.WARP_RELATIVE_MAP)
+        image, shape, dtype = arguments.image("src", src, kind == cv.INTER_NEAREST)
+        channels = shape[2:]
+        options, steps = translate("interpolation", kind, borderMode, hint, is_relative, dtype, channels)
+        fill = fill_of(borderValue, dtype, channels)
         # Nearest rounds absolute positions just as OpenCV does.
-        size, x, y = _positions(map1, map2, method, None if steps == 1 and not is_relative else steps)
+        size, x, y = _positions(map1, map2, kind == cv.INTER_NEAREST, None if steps == 1 and not is_relative else steps)
         out = None if dst is None else arguments.destination(dst, (*size, *shape[2:]), dtype)
     except Exception as error:  # `named` would take a third of a small call
         add_name(_Remap.name, error)
@@ -71,7 +72,7 @@ def _from_fixed_point(x: Term, y: Term, fractions: Term, bias: Term, steps: Term
     return position(x, fractions), position(y, math.floor(fractions / cv.INTER_TAB_SIZE))
 
 
-def _positions(map1: Image, map2: Image, method: str, steps: int | None) -> tuple[Shape, Image, Image]:
+def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) -> tuple[Shape, Image, Image]:
     """Returns the size of the result, and the one or two arrays of a map that `xkern.remap` takes."""
     first, shape, dtype = arguments.image("map1", map1)
     second, other_shape, other_dtype = (None, (0,), dtype) if map2 is None else arguments.plane("map2", map2)
@@ -86,7 +87,7 @@ def _positions(map1: Image, map2: Image, method: str, steps: int | None) -> tupl
         dtypes.int16,
     ):
         # For nearest, a half goes up.
-        bias, steps = (cv.INTER_TAB_SIZE / 2, 1) if method == "nearest" else (0, cv.INTER_TAB_SIZE)
+        bias, steps = (cv.INTER_TAB_SIZE / 2, 1) if is_nearest else (0, cv.INTER_TAB_SIZE)
         x, y = _from_fixed_point(first[..., 0], first[..., 1], second, np.float32(bias), np.float32(steps))
         return size, x, y
     raise ValueError(

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -42,21 +42,29 @@ _FINE_TYPES = {
 }
 
 
-def method_of(name: str, interpolation: int) -> str:
-    method = arguments.flag(name, interpolation, 0, "INTER", _INTERPOLATIONS)
-    return "linear" if method == "area" else method
+# xkern's options, and the steps of a pixel to which OpenCV rounds positions, if it does.
+Translation: TypeAlias = tuple[Options, int | None]
 
 
-def translated(
-    method: str, borderMode: object, hint: object, is_relative: bool, dtype: DType, channels: Shape
-) -> tuple[Options, int | None]:
-    """Returns xkern's options, and the steps of a pixel to which OpenCV rounds positions, if it does.
+def translate(
+    name: str, interpolation: int, borderMode: object, hint: object, is_relative: bool, dtype: DType, channels: Shape
+) -> Translation:
+    """`name` is what messages call the interpolation, and `channels` is what follows the image's height and width."""
+    if type(borderMode) is not int or type(hint) is not int:
+        borderMode = arguments.integer("borderMode", borderMode, cv.BORDER_CONSTANT)
+        hint = arguments.integer("hint", hint, cv.ALGO_HINT_DEFAULT)
+    return _translate(name, interpolation, borderMode, hint, is_relative, dtype, channels)
 
-    `channels` is what follows the image's height and width in its shape.
-    """
-    arguments.flag("hint", hint, cv.ALGO_HINT_DEFAULT, "ALGO_HINT", _HINTS)
-    border = arguments.flag("borderMode", borderMode, cv.BORDER_CONSTANT, "BORDER", _BORDERS)
-    options = _options(method, border, is_relative, bool(channels))
+
+@functools.lru_cache(maxsize=256)
+def _translate(
+    name: str, interpolation: int, borderMode: int, hint: int, is_relative: bool, dtype: DType, channels: Shape
+) -> Translation:
+    method = arguments.flag(name, interpolation, 0, "INTER", _INTERPOLATIONS).replace("area", "linear")
+    arguments.flag("hint", hint, 0, "ALGO_HINT", _HINTS)
+    options = _options(
+        method, arguments.flag("borderMode", borderMode, 0, "BORDER", _BORDERS), is_relative, bool(channels)
+    )
     if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
         return options, None
     return options, 1 if method == "nearest" else cv.INTER_TAB_SIZE

@@ -10,7 +10,7 @@ from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
 from xkern.compat.cv2._arguments import Image, Pair, Scalar
 from xkern.compat.cv2._matrices import Rows, inverse
-from xkern.compat.cv2._sampling import fill_of, method_of, translated
+from xkern.compat.cv2._sampling import fill_of, translate
 from xkern.core.arrays import check_fits, place_name, view_of
 from xkern.core.dtypes import bool_, float32, float64
 from xkern.core.errors import add_name
@@ -91,10 +91,10 @@ def _warp(
     is_affine = form is _AFFINE
     try:
         flags = arguments.integer("flags", flags, cv.INTER_LINEAR)  # OpenCV passes over those that it does not know
-        method = method_of("the interpolation in flags", flags & cv.INTER_MAX)
-        image, shape, dtype = arguments.image("src", src, method == "nearest")
+        kind = flags & cv.INTER_MAX
+        image, shape, dtype = arguments.image("src", src, kind == cv.INTER_NEAREST)
+        options, steps = translate("the interpolation in flags", kind, borderMode, hint, False, dtype, shape[2:])
         rows = _rows(M, form.shape)
-        options, steps = translated(method, borderMode, hint, False, dtype, shape[2:])
         fill, size = fill_of(borderValue, dtype, shape[2:]), arguments.size_of(dsize) or shape[:2]
         out = None if dst is None else arguments.destination(dst, (*size, *shape[2:]), dtype)
         if not flags & cv.WARP_INVERSE_MAP:
@@ -109,17 +109,19 @@ def _warp(
     if is_coarse:
         result = apply(form.remap, options, (image, x, y, None, None), (fill, None, None), out)
     else:
-        for row in rows if is_affine and method == "nearest" else ():
+        for row in rows if is_affine and kind == cv.INTER_NEAREST else ():
             row[2] += _NUDGE
         result = apply(form.warp, options, (image, np.array(rows), None, None, None), (fill, size, None), out)
     return arguments.returned(result, src) if out is None else dst
 
 
 def _rows(M: Image, wanted: Shape) -> Rows:
+    if type(M) is np.ndarray and M.dtype in (float64, float32) and M.shape == wanted:
+        return M.tolist()
     matrix, shape, dtype = arguments.plane("M", M)
     if shape != wanted or dtype == bool_:
         raise ValueError(f"M must be numbers of shape {wanted}, got {dtype} of shape {shape}")
-    return (matrix if type(matrix) is np.ndarray else to_device(matrix, "cpu")).astype(float64, copy=False).tolist()
+    return to_device(matrix, "cpu").astype(float64).tolist()
 
 
 @fuse
