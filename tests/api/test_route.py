@@ -1,7 +1,9 @@
 """What one route promises: a call's outcome does not depend on earlier calls, and it can be seen how it ran."""
 
+import gc
 import inspect
 import logging
+import weakref
 
 import numpy as np
 import pytest
@@ -106,8 +108,8 @@ def test_each_call_is_logged_with_its_copies(caplog, cuda):
     ("primitive", "internal", "arrays"),
     [
         (Resample, {"transposed", "window"}, set()),
-        (Remap, {"samples", "spreads_nan", "swapped", "size", "window"}, {"map_xy", "index"}),
-        (Warp, {"coordinates", "spreads_nan", "swapped", "window"}, {"matrix", "index"}),
+        (Remap, {"samples", "as_torch", "swapped", "size", "window"}, {"map_xy", "index"}),
+        (Warp, {"coordinates", "as_torch", "swapped", "window"}, {"matrix", "index"}),
         (Lrn, set(), set()),
         (GroupLocal, set(), set()),
         (Reorder, set(), set()),
@@ -136,3 +138,34 @@ def test_a_missing_dependency_fails_under_ci(tmp_path):
     assert "1 skipped" in python(*arguments, "--thin", CI="1")
     with pytest.raises(AssertionError, match="every test dependency is needed"):
         python(*arguments, CI="1")
+
+
+def test_strides_in_bytes_are_not_taken_for_strides_in_elements():
+    x, expected = np.arange(40, dtype="float32").reshape(1, 2, 5, 4), np.zeros(160, "float32")
+    gapped = np.zeros(160, "float32")[::4].reshape(1, 5, 4, 2).view(type("Own", (np.ndarray,), {}))
+    xk.reorder(x, "NCHW", "NHWC", out=gapped)
+    memory, expected[:40] = np.zeros(160, "float32"), x.transpose(0, 2, 3, 1).ravel()
+    xk.reorder(x, "NCHW", "NHWC", out=memory[:40].reshape(1, 5, 4, 2))
+    assert_same_bits(memory, expected)
+
+
+def test_a_fill_keeps_the_sign_of_its_nan():
+    for fill in (-np.nan, np.nan):
+        filled = xk.remap(X, OUTSIDE, interpolation="nearest", border="constant", border_value=fill)
+        assert np.signbit(filled).all() == np.signbit(fill)
+
+
+def test_no_cache_keeps_an_option_that_may_change():
+    size = type("Size", (), {"__index__": lambda self: 3})()
+    assert_same_bits(xk.lrn(X, size), xk.lrn(X, 3))
+    held = weakref.ref(size)
+    del size
+    gc.collect()
+    assert held() is None
+
+
+def test_torch_refuses_a_huge_fill_after_a_small_one():
+    torch, xt = pytest.importorskip("torch"), pytest.importorskip("xkern.torch")
+    xt.warp(torch.tensor(X), np.eye(3), border_value=0)
+    with pytest.raises(ValueError, match="^warp: border_value must fit in 64 bits"):
+        xt.warp(torch.tensor(X), np.eye(3), border_value=2**70)

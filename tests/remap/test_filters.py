@@ -111,7 +111,7 @@ def test_a_fill_tap_with_weight_is_read_beside_one_without(device):
 def test_adapters_can_have_a_nan_position_give_nan(rng, interpolation, channels, border, device):
     x, points = random(rng, (5, 6, channels)), rng.uniform(0, 4, (3, 40, 2)).astype("float32")
     points[0, 3, 0], points[1, 5, 1], points[2] = NAN, NAN, NAN
-    given = Options(interpolation, border, layout="HWC", spreads_nan=True)
+    given = Options(interpolation, border, layout="HWC", as_torch=True)
     expected = xk.remap(x, points, interpolation=interpolation, border=border, layout="HWC")
     expected[np.isnan(points).any(axis=-1)] = NAN
     assert_same_bits(apply(Remap, given, (x, points, None, None, None), (0, None, None), device=device), expected)

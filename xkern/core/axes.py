@@ -28,7 +28,7 @@ def merge_axes(shape: tuple[int, ...], *strides: tuple[int, ...]) -> LoopNest:
 
 
 def transposed_axis(nest: LoopNest, outputs: int, side: int) -> int | None:
-    """The axis along which an input is consecutive when the first array is so along the last. Both are `side` long.
+    """Returns an axis along which an input is consecutive, as the first array is along the last, if both reach `side`.
 
     The inputs follow the `outputs`.
     """

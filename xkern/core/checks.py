@@ -16,7 +16,7 @@ _SYNONYMS = {"bilinear": "linear", "trilinear": "linear", "bicubic": "cubic"}
 
 
 def shown(value: Any) -> str:
-    """An argument for an error message, kept short."""
+    """Returns an argument for an error message, kept short."""
     if isinstance(value, int) and value.bit_length() > 128:
         return f"{'a negative' if value < 0 else 'an'} integer of {value.bit_length()} bits"
     try:
@@ -27,7 +27,7 @@ def shown(value: Any) -> str:
 
 
 def choice(name: str, value: Any, valid: Collection[str]) -> str:
-    """One of the lower-case `valid` strings, given in any letter case."""
+    """Returns one of the lower-case `valid` strings, given in any letter case."""
     if isinstance(value, str):
         lowered = value.lower()
         chosen = _SYNONYMS.get(lowered, lowered)
@@ -49,12 +49,12 @@ def flag(name: str, value: Any) -> bool:
 
 
 def is_symbolic(value: Any) -> bool:
-    """Whether this is a size that torch is tracing, which must not be pinned to its present value."""
+    """Tells whether this is a size that torch is tracing, which must not be pinned to its present value."""
     return type(value).__name__ == "SymInt"
 
 
 def integer(name: str, value: Any, least: int | None = None) -> int:
-    """A Python int, which may be far beyond 64 bits."""
+    """Returns a Python int, which may be far beyond 64 bits."""
     try:
         if type(value) is not int and (isinstance(value, bool) or _only_looks_like_number(value)):
             raise TypeError
@@ -81,7 +81,7 @@ def as_listed(value: Any) -> Any:
 
 
 def integers(name: str, value: Any, count: int | None = None, least: int | None = None) -> tuple[int, ...]:
-    """A sequence of integers. With a `count` it has that many, or is one integer that stands for them all."""
+    """Returns a sequence of integers. With a `count` it has that many, or is one integer that stands for them all."""
     value = value if type(value) is tuple else as_listed(value)
     if type(value) in (tuple, list) and len(value) <= _MOST_AXES and count in (None, len(value)):
         for each in value:

@@ -25,7 +25,7 @@ _CODED_MODES = {
 
 
 def is_instance(given: Any, module: str, name: str) -> bool:
-    """Without importing the module: one whose objects a user holds is imported already."""
+    """Tests the class without importing its module, since one whose objects a user holds is imported already."""
     return isinstance(given, getattr(sys.modules.get(module), name, ()))
 
 
@@ -34,7 +34,7 @@ def _is_xarray(given: Any) -> bool:
 
 
 def is_lazy(given: Any) -> bool:
-    """Whether this is a Dask array, bare or inside xarray's."""
+    """Tells whether this is a Dask array, bare or inside xarray's."""
     if type(given) is np.ndarray:
         return False
     # For an array in a file, xarray's `data` would read it and its `chunks` does not.
@@ -47,7 +47,7 @@ def unlabelled(given: Any) -> Any:
 
 
 def is_foreign(given: Any) -> bool:
-    """Whether its memory comes through `imported`, and so may be on a GPU."""
+    """Tells whether its memory comes through `imported`, and so may be on a GPU."""
     if isinstance(given, np.ndarray | np.generic):
         return False
     return _is_xarray(given) or hasattr(given, "__dlpack__") or hasattr(given, "__cuda_array_interface__")
@@ -59,7 +59,7 @@ def has_alpha(image: Any) -> bool:
 
 
 def for_copying(given: Any) -> Any:
-    """The source of a call that only moves samples, and so takes Pillow's images in any mode."""
+    """Returns the source of a call that only moves samples, and so takes Pillow's images in any mode."""
     return np.asarray(given) if is_instance(given, "PIL.Image", "Image") else given
 
 
@@ -81,7 +81,7 @@ def to_numpy(name: str, given: Any) -> np.ndarray:
 
 
 def imported(name: str, given: Any) -> Any:
-    """A NumPy or CuPy array over the memory of a foreign one, ready for use on CuPy's current stream."""
+    """Returns a NumPy or CuPy array over the memory of a foreign one, ready for use on CuPy's current stream."""
     _check_meaning(name, given)
     if _is_xarray(given):
         return given.data
@@ -103,7 +103,7 @@ def imported(name: str, given: Any) -> Any:
 
 
 def check_mutable(name: str, given: Any) -> None:
-    """For a foreign array. CuPy has no read-only arrays, so what `imported` gives does not tell."""
+    """Refuses a foreign array that is read-only. CuPy has no such arrays, so what `imported` gives does not tell."""
     given = unlabelled(given)
     if is_instance(given, "jax", "Array"):
         raise TypeError(f"{name} must be writable, got a JAX array, which is immutable; leave it out")
@@ -118,7 +118,7 @@ def has_own_namespace(like: Any) -> bool:
 
 
 def exported(result: Any, like: Any) -> Any:
-    """A NumPy or CuPy array as the kind that `like` is, if that follows the array API."""
+    """Returns a NumPy or CuPy array as the kind that `like` is, if that follows the array API."""
     if not has_own_namespace(like):
         return result
     namespace = unlabelled(like).__array_namespace__()
@@ -128,7 +128,7 @@ def exported(result: Any, like: Any) -> Any:
 
 
 def check_labels(operands: Mapping[str, Any]) -> None:
-    """Of arrays that are broadcast by position, where xarray and pandas would match them by their labels."""
+    """Refuses arrays that xarray and pandas would match by their labels otherwise than broadcasting does."""
     seen: dict[int, tuple[str, Any, Any]] = {}  # by axis, counted from the last
     for name, given in operands.items():
         for axis, (dimension, index) in enumerate(reversed(_labels(given))):
@@ -142,7 +142,7 @@ def check_labels(operands: Mapping[str, Any]) -> None:
 
 
 def _labels(given: Any) -> list[tuple[Any, Any]]:
-    """Each axis's name and index, either of which may be None."""
+    """Returns each axis's name and index, either of which may be None."""
     if _is_xarray(given):
         return [(dimension, getattr(given, "indexes", {}).get(dimension)) for dimension in given.dims]
     is_pandas = is_instance(given, "pandas", "Series") or is_instance(given, "pandas", "DataFrame")
@@ -170,7 +170,7 @@ def _masked(name: str) -> str:
 
 
 def _declared(given: Any, attribute: str) -> Any:
-    """Its value or None. xarray and pandas would also answer with a column or a note of that name."""
+    """Returns its value or None. xarray and pandas would also answer with a column or a note of that name."""
     return getattr(given, attribute, None) if inspect.getattr_static(given, attribute, None) is not None else None
 
 

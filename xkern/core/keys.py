@@ -1,6 +1,7 @@
 """Keys for caches, from what a user passes. Two keys are equal only if their values would act alike."""
 
 import abc
+import struct
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def is_own_key(value: object) -> bool:
 def exact(value: object) -> tuple[object, ...] | None:
     """Returns a key for the value as it is now, or None if it is too large or of a type that is not known."""
     if isinstance(value, float):
-        return type(value), value.hex()
+        return type(value), struct.pack("d", value)
     if is_own_key(value):
         return type(value), value
     if isinstance(value, tuple | list) and len(value) <= _MOST_ITEMS:

@@ -181,7 +181,7 @@ def _spelled(letters: str) -> Layout | None:
 
 
 def parse(name: str, given: object) -> Layout:
-    """The layout that a string names. "NC", which has no spatial axis, is among them."""
+    """Returns the layout that a string names. "NC", which has no spatial axis, is among them."""
     layout = _spelled(given.upper()) if isinstance(given, str) else None
     if layout is None:
         raise (ValueError if isinstance(given, str) else TypeError)(
@@ -200,7 +200,7 @@ def for_result(given: object, source: Layout) -> Layout:
 
 
 def resolve(given: object, name: str, shape: tuple[int, ...], spatial_rank: int) -> Layout:
-    """The layout of the array `name`, which has 1 to 3 spatial axes, from the user's `layout` or else from its rank."""
+    """Returns the layout of the array `name`, from the user's `layout` or else from its rank."""
     letters = _SPATIAL[spatial_rank]
     if given is None:
         if len(shape) == spatial_rank + 1:

@@ -34,7 +34,7 @@ _is_marking_due = False  # a race at worst starts a second thread
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
-    """As NumPy does for its large arrays, and torch does not. Faulting in small pages can outlast a kernel."""
+    """Asks for huge pages, as NumPy does and torch does not. Faulting in small ones can outlast a kernel."""
     if size >= LEAST_ADVISED_BYTES and sys.platform == "linux":
         skipped = -address % mmap.PAGESIZE
         _C_LIBRARY.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped), _MADV_HUGEPAGE)
@@ -101,7 +101,7 @@ def _take(size: int) -> mmap.mmap:
 
 
 def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
-    """As `np.empty`, for a shape of Python's integers."""
+    """Does what `np.empty` does, for a shape of Python's integers."""
     size = math.prod(shape) * dtype.itemsize
     if size < _LEAST_BYTES or sys.platform != "linux":
         return np.empty(shape, dtype)

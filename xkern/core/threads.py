@@ -17,7 +17,7 @@ _chosen: int | None = None
 
 
 def _cpu_quotas() -> Iterator[int]:
-    """In whole CPUs, of this process's cgroup and those above it. A container sees its own at the top."""
+    """Yields, in whole CPUs, those of this process's cgroup and the ones above. A container's own is the top."""
     with contextlib.suppress(OSError, ValueError):
         for line in os.fsdecode(_MEMBERSHIPS.read_bytes()).splitlines():
             _, controllers, name = line.split(":", 2)
@@ -50,7 +50,7 @@ if hasattr(os, "register_at_fork"):  # a worker may be given other CPUs before i
 
 
 def get_num_threads() -> int:
-    """The most threads that a call uses: by default XKERN_NUM_THREADS, or else the CPUs this process may use."""
+    """Returns the most threads that a call uses: by default XKERN_NUM_THREADS, or else this process's CPUs."""
     return _chosen or _default()
 
 

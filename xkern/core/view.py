@@ -95,7 +95,7 @@ class View:
         return View(address, tuple(shape), tuple(strides), self.dtype, self.place, self.owner)
 
     def retype(self, dtype: DType) -> View:
-        """The same bits as another type of the same size."""
+        """Returns the same bits as another type of the same size."""
         return View(self.address, self.shape, self.strides, dtype, self.place, self.owner)
 
     def transpose(self, order: Sequence[int]) -> View:
@@ -113,12 +113,12 @@ class View:
         return View(self.address, tuple(shape), strides, self.dtype, self.place, self.owner)
 
     def unbroadcast(self) -> View:
-        """With each repeating axis cut to length 1."""
+        """Returns the view with each repeating axis cut to length 1."""
         shape = [size if stride else min(size, 1) for size, stride in zip(self.shape, self.strides, strict=True)]
         return self.restride(shape, self.strides)
 
     def order(self) -> tuple[int, ...]:
-        """The axes as they lie in memory, slowest first. Those that do not move keep their position."""
+        """Returns the axes as they lie in memory, slowest first. Those that do not move keep their position."""
         return _order(self.shape, self.strides)
 
     def is_dense(self, order: Sequence[int] | None = None) -> bool:
@@ -130,7 +130,7 @@ class View:
         )
 
     def extent(self) -> tuple[int, int]:
-        """The addresses of its first byte, and of the byte after its last."""
+        """Returns the addresses of its first byte, and of the byte after its last."""
         low = high = 0
         for size, stride in zip(self.shape, self.strides, strict=True):
             if not size:
@@ -148,7 +148,7 @@ class View:
         return max(start, other_start) < min(end, other_end)
 
     def to_numpy(self) -> np.ndarray:
-        """A NumPy array over the same host memory."""
+        """Returns a NumPy array over the same host memory."""
         assert self.place == CPU
         if type(self.owner) is np.ndarray and self.is_contiguous:  # only a view of a whole array says so
             return self.owner

@@ -52,7 +52,7 @@ class Expression:
         return parse, (self.text,)
 
     def replay(self, arguments: Sequence[Term], known: dict[int, Term] | None = None) -> list[Term]:
-        """A term for each node, in the trace of `arguments`. Those in `known` are taken as they are."""
+        """Returns a term for each node, in the trace of `arguments`. Those in `known` are taken as they are."""
         trace, terms = arguments[0].trace, list(arguments)
         for index, (function, operands, spelling) in enumerate(self.nodes[len(terms) :], len(terms)):
             node = Node(function, tuple([terms[each].index for each in operands]), spelling)
@@ -66,11 +66,11 @@ class Expression:
 
     @functools.cached_property
     def used(self) -> tuple[int, ...]:
-        """The positions of the arguments that the results depend on."""
+        """Returns the positions of the arguments that the results depend on."""
         return tuple([each for each in reached(self.nodes, self.results, _operands) if each < len(self.names)])
 
     def taking(self, positions: Sequence[int]) -> Expression:
-        """With only these arguments, among which are the `used` ones."""
+        """Returns the expression with only these arguments, among which are the `used` ones."""
 
         def spread(*kept: Term) -> Any:
             given = dict(zip(positions, kept, strict=True))
@@ -112,7 +112,7 @@ class _Trace:
 
 
 def as_number(given: Any) -> Any:
-    """A NumPy scalar, or a subclass of a Python number, as the plain number. Anything else stays as it is."""
+    """Returns a NumPy scalar, or a subclass of a Python number, as the plain number. Anything else stays as it is."""
     if isinstance(given, bool | np.bool_):
         return bool(given)
     if isinstance(given, int | np.integer) and not isinstance(given, np.timedelta64):
@@ -139,7 +139,7 @@ def _terms(operands: Sequence[Any]) -> list[Term]:
 
 
 def apply(function: str, *operands: Operand) -> Term:
-    """One of `formulas.functions`, "where" or a comparison. At least one operand is a `Term`."""
+    """Applies one of `formulas.functions`, "where" or a comparison. At least one operand is a `Term`."""
     terms = _terms(operands)
     return terms[0].trace.add(Node(function, tuple([each.index for each in terms])))
 
@@ -175,7 +175,7 @@ class Term:
 
     @property
     def number(self) -> Number | None:
-        """Its value, if it is a literal."""
+        """Returns its value, if it is a literal."""
         return self.trace.nodes[self.index].number
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from xkern.formulas.value import Value, isnan, where
 
 
 def weighed_by_presence(sample: Value, nodata: Value, work: DType) -> tuple[Value, Value]:
-    """The term and its weight, 1 or 0. Both arguments have the source's type, or one that holds it exactly."""
+    """Returns the term and its weight, 1 or 0. Both arguments have the source's type, or one that holds it exactly."""
     if is_float(sample.dtype):
         sample, nodata = convert(sample, work), convert(nodata, work)
         is_missing = (sample == nodata) | (isnan(sample) & isnan(nodata))
@@ -19,7 +19,7 @@ def weighed_by_presence(sample: Value, nodata: Value, work: DType) -> tuple[Valu
 
 
 def mean_of_present(total: Value, weight: Value, least: Value) -> tuple[Value, Value]:
-    """The mean, and whether the result is `nodata` instead, with no post-ops.
+    """Returns the mean, and whether the result is `nodata` instead, with no post-ops.
 
     `least` is `Masking.least` times the sum of all the filter's weights.
     """
@@ -27,12 +27,12 @@ def mean_of_present(total: Value, weight: Value, least: Value) -> tuple[Value, V
 
 
 def weighed_by_alpha(colour: Value, alpha: Value, work: DType) -> tuple[Value, Value]:
-    """The term and its weight. The colour of a transparent pixel has no effect, even if it is NaN."""
+    """Returns the term and its weight. The colour of a transparent pixel has no effect, even if it is NaN."""
     weight = convert(alpha, work)
     term = convert(colour, work) * weight
     return where(weight == 0, 0, term) if is_float(colour.dtype) else term, weight
 
 
 def straight_colour(total: Value, alpha: Value) -> Value:
-    """A colour of the result, given its alpha, which is the sum of the weights."""
+    """Returns a colour of the result, given its alpha, which is the sum of the weights."""
     return where(alpha <= 0, 0, total / alpha)

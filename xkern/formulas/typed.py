@@ -55,7 +55,7 @@ def _is_whole_power(expression: Expression, node: Node) -> bool:
 
 
 def needs_floats(expression: Expression) -> bool:
-    """Whether it has a float literal, or a function that integers lack."""
+    """Tells whether it has a float literal, or a function that integers lack."""
     return any(
         type(node.number) is float
         or (node.function in FUNCTIONS and not FUNCTIONS[node.function].on_integers)
@@ -65,7 +65,7 @@ def needs_floats(expression: Expression) -> bool:
 
 
 def _bools(expression: Expression, types: Sequence[ArgumentType]) -> list[bool]:
-    """Whether each node is a bool."""
+    """Tells whether each node is a bool."""
     found = [each is bool if isinstance(each, type) else each == bool_ for each in types]
     for node in expression.nodes[len(types) :]:
         if node.function in (*_LOGICAL, "where"):
@@ -160,7 +160,7 @@ class _Lowering:
         return _saturated(self._number(index, self._work, self._work), dtype)
 
     def _number(self, index: int, computed_in: DType, dtype: DType) -> Value:
-        """A node's value as a `dtype`."""
+        """Returns a node's value as a `dtype`."""
         value = self._values[index, computed_in]
         if not is_float(dtype) and (is_float(value.dtype) if isinstance(value, Value) else type(value) is float):
             raise TypeError("& | ^ ~ << and >> take integers or bools, got a float; put comparisons in brackets")
@@ -241,7 +241,7 @@ def typed(
 
 
 def data_type(expression: Expression, types: Sequence[ArgumentType]) -> DType:
-    """The type of a user's formula: that to which its float arrays promote, or else its integers."""
+    """Returns the type of a user's formula: that to which its float arrays promote, or else its integers."""
     floats = {each for each in types if not isinstance(each, type) and is_float(each)}
     if floats:
         return floats.pop() if len(floats) == 1 else dtypes.arithmetic(*floats)

@@ -17,18 +17,18 @@ from xkern.core.errors import add_name
 from xkern.core.view import CPU, Operand, View
 from xkern.ops import binding, dynamo, prepared, transfers
 from xkern.ops.backends import parse_device
-from xkern.ops.binding import constant_tokens, recent
+from xkern.ops.binding import pinned_tokens, recent
 from xkern.ops.placement import ON_HOST, Site
 from xkern.ops.prepared import logger
-from xkern.ops.primitive import Numbers, Primitive, Record, Result
+from xkern.ops.primitive import AnyPrimitive, Numbers, Record, Result
 
 _SCALARS = [each for each in (*np.sctypeDict.values(), dtypes.bfloat16.type) if np.dtype(each) in CANONICAL]
 _UNNAMED = "<input>"
-NUMBER_TYPES = frozenset([bool, int, float, *_SCALARS])
+SCALAR_TYPES = frozenset([bool, int, float, *_SCALARS])
 
 
 def apply(
-    operator: type[Primitive[Any, Any]],
+    operator: type[AnyPrimitive],
     options: Record,
     arrays: Sequence[Any],
     numbers: Numbers = (),
@@ -46,7 +46,7 @@ def apply(
             return apply(operator, options, arrays, numbers, out, device)
     try:
         # 1. Read the arrays, and note all that the results depend on.
-        token = constant_tokens.get(id(options)) or binding.token_of(options)
+        token = pinned_tokens.get(id(options)) or binding.token_of(options)
         key: list[object] = [operator, token, device if device is None else parse_device(device)]
         inputs: list[Any] = []
         for array in arrays:
@@ -55,7 +55,7 @@ def apply(
                 key += dtype, array.shape, array.strides
             elif array is None:
                 key.append(None)
-            elif kind in NUMBER_TYPES and operator.takes_numbers:
+            elif kind in SCALAR_TYPES and operator.takes_scalars:
                 key.append(binding.number_type(array) if kind is int else kind)
             else:
                 if (library := NATIVE.get(kind)) is None:
@@ -80,7 +80,7 @@ def apply(
             key.append(None)
 
         # 2. Have the primitive that is bound to these options and types check the sizes, unless it has just done so.
-        call = recent.get(whole_key := tuple(key)) or binding.measure(
+        call = recent.get(whole_key := tuple(key)) or binding.check_call(
             operator, options, arrays, inputs, numbers, out_type, device, token, whole_key
         )
 
@@ -96,7 +96,11 @@ def apply(
                 result, targets = site.allocate(call.library, call.results)
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
-            if site is not ON_HOST or not (call.run_on_host or call.bind_host(targets))(targets, inputs):
+            is_done = False
+            if site is ON_HOST:
+                run = call.run_on_host or call.bind_host(targets)
+                is_done = run(targets, inputs)
+            if not is_done:
                 prepared.launch(call, targets, inputs, site, out is not None)
             elif logger.isEnabledFor(DEBUG):
                 logger.debug("%s on cpu: its driver, with no copy", operator.name)
@@ -130,18 +134,18 @@ def _handed_back(result: object, leader: object) -> object:
     return transfers.handed_back(result, leader)
 
 
-def read_inputs(operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[Any]) -> list[object]:
+def read_inputs(operator: type[AnyPrimitive], options: Record, arrays: Sequence[Any]) -> list[object]:
     """Does the first step of `apply` for a call that is only checked."""
     names, inputs = operator.names(options, arrays), list(arrays)
     for position, array in enumerate(arrays):
         is_absent = array is None and position in operator.optional
-        if not is_absent and not (type(array) in NUMBER_TYPES and operator.takes_numbers):
+        if not is_absent and not (type(array) in SCALAR_TYPES and operator.takes_scalars):
             inputs[position] = view_of(names[position], _adopted(operator, options, arrays, position))
     return inputs
 
 
 def _lazily(
-    operator: type[Primitive[Any, Any]],
+    operator: type[AnyPrimitive],
     options: Record,
     arrays: Sequence[object],
     numbers: Numbers,
@@ -155,9 +159,9 @@ def _lazily(
         return map_over_chunks(operator, options, arrays, numbers, out, device)
 
 
-def _adopted(operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[object], position: int) -> object:
+def _adopted(operator: type[AnyPrimitive], options: Record, arrays: Sequence[object], position: int) -> object:
     """Applies the operator's rules for an input that is not a bare array: for labelled axes, and for Pillow's codes."""
-    if operator.takes_numbers:
+    if operator.takes_scalars:
         conversion.check_labels(dict(zip(operator.names(options, arrays), arrays, strict=True)))
     return conversion.for_copying(arrays[position]) if operator.only_picks(options, position) else arrays[position]
 

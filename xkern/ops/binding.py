@@ -6,7 +6,6 @@ Options and types decide a call's primitive. With the sizes and numbers, that de
 import functools
 import itertools
 from collections.abc import Hashable, Sequence
-from typing import Any
 
 from numpy import ndarray
 
@@ -17,7 +16,18 @@ from xkern.core.dtypes import DType
 from xkern.core.lru import keep
 from xkern.core.view import CPU, View
 from xkern.ops.placement import Placement, settle
-from xkern.ops.primitive import ArrayType, HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Record, Result, Types
+from xkern.ops.primitive import (
+    AnyPrimitive,
+    ArrayType,
+    HostRun,
+    Inputs,
+    Numbers,
+    OptionsT,
+    Outs,
+    Record,
+    Result,
+    Types,
+)
 
 _MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
 _MOST_INPUTS = 256  # of a call that is kept
@@ -25,11 +35,11 @@ _SCALARS = frozenset([bool, int, float, type(None)])
 
 
 class Measured:
-    """A call that has been checked. `measure` fills it in."""
+    """A call that has been checked. `check_call` fills it in."""
 
     __slots__ = ("allocate", "library", "placement", "primitive", "results", "run_on_host", "sizes")
 
-    primitive: Primitive[Any, Any]
+    primitive: AnyPrimitive
     results: Sequence[Result]
     sizes: Hashable
     placement: Placement | None
@@ -46,21 +56,21 @@ def _decline(outs: Outs, inputs: Inputs) -> bool:
     return False
 
 
-# A token is a number that stands for some options in keys. None is ever used for others.
+# A token is a number that stands for some options in keys. It is never used again for others.
 _unused_tokens = itertools.count(1)
 _tokens: dict[Hashable, int] = {}
-constant_tokens: dict[int, int] = {}  # by the id of the options
-_constants: list[Record] = []  # which keeps those ids in use
-bound: dict[Hashable, Primitive[Any, Any]] = {}
+pinned_tokens: dict[int, int] = {}  # by the id of the options
+_pinned: list[Record] = []  # which keeps those ids in use
+bound: dict[Hashable, AnyPrimitive] = {}
 recent: dict[Hashable, Measured] = {}
 # Only some of the calls that are measured are kept. One that repeats soon has its turn, and the rest cost less.
 _turns = itertools.cycle([True, *[False] * 6])
 
 
-def constant(options: OptionsT) -> OptionsT:
+def pinned(options: OptionsT) -> OptionsT:
     """Makes this very tuple quicker to look up. It is kept for ever, so a caller must have only few."""
-    _constants.append(options)
-    constant_tokens[id(options)] = next(_unused_tokens)
+    _pinned.append(options)
+    pinned_tokens[id(options)] = next(_unused_tokens)
     return options
 
 
@@ -70,21 +80,25 @@ def token_of(options: Record) -> int:
     Those that are not sound keys as they are get spelled out exactly, which takes a microsecond or two in each call.
     """
     try:
-        token = _plain_token(*options)
-    except (TypeError, ValueError):  # one is unhashable, as a list is
-        token = 0
-    if token or None in (key := tuple(map(keys.exact, options))):
-        return token
+        return _plain_token(*options)
+    except (TypeError, ValueError):
+        key = tuple(map(keys.exact, options))
+    if None in key:
+        return 0
     return _tokens.get(key) or keep(_tokens, key, next(_unused_tokens), _MOST_ENTRIES)
 
 
 @functools.lru_cache(_MOST_ENTRIES, typed=True)
 def _plain_token(*options: object) -> int:
-    return next(_unused_tokens) if all(map(keys.is_own_key, options)) else 0
+    if not all(map(keys.is_own_key, options)):
+        raise TypeError(
+            "an option is no sound key"
+        )  # as for one that is unhashable, so that the cache does not keep it
+    return next(_unused_tokens)
 
 
-def measure(
-    operator: type[Primitive[Any, Any]],
+def check_call(
+    operator: type[AnyPrimitive],
     options: Record,
     arrays: Sequence[object],
     inputs: Inputs,
@@ -158,11 +172,11 @@ def number_type(number: object) -> type:
 
 def types_of(arrays: Sequence[object], inputs: Inputs, numbers: Numbers, form: Hashable, out: DType | None) -> Types:
     """Returns the types of the `inputs`, which have been read from the user's `arrays`."""
-    array_types, number_types = {}, {}
+    array_types, scalar_types = {}, {}
     for position, (array, each) in enumerate(zip(arrays, inputs, strict=True)):
         if isinstance(each, View | ndarray):
             is_contiguous = each.is_contiguous if isinstance(each, View) else each.flags.c_contiguous
             array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, has_alpha(array))
         elif each is not None:
-            number_types[position] = number_type(each)
-    return Types(array_types, number_types, form, out, numbers)
+            scalar_types[position] = number_type(each)
+    return Types(array_types, scalar_types, form, out, numbers)

@@ -12,7 +12,7 @@ from xkern.ops import backends, transfers
 
 
 def devices() -> list[str]:
-    """The devices that calls can run on: "cpu", then "cuda:0" and so on.
+    """Returns the devices that calls can run on: "cpu", then "cuda:0" and so on.
 
     Without CuPy, a driver or a GPU there is only "cpu". A CUDA installation that is broken raises `DeviceError`.
     """

@@ -11,7 +11,7 @@ from typing import Any
 
 
 def is_tracing() -> bool:
-    """Only to be asked once torch._dynamo is imported."""
+    """Tells whether Dynamo is tracing. It may be asked only once torch._dynamo is imported."""
     return bool(sys.modules["torch"].compiler.is_dynamo_compiling()) and _skip_frames()
 
 

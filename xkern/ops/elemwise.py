@@ -1,6 +1,6 @@
 """Binary elementwise operators, which promote as NumPy's do."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from xkern.formulas.binary import COMPARISONS, MODES
 from xkern.formulas.convert import stored
 from xkern.formulas.typed import ArgumentType, Typed, typed
 from xkern.ops.apply import apply
-from xkern.ops.binding import constant
+from xkern.ops.binding import pinned
 from xkern.ops.formula import Formula, argument_types
 from xkern.ops.primitive import Types
 
@@ -36,10 +36,10 @@ class Elemwise(Formula[Options]):
         return isinstance(options.mode, str) and options.mode.lower() in COMPARISONS
 
 
-_OPTIONS = {mode: constant(Options(mode)) for mode in MODES}
+_OPTIONS = {mode: pinned(Options(mode)) for mode in MODES}
 
 
-def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: Any = None, device: Device = None) -> ArrayT:
+def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: object = None, device: Device = None) -> ArrayT:
     """Applies the binary operator `mode` to `a` and `b`, which broadcast and promote as in NumPy.
 
     Each mode is also a function of `xkern.binary`.
@@ -72,7 +72,7 @@ def _promote(a: DType | type, b: DType | type) -> DType:
 
 
 def _result_type(mode: str, a: DType | type, b: DType | type) -> DType:
-    """The dtype of a mode's result. The type of a Python number stands for such a number."""
+    """Returns the dtype of a mode's result. The type of a Python number stands for such a number."""
     dtype = _promote(a, b)
     if not is_float(dtype) and MODES[mode].on_integers is None:
         return float64

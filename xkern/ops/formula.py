@@ -48,7 +48,7 @@ def _mismatch(names: Sequence[str], shapes: Sequence[Shape], second: int, axis: 
 def argument_types(types: Types, huge: type = int) -> tuple[ArgumentType, ...]:
     """Returns the inputs' types as `formulas.typed` takes them. An integer of more than 64 bits counts as `huge`."""
     found: dict[int, ArgumentType] = {position: each.dtype for position, each in types.arrays.items()}
-    for position, kind in types.numbers.items():
+    for position, kind in types.scalars.items():
         if issubclass(kind, np.generic):
             found[position] = dtypes.CANONICAL[np.dtype(kind)]
         else:
@@ -64,7 +64,7 @@ class Formula(Primitive[OptionsT, Hashable]):
     """Evaluates a typed formula of the inputs at `positions`. Like a number, a NumPy scalar goes with any device."""
 
     numbers_type: ClassVar[Callable[..., Any]] = FormulaNumbers
-    takes_numbers = takes_chunks = True
+    takes_scalars = takes_chunks = True
     in_place = True
 
     def __init__(self, names: Sequence[str], types: Types, formula: Typed, positions: Sequence[int] | None = None):
@@ -74,10 +74,10 @@ class Formula(Primitive[OptionsT, Hashable]):
         self._is_contiguous = all(each.is_contiguous for each in types.arrays.values())
         self.leader = min(types.arrays, default=0)
         self._ranges = [(self._positions[i], dtype, np.iinfo(dtype)) for i, dtype in formula.ranges]
-        self._huge = [i for i, kind in types.numbers.items() if kind is HugeInt]
+        self._huge = [i for i, kind in types.scalars.items() if kind is HugeInt]
         self.measures_alike = not self._ranges and not self._huge
         # A driver reads Python's floats and its integers of 64 bits. Any other number is handed to it as an array.
-        kinds = [types.numbers.get(position) for position in self._positions]
+        kinds = [types.scalars.get(position) for position in self._positions]
         self._read_numbers = {i: kind for i, kind in enumerate(kinds) if kind is int or kind is float}
         self._wrapped = [i for i, kind in enumerate(kinds) if kind and i not in self._read_numbers]
         self._driver: BoundDriver | None = None

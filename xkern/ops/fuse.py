@@ -139,7 +139,7 @@ class Fused:
     def backward(
         self, *arguments: Any, grad_out: Any, wrt: Sequence[int] | None = None, out: Any = None, device: Device = None
     ) -> tuple[Any, ...]:
-        """A gradient for each argument, in its shape and dtype: None for numbers, integers and those not in `wrt`.
+        """Returns a gradient for each argument, in its shape and dtype, or None if it is no float array in `wrt`.
 
         For a tuple of results, `grad_out` is a tuple that may hold None. `out` has an entry for each argument.
         """

@@ -1,7 +1,7 @@
 """Group-local convolution, whose filters differ at every output position, and its gradients."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from typing import NamedTuple, SupportsIndex
 
 from xkern.core import checks, dtypes
 from xkern.core.arrays import Order
@@ -130,7 +130,7 @@ def group_local(
     stride: Integers = 1,
     padding: Integers = 0,
     dilation: Integers = 1,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """A grouped convolution with a filter of its own at every output position: a locally connected layer.
@@ -149,10 +149,10 @@ def group_local_backward_data(
     stride: Integers = 1,
     padding: Integers = 0,
     dilation: Integers = 1,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `group_local` with respect to its `src`, which had the shape `src_shape`."""
+    """Returns the gradient of `group_local` with respect to its `src`, which had the shape `src_shape`."""
     options = Options(stride, padding, dilation)
     return apply(GroupLocalBackwardData, options, (weight, grad_out), (src_shape,), out, device)
 
@@ -165,10 +165,10 @@ def group_local_backward_weight(
     stride: Integers = 1,
     padding: Integers = 0,
     dilation: Integers = 1,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `group_local` with respect to its `weight`, which had the shape `weight_shape`."""
+    """Returns the gradient of `group_local` with respect to its `weight`, which had the shape `weight_shape`."""
     options = Options(stride, padding, dilation)
     return apply(GroupLocalBackwardWeight, options, (src, grad_out), (weight_shape,), out, device)
 
@@ -183,7 +183,7 @@ def group_local_weight_shape(
     padding: Integers = 0,
     dilation: Integers = 1,
 ) -> tuple[int, ...]:
-    """The shape (G, *output, C, *filter, K) of the weight for a `src` of `src_shape`, with G·K = `out_channels`."""
+    """Returns the shape (G, *output, C, *filter, K) of the weight for `src_shape`, with G·K = `out_channels`."""
     with named("group_local_weight_shape"):
         shape = checks.integers("src_shape", src_shape, least=0)
         rank = spatial_rank("src_shape", shape)

@@ -1,7 +1,7 @@
 """Local response normalization and its gradient."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsIndex, get_args
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, SupportsIndex, get_args
 
 import numpy as np
 
@@ -151,7 +151,7 @@ def lrn(
     even_window: EvenWindow = "shrink",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Local response normalization: x·(k + alpha/M·Σx²)^-beta, summed over a window around each element.
@@ -176,9 +176,9 @@ def lrn_backward(
     even_window: EvenWindow = "shrink",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `lrn` with respect to `src`. It needs nothing from the forward pass."""
+    """Returns the gradient of `lrn` with respect to `src`. It needs nothing from the forward pass."""
     options = Options(size, alpha, beta, k, mode, even_window, layout, channels)
     return apply(LrnBackward, options, (src, grad_out), (), out, device)

@@ -9,7 +9,7 @@ from xkern.core.layouts import Layout
 from xkern.core.view import Operand
 from xkern.ops.primitive import ArrayType, Result, Shape
 from xkern.plans.masking import Masking, masking_of
-from xkern.plans.post import Chain, PostOp
+from xkern.plans.post import BoundPostOps, PostOp
 
 # The types that values are converted from and to.
 CONVERTED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32)
@@ -46,8 +46,8 @@ class Output:
         self.layout = layouts.for_result(out_layout, layout) if self.is_named else layout
         self._dtype_name = "the dtype of out" if out_dtype is None else "out_dtype"
         self.dtype = (source if out is None else out) if out_dtype is None else dtypes.parse("out_dtype", out_dtype)
-        self.chain = Chain(post_ops, [each.dtype for each in operands], self.layout, self.dtype)
-        if self.chain.reads_out and out is None:
+        self.post_ops = BoundPostOps(post_ops, [each.dtype for each in operands], self.layout, self.dtype)
+        if self.post_ops.reads_out and out is None:
             raise ValueError("post_ops holds a sum, which reads what out held before the call; pass out=")
         self.copies = picks and self.dtype == source and not post_ops  # bits are only moved, which any type allows
         self._needs_alpha = False
@@ -82,8 +82,8 @@ class Output:
             layout = self.layout
             layout.check_holds(batch, channels)
         shape = layout.shape(batch, channels, size)
-        if self.chain.ops:
-            self.chain.check(shape, channels, operands)
+        if self.post_ops.ops:
+            self.post_ops.check(shape, channels, operands)
         if self._needs_alpha and channels < 2:
             raise ValueError(f"alpha needs at least 2 channels, of which it is the last, got {channels}")
         return shape, self.dtype, layout.result_order

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from xkern.core.arrays import CUPY, Kind, Result, kind_of, place_name
 from xkern.core.view import CPU, CURRENT_GPU, Operand, View
 from xkern.ops import backends
-from xkern.ops.primitive import Inputs, Primitive, Record
+from xkern.ops.primitive import AnyPrimitive, Inputs, Record
 from xkern.plans.backend import Session
 
 
@@ -37,7 +37,7 @@ Placement: TypeAlias = tuple[int, int, Kind]  # the arguments of a `Site`
 
 
 def settle(
-    primitive: Primitive[Any, Any], options: Record, arrays: Sequence[object], inputs: Inputs, device: object
+    primitive: AnyPrimitive, options: Record, arrays: Sequence[object], inputs: Inputs, device: object
 ) -> Placement | None:
     """Returns None for a call that is all on the host.
 
@@ -63,7 +63,7 @@ def settle(
     return gpu if place == CURRENT_GPU and gpu != CPU else place, home, streams
 
 
-def is_constant(primitive: Primitive[Any, Any], position: int, given: object) -> bool:
+def is_constant(primitive: AnyPrimitive, position: int, given: object) -> bool:
     """Tells whether an input has no place of its own: it is absent, a number, or a small table on the host."""
     if isinstance(given, View) and given.place != CPU:
         return False

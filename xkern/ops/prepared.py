@@ -21,7 +21,7 @@ from xkern.plans.backend import Fits, Operation
 from xkern.plans.operations import copy
 
 _BYTES_PER_LAUNCH = 16 << 10  # of Python objects, with the call's key
-# How a given `out` lies against the inputs, unless it is the very elements of the input at some position.
+# How the user's `out` lies against the inputs. A value of 0 or more is the position of the one that it coincides with.
 _APART, _OVERLAPPING = -1, -2
 
 Sharing: TypeAlias = tuple[int, ...]  # one of those for each `out` of the user's
@@ -90,7 +90,7 @@ def launch(measured: Measured, targets: Sequence[Operand], inputs: Inputs, site:
         _check_apart([*map(as_view, targets)])
     if 0 in targets[0].shape and all([0 in each.shape for each in targets]):
         return
-    key: list[Hashable] = [primitive, measured.sizes, place, place == CPU and usable_threads()]
+    key: list[object] = [primitive, measured.sizes, place, place == CPU and usable_threads()]
     arrays: list[Any] = []  # those whose memory kernels read
     positions, moves = [], []  # of those among the inputs, and the reason for each copy of one
     for position, each in enumerate(inputs):
@@ -123,7 +123,7 @@ def launch(measured: Measured, targets: Sequence[Operand], inputs: Inputs, site:
     addresses = []
     for each in arrays:
         addresses.append(address := each.address if type(each) is View else address_of(each))
-        key += each.shape, each.strides, address & ALIGNMENT_MASK
+        key += each.shape, each.strides, type(each), address & ALIGNMENT_MASK  # the type gives the strides' unit
     key.append(sharing)
     if (call := prepared_calls.get(whole_key := tuple(key))) is None:
         with np.errstate(all="ignore"):

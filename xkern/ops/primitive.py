@@ -1,7 +1,8 @@
 """What an operator is: a class whose instance is bound to a call's options and types, and then serves any sizes.
 
 A call has three kinds of argument. Its *arrays* are read by kernels. Its *options* choose those kernels. Its *numbers*,
-such as a size, a box or a fill, may differ in every call at no cost.
+such as a size, a box or a fill, may differ in every call with nothing bound or compiled anew. The inputs of a formula
+may also be *scalars*.
 """
 
 import abc
@@ -15,7 +16,7 @@ from xkern.core.view import Operand, View
 from xkern.plans.backend import Fetch, Operation
 
 Shape: TypeAlias = tuple[int, ...]
-# An input is an `Operand`, None for one that is left out, or in a formula a number. Its position says which.
+# An input is an `Operand`, None for one that is left out, or in a formula a scalar. Its position says which.
 Inputs: TypeAlias = list[Any]
 Numbers: TypeAlias = tuple[Any, ...]  # as the user gave them, in the order of the operator's `numbers_type`
 Outs: TypeAlias = Sequence[Operand]
@@ -50,7 +51,7 @@ class Types(NamedTuple):
     """All that a primitive is bound to, besides its options."""
 
     arrays: Mapping[int, ArrayType]  # by position
-    numbers: Mapping[int, type]  # the inputs of a formula that are numbers
+    scalars: Mapping[int, type]  # by position
     form: Hashable
     out: DType | None  # that of `out`, if it is one array
     first_numbers: Numbers  # like an `ArrayType`'s shape, they hold for all calls only as far as the form says
@@ -68,14 +69,14 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
     options_type: ClassVar[Callable[..., Any]]  # a named tuple: the one list of keywords, for the cache and for torch
     numbers_type: ClassVar[Callable[..., Any]] = NoNumbers
     optional: ClassVar[tuple[int, ...]] = ()  # the positions of the inputs that may be None
-    takes_numbers: ClassVar[bool] = False  # among its inputs
+    takes_scalars: ClassVar[bool] = False  # among its inputs
     takes_chunks: ClassVar[bool] = False  # that is, Dask's arrays
 
     leader = 0  # the position of the input whose kind and place the results take
     constants: tuple[int, ...] = ()  # the positions of the inputs that go with any device if they are on the host
     in_place = False  # whether the kernels may write an input's very elements. The result then has that input's owner
-    reads_out = False
-    measures_alike = True  # for the same shapes, strides and numbers. It does not if it reads values, or warns
+    reads_out = False  # whether the kernels read what `out` held
+    measures_alike = True  # whether `measure` depends only on shapes, strides and numbers, so that it may be cached
     is_kept = False  # for later calls. `binding` sets it
 
     @abc.abstractmethod
@@ -135,3 +136,6 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
         Otherwise they are stacked along a new one.
         """
         return options, True
+
+
+AnyPrimitive: TypeAlias = Primitive[Any, Any]  # whatever its options and sizes

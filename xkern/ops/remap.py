@@ -1,4 +1,7 @@
-"""Sampling an image or a volume at the positions in a map, and the two gradients of that."""
+"""Sampling an image or a volume at the positions in a map, and the two gradients of that.
+
+The primitives are those of `ops.sampling`, and `ops.positions` gives the order of their inputs.
+"""
 
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -52,12 +55,12 @@ def remap(
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
     out_layout: LayoutName | None = None,
-    out_dtype: Any = None,
+    out_dtype: object = None,
     post_ops: Sequence[PostOp] = (),
     nodata: float | None = None,
     min_valid: float = 0.5,
     alpha: bool | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Samples `src` at the position that `map_xy` gives for each output pixel.
@@ -95,10 +98,10 @@ def remap_backward_data(
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
+    """Returns the gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
     options = Options(interpolation, border, coordinates, 1, layout, channels)
     arrays = grad_out, *map_parts("remap_backward_data", map_xy), index
     return apply(RemapBackwardData, options, arrays, (border_value, src_shape), out, device)
@@ -116,10 +119,10 @@ def remap_backward_map(
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> Any:
-    """The gradient of `remap` for `map_xy`, in its form and shape: float64 for a float64 map, else float32.
+    """Returns the gradient of `remap` for `map_xy`, in its form and shape: float64 for a float64 map, else float32.
 
     For a tuple of arrays the result and `out` are tuples. A map that serves a whole batch gets the batch's sum.
     """

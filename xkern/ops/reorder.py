@@ -1,7 +1,7 @@
 """Conversion between layouts."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple, SupportsIndex
+from typing import NamedTuple, SupportsIndex
 
 from xkern.core import checks, layouts
 from xkern.core.arrays import Order
@@ -58,7 +58,7 @@ def reorder(
     out_layout: LayoutName,
     *,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Copies `x` from `layout` to `out_layout`, which has the same spatial axes.

@@ -120,9 +120,9 @@ class Resample(Resizing[Options]):
         self, inputs: Inputs, crops: Sequence[Crop], size: Shape, window: Window | None
     ) -> tuple[Sequence[Result], Sizes]:
         """Measures a call that reads only the samples in a box, or that is a window of a larger one."""
-        numbers, region = tuple([crop.numbers for crop in crops]), [(crop.start, crop.stop) for crop in crops]
+        rule_numbers, region = tuple([crop.numbers for crop in crops]), [(crop.start, crop.stop) for crop in crops]
         if window is None:
-            results, sizes = self.sized(inputs, size, numbers if any(map(any, numbers)) else None)
+            results, sizes = self.sized(inputs, size, rule_numbers if any(map(any, rule_numbers)) else None)
         else:
             held, axes = self.layout.spatial_size(inputs[0].shape), list(self._axes(crops, size))
             for i, (crop, start) in enumerate(zip(crops, window.src_start, strict=True)):
@@ -280,12 +280,12 @@ def resample(
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out_dtype: Any = None,
+    out_dtype: object = None,
     post_ops: Sequence[PostOp] = (),
     nodata: SupportsFloat | None = None,
     min_valid: SupportsFloat = 0.5,
     alpha: bool | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Resizes the 1 to 3 spatial axes of `src` to `size`, slowest axis first, or by the factor `scale`.
@@ -315,11 +315,11 @@ def resample_backward(
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out_dtype: Any = None,
-    out: Any = None,
+    out_dtype: object = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `resample` with respect to a source of spatial size `src_size`: its exact transpose.
+    """Returns the gradient of `resample` with respect to a source of spatial size `src_size`: its exact transpose.
 
     `layout` describes `grad_out`, and `out_layout` the result. The gradient is 0 beyond the `box`.
     """

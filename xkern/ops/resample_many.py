@@ -16,7 +16,7 @@ from xkern.ops.apply import apply
 from xkern.ops.output import Output
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Types
 from xkern.ops.resample import Interpolation, Options, Resample, filters_of, layout_for, spatial_rank
-from xkern.ops.resizing import Resizing, axes_of, check_lengths, cropped, table_of
+from xkern.ops.resizing import BoundResizing, axes_of, check_lengths, cropped, table_of
 from xkern.plans import post
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import zero_padding
@@ -37,7 +37,7 @@ class Selection(NamedTuple):
     boxes: tuple[tuple[Crop, ...], ...] | None
 
 
-class ResampleMany(Resizing[Options]):
+class ResampleMany(BoundResizing[Options, Selection]):
     """Its inputs are the images, and then the post-ops' arrays."""
 
     name = "resample_many"
@@ -78,7 +78,7 @@ class ResampleMany(Resizing[Options]):
         super().__init__(first.dtype, layout, rules, output, False, self._maskings[self._has_alpha[0]], channels)
         self._is_one_step &= len(self._maskings) == 1
 
-    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Any]:
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Selection]:
         (size, boxes, index), layout, images = numbers, self.layout, inputs[: self._count]
         channels = layout.channel_count(images[0].shape, self._channels)
         for i, image in enumerate(images):
@@ -103,7 +103,7 @@ class ResampleMany(Resizing[Options]):
             sources[k] = cropped(sources[k], self.layout, [(crop.start, crop.stop) for crop in crops])
         return sources
 
-    def on_host(self, outs: Outs, selection: Any) -> HostRun | None:
+    def on_host(self, outs: Outs, selection: Selection) -> HostRun | None:
         if not self._is_one_step or not selection.images:
             return None
         pair = self.layout, self.output.layout.as_stored(outs[0])
@@ -118,7 +118,9 @@ class ResampleMany(Resizing[Options]):
 
         return run
 
-    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, selection: Any) -> Iterator[Operation]:
+    def operations(
+        self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, selection: Selection
+    ) -> Iterator[Operation]:
         (out,), (channels, chosen, boxes), images = outs, selection, inputs[: self._count]
         written, stored = self.output.layout.as_stored(out), {i: self.layout.as_stored(images[i]) for i in chosen}
         for i, own in stored.items():
@@ -126,20 +128,20 @@ class ResampleMany(Resizing[Options]):
         sources, geometries = [], []
         groups: dict[tuple[DType, bool, int], list[int]] = {}  # the results that can share their kernels
         for k, (i, source) in enumerate(zip(chosen, self._sources(images, selection), strict=True)):
-            numbers = boxes and tuple([crop.numbers for crop in boxes[k]])
+            numbers = tuple([crop.numbers for crop in boxes[k]]) if boxes else None
             axes = axes_of(self.rules, self.layout.spatial_size(source.shape), written.spatial_size(out.shape), numbers)
             sources.append(self._as_moved(stored[i].canonical(as_view(source))))
             geometries.append(Geometry(axes, self._work(axes)))
             groups.setdefault((geometries[k].work, self._has_alpha[i], sources[k].shape[-1]), []).append(k)
         result = self._as_moved(out)
         for (work, has_alpha, _), slots in groups.items():
-            steps, operands = yield from self.output.chain.bind(fetch, out, written, work, inputs[self._count :])
+            steps, operands = yield from self.output.post_ops.bind(fetch, out, written, work, inputs[self._count :])
             arrays = Array.of_canonical(sources[slots[0]]), Array.of(result, written)
             plan = Plan(*arrays, channels, self.output.copies, steps, self._maskings[has_alpha])
             yield ResizeMany([geometries[k] for k in slots], plan, [sources[k] for k in slots], slots, result, operands)
         yield from zero_padding(written.canonical(out), channels)
 
-    def can_write(self, out: View, order: Order, selection: Any) -> bool:
+    def can_write(self, out: View, order: Order, selection: Selection) -> bool:
         return self.output.layout.as_stored(out).has_packed_rows(out)
 
     @classmethod
@@ -211,12 +213,12 @@ def resample_many(
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out_dtype: Any = None,
+    out_dtype: object = None,
     post_ops: Sequence[PostOp] = (),
     nodata: SupportsFloat | None = None,
     min_valid: SupportsFloat = 0.5,
     alpha: bool | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Resizes images of differing sizes into one batch, each with the bits of its own `resample` call.

@@ -16,7 +16,7 @@ from xkern.core.view import Operand, View, as_view
 from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import backends
 from xkern.ops.output import Output
-from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, SizesT, Types
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.masking import Masking
@@ -36,7 +36,7 @@ _NO_OTHER_SOURCES: list[Operand] = []
 class Sizes(NamedTuple):
     stored: Layout  # the source's, as it lies in memory
     channels: int
-    numbers: RuleNumbers | None = None
+    rule_numbers: RuleNumbers | None = None
     region: Region | None = None  # of the source that a box covers. A gradient is 0 beyond it
     window: tuple[Axis, ...] | None = None  # the axes of a larger call, if this one is a part of it
 
@@ -46,11 +46,8 @@ class Sizes(NamedTuple):
 _Binding: TypeAlias = "tuple[BoundDriver, list[View | None], np.ndarray]"
 
 
-class Resizing(Primitive[OptionsT, Sizes]):
-    """Resizes by one rule for each axis, or is the transpose of that. The inputs after the first are post-ops' arrays.
-
-    A subclass checks its own options, and its `measure` finds the size and calls `sized`.
-    """
+class BoundResizing(Primitive[OptionsT, SizesT]):
+    """The rules, types and drivers of a resizing, whether of one source or of many."""
 
     inputs = ("src",)
 
@@ -67,45 +64,19 @@ class Resizing(Primitive[OptionsT, Sizes]):
     ) -> None:
         """`fill` is the value of an output that is outside on any axis."""
         output.require_types(f"the dtype of {self.inputs[0]}")
-        self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.chain.reads_out
+        self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.post_ops.reads_out
         self._source, self._transposed, self._masking, self._channels = source, transposed, masking, channels
         self._fill = saturated(fill, output.dtype).tobytes()
         has_padding = output.layout.block_size != layout.block_size or (layout.block_size and channels is not None)
-        self._is_one_step = output.chain.is_one_step and not has_padding
+        self._is_one_step = output.post_ops.is_one_step and not has_padding
         self._drivers: dict[tuple[Layout, Layout], _Binding] = {}
-
-    def sized(self, inputs: Inputs, size: Shape, numbers: RuleNumbers | None) -> tuple[Sequence[Result], Sizes]:
-        """Returns what `measure` does, for a result of this spatial size."""
-        src, layout = inputs[0], self.layout
-        shape, stored = src.shape, layout.as_stored(src)
-        if 0 in shape or 0 in size:
-            held = layout.spatial_size(shape)
-            check_lengths(*((size, held) if self._transposed else (held, size)))
-        channels = layout.channel_count(shape, self._channels)
-        result = self.output.result(stored, 1 if layout.batch is None else shape[0], channels, size, inputs[1:])
-        return (result,), Sizes(stored, channels, numbers)
-
-    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
-        stored, _, numbers, region, window = sizes
-        if window or not self._is_one_step or (region and self._transposed):
-            return None
-        pair = stored, self.output.as_written(stored, outs[0])
-        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
-        table = numbers and _table((numbers,))
-
-        def run(outs: Outs, inputs: Inputs) -> bool:
-            src = cropped(inputs[0], stored, region) if region else inputs[0]
-            operands = tables and with_arrays(tables, inputs[1:])
-            return driver.run((outs[0], src, _NO_OTHER_SOURCES, None, table, operands, extras))
-
-        return run
 
     def _bind_driver(self, source: Layout, result: Layout) -> _Binding:
         backends.load_cpu()
         from xkern.cpu.resample import recipes
 
         output, work = self.output, self._work([Axis(rule, 1, 1) for rule in self.rules])
-        steps, (operand_types, tables) = output.chain.steps(work), output.chain.for_driver(work, result)
+        steps, (operand_types, tables) = output.post_ops.steps(work), output.post_ops.for_driver(work, result)
         recipe = recipes.Recipe(
             rules=self.rules,
             transposed=self._transposed,
@@ -132,8 +103,41 @@ class Resizing(Primitive[OptionsT, Sizes]):
         """Bits that are only copied are moved as unsigned integers."""
         return view.retype(dtypes.unsigned(view.dtype.itemsize)) if self.output.copies else view
 
+
+class Resizing(BoundResizing[OptionsT, Sizes]):
+    """Resizes by one rule for each axis, or is the transpose of that. The inputs after the first are post-ops' arrays.
+
+    A subclass checks its own options, and its `measure` finds the size and calls `sized`.
+    """
+
+    def sized(self, inputs: Inputs, size: Shape, rule_numbers: RuleNumbers | None) -> tuple[Sequence[Result], Sizes]:
+        """Returns what `measure` does, for a result of this spatial size."""
+        src, layout = inputs[0], self.layout
+        shape, stored = src.shape, layout.as_stored(src)
+        if 0 in shape or 0 in size:
+            held = layout.spatial_size(shape)
+            check_lengths(*((size, held) if self._transposed else (held, size)))
+        channels = layout.channel_count(shape, self._channels)
+        result = self.output.result(stored, 1 if layout.batch is None else shape[0], channels, size, inputs[1:])
+        return (result,), Sizes(stored, channels, rule_numbers)
+
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
+        stored, _, rule_numbers, region, window = sizes
+        if window or not self._is_one_step or (region and self._transposed):
+            return None
+        pair = stored, self.output.as_written(stored, outs[0])
+        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
+        details = rule_numbers and _table((rule_numbers,))
+
+        def run(outs: Outs, inputs: Inputs) -> bool:
+            src = cropped(inputs[0], stored, region) if region else inputs[0]
+            operands = tables and with_arrays(tables, inputs[1:])
+            return driver.run((outs[0], src, _NO_OTHER_SOURCES, None, details, operands, extras))  # see `recipes.bind`
+
+        return run
+
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
-        (out,), (src, *arrays), (stored, channels, numbers, region, window) = outs, inputs, sizes
+        (out,), (src, *arrays), (stored, channels, rule_numbers, region, window) = outs, inputs, sizes
         written = self.output.as_written(stored, out)
         part = as_view(cropped(out, written, region)) if region and self._transposed else out
         src = as_view(cropped(src, stored, region)) if region and not self._transposed else src
@@ -142,12 +146,12 @@ class Resizing(Primitive[OptionsT, Sizes]):
         if not src.size:
             return
         lengths = stored.spatial_size(src.shape), written.spatial_size(part.shape)
-        axes = window or axes_of(self.rules, *(lengths[::-1] if self._transposed else lengths), numbers)
+        axes = window or axes_of(self.rules, *(lengths[::-1] if self._transposed else lengths), rule_numbers)
         geometry = Geometry(axes, self._work(axes), self._transposed, self._fill)
         if window:
             geometry = geometry._replace(rows_first=survey.rows_first(geometry))
         src, part = self._as_moved(fetch(src, stored.order, stored.has_packed_rows)), self._as_moved(part)
-        steps, operands = yield from self.output.chain.bind(fetch, out, written, geometry.work, arrays)
+        steps, operands = yield from self.output.post_ops.bind(fetch, out, written, geometry.work, arrays)
         plan = Plan(Array.of(src, stored), Array.of(part, written), channels, self.output.copies, steps, self._masking)
         yield Resize(geometry, plan, src, part, operands)
         if written.block_size:
@@ -175,7 +179,7 @@ class RuleSizes(NamedTuple):
 
 
 class ResizeByRule(Resizing[RuleOptions]):
-    """For adapters, which bring their own library's rule. Each gives a subclass its function's name."""
+    """Resizes by an adapter's rule, which is its own library's. Each gives a subclass its function's name."""
 
     name = "resample"
     options_type = RuleOptions

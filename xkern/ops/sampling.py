@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
 
 MOST_SAMPLES = 16
-_MOST_COLOURS, _LEAST_SIDE = 4, 64  # of a source that is more likely a batch of colour images than of planes
+# A last axis this short is more likely colours than a width, if the others are this long.
+_MOST_COLOURS = 4
+_LEAST_SIDE = 64
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
 _BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
 
@@ -45,8 +47,8 @@ class Options(NamedTuple):
     samples: SupportsIndex = 1
     layout: str | None = None
     channels: SupportsIndex | None = None
-    # For adapters: a NaN position gives NaN and not the fill, if floats are blended. It also admits `REFLECTED`.
-    spreads_nan: bool = False
+    # For grid_sample: a NaN position gives NaN and not the fill, `REFLECTED` is admitted, and no layout is doubted.
+    as_torch: bool = False
     # The rest are for the forward pass alone.
     out_layout: str | None = None
     out_dtype: object = None
@@ -99,7 +101,7 @@ class Sampling(Primitive[Options, Sizes]):
         self.sampled = self._for_result(self.layout)  # of the forward pass's result, and of `grad_out`
         self.interpolation = checks.choice("interpolation", options.interpolation, get_args(hints.RemapFilter))
         self.border = checks.choice("border", options.border, BORDERS)
-        conventions = get_args(hints.RemapCoordinates) + REFLECTED * options.spreads_nan
+        conventions = get_args(hints.RemapCoordinates) + REFLECTED * options.as_torch
         self._coordinates = checks.choice("coordinates", options.coordinates, conventions)
         self._channels = checks.optional_integer("channels", options.channels)
         self.picks, self.is_prefiltered = self.interpolation == "nearest", FILTERS[self.interpolation].prefiltered
@@ -110,7 +112,7 @@ class Sampling(Primitive[Options, Sizes]):
             raise ValueError(
                 f"samples must be 1 for interpolation 'nearest', which averages nothing, got {self.samples}"
             )
-        self._spreads_nan = options.spreads_nan and not self.picks and dtypes.is_float(self.dtype)
+        self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
         self.measures_alike = INDEX not in types.arrays
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
@@ -231,9 +233,9 @@ class Sample(Sampling):
         work = dtypes.arithmetic(self.dtype, output.dtype)
         masking = output.masking(options, [self.interpolation], source.has_alpha)
         self._finish = Finish(work, output.copies, options.swapped, masking, (), ())
-        self.reads_out = output.chain.reads_out
+        self.reads_out = output.post_ops.reads_out
         self._is_one_step &= not (self.reads_out or operands or output.layout.block_size)
-        self._may_be_mistaken = options.layout is None and not options.spreads_nan and self.layout.has_channels
+        self._may_be_mistaken = options.layout is None and not options.as_torch and self.layout.has_channels
         self._tables: list[View] = []
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
@@ -265,11 +267,11 @@ class Sample(Sampling):
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         from xkern.cpu.remap.forward_driver import bind
 
-        layout, chain, work = self.output.layout, self.output.chain, self._finish.work
-        operand_types, tables = chain.for_driver(work, layout)
+        layout, post_ops, work = self.output.layout, self.output.post_ops, self._finish.work
+        operand_types, tables = post_ops.for_driver(work, layout)
         self._tables = [layout.canonical(table) for table in tables if table is not None]
         types = self.dtype, self.positions.entry, self.output.dtype
-        return bind(plan, arrangement, types, self._finish._replace(steps=chain.steps(work)), operand_types)
+        return bind(plan, arrangement, types, self._finish._replace(steps=post_ops.steps(work)), operand_types)
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
         (out,), image, stored, work = outs, inputs[0], sizes.stored, self._finish.work
@@ -280,7 +282,7 @@ class Sample(Sampling):
         else:
             src = stored.canonical(fetch(image, fits=any_strides))
         positions = yield from self.positions.fetched(fetch, inputs)
-        steps, operands = yield from self.output.chain.bind(fetch, out, written, work, inputs[INDEX + 1 :])
+        steps, operands = yield from self.output.post_ops.bind(fetch, out, written, work, inputs[INDEX + 1 :])
         result, finish = written.canonical(out), self._finish._replace(steps=steps, operands=operands)
         yield Forward(plan, src if positions.index else repeated_for(src, result), positions, result, finish)
         yield from zero_padding(result, sizes.channels)  # kernels may treat padding lanes as channels

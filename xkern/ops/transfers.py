@@ -20,7 +20,7 @@ def _session(place: int, kind: Kind) -> contextlib.closing[Session]:
 
 
 def in_buffer(view: View) -> View:
-    """The same elements, as launches see them. Its buffer starts at the view's own address."""
+    """Returns the same elements, as launches see them. Its buffer starts at the view's own address."""
     origin = view.address & ALIGNMENT_MASK
     return View(origin, view.shape, view.strides, view.dtype, view.place, Buffer(origin), view.is_contiguous)
 
@@ -62,7 +62,7 @@ def handed_back(result: Any, like: Any) -> Any:
 
 
 def moved(view: View, place: int, kind: Kind) -> View:
-    """In this place: the view itself, or a copy with the same order of axes. What was broadcast stays so."""
+    """Returns the view if it is in this place, or else a copy with the same order of axes and broadcasting."""
     if view.place == place:
         return view
     if CPU not in (view.place, place):

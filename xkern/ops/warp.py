@@ -1,7 +1,10 @@
-"""Sampling an image or a volume at the positions that a matrix gives, and the two gradients of that."""
+"""Sampling an image or a volume at the positions that a matrix gives, and the two gradients of that.
+
+The primitives are those of `ops.sampling`, and `ops.positions` gives the order of their inputs.
+"""
 
 from collections.abc import Sequence
-from typing import Any, SupportsIndex
+from typing import SupportsIndex
 
 from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals, RemapFilter, Synonym
 from xkern.ops.apply import apply
@@ -40,12 +43,12 @@ def warp(
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
     out_layout: LayoutName | None = None,
-    out_dtype: Any = None,
+    out_dtype: object = None,
     post_ops: Sequence[PostOp] = (),
     nodata: float | None = None,
     min_valid: float = 0.5,
     alpha: bool | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
     """Samples `src` where `matrix` sends each output pixel (x, y, 1) or (x, y, z, 1). x is the column.
@@ -76,10 +79,13 @@ def warp_backward_data(
     border_value: Reals = 0,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `warp` for a `src` of shape `src_shape`, in the dtype of `grad_out`. `layout` describes `src`."""
+    """Returns the gradient of `warp` for a `src` of shape `src_shape`, in the dtype of `grad_out`.
+
+    `layout` describes `src`.
+    """
     options = Options(interpolation, border, "pixel", samples, layout, channels)
     return apply(
         WarpBackwardData, options, (grad_out, matrix, None, None, index), (border_value, src_shape), out, device
@@ -98,10 +104,10 @@ def warp_backward_matrix(
     border_value: Reals = 0,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
-    out: Any = None,
+    out: object = None,
     device: Device = None,
 ) -> ArrayT:
-    """The gradient of `warp` for `matrix`, in its shape: float64 for a float64 matrix, else float32.
+    """Returns the gradient of `warp` for `matrix`, in its shape: float64 for a float64 matrix, else float32.
 
     A matrix that serves a whole batch gets the batch's sum.
     """

@@ -41,7 +41,10 @@ class Session(Protocol):
     place: int
 
     def borrow(self, size: int) -> tuple[int, Any]:
-        """The address of temporary memory, and its owner. That may be dropped once the last launch is queued."""
+        """Returns the address of temporary memory, and its owner.
+
+        That may be dropped once the last launch is queued.
+        """
 
     def outlive_launches(self, given: Iterable[View]) -> None:
         """Sees to it that these arrays' memory is not used again before the queued launches have run."""
@@ -79,6 +82,6 @@ Preparers: TypeAlias = dict[type[Operation], Callable[..., Steps]]
 
 
 def dispatcher(preparers: Preparers) -> Callable[[Operation], Steps]:
-    """A back end's `prepare`. It must know every operation."""
+    """Returns a back end's `prepare`. It must know every operation."""
     assert set(preparers) == set(get_args(Operation))
     return lambda operation: preparers[type(operation)](*operation)

@@ -93,7 +93,7 @@ class Links(NamedTuple):
 
 
 def _live_taps(axis: FilterAxis) -> tuple[int, np.ndarray, np.ndarray]:
-    """A stride no longer than the source, the taps that ever lie inside, and their origins at that stride."""
+    """Returns a stride no longer than the source, the taps that ever lie inside, and their origins at that stride."""
     fits = max(axis.stride * axis.output, axis.dilation * axis.taps, axis.padding) < _FAR // 4
     starts = np.arange(axis.taps, dtype=np.int64 if fits else object) * axis.dilation - axis.padding
     first_inside = np.maximum(-(starts // axis.stride), 0)

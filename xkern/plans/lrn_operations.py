@@ -74,7 +74,7 @@ class Geometry(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """The length of the last axis in memory."""
+        """Returns the length of the last axis in memory."""
         return ceil_div(self.axes[-1].length, self.block or 1)
 
     @property
@@ -145,7 +145,7 @@ def _nearest(exact: Fraction | float, dtype: DType) -> float:
 
 @functools.lru_cache(maxsize=256)
 def numbers(alpha: float, beta: float, k: float, divisor: int, dtype: DType) -> Numbers:
-    """The parameters, each rounded to the type of the arithmetic."""
+    """Returns the parameters, each rounded to the type of the arithmetic."""
     scale, limit = Fraction(alpha) / divisor, np.finfo(dtype).maxexp - 4
     high = 2.0 ** (limit / max(abs(beta), 1)) if abs(beta) < 2**20 else 1.0
     exponent = 0.0 - min(max(beta, -(2.0**limit)), 2.0**limit)  # finite, so that its product with log 1 is 0

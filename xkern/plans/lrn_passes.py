@@ -39,7 +39,7 @@ class _Sums:
         return terms
 
     def _run(self, axis: WindowAxis, terms: View, count: int, stride: int) -> View:
-        """The sum of `count` terms from each element on: a few single ones, then equal shorter runs."""
+        """Returns the sum of `count` terms from each element on: a few single ones, then equal shorter runs."""
         if count <= _RADIX:
             return self._add(axis, Taps(terms, 0, stride, count), keep=terms)
         length, singles = divmod(count, _RADIX)
@@ -55,7 +55,7 @@ class _Sums:
 
 
 def through_temporary(plan: Plan, x: View, g: View, out: View) -> Iterator[Operation]:
-    """For a call in place, whose tiles would read what their neighbours write."""
+    """Runs a call in place through a temporary, since its tiles would read what their neighbours write."""
     result = temporary(out.shape, out.dtype, out.place)
     yield Normalise(plan, x, g, result)
     yield copy(result, out)

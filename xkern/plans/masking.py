@@ -22,7 +22,7 @@ class Masking(NamedTuple):
     min_valid: float = 0
 
     def least(self, work: DType) -> float:
-        """The least share of the filter's weight that gives a result."""
+        """Returns the least share of the filter's weight that gives a result."""
         return self.min_valid * (1 - _SLACK[work])
 
 

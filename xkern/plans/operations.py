@@ -53,7 +53,7 @@ def copy(source: View, target: View) -> Elementwise:
 
 
 def fill(target: View, number: np.ndarray | None = None) -> Elementwise:
-    """With a 0-d array of the target's type, or else with zero."""
+    """Fills with a 0-d array of the target's type, or else with zero."""
     constant = view_of_numpy(np.zeros((), target.dtype) if number is None else number)
     return copy(constant.broadcast_to(target.shape), target)
 

@@ -109,7 +109,10 @@ def as_operand(name: str, given: Any) -> Any:
 
 
 def as_statistic(name: str, given: Any) -> Constant:
-    """One finite number, or one for each channel. An array is read now, so that the post-op suits any device."""
+    """Returns one finite number, or one for each channel.
+
+    An array is read now, so that the post-op suits any device.
+    """
     constant = as_operand(name, given.tolist() if hasattr(given, "tolist") else given)
     if not isinstance(constant, Constant):
         raise TypeError(f"{name} must be a number or a sequence of numbers, got {checks.shown(given)}")
@@ -143,7 +146,7 @@ def _table(constant: Constant, work: DType, layout: Layout) -> View:
     return NUMPY.view("", table).transpose([layout.order.index(axis) for axis in range(layout.rank)])
 
 
-class Chain:
+class BoundPostOps:
     """The post-ops for a result of some layout and dtype. `array_types` are those of the operands that are arrays."""
 
     def __init__(self, post_ops: Sequence[PostOp], array_types: Sequence[DType], layout: Layout, dtype: DType) -> None:

@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
     @property
     def taps(self) -> int:
-        """Of one sample."""
+        """Counts the taps of one sample."""
         return int(FILTERS[self.interpolation].support ** self.rank)
 
     @property
@@ -57,7 +57,7 @@ class Plan(NamedTuple):
 
     @property
     def pixel_samples(self) -> int:
-        """Of one output pixel."""
+        """Counts the samples of one output pixel."""
         return int(self.samples**self.rank)
 
     @property
@@ -170,7 +170,7 @@ class MapGradient(NamedTuple):
 
 
 def coordinate_type(map_type: DType, real: DType) -> DType:
-    """The float type in which coordinates are split, given the one in which pixels are blended."""
+    """Returns the float type in which coordinates are split, given the one in which pixels are blended."""
     return real if map_type == dtypes.float32 or map_type.itemsize < 4 else dtypes.float64
 
 
@@ -183,7 +183,7 @@ class Lines(NamedTuple):
 
 
 def lines_of(image: View) -> Lines | None:
-    """None if the rows are not packed, or not evenly spaced."""
+    """Returns an image's lines, or None if its rows are not packed or not evenly spaced."""
     (_, _, depth, height, width, lanes), (_, _, slice_step, row_step, pixel_step, lane_step) = (
         image.shape,
         image.strides,
@@ -197,7 +197,7 @@ def lines_of(image: View) -> Lines | None:
 
 
 def fill_table(fill: bytes, dtype: DType, blocks: int, lanes: int) -> tuple[np.ndarray, int]:
-    """The fill for each lane of each block, and the stride from block to block."""
+    """Returns the fill for each lane of each block, and the stride from block to block."""
     values = np.frombuffer(fill, dtype)
     if values.size == 1:
         return np.repeat(values, lanes), 0

@@ -20,7 +20,7 @@ def regrouped(given: View, written: View, count: int) -> Iterator[Operation]:
 
 
 def _channel_runs(count: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """The first channel of each run, and how many values each digit takes in it."""
+    """Returns the first channel of each run, and how many values each digit takes in it."""
     start = 0
     for position, weight in enumerate(_WEIGHTS):
         if repeats := (count - start) // weight:

@@ -50,7 +50,7 @@ class Geometry(NamedTuple):
 
 
 class Census(NamedTuple):
-    """Of an axis's taps that have a weight. For a gradient, outputs and samples have changed places."""
+    """The counts of an axis's taps that have a weight. For a gradient, outputs and samples have changed places."""
 
     outputs: float
     taps: float
@@ -117,25 +117,6 @@ class Plan(NamedTuple):
     @property
     def operands(self) -> tuple[Array, ...]:
         return tuple([operand for step in self.steps for operand in step.operands])
-
-    def with_batch_in_blocks(self) -> Plan:
-        """With N and the blocks as one axis, if every array allows it, so that more planes are handled together."""
-        arrays = (self.source, self.target, *self.operands)
-        has_alpha = self.masking is not None and self.masking.alpha
-        if self.source.shape.lane != self.target.shape.lane or self.source.shape.n == 1 or has_alpha:
-            return self
-        blocks = self.source.shape.block
-        if blocks > 1 and any(each.strides.n != blocks * each.strides.block for each in arrays):
-            return self
-
-        def merged(array: Array) -> Array:
-            shape, strides = array.shape, array.strides
-            step = strides.block if blocks > 1 else strides.n
-            return Array(array.dtype, shape._replace(n=1, block=shape.n * blocks), strides._replace(n=0, block=step))
-
-        steps = tuple(step._replace(operands=tuple(map(merged, step.operands))) for step in self.steps)
-        channels = self.source.shape.n * blocks * self.source.shape.lane
-        return self._replace(source=merged(self.source), target=merged(self.target), channels=channels, steps=steps)
 
 
 class Resize(NamedTuple):

@@ -32,11 +32,11 @@ class Envelope(NamedTuple):
     repeats: int  # the most taps of one output that fall on one sample
 
     def spanned(self, outputs: int) -> int:
-        """The most samples that some consecutive outputs reach over."""
+        """Returns the most samples that some consecutive outputs reach over."""
         return math.floor(abs(self.slope) * (outputs - 1) + self.high - self.low) + 1
 
     def outputs_between(self, first: float, last: float, size: int) -> int:
-        """The most outputs that have a tap between two samples, which may be infinite."""
+        """Returns the most outputs that have a tap between two samples, which may be infinite."""
         if not self.slope:
             return size
         low, high = sorted(((first - self.high) / self.slope, (last - self.low) / self.slope))
@@ -103,14 +103,14 @@ def _whole(axis: Axis) -> Axis:
 
 @functools.lru_cache(_CACHED_AXES)
 def envelope(axis: Axis, work: DType) -> Envelope:
-    """Of the whole axis, even for a window. It leaves out the outputs that are outside."""
+    """Returns the envelope of the whole axis, even for a window. It leaves out the outputs that are outside."""
     if axis.rule is KEPT:
         return Envelope(1, 0, 0, 1, 1)
     return _own_envelope(axis, work) if axis.rule.formula is own_taps else _measured_envelope(_whole(axis), work)
 
 
 def transposed_widths(axis: Axis, bounds: Envelope) -> tuple[int, int]:
-    """The most taps that fall on a sample inside the source, and on its first or last."""
+    """Returns the most taps that fall on a sample inside the source, and on its first or last."""
     if axis.source == 1:
         return 0, axis.size * bounds.repeats
     ends = (-math.inf, 0), (axis.source - 1, math.inf)
@@ -119,7 +119,7 @@ def transposed_widths(axis: Axis, bounds: Envelope) -> tuple[int, int]:
 
 
 def reach(axis: Axis, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For an own rule, whose windows move steadily: the first sample and the end that each run of outputs reads.
+    """Returns the first sample and the end that each run of outputs reads, by one of xkern's own rules.
 
     It holds in either working type.
     """
@@ -153,7 +153,7 @@ def census(axis: Axis, work: DType, transposed: bool) -> Census:
 
 
 def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
-    """For an own rule: taps, and samples that are read, at least. The common shrinks then need no census."""
+    """Bounds the taps and the samples read from below, for an own rule. Common shrinks then need no census."""
     (name, coordinates, antialias), (left, right), step = axis.rule.options, axis.numbers[:2], abs(bounds.slope)
     if coordinates != "half_pixel" or not 0 <= min(left, right) <= max(left, right) <= axis.source:
         return axis.size, 0
@@ -180,7 +180,7 @@ def _census_bounds(axis: Axis, work: DType, transposed: bool) -> tuple[Census, C
 
 
 def rows_first(geometry: Geometry) -> bool:
-    """The order of the whole call's sums. Weights are evaluated only if the sizes leave it in doubt."""
+    """Returns the order of the whole call's sums. Weights are evaluated only if the sizes leave it in doubt."""
     if geometry.rows_first is not None:
         return geometry.rows_first
     rows, arguments = [_whole(axis) for axis in geometry.axes[:-1]], (geometry.work, geometry.transposed)

@@ -29,12 +29,15 @@ Yielding: TypeAlias = Generator[Operation, None, View]
 
 
 def margin(border: str, work: DType) -> int:
-    """How many coefficients lie beyond each edge of the image. The border's own rule holds for any further out."""
+    """Returns how many coefficients lie beyond each edge of the image.
+
+    The border's own rule holds for any further out.
+    """
     return 0 if border in _PERIODIC else SPLINE_REACH[work] + 1
 
 
 def coefficient_shape(image: tuple[int, ...], rank: int, border: str, work: DType) -> Axes:
-    """From the canonical shape of an image with `rank` spatial axes."""
+    """Returns the coefficients' shape, from the canonical one of an image with `rank` spatial axes."""
     return _grown(image, rank, margin(border, work))
 
 
@@ -57,7 +60,7 @@ def prefilter(image: View, rank: int, border: str, border_value: bytes, work: DT
 
 
 def prefilter_gradient(grad: View, out: View, rank: int, border: str) -> Iterator[Operation]:
-    """The transpose of `prefilter`, from the coefficients' gradient to the image's. Both have packed rows."""
+    """Transposes `prefilter`, from the coefficients' gradient to the image's. Both have packed rows."""
     work, padding = grad.dtype, _padding(border, grad.dtype)
     if not padding:
         yield from _filter(grad, out, rank, work, transposed=True)
@@ -73,7 +76,7 @@ def prefilter_gradient(grad: View, out: View, rank: int, border: str) -> Iterato
 
 
 def _padding(border: str, work: DType) -> int:
-    """Of the copy that is filtered. Beyond it, resampling repeats the edge."""
+    """Returns the padding of the copy that is filtered. Beyond it, resampling repeats the edge."""
     return SPLINE_REACH[work] if border in _PERIODIC else int(border == "constant")
 
 

@@ -27,7 +27,7 @@ def _conversion(given: DType, wanted: DType, count: int = 1) -> Graph:
 
 
 def first_axes(shape: Sequence[int], summed: Sequence[int]) -> tuple[int, ...]:
-    """The neighbouring axes that are summed first on the way to a shape of the same rank."""
+    """Returns the neighbouring axes that are summed first on the way to a shape of the same rank."""
     axes = [axis for axis in reversed(range(len(shape))) if shape[axis] != 1]
     from_first = itertools.dropwhile(lambda axis: summed[axis] != 1, axes)
     return tuple(itertools.takewhile(lambda axis: summed[axis] == 1, from_first))[::-1]
@@ -76,7 +76,7 @@ def evaluate_and_sum(
 
 
 def first_round(totals: tuple[View, ...], axis: int, terms: int, span: int) -> tuple[tuple[View, ...], list[Sum]]:
-    """For a back end that adds up runs of `span` terms: where their sums go, and what then remains to be done."""
+    """Returns where the sums of runs of `span` terms go, and what then remains to be done."""
     if terms <= span:
         return totals, []
     shape, work = (*totals[0].shape[:axis], ceil_div(terms, span), *totals[0].shape[axis + 1 :]), totals[0].dtype

@@ -13,7 +13,7 @@ from torch.overrides import handle_torch_function, has_torch_function_unary, has
 from xkern.core.checks import is_sequence
 from xkern.core.errors import add_name
 from xkern.ops import sampling
-from xkern.ops.binding import constant
+from xkern.ops.binding import pinned
 from xkern.torch import interpolate_op, recording, schemas
 from xkern.torch.internals import is_autocast_on
 from xkern.torch.interpolate_rules import ANTIALIASED
@@ -44,7 +44,7 @@ def _require_one_of(function: str, name: str, value: object, valid: Collection[s
 @scripted_as(recording.torch_local_response_norm)
 @traceable
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
-    """As `torch.nn.functional.local_response_norm`."""
+    """Takes the place of `torch.nn.functional.local_response_norm`."""
     if is_for_torch(input):
         return recording.torch_local_response_norm(input, size, alpha, beta, k)
     _require_tensor("local_response_norm", "input", input)
@@ -61,11 +61,11 @@ def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> samplin
         border, coordinates = "replicate", "reflected"
     elif border == "reflect" and align_corners:
         border = "reflect_101"
-    return sampling.Options(_INTERPOLATIONS[mode], border, coordinates + suffix, spreads_nan=True)
+    return sampling.Options(_INTERPOLATIONS[mode], border, coordinates + suffix, as_torch=True)
 
 
 _REMAP_OPTIONS = {
-    mode: {padding: [constant(_remap_options(mode, padding, each)) for each in (False, True)] for padding in _BORDERS}
+    mode: {padding: [pinned(_remap_options(mode, padding, each)) for each in (False, True)] for padding in _BORDERS}
     for mode in _INTERPOLATIONS
 }
 
@@ -84,7 +84,7 @@ def _check_grid_sample(input: object, grid: object, mode: object, padding_mode: 
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
-    """As `torch.nn.functional.grid_sample`, but with deterministic gradients. The grid may have a type of its own."""
+    """Takes the place of torch's `grid_sample`, with deterministic gradients. The grid may have a type of its own."""
     if has_torch_function_variadic(input, grid) and not is_dynamo_compiling():
         return handle_torch_function(grid_sample, (input, grid), input, grid, mode, padding_mode, align_corners)
     if is_for_torch(input):
@@ -105,7 +105,7 @@ def grid_sample(
     ):  # where torch's result is float32
         input = input.float()
     options = _REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
-    return REMAP.forward(options, (input, grid, None, None, None), (0, None, None))
+    return REMAP.sample(options, input, grid, index=None, fill=0, size=None)  # `call` would find nothing to check
 
 
 def _resize_options(
@@ -174,20 +174,20 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """As `torch.nn.functional.interpolate`, but with deterministic gradients."""
-    options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    """Takes the place of `torch.nn.functional.interpolate`, with deterministic gradients."""
+    arguments = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     if has_torch_function_unary(input) and not is_dynamo_compiling():
-        return handle_torch_function(interpolate, (input,), input, *options)
+        return handle_torch_function(interpolate, (input,), input, *arguments)
     if is_for_torch(input):
-        return recording.torch_interpolate(input, *options)
+        return recording.torch_interpolate(input, *arguments)
     if type(input) is not Tensor or type(mode) is not str:
         _require_tensor("interpolate", "input", input)
         _require_one_of("interpolate", "mode", mode, _RANKS)
     shape, dtype, is_aligned = input.shape, input.dtype, None if align_corners is None else bool(align_corners)
     checked = _resize_options if is_dynamo_compiling() else _known_resize_options
-    value = checked(dtype, len(shape), mode, is_aligned, bool(antialias))
+    options = checked(dtype, len(shape), mode, is_aligned, bool(antialias))
     if (size is None) == (scale_factor is None):
-        raise ValueError("interpolate: exactly one of size and scale_factor must be value")
+        raise ValueError("interpolate: exactly one of size and scale_factor must be given")
     if size is not None and recompute_scale_factor:
         raise ValueError("interpolate: recompute_scale_factor needs scale_factor, got size")
     factors = None
@@ -199,4 +199,4 @@ def interpolate(
         input = input.float()
     is_two_passes = mode in ("bicubic", "lanczos") and dtype == torch.uint8
     operator = interpolate_op.resize_levels if is_two_passes else interpolate_op.resize
-    return operator(value, (input,), (size, None if recompute_scale_factor else factors))
+    return operator(options, (input,), (size, None if recompute_scale_factor else factors))

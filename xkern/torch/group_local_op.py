@@ -37,7 +37,7 @@ class _Pass(TorchOperator[Options], abc.ABC):
     def gradients(self, note: Numbers, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
         (steps, *shapes), (grad,) = note, grads
         found = [self.for_input(i, steps, grad, saved[i], shapes[i]) if wanted[i] else None for i in range(2)]
-        if self.primitive is GroupLocal:
+        if self.primitive_type is GroupLocal:
             found.append(unbroadcast(grad, grad.shape[1:]) if wanted[2] else None)
         return found
 

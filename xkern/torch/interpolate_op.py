@@ -11,7 +11,7 @@ from xkern.core.checks import integers
 from xkern.core.dtypes import DType, float32, float64, uint8
 from xkern.formulas.taps import Rule
 from xkern.ops.apply import apply
-from xkern.ops.binding import constant
+from xkern.ops.binding import pinned
 from xkern.ops.output import Output
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import ResizeByRule, Resizing, RuleOptions, Sizes
@@ -35,7 +35,7 @@ _MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear",
 _FLAGS = (False, True)
 # All that there are, indexed by each field in turn.
 OPTIONS = {
-    mode: [[[constant(Options(mode, a, b, c)) for c in _FLAGS] for b in _FLAGS] for a in _FLAGS] for mode in _MODES
+    mode: [[[pinned(Options(mode, a, b, c)) for c in _FLAGS] for b in _FLAGS] for a in _FLAGS] for mode in _MODES
 }
 
 
@@ -90,7 +90,7 @@ class _OnePass(ResizeByRule):
 
 
 class _ResizeLevels(TorchOperator[Options]):
-    """For uint8 through a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
+    """Resizes uint8 by a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
 
     released = _PARAMETERS
     omitted = ("transposed",)

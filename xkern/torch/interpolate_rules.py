@@ -12,7 +12,7 @@ ANTIALIASED = {"bilinear": "linear", "bicubic": "catmull_rom", "lanczos": "lancz
 
 
 def _step(axis: Stretch, align_corners: bool, dtype: DType) -> Value:
-    """The distance between two outputs, in source samples, as rounded to `dtype`."""
+    """Returns the distance between two outputs, in source samples, as rounded to `dtype`."""
     if align_corners:
         return real(where(axis.size > 1, (axis.source - 1).astype(dtype) / (axis.size - 1).astype(dtype), 0))
     factor = axis.numbers[0]
@@ -31,7 +31,7 @@ def _nearest(output: Value, axis: Stretch, exact: bool, dtype: DType) -> Taps:
 
 
 def _area(output: Value, axis: Stretch) -> Taps:
-    """The plain mean of every sample that an output's interval touches."""
+    """Returns the plain mean of every sample that an output's interval touches."""
     first, stop = edge(output, axis).whole, edge(output + 1, axis)
     end = where(stop.rest > 0, stop.whole + 1, stop.whole)
     return Taps(first, end, lambda index: 1 / real(end - first))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from xkern.core import checks
 from xkern.core.errors import named
+from xkern.core.hints import Integers
 from xkern.ops.group_local import group_local_weight_shape
 from xkern.torch.drop_ins import local_response_norm
 from xkern.torch.group_local_op import group_local
@@ -41,15 +42,15 @@ class _LocallyConnected(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
-        input_size: Any,
-        kernel_size: Any,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        input_size: Integers,
+        kernel_size: Integers,
+        stride: Integers = 1,
+        padding: Integers = 0,
+        dilation: Integers = 1,
         groups: int = 1,
         bias: bool = True,
-        device: Any = None,
-        dtype: Any = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         with named(type(self).__name__):
@@ -71,7 +72,7 @@ class _LocallyConnected(nn.Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """As torch's convolutions do. `nn.init` would misread the fan-in from this weight's shape."""
+        """Draws them as torch's convolutions do. `nn.init` would misread the fan-in from this weight's shape."""
         bound = 1 / math.sqrt(self.in_channels // self.groups * math.prod(self.kernel_size))
         for parameter in self.parameters(recurse=False):
             nn.init.uniform_(parameter, -bound, bound)

@@ -45,7 +45,7 @@ class TorchOperator(Generic[OptionsT]):
     gives_list: ClassVar[bool] = False
 
     def __init__(self, primitive: type[Primitive[OptionsT, Any]], name: str = "") -> None:
-        self.primitive, self.name = primitive, name or primitive.name
+        self.primitive_type, self.name = primitive, name or primitive.name
         self._number_names = primitive.numbers_type._fields  # type: ignore[attr-defined]
         tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
         _library.define(f"{self.name}({self._parameters()}) -> Tensor{'[]' * self.gives_list}", tags=tags)
@@ -71,7 +71,7 @@ class TorchOperator(Generic[OptionsT]):
     # The work, and its result as the compiler sees it.
 
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
-        result = apply(self.primitive, options, arrays, numbers)
+        result = apply(self.primitive_type, options, arrays, numbers)
         if arrays[0].is_contiguous() and result.is_contiguous():
             return result
         return in_order(result, self.order(options, arrays))
@@ -82,7 +82,7 @@ class TorchOperator(Generic[OptionsT]):
 
     def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
         order = self.order(options, arrays)
-        return [each._replace(order=order) for each in measured(self.primitive, options, arrays, numbers)]
+        return [each._replace(order=order) for each in measured(self.primitive_type, options, arrays, numbers)]
 
     # The rules.
 
@@ -94,12 +94,14 @@ class TorchOperator(Generic[OptionsT]):
 
     def gradients(self, note: Any, saved: Any, wanted: Sequence[bool], grads: Any) -> Tensors:
         """Returns a gradient or None for each of the arrays. Of several `grads`, some may be None."""
-        options, numbers = self.primitive.transpose(*note)
+        options, numbers = self.primitive_type.transpose(*note)
         return (self(options, (spread(grads[0]),), numbers),)
 
     def tangent(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Any) -> Results:
         """Returns the result's tangent, from a tangent or None for each of the arrays."""
-        self.primitive.transpose(options, arrays[0].shape, arrays[0].dtype, numbers)  # it refuses what is not linear
+        self.primitive_type.transpose(
+            options, arrays[0].shape, arrays[0].dtype, numbers
+        )  # it refuses what is not linear
         return self(options, tangents, numbers)
 
     def batching_rule(
@@ -110,7 +112,7 @@ class TorchOperator(Generic[OptionsT]):
         What this returns is reshaped to the results of those samples.
         """
         tensors = [for_all(count, *pair) for pair in zip(batched, arrays, strict=True)]
-        options, are_joined = self.primitive.batched(options, tensors[0].shape[1:], numbers)
+        options, are_joined = self.primitive_type.batched(options, tensors[0].shape[1:], numbers)
         return self(options, [each.flatten(0, 1) for each in tensors] if are_joined else tensors, numbers)
 
     # Between a call and the arguments of the schema, which go by name. Dynamo traces `encode`.
@@ -127,23 +129,23 @@ class TorchOperator(Generic[OptionsT]):
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
         """Adds the arrays to the options and numbers, and spells each of those as its parameter's type needs."""
-        return {**fields, **dict(zip(self.primitive.inputs, arrays, strict=True))}
+        return {**fields, **dict(zip(self.primitive_type.inputs, arrays, strict=True))}
 
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         """Undoes `to_fields`."""
-        return fields, [fields[name] for name in self.primitive.inputs]
+        return fields, [fields[name] for name in self.primitive_type.inputs]
 
     def decode(self, arguments: Sequence[Any]) -> tuple[OptionsT, Arrays, Numbers]:
         frozen = [tuple(each) if type(each) is list else each for each in self.schema.completed(tuple(arguments))]
         fields, arrays = self.from_fields(dict(zip(self.schema.names, frozen, strict=True)))
         options, numbers = (
             record(**{name: fields[name] for name in record._fields if name in fields})  # type: ignore[attr-defined]
-            for record in (self.primitive.options_type, self.primitive.numbers_type)
+            for record in (self.primitive_type.options_type, self.primitive_type.numbers_type)
         )
         return options, arrays, tuple(numbers)
 
     def _parameters(self) -> str:
-        primitive = self.primitive
+        primitive = self.primitive_type
         first = self.released or ", ".join(
             [f"Tensor{'?' * (i in primitive.optional)} {name}" for i, name in enumerate(primitive.inputs)]
         )

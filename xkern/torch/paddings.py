@@ -16,7 +16,7 @@ _MOST_SIZES = 256
 
 
 def edge_rule(coordinates: str, entry: Any, length: Any) -> tuple[Any, Any]:
-    """The position in pixels if it is reflected, and the factor of its slope: 1, -1, or 0 up to the first pixel."""
+    """Returns the position in pixels if it is reflected, and its slope's factor: 1, -1, or 0 up to the first pixel."""
     is_aligned = coordinates.endswith("align_corners")
     if coordinates not in REFLECTED:
         return None, 1.0 * (entry > -1 if is_aligned else (entry + 1) * length > 1)
@@ -43,5 +43,5 @@ def _lengths(src_size: tuple[int, ...], dtype: torch.dtype, device: torch.device
 
 
 def turned(grid: Tensor, src_size: tuple[int, ...], coordinates: str, gradient: Tensor) -> Tensor:
-    """The gradient for `grid`, from remap's."""
+    """Returns the gradient for `grid`, from remap's."""
     return _turning(coordinates)(gradient, grid, _lengths(src_size, gradient.dtype, gradient.device), out=gradient)

@@ -1,7 +1,7 @@
 """What torch's compiler is told of a result, since it does not look inside an operator."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.core.view import CPU, View
 from xkern.ops.binding import types_of
-from xkern.ops.primitive import Numbers, Primitive, Record
+from xkern.ops.primitive import AnyPrimitive, Numbers, Record
 
 
 class Promise(NamedTuple):
@@ -25,7 +25,7 @@ class Promise(NamedTuple):
 
 
 def measured(
-    operator: type[Primitive[Any, Any]], options: Record, arrays: Sequence[object], numbers: Numbers
+    operator: type[AnyPrimitive], options: Record, arrays: Sequence[object], numbers: Numbers
 ) -> list[Promise]:
     """Checks a call whose tensors may have no memory, and symbolic sizes. Returns its results."""
     with named(operator.name):

@@ -84,6 +84,6 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """In TorchScript. torch's own is overloaded there, which a stand-in cannot be."""
+    """Stands in under TorchScript. torch's own is overloaded there, which a stand-in cannot be."""
     sizes, factors = _sizes(size, input.dim() - 2), _factors(scale_factor, input.dim() - 2)
     return torch_interpolate(input, sizes, factors, mode, align_corners, recompute_scale_factor, antialias)

@@ -21,7 +21,7 @@ from xkern.torch.sampling_rules import BackwardData, BackwardPositions, Forward
 
 def _has_torchs_edges(options: Options) -> bool:
     """Tells whether the slopes at the edges are those of `paddings`, as they are for grid_sample."""
-    return options.spreads_nan and options.interpolation == "linear" and options.border == "replicate"
+    return options.as_torch and options.interpolation == "linear" and options.border == "replicate"
 
 
 class _BackwardMap(BackwardPositions):
@@ -111,4 +111,6 @@ def remap(
     )  # fmt: skip
     positions = _stacked(map_xy) if isinstance(map_xy, tuple) else map_xy
     picks = None if index is None else as_tensor("remap", "index", index)
-    return call(REMAP.forward, options, (src, positions, None, None, picks), (as_fill(border_value), None, None))
+    return call(
+        REMAP.forward, options, (src, positions, None, None, picks), (as_fill("remap", border_value), None, None)
+    )

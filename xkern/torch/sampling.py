@@ -11,6 +11,7 @@ from torch import Tensor
 
 from xkern.core import layouts
 from xkern.core.arrays import NUMPY
+from xkern.core.checks import shown
 from xkern.core.errors import named
 from xkern.core.layouts import Layout
 from xkern.ops.positions import INDEX, X
@@ -35,7 +36,7 @@ class SamplingOperator(TorchOperator[Options]):
     """One of the three passes of a `family`."""
 
     first_parameters: ClassVar[str]  # with {} for the name of the positions
-    omitted = (*_FINISH, "coordinates", "samples", "spreads_nan", "post_ops", "swapped", "size", "window")
+    omitted = (*_FINISH, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
 
     def __init__(self, primitive: Any, family: "Family") -> None:
         self.family, self._positions = family, primitive.positions_type.name
@@ -51,20 +52,19 @@ class SamplingOperator(TorchOperator[Options]):
         is_whole = all([isinstance(each, (int, np.integer)) and not isinstance(each, bool) for each in fill])
         return {
             **fields,
-            **dict(zip(self.primitive.inputs, (arrays[0], *arrays[INDEX + 1 :]), strict=True)),
+            **dict(zip(self.primitive_type.inputs, (arrays[0], *arrays[INDEX + 1 :]), strict=True)),
             self._positions: arrays[X],
             "index": arrays[INDEX],
             "border_value": () if is_whole else fill,
             "whole_border_value": fill if is_whole else (),
             "alpha": False if alpha is None else alpha,
-            "as_torch": fields["spreads_nan"],
         }
 
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         fill = fields["border_value"] or fields["whole_border_value"]
         fields["border_value"] = fill[0] if len(fill) == 1 else fill
-        fields["alpha"], fields["spreads_nan"] = fields.get("alpha") or None, fields.get("as_torch", False)
-        first, *others = [fields[name] for name in self.primitive.inputs]
+        fields["alpha"] = fields.get("alpha") or None
+        first, *others = [fields[name] for name in self.primitive_type.inputs]
         return fields, (first, fields[self._positions], None, None, fields["index"], *others)
 
 
@@ -131,11 +131,13 @@ class Family(abc.ABC):
         return layout.with_batch() if positions.ndim > self.axes_of_one(self.rank(positions)) else layout
 
 
-def as_fill(border_value: Any) -> Fill:
+def as_fill(function: str, border_value: Any) -> Fill:
     """Returns a user's `border_value`, of which a single entry serves all channels."""
-    if type(border_value) is int or type(border_value) is float:
+    if type(border_value) is float or (type(border_value) is int and abs(border_value) < 2**63):
         return border_value
     entries = as_tuple(border_value)
+    if any([type(each) is int and not -(2**63) <= each < 2**63 for each in entries]):
+        raise ValueError(f"{function}: border_value must fit in 64 bits for torch, got {shown(border_value)}")
     return entries[0] if len(entries) == 1 else entries
 
 

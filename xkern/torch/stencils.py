@@ -26,7 +26,7 @@ _DIGITS = 14  # of their coefficients. The rest is the noise of the fit
 
 
 def _weights(interpolation: str, fractions: np.ndarray) -> np.ndarray:
-    """A row of the taps' weights for each fraction."""
+    """Returns a row of the taps' weights for each fraction."""
     support, kernel, *_ = FILTERS[interpolation]
     distances = abs(fractions[:, None] - np.arange(1 - support // 2, 1 + support // 2))
     (raw,) = evaluate(record(kernel, float64), distances)
@@ -35,7 +35,7 @@ def _weights(interpolation: str, fractions: np.ndarray) -> np.ndarray:
 
 @functools.cache
 def _stencil(interpolation: str, order: int) -> list[tuple[float, list[float]]]:
-    """Each node, counted from the pixel before the position, and its weight in powers of 2·fraction - 1."""
+    """Returns each node, counted from the pixel before the position, and its weight in powers of 2·fraction - 1."""
     support = FILTERS[interpolation].support
     if support == 1:
         return []

@@ -117,11 +117,11 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
         return () if order is None else (order,)
 
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
-        result = apply(self.primitive, options, arrays, self._with_order(arrays, numbers))
+        result = apply(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
         return result if not self.gives_list else list(result) if type(result) is tuple else [result]
 
     def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
-        return measured(self.primitive, options, arrays, self._with_order(arrays, numbers))
+        return measured(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
 
     def keep(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]

@@ -99,4 +99,4 @@ def warp(
     if isinstance(src, Tensor) and entries.is_cpu and not src.is_cpu:
         entries = entries.to(src.device)
     sizes = None if size is None else as_tuple(size, entries.shape[-1] - 1 if entries.ndim else 1)
-    return call(_WARP.forward, options, (src, entries, None, None, picks), (as_fill(border_value), sizes, None))
+    return call(_WARP.forward, options, (src, entries, None, None, picks), (as_fill("warp", border_value), sizes, None))

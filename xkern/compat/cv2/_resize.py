@@ -14,7 +14,7 @@ from xkern.core.dtypes import DType
 from xkern.core.errors import add_name
 from xkern.ops import dynamo
 from xkern.ops.apply import apply
-from xkern.ops.binding import constant
+from xkern.ops.binding import pinned
 from xkern.ops.primitive import Shape
 from xkern.ops.reorder import reorder
 from xkern.ops.resizing import ResizeByRule, RuleNumbers, RuleOptions
@@ -92,7 +92,7 @@ def _halved(image: Image, size: Shape, options: RuleOptions, out: Image) -> Imag
 
 @functools.cache
 def _options(method: str, dtype: DType, rank: int, grows: bool, is_long: bool) -> RuleOptions:
-    return constant(_translated(method, dtype, "HWC"[:rank], grows, is_long))
+    return pinned(_translated(method, dtype, "HWC"[:rank], grows, is_long))
 
 
 def _translated(method: str, dtype: DType, layout: str, grows: bool, is_long: bool) -> RuleOptions:

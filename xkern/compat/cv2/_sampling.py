@@ -12,7 +12,7 @@ from xkern.compat.cv2 import _constants as cv
 from xkern.core import checks, dtypes
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
-from xkern.ops.binding import constant
+from xkern.ops.binding import pinned
 from xkern.ops.primitive import Shape
 from xkern.ops.sampling import Options
 
@@ -72,9 +72,7 @@ def _translate(
 
 @functools.cache
 def _options(method: str, border: str, is_relative: bool, has_channels: bool) -> Options:
-    return constant(
-        Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if has_channels else "HW")
-    )
+    return pinned(Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if has_channels else "HW"))
 
 
 def fill_of(given: Any, dtype: DType, channels: Shape) -> int | tuple[float, ...]:

@@ -71,7 +71,7 @@ def warpPerspective(
     borderValue: Scalar = 0,
     hint: int | None = cv.ALGO_HINT_DEFAULT,
 ) -> Image:
-    """As `warpAffine`, with a 3 × 3 matrix whose last row gives a position's divisor."""
+    """Does what `warpAffine` does, with a 3 × 3 matrix whose last row gives a position's divisor."""
     return _warp(_PROJECTIVE, src, M, dsize, dst, flags, borderMode, borderValue, hint)
 
 

@@ -33,7 +33,7 @@ read_operand = reader(Operand)
 
 @inline
 def joins_rows(nest: Nest, tile: Tile, widest: int) -> bool:
-    """Whether a tile's short rows can be treated as one run."""
+    """Tells whether a tile's short rows can be treated as one run."""
     joins = tile.split == 0 and tile.steps == length(nest, 0) and tile.steps * widest < LONG_RUN_BYTES
     for i in range(nest.arrays if joins else 0):
         along, down = stride(nest, 0, i), stride(nest, tile.row_axis, i)
@@ -60,7 +60,7 @@ def _write_offsets(offsets: Pointer, nest: Nest, tile: Tile, array: int) -> None
 
 @inline
 def _gathering(context: Pointer, nest: Nest, tile: Tile, array: int, itemsize: int, is_output: bool) -> tuple[int, ...]:
-    """The routine and detail for a run that is neither consecutive nor one element, and those for a short one."""
+    """Returns the routine and detail for a run with gaps, and those for a short one."""
     run = elements(nest, tile.split) * tile.steps
     offsets = as_words(reserve(context, 8 * (run + SPARE_OFFSETS)))
     stage = by_table = routine(context, BY_TABLE, itemsize, is_output)
@@ -89,7 +89,7 @@ def _lead(run_bytes: int, pitch: int, rows: int) -> int:
 def plan_access(
     context: Pointer, nest: Nest, tile: Tile, array: int, operand: Operand, is_output: bool, joined: bool, buffer: int
 ) -> tuple[Access, int]:
-    """Without its address. Also gives the bytes that it needs in the scratch, from `buffer` on."""
+    """Returns the access without its address, and the bytes that it needs in the scratch, from `buffer` on."""
     itemsize, down = operand.itemsize, stride(nest, tile.row_axis, array)
     is_direct, is_repeated = kind_of_run(nest, tile.split, array)
     run_bytes = elements(nest, tile.split) * tile.steps * itemsize
@@ -111,7 +111,7 @@ def plan_access(
 def plan_sum(
     context: Pointer, nest: Nest, tile: Tile, array: int, itemsize: int, terms: Pointer, buffer: int
 ) -> tuple[Access, int]:
-    """As `plan_access`, for a result that is summed as the `Terms` say."""
+    """Does what `plan_access` does, for a result that is summed as the `Terms` say."""
     stage = routine(context, SUM_DOWN if read_terms(terms, 0).axis else SUM_ALONG, itemsize)
     pitch, down = _odd_lines(elements(nest, tile.split) * tile.steps * itemsize), stride(nest, tile.row_axis, array)
     access = Access(0, down * itemsize, stage, address(terms), stage, address(terms), buffer, pitch, -1, 0)

@@ -71,7 +71,7 @@ def _write_grid(grid: Pointer, constants: FormulaConstants, nest: Nest, tile: Ti
 
 @inline
 def _streamed(constants: FormulaConstants, nest: Nest, accesses: Pointer, run: int) -> int:
-    """A bit for each result that is best written past the caches."""
+    """Returns a bit for each result that is best written past the caches."""
     traffic, chosen = 0, 0
     for i in range(nest.arrays):
         way, itemsize = read_access(accesses, i), read_operand(constants.operands, i).itemsize

@@ -56,7 +56,7 @@ class Source(NamedTuple):
 
 
 def source(function: Callable[..., Any], /, **pointers: DType) -> Source:
-    """A numba function, with the element type of each parameter or field annotated as a `Pointer`.
+    """Returns a numba function, with the element type of each parameter or field annotated as a `Pointer`.
 
     The other parameters are annotated as `int`, `float` (64 bits), a `Struct`, or tuples and named tuples of all these.
     """
@@ -108,7 +108,7 @@ class Variants(Generic[Compiled]):
         return compiled
 
     def assembly(self, *variant: Hashable) -> str:
-        """The machine code of a variant, to read when tuning."""
+        """Returns the machine code of a variant, to read when tuning."""
         return str(machine.target_machine().emit_assembly(self._module(variant)[0]))
 
     def _fetch(self, variant: tuple[Hashable, ...]) -> bytes:

@@ -124,7 +124,7 @@ def _normalise() -> Source:
 def bind(
     dtype: DType, backward: bool, numbers: Numbers, reaches: Sequence[Reach], block: int = 1, channels: int = 0
 ) -> BoundDriver:
-    """Of (out, x, g), which have one rank. The forward pass has `x` for `g`."""
+    """Binds the driver, which takes (out, x, g) of one rank. The forward pass has `x` for `g`."""
     real, three_quarters = dtypes.arithmetic(dtype), numbers.is_three_quarters
 
     def routines(code: int, before: int, after: int, block: int) -> Routine:

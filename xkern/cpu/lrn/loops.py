@@ -47,14 +47,14 @@ def clear(at: Pointer) -> None:
 
 @traced
 def _modulo(count: Value, divisor: Value) -> Value:
-    """For numbers that are not negative, without the corrections of Python's."""
+    """Takes the remainder of numbers that are not negative, without the corrections that Python makes."""
     dividend, by = count.view(dtypes.uint64), divisor.view(dtypes.uint64)
     return (dividend - quotient(dividend, by) * by).view(int64)
 
 
 @inline
 def _list_lines(addresses: Pointer, stage: Stage, tiling: Tiling, zeros: int, lines: Pointer, row: int) -> None:
-    """The addresses of the lines that a stage reads."""
+    """Lists the addresses of the lines that a stage reads."""
     row -= stage.earlier
     slot = _modulo(row + stage.lines, stage.lines)
     for i in range(stage.lines):

@@ -43,12 +43,12 @@ class SlideJob(NamedTuple):
 
 
 def _delayed(earlier: Value, latest: Value, count: int) -> Value:
-    """What came `count` elements before each of the latest."""
+    """Returns what came `count` elements before each of the latest."""
     return lanes.shuffle(earlier, range(latest.lanes - count, 2 * latest.lanes - count), latest)
 
 
 def _sums(before: int, after: int, earlier: Value, latest: Value, masks: Pointer) -> Value:
-    """For the elements at `masks`, whose last terms are the latest."""
+    """Returns the sums for the elements at `masks`, whose last terms are the latest."""
     terms = []
     for offset in range(-before, after + 1):
         term = _delayed(earlier, latest, after - offset)
@@ -60,7 +60,10 @@ def _sums(before: int, after: int, earlier: Value, latest: Value, masks: Pointer
 
 
 def _vector_maker(dtype: DType, backward: bool, three_quarters: bool, window: Window, width: int) -> Callable[..., Any]:
-    """The code for `width` results, and for what the next ones need. The gradient finds ω `middle` elements on."""
+    """Returns the code for `width` results, and for what the next ones need.
+
+    The gradient finds ω `middle` elements on.
+    """
     real, (before, after, _) = dtypes.arithmetic(dtype), window
     middle, decay = before * backward, decayer(real, three_quarters, width)
 

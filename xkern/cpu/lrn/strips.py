@@ -44,7 +44,10 @@ def vector_lanes(dtype: DType, block: int) -> int:
 
 
 def _rows_maker(dtype: DType, backward: bool, three_quarters: bool, window: Window) -> Callable[..., Any]:
-    """The code that writes `ROWS_TOGETHER` rows. It finds ω for those `middle` rows on, and squares those `lead` on."""
+    """Returns the code that writes `ROWS_TOGETHER` rows.
+
+    It finds ω for those `middle` rows on, and squares those `lead` on.
+    """
     real, width, block = dtypes.arithmetic(dtype), vector_lanes(dtype, window.block), window.block
     middle, mirrored = window.above * backward, Window(window.after, window.before, block)
     lead, halo = middle + window.below, window.lines - 1
@@ -62,7 +65,7 @@ def _rows_maker(dtype: DType, backward: bool, three_quarters: bool, window: Wind
         return where(lanes.vector(values, [j % block for j in range(width)], int32) < row.live.astype(int32), values, 0)
 
     def after_carried(carry: Pointer, count: int, fresh: list[Value]) -> list[Value]:
-        """The `count` rows before the fresh ones, and those. The last `count` are carried on."""
+        """Returns the `count` rows before the fresh ones, and those. The last `count` are carried on."""
         rows = [(carry + j * width).load(width) for j in range(count)] + fresh
         for j in range(count):
             (carry + j * width).store(rows[len(fresh) + j])
@@ -128,7 +131,7 @@ def descend(dtype: DType, backward: bool, three_quarters: bool, window: Window) 
 
     @inline
     def list_rows(table: Pointer, lines: Pointer, job: StripJob, start: int, begin: int, top: int, bottom: int) -> None:
-        """From `begin` on, as far as they are read. Only those from `top` up to `bottom` are written."""
+        """Lists the rows from `begin` on that are read. Only those from `top` up to `bottom` are written."""
         _, images, rows, period, width, _, line, _, _ = job.strips
         image, row = divmod(begin, period)
         for j in range(bottom - begin + lead + ROWS_TOGETHER - 1):

@@ -44,7 +44,7 @@ class Finisher(NamedTuple):
 def finish_block(
     stage: Pointer, spare: Pointer, out: Strided, n: int, channel: int, tile: Tile, finisher: Finisher
 ) -> None:
-    """For the block that starts at `channel` of image `n`. `spare` has room for one post-op's operands."""
+    """Finishes the block that starts at `channel` of image `n`. `spare` has room for one post-op's operands."""
 
 
 @Signature
@@ -103,14 +103,14 @@ _as_bytes = traced(Pointer.view, dtype=uint8)
 
 @traced
 def staged_pitch(columns: Value, count: Value, real_size: Value) -> Value:
-    """The bytes of a tile's row in the stage, for pixels of `count` lanes."""
+    """Returns the bytes of a tile's row in the stage, for pixels of `count` lanes."""
     elements = columns * where(count > FEW_LANES, count, 1)
     return ((elements + GROUP - 1) & -GROUP) * real_size
 
 
 @traced
 def operand_at(operands: Any, number: Value, lanes: Value) -> Any:
-    """One of a list of canonical arrays, broadcast to a result with this many `lanes`."""
+    """Returns one of a list of canonical arrays, broadcast to a result with this many `lanes`."""
     array = item(Arrays(operands[0], pointer_at(operands[1], int64)), number)
     found = image(array, Axes(*[number.like(axis) for axis in range(len(Axes._fields))]))  # type: ignore[arg-type]
     steps = Axes(*[where(size == 1, 0, step * array.itemsize) for size, step in zip(*found[1:], strict=True)])  # type: ignore[arg-type]
@@ -119,7 +119,7 @@ def operand_at(operands: Any, number: Value, lanes: Value) -> Any:
 
 @traced
 def _patch(array: Any, n: Value, channel: Value, tile: Any, number: Value, finisher: Any) -> Any:
-    """With few lanes, lane `number` of a tile. With many, its row `number`."""
+    """Returns lane `number` of a tile if it has few lanes, and otherwise its row `number`."""
     many, count = finisher.lanes > FEW_LANES, finisher.lanes
     first = (
         plane_at(array, n, channel + where(many, 0, number)) + offset_of(array, tile) + where(many, number * array.y, 0)

@@ -46,7 +46,7 @@ class SampleJob(NamedTuple):
 
 
 def _plane(job: Any, plane: Value) -> tuple[Value, Value]:
-    """Its image among those that share a map, and its first channel."""
+    """Returns its image among those that share a map, and its first channel."""
     image = quotient(plane, job.planes.per_image)
     return image, (plane - image * job.planes.per_image) * job.finisher.lanes
 
@@ -80,7 +80,7 @@ def _finish_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Val
 
 @traced
 def _task(job: Any, task: Value) -> Any:
-    """Its map, its tile, and the range of its planes."""
+    """Returns its map, its tile, and the range of its planes."""
     rest, planes = quotient(task, job.walk.tiles), job.planes
     number = quotient(rest, planes.shares)
     ends = [quotient((rest - number * planes.shares + i) * planes.number, planes.shares) for i in (0, 1)]

@@ -42,8 +42,11 @@ from xkern.plans.remap_operations import Finish, Plan, Positions
 
 # Pixels in a tile. A map's table for one plane stays in the L1 cache. Many planes each stream better in longer runs,
 # and a warp reads each line of the source fewer times if its tiles are tall.
-_SHORT_TILE, _WARP_TILE, _LONG_TILE = 1024, 2048, 4096
-_SHORT_TABLE_BYTES, _LONG_TABLE_BYTES = 48 << 10, 128 << 10
+_SHORT_TILE = 1024
+_WARP_TILE = 2048
+_LONG_TILE = 4096
+_SHORT_TABLE_BYTES = 48 << 10
+_LONG_TABLE_BYTES = 128 << 10
 _WARP_COLUMNS = 128  # narrower tiles write too many rows at once, and wider ones, when turned, read too many
 _STAGED_ELEMENTS = 2048  # of a tile's plane, so that its stage stays in the L1 cache too
 _STAGE_BYTES = 128 << 10  # of the planes that share the tables of a pixel's samples
@@ -124,7 +127,7 @@ def _tile_pixels(route: _Route, planes: Value, is_warp: Value, group_bytes: Valu
 
 
 def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tuple[Any, Value, Value]:
-    """Also gives how many planes it holds, and the size of the scratch."""
+    """Returns the stage, how many planes it holds, and the size of the scratch."""
     finisher, count = constants.finisher, route.lanes
     plane = walk.rows * staged_pitch(walk.columns, count, finisher.real_size)
     fields = where(count > FEW_LANES, 1, where(constants.masking == UNMASKED, count, 2 * count))

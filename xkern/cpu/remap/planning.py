@@ -34,7 +34,7 @@ _NANOSECONDS_PER_PIXEL, _NANOSECONDS_PER_TAP = 0.5, 0.12
 
 
 class Form(NamedTuple):
-    """Of positions, or of their gradient."""
+    """How positions, or their gradient, lie in their arrays."""
 
     kind: int  # INTERLEAVED for any map in one array
     axes: Axes  # a map's last axis is its lanes
@@ -88,7 +88,7 @@ def form_of(kind: int, rank: int, has_batch: bool) -> Form:
 
 
 def position_arrays(plan: Plan, given: Positions) -> tuple[Form, tuple[Any, Any, Any]]:
-    """An operation's positions or their gradient, as a driver takes them."""
+    """Returns an operation's positions or their gradient, as a driver takes them."""
     if not isinstance(given, Map):
         return form_of(PROJECTIVE if given.is_projective else AFFINE, plan.rank, True), (given.entries, None, None)
     size = (*plan.output_size[::-1], *given.parts[0].shape[2:])
@@ -97,7 +97,7 @@ def position_arrays(plan: Plan, given: Positions) -> tuple[Form, tuple[Any, Any,
 
 
 def fill_array(plan: Plan, src: View) -> View:
-    """As a driver takes it: one element, or one for each lane of each block."""
+    """Returns the fill as a driver takes it: one element, or one for each lane of each block."""
     sizes = Axes(*src.shape)
     fill, stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
     return view_of_numpy(fill if stride else fill[:1])
@@ -222,7 +222,7 @@ def check(context: Pointer, lookup: Lookup, src: Any, result: Any, given: Any, i
 
 @inline
 def fill_of(context: Pointer, fill: Array, src: Any) -> tuple[int, int, int]:
-    """The fill's address and its bytes from channel to channel, and the address of a pixel of zeros."""
+    """Returns the fill's address and its bytes from channel to channel, and the address of a pixel of zeros."""
     size = src.run * src.itemsize
     pixels = reserve(context, 2 * size)
     for i in range(0 if must_stop(context) else size):
@@ -271,7 +271,7 @@ def first_stage(
 
 
 def result_lead(locator: Any, result: Any, given: Any) -> Value:
-    """For `Block`."""
+    """Returns how many bytes ahead the result is prefetched, for `Block`."""
     along = where(given.kind >= AFFINE, given.kind.like(_LEAD_IN_WARP), _LEAD_IN_RUN)
     return where(locator.next_block != 0, result.at.block, along)
 
@@ -283,7 +283,7 @@ def pixels_of(size: Any) -> Any:
 
 @traced
 def walked_size(lookup: Any, result: Any, given: Any, others_allow: Value) -> Any:
-    """The result's, or that of one long row if all arrays allow it."""
+    """Returns the result's size, or that of one long row if all arrays allow it."""
     is_flat = (
         others_allow
         & (lookup.needs_rows == 0)

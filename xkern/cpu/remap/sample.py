@@ -77,7 +77,7 @@ def sample_tile(
 
 
 def slack_for(side: int, dtype: DType, count: int) -> int:
-    """How many pixels of `count` lanes are read beyond an interior row's taps."""
+    """Returns how many pixels of `count` lanes are read beyond an interior row's taps."""
     pixel = count * dtype.itemsize
     return 1 if side == 1 and count > 1 else (padded_size(side * pixel) - 1) // pixel + 1 - side
 
@@ -106,7 +106,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
         return [convert(each, real) for each in channels]
 
     def read(image: Pointer, offsets: list[Pointer], taps: int, padded: bool, block: Any, part: Any) -> list[Value]:
-        """The fields of consecutive taps."""
+        """Returns the fields of consecutive taps."""
         found = gather_fields(image - (count - 1) * pixel.flipped, offsets, GROUP, taps * count, padded)
         if pixel.has_distant_alpha:
             found += gather_fields(moved(image, part.to_alpha), offsets, GROUP, 1, padded=False)
@@ -192,7 +192,10 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
 
 def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
-    """The lanes of a group's pixels, by `convert_ties_away`. Blended bytes are finite, and linear ones in range."""
+    """Returns the lanes of a group's pixels, by `convert_ties_away`.
+
+    Blended bytes are finite, and linear ones in range.
+    """
     if pixel.dtype != uint8 or pixel.lanes > 4:
         return interleave([convert_ties_away(field, pixel.dtype) for field in fields])
     wholes = [nudged(field, uint8).astype(int32) for field in fields]

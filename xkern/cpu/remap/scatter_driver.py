@@ -64,7 +64,7 @@ def _results(context: Pointer, images: int, number: int, maps: int, index: Array
 
 
 def _width(out: Any, upstream: Any) -> Value:
-    """Of equal chunks of channels, which hold whole blocks: a power of two, or a multiple of SQUARE."""
+    """Returns the width of equal chunks of channels that hold whole blocks: a power of two, or a multiple of SQUARE."""
     channels, block = out.lanes, maximum(*[where(each.run < each.lanes, each.run, 1) for each in (out, upstream)])
     few = where(channels > 2, channels.like(SQUARE // 2), channels)
     return where(channels > SQUARE // 2, even_parts(channels, _WIDEST, maximum(block, SQUARE)), few)

@@ -189,7 +189,7 @@ def _survey(context: Pointer, constants: ResizeConstants, job: ResizeJob, survey
 
 @inline
 def _streams(job: ResizeJob, alignment: int) -> bool:
-    """Only if all stores can: a cache line that gets both kinds is slow."""
+    """Tells whether to write past the caches. All stores must, since a cache line that gets both kinds is slow."""
     to, w = job.result, job.w
     offsets = to.image | to.plane | to.slice | to.row | w.tile * to.pixel | w.length * to.pixel | to.at.address()
     size = job.images * job.result_channels.planes * job.d.length * job.h.length * w.length * to.pixel

@@ -144,7 +144,7 @@ def _take_up(job: ResizeJob, tile: Tile) -> None:
 
 @inline
 def _find_column(job: ResizeJob, task: int) -> tuple[int, int]:
-    """And the tile within it. Tasks go down one share of each column in turn, and then on to the next share."""
+    """Finds a task's column and tile. Tasks go down one share of each column in turn, and then on to the next."""
     share = _quotient((_quotient(task, job.columns) + 1) * job.shares - 1, job.column_tiles)
     first, end = _quotient(share * job.column_tiles, job.shares), _quotient((share + 1) * job.column_tiles, job.shares)
     column, within = _divide(task - first * job.columns, end - first)

@@ -36,7 +36,7 @@ FARTHEST = 2**30  # no offset in a span is as large
 
 @Signature
 def write_program(program: ShuffleProgram, w: Table, channels: int, first: int) -> None:
-    """For the elements from `first` on, as far as there is room."""
+    """Writes the steps for the elements from `first` on, as far as there is room."""
 
 
 class Form(NamedTuple):
@@ -59,21 +59,24 @@ class Form(NamedTuple):
 
     @property
     def depth(self) -> int:
-        """The permutes of a step."""
+        """Returns the permutes of a step."""
         return 1 if self.work is None else 2
 
     @property
     def step_bytes(self) -> int:
-        """A vector of selectors for each permute, and then one of weights."""
+        """Counts a vector of selectors for each permute, and then one of weights."""
         return self.windows.vector * (1 if self.work is None else 2 * self.depth)
 
     @property
     def padding(self) -> int:
-        """The zero bytes below an element in its lane. They make a bfloat16 a float32, and put a sign on top."""
+        """Returns the zero bytes below an element in its lane.
+
+        They make a bfloat16 a float32, and put a sign on top.
+        """
         return 4 - self.dtype.itemsize if self.dtype in (bfloat16, int8, int16) else 0
 
     def selectors(self, offsets: Value, is_taken: Value) -> Value:
-        """For the elements at these offsets in their windows."""
+        """Returns the selectors for the elements at these offsets in their windows."""
         unit, slot = self.windows.unit, unsigned(self.held.itemsize)
         zero, parts, step, first, nothing = 1 << 8 * unit - 1, self.dtype.itemsize // unit, 0, 0, 0
         for place in range(0, slot.itemsize, unit):
@@ -117,14 +120,14 @@ def programmer(form: Form) -> Source:
 
     @traced
     def find_taps(w: Any, pixel: Value) -> list[Value]:
-        """And whether there are none: such a chain ends as +0."""
+        """Finds each lane's taps, and whether there are none: such a chain ends as +0."""
         bounds = [minimum(pixel + i, w.count.astype(int32)) for i in range(2)]
         tap, end = bounds if form.work is None else [low_halves(w.starts, each) for each in bounds]
         return [tap, end, tap == end]
 
     @traced
     def write_step(program: Any, step: Value, w: Any, channels: Value, channel: Value, state: list[Value]) -> Any:
-        """Each window starts at the earliest tap that its lanes still want. Also says whether taps remain."""
+        """Starts each window at the earliest tap that its lanes still want. Returns whether taps remain."""
         (tap, end, is_empty), low, count = state, w.low.astype(int32), channels.astype(int32)
         taps = [minimum(tap + i, end) for i in range(depth)]
         wanted = [where(k < end, (low_halves(w.positions, k) - low) * count + channel, FARTHEST) for k in taps]

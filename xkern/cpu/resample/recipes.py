@@ -53,7 +53,7 @@ class Recipe(NamedTuple):
 
     @property
     def held(self) -> DType:
-        """The type of the elements in scratch."""
+        """Returns the type of the elements in scratch."""
         return uint8 if self.copies else self.work
 
     @property
@@ -126,7 +126,7 @@ def _shuffles(form: Form) -> Shuffles:
 
 @functools.lru_cache(_MOST_OPERATORS)
 def bind(recipe: Recipe) -> BoundDriver:
-    """Of (out, src, others, slots, details, operands, extras): see `driver.resize`."""
+    """Binds the driver, which takes (out, src, others, slots, details, operands, extras): see `driver.resize`."""
     rules = recipe.rules
     may_widen = not recipe.is_work_settled and recipe.work != float64 and any(rule.averages for rule in rules)
     constants = driver.ResizeConstants(
@@ -166,7 +166,7 @@ def extras(
     channels: int = 0,
     rows_first: bool | None = None,
 ) -> np.ndarray:
-    """An `Extras`, and the post-ops' scalars."""
+    """Returns an `Extras`, and the post-ops' scalars."""
     weighed, order = weighed or Masking(False), {None: 0, True: 1, False: -1}[rows_first]
     scalars = [scalar for step in steps for scalar in (step.alpha, step.beta)]
     elements = fill, weighed.source_nodata, weighed.result_nodata

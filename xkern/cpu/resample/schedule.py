@@ -53,7 +53,7 @@ _TRANSPOSE, _TRANSPOSED_TAP, _TRANSPOSED_PIXEL = 0.25, 0.35, 1.0  # of an elemen
 
 
 class Shuffles(NamedTuple):
-    """Of a `Form`."""
+    """What a driver knows of a `Form`."""
 
     width: int
     group: int  # lanes that share a window
@@ -79,19 +79,19 @@ def _stretch(axis: Axis) -> float:
 
 @inline
 def _taps(axis: Axis) -> float:
-    """About the most of one output."""
+    """Estimates the most taps of one output."""
     return min(axis.window * _stretch(axis) + 1 if axis.stretch.is_transposed else axis.window, float(axis.most))
 
 
 @inline
 def _reads(axis: Axis) -> float:
-    """The samples that are read for each output."""
+    """Returns the samples that are read for each output."""
     return min(_stretch(axis), _taps(axis))
 
 
 @inline
 def _rows(job: ResizeJob, is_resized: bool) -> float:
-    """Of all planes: those of the result, or those that are resized along W."""
+    """Counts the rows of all planes: those of the result, or those that are resized along W."""
     rows = float(job.images * job.source_channels.planes * job.sums) * job.d.length * job.h.length
     return rows * _reads(job.d) * _reads(job.h) if is_resized and not job.rows_first else rows
 
@@ -162,7 +162,7 @@ def has_long_chains(job: ResizeJob) -> bool:
 
 @inline
 def box_factor(job: ResizeJob, factors: int) -> int:
-    """For `shortcuts.average_boxes`, or 0."""
+    """Returns the factor for `shortcuts.average_boxes`, or 0."""
     factor = job.w.held // job.w.length
     suits = factor in (2, 4) and job.units == job.result_channels.lanes <= 4 and job.w.length >= _LEAST_BOXES
     for i in range(1, 3):
@@ -175,7 +175,7 @@ def box_factor(job: ResizeJob, factors: int) -> int:
 
 @inline
 def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
-    """For `shortcuts.bilinear`, or for `sparse_bilinear` if they are fewer than a vector's, or 0."""
+    """Returns the lanes for `shortcuts.bilinear`, or for `sparse_bilinear` if fewer than a vector's, or 0."""
     if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed:
         return 0
     if job.units < vector:
@@ -188,7 +188,7 @@ def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
 
 @inline
 def walked_taps(job: ResizeJob, route: Route, form: Shuffles) -> int:
-    """For `walk`, or 0. It needs half as many steps for every vector, of which this is only a guess."""
+    """Returns the taps for `walk`, or 0. It needs half as many steps for every vector, which is only guessed."""
     taps, run = 2 if job.h.window <= 2 else 4, job.w.tile * job.units
     suits = not (route.lanes or job.rows_first or job.h.stretch.is_transposed) and job.sums == 1 and job.h.window <= 4
     suits &= abs(route.pixel_steps * form.width / job.units - taps / 2) < 0.5
@@ -200,7 +200,7 @@ def walked_taps(job: ResizeJob, route: Route, form: Shuffles) -> int:
 
 @inline
 def _even(total: int, most: float, multiple: int) -> int:
-    """The length, about `most` and a multiple, of the parts when `total` is cut evenly."""
+    """Returns the length, about `most` and a multiple, of the parts when `total` is cut evenly."""
     return int(min(total, even_parts(total, int(max(min(most, float(total)), 1.0)), multiple)))
 
 

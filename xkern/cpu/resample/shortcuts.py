@@ -20,7 +20,7 @@ from xkern.formulas.value import Value
 
 
 def _padded_pixels(row: Pointer, count: int, channels: int, factor: int) -> Value:
-    """For each of `count` outputs and each channel, its samples side by side. A third channel is repeated.
+    """Puts the samples of each of `count` outputs and each channel side by side. A third channel is repeated.
 
     No sample leaves its 16 bytes, which makes shuffles cheap.
     """
@@ -82,7 +82,7 @@ def _read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Any,
 
 
 def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: int, made: int) -> Callable[..., Any]:
-    """The code for `made` rows of pixels that all read the same `tall` rows."""
+    """Returns the code for `made` rows of pixels that all read the same `tall` rows."""
     origin_type, work, out_type = types
     read_rows = traced(_read_rows, work=work, tall=tall, made=made)
 
@@ -122,7 +122,7 @@ def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: in
 
 @run_stage.routine
 def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, streams: bool) -> Source:
-    """For pixels of at least `width` channels, with one or two taps along each of H and W.
+    """Makes a tile of pixels of at least `width` channels, with one or two taps along each of H and W.
 
     It computes more than the stages apart, but does so while waiting for memory. Rows that `streams` writes
     are made one by one: two at once leave cache lines half written, which takes up to three times as long on Zen 3.
@@ -154,7 +154,7 @@ def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, strea
 
 @run_stage.routine
 def sparse_bilinear(origin_type: DType, work: DType, out_type: DType, channels: int) -> Source:
-    """For a strong shrink of pixels of three or four channels, with two taps along each of H and W.
+    """Shrinks pixels of three or four channels strongly, with two taps along each of H and W.
 
     A vector has four lanes. With three channels the last is read from the next pixel, and spills into the next result.
     """

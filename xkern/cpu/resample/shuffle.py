@@ -25,7 +25,7 @@ def read_origins(origins: Pointer, count: int) -> list[Pointer]:
 def begin_rows(
     at: Pointer, pitch: Value, offset: Value, carry: Value, is_empty: Value, dtype: DType, width: int, together: int
 ) -> list[Value]:
-    """What chains start from: -0, which changes no sum, or the sums of their earlier parts."""
+    """Returns what chains start from: -0, which changes no sum, or the sums of their earlier parts."""
     if not is_float(dtype):
         return [lanes.splat(pitch.target.constant(0, dtype), width)] * together
     zero = lanes.splat(where(is_empty, 0, pitch.target.constant(-0.0, dtype)), width)

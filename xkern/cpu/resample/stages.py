@@ -31,7 +31,7 @@ from xkern.formulas.value import Value
 
 @Signature
 def run_stage(job: ResizeJob, tile: Tile) -> None:
-    """A stage that finds all it needs in these."""
+    """Runs a stage, which finds all that it needs in these."""
 
 
 @Signature
@@ -97,7 +97,7 @@ def spread_rows(
 
 @inline
 def _post_ops(job: ResizeJob, tile: Tile, values: Pointer, pitch: int, plane: int, index: int) -> None:
-    """On one slice of one of the result's planes."""
+    """Applies the post-ops to one slice of one of the result's planes."""
     buffer, channels, rows, pixels, used = tile.spread, job.result_channels.lanes, tile.h.count, tile.w.count, 0
     stack(buffer, 1, rows)
     for number in range(job.post_count):

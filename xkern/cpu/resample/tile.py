@@ -179,13 +179,13 @@ class Tile(Struct):
 
 
 def fetch_ahead(at: Pointer, size: int, distance: Any = _WRITE_AHEAD) -> None:
-    """For traced code. Starts to fetch `size` bytes from that far beyond `at`."""
+    """Starts, in traced code, to fetch `size` bytes from that far beyond `at`."""
     for line in range(0, size, _LINE):
         (at.view(uint8) + (distance + line)).prefetch()
 
 
 def write_out(at: Pointer, x: Value, streams: bool, distance: Any = _WRITE_AHEAD) -> None:
-    """For traced code. With `streams`, `finish_streaming` must follow. Otherwise it fetches what is written later."""
+    """Stores in traced code. With `streams`, `finish_streaming` must follow. Otherwise it fetches ahead."""
     write(at, x, streams)
     if not streams:
         fetch_ahead(at, x.lanes * x.dtype.itemsize, distance)
@@ -203,7 +203,7 @@ def fetch_row(at: int, size: int) -> None:
 
 @inline
 def rows_ahead(block: Block, run_bytes: int) -> int:
-    """The bytes to where a tile will soon be written. What follows a row may be another thread's."""
+    """Returns the bytes to where a tile will soon be written. What follows a row may be another thread's."""
     return block.row * (_WRITE_AHEAD // (run_bytes + 1) + 1)
 
 

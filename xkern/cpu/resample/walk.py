@@ -29,7 +29,7 @@ def has_registers_to_walk(form: Form) -> bool:
 
 @inline
 def _find_fresh(h: Table, fresh: Pointer) -> None:
-    """For each row, its first tap that is not among those with which the row before ended."""
+    """Finds each row's first tap that is not among those with which the row before ended."""
     starts, positions = h.starts, h.positions
     for row in range(h.count):
         first = starts[row]

@@ -88,7 +88,7 @@ def _python(name: str, *words: Value | int, dtype: DType = int64) -> Value:
 
 @Signature
 def _drive(first: int, second: int, third: int, others: Pointer) -> None:
-    """A driver."""
+    """Calls a driver, whose words are the first three and then the others."""
 
 
 class _Reader:
@@ -109,7 +109,7 @@ class _Reader:
         return number.value
 
     def _number(self, given: Value, may_be_real: Value, must_be_real: Value) -> Value:
-        """The bits of an int64 or a float64."""
+        """Returns the bits of an int64 or a float64."""
         bits, is_real = Variable(given), may_be_real & (_field(given, _TYPE) == self._types.real)
         with only_if(is_real):
             bits.value = _python("PyFloat_AsDouble", given, dtype=float64).view(int64)
@@ -254,7 +254,7 @@ def _enter() -> Source:
 
 @functools.cache
 def entry() -> Callable[[np.ndarray, np.ndarray, int, tuple[Any, ...]], int]:
-    """A built-in function of the arguments that `_call_driver` lists, which returns the driver's status."""
+    """Returns a built-in function of the arguments that `_call_driver` lists, which returns the driver's status."""
     name = ctypes.create_string_buffer(b"xkern_driver")
     definition = (ctypes.c_int64 * 4)(
         ctypes.addressof(name), jit.Variants(jit.Routine, _enter)().address, _METH_FASTCALL

@@ -89,11 +89,11 @@ class BoundDriver:
         return True
 
     def launch(self, *arguments: Any) -> Launch:
-        """Of a call that has been described and checked, with `View`s for its arrays. The driver must not decline."""
+        """Returns the launch of a checked call, with `View`s for its arrays. The driver must not decline it."""
         return _DriverLaunch(self, arguments)
 
     def _load(self, key: int | None) -> None:
-        """The driver, or the routine for a key."""
+        """Loads the driver, or the routine for a key."""
         with cache.compile_lock:
             if key is not None:
                 count = len(inspect.signature(self._make_routine).parameters)

@@ -68,7 +68,7 @@ def image(array: Any, axes: Any) -> Any:
 
 
 def _report(context: Pointer, happens: Value, status: Value | int) -> None:
-    """The first status stands."""
+    """Sets the status, unless there is one already."""
     context[STATUS] = where(happens & (context[STATUS] == DONE), status, context[STATUS])
 
 
@@ -80,7 +80,7 @@ def decline(context: Pointer) -> None:
 
 @traced
 def must_stop(context: Pointer) -> Value:
-    """Whether something is lacking. What `reserve` and `routine` gave may be used only if not."""
+    """Tells whether something is lacking. What `reserve` and `routine` gave may be used only if not."""
     return context[STATUS] != DONE
 
 
@@ -96,7 +96,7 @@ def reserve(context: Pointer, size: Value) -> Pointer:
 
 @traced
 def routine(context: Pointer, *key: Value) -> Value:
-    """The address of what a bound driver's `routines` gives for this key: up to four integers from 0 to 32,767."""
+    """Returns the address of a bound driver's routine for this key: up to four integers from 0 to 32,767."""
     assert 1 <= len(key) <= KEY_LENGTH
     packed = sum((each.astype(int64) << KEY_BITS * i for i, each in enumerate(key)), context[STATUS].like(0))
     table, count = pointer_at(context[ROUTINES], int64), context[ROUTINE_COUNT]  # pairs, and then a spare one
@@ -107,7 +107,10 @@ def routine(context: Pointer, *key: Value) -> Value:
 
 @traced
 def threads_for(context: Pointer, nanoseconds: Value) -> Value:
-    """How many threads a job of this length would get. A helper that needs no waking pays on a quarter of the work."""
+    """Returns how many threads a job of this length would get.
+
+    A helper that needs no waking pays on a quarter of the work.
+    """
     repaid, pool = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD], context[POOL]
     is_marginal = (repaid >= 0.5) & (repaid < 2)
     repaid = rarely(is_marginal, lambda: where(has_spinning_helper(pointer_at(pool, int64)), 2, repaid), repaid)

@@ -32,7 +32,7 @@ def thread_pool() -> Pool:
 
 
 def threads_for(nanoseconds: float) -> int:
-    """How many threads a job of this length would get."""
+    """Returns how many threads a job of this length would get."""
     return max(1, min(usable_threads(), int(nanoseconds / PACE[PER_THREAD])))
 
 
@@ -53,7 +53,7 @@ class Kernel(jit.Routine):
     def launch(
         self, tasks: int, nanoseconds: float, *arguments: Any, scratch: int = 0, also: Sequence[np.ndarray] = ()
     ) -> "CpuLaunch":
-        """Of all tasks, which take one thread about `nanoseconds`, with `scratch` bytes for each thread.
+        """Returns the launch of all tasks, which take one thread about `nanoseconds`, with `scratch` bytes a thread.
 
         A pointer is given as a `View`, a NumPy array or None. `also` lists tables that are reached through addresses.
         """

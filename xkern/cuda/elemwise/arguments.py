@@ -99,7 +99,7 @@ def operands(views: Sequence[View], places: Sequence[Place], outputs: int) -> tu
 
 
 def unrolled(formula: Graph, wanted: int) -> int:
-    """How many elements a thread does at once: a power of two, `wanted` unless the formula is long."""
+    """Returns how many elements a thread does at once: a power of two, `wanted` unless the formula is long."""
     return min(wanted, 1 << max(_MOST_UNROLLED_OPERATIONS // (formula.operations or 1), 1).bit_length() - 1)
 
 

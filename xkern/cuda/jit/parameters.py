@@ -65,7 +65,7 @@ def _structs(slots: tuple[Slot, ...]) -> Iterator[Slot]:
 
 
 def declarations(parameters: tuple[Slot, ...]) -> list[str]:
-    """The structs, and the macro PARAMETERS."""
+    """Returns the structs, and the macro PARAMETERS."""
     structs = {
         each.spelling: f"struct {each.spelling} {{ {' '.join(f'{m.spelling} {m.name};' for m in each.members)} }};"
         for each in _structs(parameters)

@@ -17,7 +17,7 @@ Definitions: TypeAlias = Mapping[str, DType | int | str | Formula]
 
 @functools.cache
 def template(package: str, filename: str) -> str:
-    """A file of a package, with the files that it includes."""
+    """Returns a file of a package, with the files that it includes."""
     text = (resources.files(package) / filename).read_text(encoding="utf-8")
 
     def include(match: re.Match[str]) -> str:

@@ -21,7 +21,7 @@ def lines(image: View) -> Lines:
 
 
 def capacity(image: View) -> int:
-    """Its channels, with any padding."""
+    """Returns its channels, with any padding."""
     return image.shape[1] * image.shape[5]
 
 
@@ -31,7 +31,7 @@ def _block_lanes(image: View) -> int:
 
 
 def addressing(image: View, image_step: int = 0, channel_step: int = 0) -> Image:
-    """For steps over so many images and channels. The latter are whole blocks."""
+    """Describes an image for steps over so many images and channels. The latter are whole blocks."""
     n, block, *_, lane = image.strides
     if lanes := _block_lanes(image):
         return Image(n, block, lane, lanes.bit_length() - 1, image_step * n + channel_step // lanes * block)
@@ -40,7 +40,7 @@ def addressing(image: View, image_step: int = 0, channel_step: int = 0) -> Image
 
 
 def moved(width: int, image: View) -> int:
-    """How many channels of a pack move as one access; 0 if they are not side by side."""
+    """Returns how many channels of a pack move as one access; 0 if they are not side by side."""
     if width > 1 and addressing(image).lane != 1:
         return 0
     piece = min(width & -width, PACK_BYTES // image.dtype.itemsize)
@@ -99,7 +99,7 @@ def is_alone(tiles: Grid) -> bool:
 
 
 def tiles(split: Split, pixels: int, row: int, steps: int, turns: int = 1) -> tuple[int, Grid]:
-    """The number of blocks and the `Grid`, for rows of `row` pixels.
+    """Returns the number of blocks and the `Grid`, for rows of `row` pixels.
 
     A thread takes up to `steps` packs of `turns` pixels. It has several pixels only if each has one slot.
     """

@@ -123,7 +123,7 @@ def _sample(
 
 
 def _writes_words(plan: Plan, out: View) -> bool:
-    """Whether whole warps write RGB bytes without gaps."""
+    """Tells whether whole warps write RGB bytes without gaps."""
     lines = grid.lines(out)
     is_rgb = out.dtype.itemsize == 1 and lines.lanes == plan.channels == 3 and lines.length == plan.output_pixels
     is_aligned = launch.is_aligned(out, 4) and (out.shape[0] == 1 or out.strides[0] % 4 == 0)

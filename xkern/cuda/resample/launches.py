@@ -134,7 +134,7 @@ def _variant(
 
 
 def _tiled(job: Workload, rows_first: bool) -> Choice | None:
-    """None stands for `direct`, or for two passes."""
+    """Chooses a tiled kernel, or returns None for `direct` or for two passes."""
     if job.is_small or tiling.packed_pixels(job):
         return None
     if rows_first:

@@ -44,7 +44,7 @@ class Bounds(NamedTuple):
         return max(self.width, self.edge_width)
 
     def spanned(self, outputs: int) -> int:
-        """The most samples within the envelope of some consecutive outputs."""
+        """Returns the most samples within the envelope of some consecutive outputs."""
         if not self.transposed:
             return min(self.loosest.spanned(outputs) + 1, self.samples)
         if outputs >= self.outputs:  # both edges, each with all that lies beyond it
@@ -54,13 +54,13 @@ class Bounds(NamedTuple):
         return min(readers + 1, self.samples)
 
     def entries(self, chunk: int) -> tuple[int, int, int]:
-        """Of an inner output, of one at an edge, and of an image."""
+        """Counts the entries of an inner output, of one at an edge, and of an image."""
         pitch, edge_pitch = round_up(self.width or 1, chunk), round_up(self.edge_width or 1, chunk)
         return pitch, edge_pitch, edge_pitch * min(self.outputs, 2) + pitch * max(self.outputs - 2, 0)
 
 
 def bounds_of(geometries: Sequence[Geometry], sources: Sequence[View], result: Sequence[int]) -> list[Bounds]:
-    """For H and W, or D, H and W, from canonical shapes."""
+    """Returns the bounds of H and W, or of D, H and W, from canonical shapes."""
     rank, work, transposed, found = len(geometries[0].axes), geometries[0].work, geometries[0].transposed, []
     for back in range(-max(rank, 2), 0):
         axes = [geometry.axes[back] if back >= -rank else _ABSENT for geometry in geometries]
@@ -78,7 +78,7 @@ def bounds_of(geometries: Sequence[Geometry], sources: Sequence[View], result: S
 
 
 def _entry_bytes(index_type: DType, work: DType) -> tuple[int, int]:
-    """Of a `Range` and a `Tap`."""
+    """Returns the sizes of a `Range` and of a `Tap`."""
     return 4 * index_type.itemsize, 2 * max(index_type.itemsize, work.itemsize)
 
 
@@ -118,7 +118,7 @@ def axis_rules(bounds: Sequence[Bounds], rules: variants.Rules, place: int) -> t
 def build(
     bounds: Sequence[Bounds], rules: variants.Rules, chunk: int, place: int
 ) -> tuple[list[Table], list[Launch], Buffer]:
-    """The tables, the launches that fill them, and the temporary that they share."""
+    """Returns the tables, the launches that fill them, and the temporary that they share."""
     images, (for_range, for_tap) = len(bounds[0].axes), _entry_bytes(rules.index_type, rules.work)
     sizes = [images * size for each in bounds for size in (for_range * each.outputs, for_tap * each.entries(chunk)[2])]
     starts = [0]

@@ -52,7 +52,7 @@ class Choice(NamedTuple):
 
 
 def _has_packs(array: Array, misalignment: int, width: int) -> bool:
-    """Whether every row is a whole number of aligned packs."""
+    """Tells whether every row is a whole number of aligned packs."""
     shape, strides = array.shape, array.strides
     is_packed = (shape.lane == 1 or strides.lane == 1) and (shape.w == 1 or strides.w == shape.lane)
     is_aligned = misalignment % min(16, width * array.dtype.itemsize) == 0
@@ -73,7 +73,7 @@ def _writing_packs(job: Workload, width: int) -> Variant | None:
 
 
 def packed_pixels(job: Workload) -> Variant | None:
-    """The variant for `direct`, if each pixel of both arrays is whole packs."""
+    """Returns the variant for `direct`, if each pixel of both arrays is whole packs."""
     source, target = job.plan.source, job.plan.target
     width = 16 // max(source.dtype.itemsize, target.dtype.itemsize)
     if source.shape.lane % width or target.shape.lane % width or not _reads_packs(job, width):
@@ -82,7 +82,7 @@ def packed_pixels(job: Workload) -> Variant | None:
 
 
 def _grid(shape: Axes, shares: int, shortest_band: int = 1, longest_band: int = 1) -> Grid:
-    """With bands as long as leaves enough threads."""
+    """Returns the grid whose bands are as long as leaves enough threads."""
     rows = shape.n * shape.block * shape.d * shape.h
     bands = ceil_div(shape.h, max(shortest_band, min(longest_band, rows * shares // tuned("resample.enough_threads"))))
     band = ceil_div(shape.h, bands)
@@ -104,7 +104,7 @@ def ruled(job: Workload, rows_first: bool, rules: variants.Rules) -> Choice:
 
 
 def walk(job: Workload) -> Choice | None:
-    """None if a warp's rings do not fit in shared memory."""
+    """Chooses the walking kernel, unless a warp's rings do not fit in shared memory."""
     (*deep, down, across), work = job.bounds, job.variant.work
     columns, variant = variants.side_by_side(work), job.variant
     # Side by side, a thread's columns are written as a pack, but a warp's reads are that many times as far apart.
@@ -124,7 +124,7 @@ def walk(job: Workload) -> Choice | None:
 
 
 def rows_first(job: Workload) -> Choice | None:
-    """None if the samples of a single pixel do not fit in shared memory."""
+    """Chooses the rows-first kernel, unless the samples of a single pixel do not fit in shared memory."""
     source, target, across, work = job.plan.source, job.target, job.bounds[-1], job.variant.work
     lanes, lines, width = source.shape.lane, variants.side_by_side(work), 16 // source.dtype.itemsize
     width = width if _reads_packs(job, width) else 1

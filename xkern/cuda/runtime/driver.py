@@ -26,7 +26,7 @@ class Event(Protocol):
 
     @property
     def done(self) -> bool:
-        """Whether its stream has come as far as where it was recorded."""
+        """Tells whether its stream has come as far as where it was recorded."""
 
 
 class ForeignStream(NamedTuple):
@@ -103,7 +103,10 @@ class Driver:
         return stream.ptr > 1 and bool(self.runtime.streamIsCapturing(stream.ptr))  # 0 and 1 are the legacy stream
 
     def allocate(self, size: int, stream: Any) -> tuple[int, Any]:
-        """An address from CuPy's pool, and its owner. Once that is dropped, only the same stream gets it again."""
+        """Returns an address from CuPy's pool, and its owner.
+
+        Once that is dropped, only the same stream gets it again.
+        """
         if not isinstance(stream, ForeignStream):
             memory = self.cuda.alloc(size)
             return memory.ptr, memory
@@ -116,7 +119,7 @@ class Driver:
         return memory.ptr, memory
 
     def allocate_pinned(self, size: int) -> tuple[int, Any]:
-        """The address of page-locked host memory, from CuPy's pool of that, and its owner."""
+        """Returns the address of page-locked host memory, from CuPy's pool of that, and its owner."""
         pinned = self.cuda.alloc_pinned_memory(size)
         return pinned.ptr, pinned
 
@@ -142,7 +145,7 @@ class Driver:
         self.runtime.deviceSynchronize()
 
     def load(self, program: Program) -> Any:
-        """The function that a `RawKernel` wraps. `RawKernel` itself takes compiled code only from a file."""
+        """Returns the function that a `RawKernel` wraps. `RawKernel` itself takes compiled code only from a file."""
         module = self.cuda.Module()
         module.load(compile.image(program, int(self.cuda.Device().compute_capability)))
         return module.get_function(program.name)

@@ -15,11 +15,11 @@ from xkern.ops.backends import parse_device
 from xkern.ops.binding import types_of
 from xkern.ops.chunked.operators import divided
 from xkern.ops.chunked.split import Call, Split, refuse_lazy_option, replaced
-from xkern.ops.primitive import Numbers, Primitive, Record
+from xkern.ops.primitive import AnyPrimitive, Numbers, Record
 
 
 def map_over_chunks(
-    operator: type[Primitive[Any, Any]],
+    operator: type[AnyPrimitive],
     options: Record,
     arrays: Sequence[Any],
     numbers: Numbers,
@@ -61,5 +61,5 @@ def _zeros_like(given: Any) -> object:
     return zeros if array is given else given.copy(deep=False, data=zeros)  # which keeps xarray's labels
 
 
-def _run_chunk(operator: type[Primitive[Any, Any]], device: object, call: Call) -> object:
+def _run_chunk(operator: type[AnyPrimitive], device: object, call: Call) -> object:
     return apply(operator, *call, None, device)

@@ -14,12 +14,14 @@ from xkern.formulas.remap import FARTHEST
 from xkern.ops.chunked.windows import Reach, chunks_between, edges_of
 
 # A position may be off by this, for its rounding to a fixed point, plus this share of its terms, for theirs.
-_SLACK, _RELATIVE_SLACK = 2.0**-20, 2.0**-28
+_SLACK = 2.0**-20  # pixels
+_RELATIVE_SLACK = 2.0**-28
 _LEAST_DIVISOR = 2.0**-20  # as a share of its terms. Nearer to the horizon, a position may be anywhere
 _HORIZON_CELLS = 16  # along each axis of a box that the horizon crosses
 _WORST_CONDITION = 1e6  # of a matrix whose inverse is trusted to well within a pixel
 # The source's chunks, scaled, are kept unless one would span more chunks of the source than this, or less.
-_WIDEST_SPAN, _NARROWEST_SPAN = 2, 1 / 4
+_WIDEST_SPAN = 2
+_NARROWEST_SPAN = 1 / 4
 _MOST_REFINEMENT = 4  # of an axis's chunks. A matrix that calls for more sends most of the result beyond the source
 
 
@@ -39,7 +41,7 @@ class Footprints:
         self._inverses = list(map(_affine_inverse, self._matrices))
 
     def chunks(self, src_chunks: Sequence[Sequence[int]], size: Sequence[int]) -> list[tuple[int, ...]]:
-        """The result's: the source's, scaled by the sizes, or by the matrix where that scales much differently."""
+        """Returns the result's chunks: the source's, scaled by the sizes, or by the matrix if that differs much."""
         centre = np.append((np.array(size) - 1) / 2, 1)
         with np.errstate(all="ignore"):
             moved = self._matrices @ (centre + np.eye(len(centre))[:-1]).T  # by one pixel along each axis
@@ -58,7 +60,7 @@ class Footprints:
         return result
 
     def reaches(self, which: slice, box: Sequence[tuple[int, int]]) -> tuple[list[Reach], "Reads | None"]:
-        """For the matrices `which`, and the outputs from each first up to each end in `box`."""
+        """Returns what the matrices `which` read for the outputs from each first up to each end in `box`."""
         low, high = np.array(box).T + [[-self._spread], [self._spread - 1]]
         first, end = self._bounds(self._matrices[which], low, high)
         reaches = list(map(functools.partial(_folded, self._border), first, end, self._src_size))
@@ -69,7 +71,7 @@ class Footprints:
         return reaches, Reads(np.array(inverses), low, high, self._radius)
 
     def _bounds(self, matrices: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[list[float], list[float]]:
-        """Along each axis, the first index of a tap before it is folded, and the end. They may be infinite."""
+        """Returns, for each axis, the first index of a tap before it is folded, and the end. They may be infinite."""
         first, end = self._of_cells(matrices, low[None], high[None])
         if self._border == "constant" and not np.isfinite(first).all():
             steps = np.indices((_HORIZON_CELLS,) * len(low)).reshape(len(low), -1).T
@@ -78,7 +80,7 @@ class Footprints:
         return first.min(axis=(0, 1)).tolist(), end.max(axis=(0, 1)).tolist()
 
     def _of_cells(self, matrices: np.ndarray, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each matrix and cell. Unless the horizon crosses it, a cell's image lies among its corners'."""
+        """Bounds each matrix's image of each cell. Unless the horizon crosses it, that lies among its corners'."""
         corners = np.where(_corners(low.shape[1]), high[:, None], low[:, None])
         points = np.concatenate([corners, np.ones((*corners.shape[:2], 1))], axis=2)
         with np.errstate(all="ignore"):
@@ -125,7 +127,7 @@ def _affine_inverse(matrix: np.ndarray) -> np.ndarray | None:
 
 
 def _folded(border: str, first: float, end: float, length: int) -> Reach:
-    """A window in which the border's rule, applied to the window, finds the same samples as in the source.
+    """Returns a window in which the border's rule, applied to the window, finds the same samples as in the source.
 
     It is never mirrored, which would reverse the order of the spline's sums.
     """

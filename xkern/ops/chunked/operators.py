@@ -18,7 +18,7 @@ from xkern.ops.chunked.windows import Gathered, Need, Reach, chunks_between, edg
 from xkern.ops.group_local import GroupLocal
 from xkern.ops.lrn import Lrn
 from xkern.ops.positions import INDEX, X
-from xkern.ops.primitive import Primitive, Shape
+from xkern.ops.primitive import AnyPrimitive, Shape
 from xkern.ops.remap import Remap
 from xkern.ops.reorder import Reorder
 from xkern.ops.resample import Resample
@@ -30,7 +30,7 @@ Slices = tuple[slice, ...]
 
 
 @functools.singledispatch
-def divided(primitive: Primitive[Any, Any], split: Split, call: Call) -> Call:
+def divided(primitive: AnyPrimitive, split: Split, call: Call) -> Call:
     """Adds the arrays to the `split`, and returns the template of a chunk's call."""
     arrays, names = list(call.arrays), primitive.names(call.options, call.arrays)
     for position, follows in enumerate(primitive.follows([*map(np.shape, arrays)], split.shape)):
@@ -187,7 +187,7 @@ def _resample(primitive: Resample, split: Split, call: Call) -> Call:
         reaches = [[Reach((run,), run[0]) for run in each] for each in runs]
         gathered = images.gathered(chunks, lambda _, block: Need(list(map(list.__getitem__, reaches, block))), runs)
     src = images.add("src") if gathered is None else local(_samples, gathered)
-    post_ops = images.post_ops(primitive.output.chain.ops)
+    post_ops = images.post_ops(primitive.output.post_ops.ops)
     given = given._replace(layout=layout.name, channels=images.channels(given.channels), post_ops=post_ops)
     return Call(given, [src, *images.operands(operands)], (size, None, box, images.window(Window, gathered)))
 
@@ -227,7 +227,7 @@ def _sampling_call(
     size: object,
     gathered: Local | None,
 ) -> Call:
-    channels, post_ops = images.channels(call.options.channels), images.post_ops(primitive.output.chain.ops)
+    channels, post_ops = images.channels(call.options.channels), images.post_ops(primitive.output.post_ops.ops)
     options = call.options._replace(layout=images.layout.name, channels=channels, post_ops=post_ops)
     numbers = images.per_channel(call.numbers[0]), size, images.window(_sampling_window, gathered)
     return Call(options, [*arrays, *images.operands(call.arrays[INDEX + 1 :])], numbers)

@@ -20,7 +20,7 @@ class Reach(NamedTuple):
 
 
 class Need(NamedTuple):
-    """Of one chunk of the result."""
+    """What one chunk of the result reads."""
 
     reaches: Sequence[Reach]  # for each axis of the source
     # Given the first and the end sample of some boxes, each (boxes, axes), which of them are read at all.
@@ -47,13 +47,13 @@ def edges_of(chunks: Iterable[int]) -> list[int]:
 
 
 def chunks_between(edges: Iterable[int], size: int) -> tuple[int, ...]:
-    """Of an axis of `size`, cut at those of the `edges` that lie inside it."""
+    """Returns the chunks of an axis of `size`, cut at those of the `edges` that lie inside it."""
     inside = sorted({0, size, *(edge for edge in edges if 0 < edge < size)})
     return tuple([end - first for first, end in itertools.pairwise(inside)])
 
 
 def gather(src: da.Array, counts: Sequence[int], need: Callable[[tuple[int, ...]], Need], recipe: Any) -> da.Array:
-    """A grid of `counts` blocks, each a `Gathered` of what it `need`s. With `src`, the `recipe` decides all that.
+    """Returns a grid of `counts` blocks, each a `Gathered` of what it `need`s. `src` and `recipe` decide that.
 
     A piece is cut out in a task of its own, so that a rim travels between workers and not its whole chunk.
     """
