@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import itertools
 import os
 import zlib
 
@@ -11,7 +12,7 @@ from tests.emulator import emulated_cuda
 from tests.emulator.build import NoCompiler
 from tests.support.launches import forget_calls
 from xkern.cuda.runtime import launch, tuning
-from xkern.ops import prepared
+from xkern.ops import binding, prepared
 
 
 @functools.cache
@@ -72,8 +73,9 @@ def pytest_runtest_call():
 
 
 @pytest.fixture(autouse=True)
-def _nothing_prepared_by_other_tests():
-    """They may have changed the constants by which launches are chosen."""
+def _nothing_prepared_by_other_tests(monkeypatch):
+    """They may have changed the constants by which launches are chosen. Every call is recalled, to try its key."""
+    monkeypatch.setattr(binding, "_turns", itertools.repeat(True))
     forget_calls()
 
 

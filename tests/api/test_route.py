@@ -22,7 +22,7 @@ from xkern.ops.resample import Resample
 from xkern.ops.warp import Warp
 
 X = np.arange(48, dtype="float32").reshape(1, 3, 4, 4)
-REPEATS = 10  # after so many, a call is surely among the recent ones
+REPEATS = 2  # after which a call comes from the caches
 OUTSIDE = np.full((1, 1, 1, 2), -9, "float32")
 
 

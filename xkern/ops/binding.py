@@ -64,7 +64,7 @@ _pinned: list[Record] = []  # which keeps those ids in use
 bound: dict[Hashable, AnyPrimitive] = {}
 recent: dict[Hashable, Measured] = {}
 # Only some of the calls that are measured are kept. One that repeats soon has its turn, and the rest cost less.
-_turns = itertools.cycle([True, *[False] * 6])
+_turns = itertools.cycle([True, *[False] * 30])
 
 
 def pinned(options: OptionsT) -> OptionsT:
