@@ -126,7 +126,7 @@ def _resize_options(
         raise NotImplementedError(
             f"interpolate: mode {mode!r} needs {wanted}, as in torch, got {dtype}; xkern.resample takes integers"
         )
-    return interpolate_op.OPTIONS[mode][bool(align_corners)][antialias][False]
+    return interpolate_op.OPTIONS[mode, bool(align_corners), antialias, False]
 
 
 _known_resize_options = functools.lru_cache(_MOST_MODES)(_resize_options)

@@ -1,5 +1,6 @@
 """Resizing with torch's placement of samples."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -32,11 +33,8 @@ class Options(NamedTuple):
 
 
 _MODES = ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic", "lanczos")
-_FLAGS = (False, True)
-# All that there are, indexed by each field in turn.
-OPTIONS = {
-    mode: [[[pinned(Options(mode, a, b, c)) for c in _FLAGS] for b in _FLAGS] for a in _FLAGS] for mode in _MODES
-}
+# All that there are, by their fields.
+OPTIONS = {each: pinned(Options._make(each)) for each in itertools.product(_MODES, *[(False, True)] * 3)}
 
 
 class InterpolateNumbers(NamedTuple):
@@ -78,7 +76,7 @@ class Interpolate(Resizing[Options]):
     @classmethod
     def transpose(cls, options: Options, shape: Shape, dtype: object, numbers: Numbers) -> tuple[Options, Numbers]:
         mode, align_corners, antialias, transposed = options
-        return OPTIONS[mode][align_corners][antialias][not transposed], ((*shape,)[2:], numbers[1])
+        return OPTIONS[mode, align_corners, antialias, not transposed], ((*shape,)[2:], numbers[1])
 
 
 class _Resize(TorchOperator[Options]):
