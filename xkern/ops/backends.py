@@ -1,4 +1,4 @@
-"""The one place that loads a back end. Neither is imported before a call needs it."""
+"""Loads the back ends. Neither is imported before a call needs it."""
 
 from __future__ import annotations
 
@@ -16,6 +16,9 @@ from xkern.plans.backend import Backend
 
 if TYPE_CHECKING:
     from xkern.cuda.runtime.session import GpuSession
+
+# Any part of a back end is imported under this lock. A fork waits for it, so no child inherits an import in mid-flight.
+importing = cache.compile_lock
 
 
 def parse_device(device: object) -> int:
@@ -35,7 +38,7 @@ def _place_named(name: str) -> int | None:
 
 @functools.cache
 def backend(place: int) -> Backend:
-    with cache.compile_lock:  # which a fork waits for: a child must not inherit an import in mid-flight
+    with importing:
         if place == CPU:
             from xkern.cpu import backend as cpu
 
@@ -45,14 +48,9 @@ def backend(place: int) -> Backend:
         return cuda
 
 
-def load_cpu() -> None:
-    """Imports the CPU back end in a way that is safe beside a fork. Its modules may then be imported by name."""
-    backend(CPU)
-
-
 @functools.cache
 def _gpu_sessions() -> type[GpuSession]:
-    with cache.compile_lock:
+    with importing:
         from xkern.cuda.runtime.session import GpuSession
 
     return GpuSession

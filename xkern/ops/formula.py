@@ -113,8 +113,8 @@ class Formula(Primitive[OptionsT, Hashable]):
         if self._huge:
             return None
         if self._driver is None:
-            backends.load_cpu()
-            from xkern.cpu.elemwise.driver import bind
+            with backends.importing:
+                from xkern.cpu.elemwise.driver import bind
 
             self._driver = bind(self._formula.graph, self._read_numbers)
         run = self._driver.run

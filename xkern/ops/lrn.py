@@ -95,8 +95,8 @@ class Lrn(Primitive[Options, Sizes]):
         if self._block:
             return None
         if self._driver is None:
-            backends.load_cpu()
-            from xkern.cpu.lrn.driver import bind
+            with backends.importing:
+                from xkern.cpu.lrn.driver import bind
 
             self._driver = bind(self._dtype, self._is_backward, self._numbers, self._reaches)
         run = self._driver.run

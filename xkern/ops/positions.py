@@ -14,6 +14,7 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
+from xkern.ops import backends
 from xkern.ops.primitive import HostRun, Inputs, Outs, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import converted
@@ -160,7 +161,8 @@ class GivenMap(GivenPositions):
         return shape[self._spatial]
 
     def driver_form(self) -> "Form":
-        from xkern.cpu.remap import planning, positions
+        with backends.importing:
+            from xkern.cpu.remap import planning, positions
 
         kind = positions.SEPARATE if self.parts > 1 else positions.INTERLEAVED
         return planning.form_of(kind, self.rank, self.has_batch)
@@ -214,7 +216,8 @@ class GivenMatrices(GivenPositions):
         return None
 
     def driver_form(self) -> "Form":
-        from xkern.cpu.remap import planning, positions
+        with backends.importing:
+            from xkern.cpu.remap import planning, positions
 
         kind = positions.PROJECTIVE if self._is_projective else positions.AFFINE
         return planning.form_of(kind, self.rank, self.has_batch)

@@ -72,8 +72,8 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
         self._drivers: dict[tuple[Layout, Layout], _Binding] = {}
 
     def _bind_driver(self, source: Layout, result: Layout) -> _Binding:
-        backends.load_cpu()
-        from xkern.cpu.resample import recipes
+        with backends.importing:
+            from xkern.cpu.resample import recipes
 
         output, work = self.output, self._work([Axis(rule, 1, 1) for rule in self.rules])
         steps, (operand_types, tables) = output.post_ops.steps(work), output.post_ops.for_driver(work, result)

@@ -170,8 +170,8 @@ class Sampling(Primitive[Options, Sizes]):
     def _driver(self, sizes: Sizes, result: Layout) -> "BoundDriver":
         if driver := self._drivers.get(sizes.channels):
             return driver
-        backends.load_cpu()
-        from xkern.cpu.remap.planning import Arrangement
+        with backends.importing:
+            from xkern.cpu.remap.planning import Arrangement
 
         unknown = (0,) * self.positions.rank
         arrangement = Arrangement(self.layout.axes, result.axes, self.positions.driver_form(), is_direct=True)
@@ -265,7 +265,8 @@ class Sample(Sampling):
         return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs, fill, tables)))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
-        from xkern.cpu.remap.forward_driver import bind
+        with backends.importing:
+            from xkern.cpu.remap.forward_driver import bind
 
         layout, post_ops, work = self.output.layout, self.output.post_ops, self._finish.work
         operand_types, tables = post_ops.for_driver(work, layout)

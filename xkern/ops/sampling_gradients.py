@@ -12,6 +12,7 @@ from xkern.core.checks import shown
 from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Layout
 from xkern.core.view import View
+from xkern.ops import backends
 from xkern.ops.positions import INDEX
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.ops.sampling import Options, Sampling, Sizes, fetch_packed, has_lines, repeated_for
@@ -75,7 +76,8 @@ class SourceGradient(_Gradient):
         return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs)))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
-        from xkern.cpu.remap.scatter_driver import bind
+        with backends.importing:
+            from xkern.cpu.remap.scatter_driver import bind
 
         return bind(plan, arrangement, self.dtype, self.positions.entry)
 
@@ -129,7 +131,8 @@ class PositionGradient(_Gradient):
         return self.positions.for_driver(run)
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
-        from xkern.cpu.remap.slopes_driver import bind
+        with backends.importing:
+            from xkern.cpu.remap.slopes_driver import bind
 
         types = self.dtype, self.positions.entry, dtypes.arithmetic(self.positions.dtype)
         return bind(plan, arrangement, types, arrangement.positions)
