@@ -4,7 +4,6 @@ An operand is an array, a list or a number, and broadcasts against the output.
 """
 
 import math as _math
-import warnings as _warnings
 from collections.abc import Callable as _Callable
 from typing import Any as _Any
 
@@ -21,29 +20,17 @@ from xkern.plans.post import as_statistic as _as_statistic
 __all__ = ["binary", "eltwise", "formula", "normalize", "prelu", "sum"]
 
 
-class _Default(float):
-    """Tells a parameter that was left out from a zero that was meant."""
-
-
-_ZERO = _Default()
-# What each of these computes while alpha is 0, and the parameters that people expect of it.
-_NEED_ALPHA = {
-    "linear": ("ignores v", "alpha=1 for v + beta"),
-    "pow": ("gives 0", "alpha=1 and the exponent as beta"),
-    "hardsigmoid": ("ignores v", "alpha=1/6 and beta=0.5 for the usual function"),
-    "hardswish": ("gives v times a constant, by default 0", "alpha=1/6 and beta=0.5 for the usual function"),
-    "swish": ("gives v/2", "alpha=1 for SiLU"),
+# The α and β of the usual function, where they are not both 0. None stands for one that has no usual value.
+_DEFAULTS: dict[str, tuple[float, float | None]] = {
+    "elu": (1, 0),
+    "linear": (1, 0),
+    "swish": (1, 0),
+    "soft_relu": (1, 0),
+    "hardsigmoid": (1 / 6, 0.5),
+    "hardswish": (1 / 6, 0.5),
+    "pow": (1, None),
+    "clip": (0, None),
 }
-
-
-def _warn_of_defaults(name: str, alpha: float, beta: float) -> None:
-    if name in _NEED_ALPHA and alpha is _ZERO:
-        effect, cure = _NEED_ALPHA[name]
-    elif name == "clip" and alpha is beta is _ZERO:
-        effect, cure = "gives 0, since beta is 0 too", "the bounds as alpha and beta"
-    else:
-        return
-    _warnings.warn(f"post.eltwise: {name!r} with the default alpha=0 {effect}; pass {cure}", stacklevel=4)
 
 
 def _scalar(name: str, given: _Any) -> float:
@@ -61,10 +48,16 @@ def sum(scale: float = 1, zero_point: int = 0) -> _PostOp:
 
 
 @_float_mode.default()
-def eltwise(name: _hints.EltwiseName, alpha: float = _ZERO, beta: float = _ZERO) -> _PostOp:
-    """A function of v, such as "relu", "linear" (alpha·v + beta), "clip" or "gelu_erf"."""
+def eltwise(name: _hints.EltwiseName, alpha: float | None = None, beta: float | None = None) -> _PostOp:
+    """A function of v, such as "relu", "linear" (alpha·v + beta), "clip" or "gelu_erf".
+
+    A parameter that is left out has its usual value. "pow" needs its exponent as `beta`, and "clip" its upper bound.
+    """
     chosen = _options.choice("post.eltwise: name", name, (*_formulas.ELTWISE, "clip_v2")).removesuffix("_v2")
-    _warn_of_defaults(chosen, alpha, beta)
+    usual_alpha, usual_beta = _DEFAULTS.get(chosen, (0, 0))
+    alpha, beta = usual_alpha if alpha is None else alpha, usual_beta if beta is None else beta
+    if beta is None:
+        raise ValueError(f"post.eltwise: {chosen!r} needs beta, its {'exponent' if chosen == 'pow' else 'upper bound'}")
     alpha, beta = _scalar("post.eltwise: alpha", alpha), _scalar("post.eltwise: beta", beta)
     if chosen == "clip" and alpha > beta:
         raise ValueError(f"post.eltwise: 'clip' needs alpha <= beta, got alpha={alpha} and beta={beta}")

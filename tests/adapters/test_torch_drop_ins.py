@@ -134,7 +134,6 @@ def test_interpolate_takes_uint8(rng, mode, antialias):
         (200, np.uint8(2), 400),
         (100, np.int8(3), 300),
         (2049, np.float16(2), 4098),
-        (10, np.float32(0.7), 6),
         (200, np.array([2], np.uint8), 400),
         (200, np.array(2, np.uint8), 400),
         (200, torch.tensor(2, dtype=torch.uint8), 400),
@@ -146,6 +145,14 @@ def test_no_size_is_computed_in_an_arguments_type(length, factor, expected):
     assert xt.interpolate(x, scale_factor=factor).shape == (1, 1, expected)
     assert xt.interpolate(x, scale_factor=factor, recompute_scale_factor=True).shape == (1, 1, expected)
     assert xt.resample(x, scale=factor, layout="NCW").shape == (1, 1, expected)
+
+
+@pytest.mark.parametrize(("length", "factor", "whole"), [(10, np.float32(0.7), 7), (100, 0.29, 29)])
+def test_only_the_drop_in_falls_short_of_a_whole_size_as_torch_does(length, factor, whole):
+    x = torch.zeros(1, 1, length)
+    assert xt.interpolate(x, scale_factor=factor).shape == (1, 1, whole - 1)
+    assert xt.interpolate(x, scale_factor=factor, recompute_scale_factor=True).shape == (1, 1, whole - 1)
+    assert xt.resample(x, scale=factor, layout="NCW").shape == (1, 1, whole)
 
 
 def _freed(x):

@@ -129,7 +129,7 @@ class _Sampling:
             assert has_batch and len(index) == len(positions) and all(0 <= each < self.shape[0] for each in index)
         self.index = np.array([operator.index(each) for each in index], int)
         self.positions = np.broadcast_to(positions, (len(index), *positions.shape[1:]))
-        fill = np.asarray(_bounded(border_value), np.float64)
+        fill = np.asarray(_bounded(0 if border_value is None else border_value), np.float64)
         if dtype.kind in "iu":
             fill = np.clip(np.nan_to_num(fill), np.iinfo(dtype).min, np.iinfo(dtype).max)
             fill = np.trunc(fill + np.copysign(0.5, fill))
@@ -213,7 +213,7 @@ def _resize(function, x, size, scale, layout, channels=None, box=None, **options
     if size is None:
         lengths = x.shape[2:] if box is None else abs(np.subtract(box[spatial:], box[:spatial]))[::-1]
         factors = np.broadcast_to(np.array(scale, object), spatial)
-        size = [max(1, math.floor(n * float(factor))) for n, factor in zip(lengths, factors, strict=True)]
+        size = [max(1, math.floor(round(n * float(factor), 5))) for n, factor in zip(lengths, factors, strict=True)]
     rule = {name: options.pop(name) for name in ("interpolation", "coordinates", "antialias") if name in options}
     rule = {name: _word(value) if isinstance(value, str) else value for name, value in rule.items()}
     size = _whole(size, spatial)

@@ -192,7 +192,7 @@ def roles(rng):
     sampling = {
         "interpolation": word("linear", "nearest", "cubic", bad=["area"]),
         "border": word("constant", "replicate", "reflect", "reflect_101", "wrap", bad=["zeros"]),
-        "border_value": reals(0, 100, 0.5, (1, 2, 3, 127), bad=[(1, 2, 3), ()]),
+        "border_value": reals(0, None, 100, 0.5, (1, 2, 3, 127), bad=[(1, 2, 3), ()]),
         "index": _index(None, [1, 1], count=2),
         **shared,
     }

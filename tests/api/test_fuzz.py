@@ -55,7 +55,6 @@ def _is_one_of(*names):
     return lambda given: isinstance(given, str) and given.lower() in names
 
 
-@pytest.mark.filterwarnings("ignore:post.eltwise")
 @pytest.mark.parametrize(
     ("call", "is_valid"),
     [
@@ -65,8 +64,8 @@ def _is_one_of(*names):
         (lambda x: xk.binary.add([1], [2], out=x), lambda x: x is None),
         (lambda x: xk.post.sum(x), lambda x: _is_real(x) and x == x),
         (lambda x: xk.post.sum(1, x), _is_integer),
-        (lambda x: xk.post.eltwise(x), _is_one_of("pow", "bilinear")),
-        (lambda x: xk.post.eltwise("clip", x, 1), lambda x: _is_real(x) and x <= 1),
+        (lambda x: xk.post.eltwise(x), _is_one_of("bilinear")),
+        (lambda x: xk.post.eltwise("clip", x, 1), lambda x: x is None or (_is_real(x) and x <= 1)),
         (lambda x: xk.post.binary(x, 1), _is_one_of("add")),
         (lambda x: xk.resample([1.0], 2, post_ops=[xk.post.prelu(x)]), _is_operand),
         (lambda x: xk.resample([1.0], 2, post_ops=[xk.post.binary("select", 1, x)]), _is_operand),

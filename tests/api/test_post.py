@@ -1,7 +1,5 @@
 """`normalize`, and the warnings about parameters that were left out."""
 
-import warnings
-
 import numpy as np
 import pytest
 
@@ -45,13 +43,30 @@ def test_what_normalize_refuses(mean, std, dtype, error, message):
         xk.resample(np.ones((1, 3, 2, 2), dtype), (2, 2), post_ops=[xk.post.normalize(mean, std)])
 
 
-@pytest.mark.parametrize("name", ["hardswish", "hardsigmoid", "clip", "clip_v2", "linear", "pow", "swish"])
-def test_useless_defaults_warn_once(name):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("default")
-        for _ in range(3):
-            xk.post.eltwise(name)
-        xk.post.eltwise(name, 0, 0)
-        xk.post.eltwise("relu"), xk.post.eltwise("clip", beta=6)
-    assert [each.filename for each in caught] == [__file__]
-    assert "default alpha=0" in str(caught[0].message) and "; pass " in str(caught[0].message)
+@pytest.mark.parametrize(
+    ("name", "parameters", "function"),
+    [
+        ("hardswish", {}, lambda v: v * np.clip(v + 3, 0, 6) / 6),
+        ("hardsigmoid", {}, lambda v: np.clip(v + 3, 0, 6) / 6),
+        ("hardsigmoid", {"alpha": 0.2}, lambda v: np.clip(0.2 * v + 0.5, 0, 1)),
+        ("swish", {}, lambda v: v / (1 + np.exp(-v))),
+        ("elu", {}, lambda v: np.where(v > 0, v, np.expm1(v))),
+        ("soft_relu", {}, lambda v: np.log1p(np.exp(v))),
+        ("relu", {}, lambda v: np.maximum(v, 0)),
+        ("linear", {"beta": 2}, lambda v: v + 2),
+        ("linear", {"alpha": 0}, lambda v: 0 * v),
+        ("pow", {"beta": 2}, lambda v: v * v),
+        ("clip", {"beta": 2}, lambda v: np.clip(v, 0, 2)),
+    ],
+)
+def test_a_parameter_that_is_left_out_has_its_usual_value(name, parameters, function, device):
+    x = np.linspace(-4, 4, 17)
+    got = xk.resample(x, 17, post_ops=[xk.post.eltwise(name, **parameters)], device=device)
+    np.testing.assert_allclose(got, function(x), rtol=1e-12, atol=1e-15)
+
+
+@pytest.mark.parametrize("name", ["pow", "clip", "clip_v2"])
+@pytest.mark.parametrize("parameters", [(), (-1,)])
+def test_a_parameter_with_no_usual_value_is_needed(name, parameters):
+    with pytest.raises(ValueError, match="^post.eltwise: .* needs beta"):
+        xk.post.eltwise(name, *parameters)

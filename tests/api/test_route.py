@@ -77,13 +77,6 @@ def test_a_number_is_checked_in_every_call():
         xk.binary.add(levels, 256)
 
 
-@pytest.mark.parametrize("call", [lambda x: xk.resample(x, (8, 8)), lambda x: xk.warp(x, np.eye(3))])
-def test_a_warning_comes_with_every_call(call):
-    for _ in range(REPEATS):
-        with pytest.warns(UserWarning, match="is taken as 'NCHW'"):
-            call(np.zeros((1, 64, 64, 3), "uint8"))
-
-
 def test_an_array_that_is_not_aligned_follows_one_that_is(rng):
     x = random(rng, (1, 3, 4, 5))
     odd = np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
@@ -117,10 +110,10 @@ def test_each_call_is_logged_with_its_copies(caplog, cuda):
 )
 def test_a_signature_lists_its_primitives_arguments(primitive, internal, arrays):
     parameters = inspect.signature(getattr(xk, primitive.name)).parameters
-    fields = {*primitive.options_type._fields, *primitive.numbers_type._fields} - internal
+    fields = {*primitive.options_type._fields, *primitive.numbers_type._fields} - {"doubts_layout", *internal}
     assert set(parameters) == {*primitive.inputs, *arrays, *fields, "out", "device"}
     defaults = {**primitive.options_type._field_defaults, **primitive.numbers_type._field_defaults}
-    for name in (fields & set(defaults)) - {"border"} if primitive is Warp else fields & set(defaults):
+    for name in (fields & set(defaults)) - {"border_value", "border" if primitive is Warp else None}:
         assert parameters[name].default == defaults[name], name
     if primitive is not Reorder:
         theirs = inspect.signature(getattr(pytest.importorskip("xkern.torch"), primitive.name)).parameters

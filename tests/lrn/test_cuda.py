@@ -78,8 +78,8 @@ def test_in_place_and_unaligned(rng, cuda, shape, start):
     pytest.importorskip("cupy")
     memory = random(rng, start + np.prod(shape))
     x = xk.to_device(memory, cuda)[start:].reshape(shape)
-    xk.lrn(x, out=x, **OPTIONS)
-    assert_same_bits(xk.to_device(x, "cpu"), xk.lrn(memory[start:].reshape(shape), **OPTIONS))
+    xk.lrn(x, out=x, layout="NCW", **OPTIONS)
+    assert_same_bits(xk.to_device(x, "cpu"), xk.lrn(memory[start:].reshape(shape), layout="NCW", **OPTIONS))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 """Warp and its gradients: against the reference, and their rules and errors. Also `index`, which remap shares."""
 
-import warnings
-
 import numpy as np
 import pytest
 import torch
@@ -387,12 +385,12 @@ def test_a_huge_result_is_refused_at_once():
         xk.warp(X, IDENTITY, (10**30, 1))
 
 
-def test_a_batch_of_photographs_without_a_layout_warns():
-    photographs = np.zeros((1, 64, 80, 3), "float32")
-    for function, positions in [(xk.warp, IDENTITY), (xk.remap, np.zeros((5, 5, 2), "float32"))]:
-        with pytest.warns(UserWarning, match="pass layout='NHWC'") as caught:
-            function(photographs, positions)
-        assert [each.filename for each in caught] == [__file__]
-        with warnings.catch_warnings():
-            warnings.simplefilter("error")
-            function(photographs, positions, layout="NCHW"), function(photographs[:, :9], positions)
+@pytest.mark.parametrize("nodata", [-9999, NAN])
+def test_beyond_a_source_with_nodata_is_missing(nodata, device):
+    flat, shift = np.full((3, 4), 500, "float32"), [[1, 0, 1.5], [0, 1, 0]]
+    positions = np.float32([[[x + 1.5, 0] for x in range(4)]])
+    warped = xk.warp(flat, shift, nodata=nodata, device=device)
+    remapped = xk.remap(flat, positions, border="constant", nodata=nodata, device=device)
+    for row in (*warped, *remapped):
+        np.testing.assert_array_equal(row, [500, 500, 500, nodata])
+    assert xk.warp(flat, shift, nodata=nodata, border_value=0, device=device)[0].tolist() == [500, 500, 250, 0]

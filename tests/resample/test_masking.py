@@ -104,7 +104,11 @@ def test_pillow_images_imply_alpha(rng):
         assert_same_bits(
             xk.resample(given, 3, layout="HWC"), xk.resample(np.asarray(given), 3, layout="HWC", alpha=True)
         )
-    for options in {"alpha": False}, {"interpolation": "spline"}, {"interpolation": "nearest", "alpha": True}:
+    for options in (
+        {"alpha": False},
+        {"interpolation": "spline", "alpha": False},
+        {"interpolation": "nearest", "alpha": True},
+    ):
         plain = xk.resample(pixels, 3, layout="HWC", **{**options, "alpha": False})
         assert_same_bits(xk.resample(image, 3, layout="HWC", **options), plain)
     cmyk = pillow.frombytes("CMYK", (8, 6), pixels.tobytes())

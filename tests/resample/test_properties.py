@@ -11,8 +11,6 @@ from tests.support.launches import resize_by_rule
 from xkern.formulas import taps
 from xkern.formulas.value import where
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*is taken as")  # some random shapes look channels-last
-
 RULES = [
     *({"interpolation": "linear", "coordinates": each} for each in ("half_pixel", "align_corners", "asymmetric")),
     *({"interpolation": "nearest", "coordinates": each} for each in ("half_pixel", "align_corners", "asymmetric")),
@@ -59,7 +57,7 @@ def assert_near(got, expected, scale):
 
 def check_pass(x, size, rule, layout, backward, device):
     function, expected = (xk.resample_backward, reference.backward) if backward else (xk.resample, reference.forward)
-    planar = function(x, size, **rule)
+    planar = function(x, size, layout=LAYOUTS[len(size)][0], **rule)
     gain = np.prod(np.maximum(np.divide(x.shape[2:], size), 1)) if backward else 1
     assert_near(planar, expected(x, size, **rule), gain * np.abs(x.astype(float)).max())
     with threads(3):
@@ -137,7 +135,7 @@ def test_out_layout(layout, out_layout, device):
         options = {"layout": layout, "out_layout": out_layout, "channels": shape[1], "device": device}
         with threads(2):
             got = function(reference.pack(x, layout, np.nan), size, **options, **rule)
-        assert_same_bits(got, reference.pack(function(x, size, **rule), out_layout))
+        assert_same_bits(got, reference.pack(function(x, size, layout="NCHW", **rule), out_layout))
 
 
 def some_operand(rng, shape, layout):
@@ -163,7 +161,7 @@ def test_post_op_operands_broadcast(seed, device):
         options = {"layout": layout, "out_layout": out_layout, "channels": shape[1], "device": device}
         with threads(2):
             xk.resample(reference.pack(x, layout), size, post_ops=chain, out=out, **options, **rule)
-        expected = np.where(c > 0, xk.resample(x, size, **rule) * a, b)
+        expected = np.where(c > 0, xk.resample(x, size, layout=LAYOUTS[len(size)][0], **rule) * a, b)
         assert_same_bits(out, reference.pack(expected + held - b if seed % 2 else expected, out_layout))
 
 

@@ -1,7 +1,6 @@
 """The rules of resample, one by one: coordinates, types, post-ops, arrays and errors."""
 
 import math
-import warnings
 from fractions import Fraction
 
 import numpy as np
@@ -11,7 +10,7 @@ import xkern as xk
 from tests.resample import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, disguises, random, writable_disguises
-from tests.support.launches import forget_calls, resize_by_rule
+from tests.support.launches import resize_by_rule
 from xkern import post
 from xkern.formulas import taps
 
@@ -381,7 +380,7 @@ def test_refusals_of_the_gradient():
     [
         (ValueError, "post.eltwise: name must be one of 'relu'", lambda: post.eltwise("sine")),
         (ValueError, "needs alpha <= beta", lambda: post.eltwise("clip_v2", 1, 0)),
-        (ValueError, "needs an alpha that is not 0", lambda: post.eltwise("soft_relu")),
+        (ValueError, "needs an alpha that is not 0", lambda: post.eltwise("soft_relu", 0)),
         (ValueError, "alpha must be a number, got NaN", lambda: post.eltwise("elu", NAN)),
         (TypeError, "beta must be a real number", lambda: post.eltwise("linear", 1, "2")),
         (TypeError, "zero_point must be an integer", lambda: post.sum(1, 0.5)),
@@ -413,27 +412,18 @@ def test_an_adapters_rule_is_clamped_filled_and_transposed():
     ]
 
 
-def test_channels_last_without_a_layout_is_warned_of():
-    frame = np.zeros((1, 108, 192, 3), "uint8")
-    for _ in range(2):  # the second call may take a shorter way
-        with pytest.warns(UserWarning, match=r"src of shape \(1, 108, 192, 3\) is taken as 'NCHW'.*'NHWC'") as caught:
-            assert xk.resample(frame, (22, 22)).shape == (1, 108, 22, 22)
-        assert caught[0].filename == __file__
-        forget_calls()
-    with pytest.warns(UserWarning, match="grad_out of shape .* pass layout='NHWC'"):
-        xk.resample_backward(frame, (22, 22))
-    with pytest.warns(UserWarning, match="pass layout='NWC'"):
-        xk.resample(np.zeros((1, 480, 2)), (256,))
-    with warnings.catch_warnings(action="error"):
-        xk.resample(frame, (22, 22), layout="NCHW")
-        xk.resample(frame, (22, 3))
-        xk.resample(np.zeros((1, 512, 4, 4)), (8, 8))
-        xk.resample(np.zeros((1, 512, 4)), (8,))
+def test_a_product_within_rounding_of_a_whole_number_is_that_number():
+    def length(n, scale):
+        return len(xk.resample(np.zeros(n, "uint8"), scale=scale, interpolation="nearest"))
+
+    assert {length(n, kind(224 / n)) for n in range(1, 700) for kind in (float, np.float32)} == {224}
+    assert [length(100, k / 100) for k in range(1, 300)] == list(range(1, 300))
+    assert (length(100, 0.28999999), length(7, 0.5), length(2**24 + 1, 0.5)) == (28, 3, 2**23)
 
 
 @pytest.mark.parametrize(
     ("length", "scale", "size"),
-    [(200, np.uint8(2), 400), (2049, np.float16(2), 4098), (10, np.float32(0.7), 6), (100, np.int8([3]), 300)],
+    [(200, np.uint8(2), 400), (2049, np.float16(2), 4098), (10, np.float32(0.7), 7), (100, np.int8([3]), 300)],
 )
 def test_no_size_is_computed_in_an_arguments_own_type(length, scale, size):
     x = np.zeros(length, "float32")

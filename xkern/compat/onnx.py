@@ -14,7 +14,7 @@ from xkern.core.errors import named
 from xkern.core.hints import ArrayLike, ArrayT, Plain
 from xkern.ops.apply import apply
 from xkern.ops.elemwise import elemwise
-from xkern.ops.lrn import lrn as _lrn
+from xkern.ops.lrn import Lrn, Options
 from xkern.ops.output import CONVERTED
 from xkern.ops.remap import remap
 from xkern.ops.resizing import ResizeByRule, RuleOptions
@@ -123,7 +123,14 @@ def grid_sample(
         x = grid[:, None, :, 0]
         src, grid = src[:, :, None], (x, elemwise("lt", x, x))
     coordinates: Any = "normalized_align_corners" if aligned else "normalized"
-    result = remap(src, grid, interpolation=interpolation, border=border, coordinates=coordinates)
+    result = remap(
+        src,
+        grid,
+        interpolation=interpolation,
+        border=border,
+        coordinates=coordinates,
+        layout="NCDHW" if rank == 3 else "NCHW",
+    )
     return handed_back(result[:, :, 0] if rank == 1 else result, X)
 
 
@@ -131,7 +138,7 @@ def lrn(X: ArrayT | Plain, *, size: int, alpha: float = 1e-4, beta: float = 0.75
     """Normalises `X`, which is (N, C, ...), over a window of `size` channels."""
     with named("onnx.lrn"):
         bias = checks.real("bias", bias)
-    return _lrn(X, size, alpha=alpha, beta=beta, k=bias, even_window="after")
+    return apply(Lrn, Options(size, alpha, beta, bias, "across", "after", None, None), (X,))
 
 
 def _choice(name: str, given: object, valid: Collection[str]) -> Any:

@@ -1,8 +1,6 @@
 """xkern's own exceptions, and the wording of others."""
 
 import contextlib
-import sys
-import warnings
 from collections.abc import Iterator
 
 
@@ -12,14 +10,6 @@ class DeviceError(RuntimeError):
 
 class NoGpuError(DeviceError):
     """There is no CuPy, no driver or no GPU, as opposed to one that is there and does not work."""
-
-
-def warn_caller(message: str) -> None:
-    """Warns at the nearest line outside xkern, for which Python then shows it once."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("xkern."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
 
 
 def add_name(name: str, error: Exception) -> None:

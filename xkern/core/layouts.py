@@ -8,10 +8,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xkern.core.checks import shown
+from xkern.core.checks import is_symbolic, shown
 from xkern.core.view import Operand, View
 
 _SPATIAL = ("", "W", "HW", "DHW")
+# A last axis this short may be colours, if the axes that would then be the sides are this long.
+_MOST_COLOURS = 4
+_LEAST_SIDE = 16
 
 
 class Axes(NamedTuple):
@@ -219,3 +222,15 @@ def resolve(given: object, name: str, shape: tuple[int, ...], spatial_rank: int)
         raise ValueError(f"layout must have the call's {spatial_rank} spatial axes ({letters}), got {layout.name!r}")
     layout.check(name, shape)
     return layout
+
+
+def check_channels_first(name: str, shape: tuple[int, ...]) -> None:
+    """Refuses a shape that would be taken as having N and C first, if it may well have its channels last."""
+    if not 3 <= len(shape) <= 5 or type(shape[-1]) is not int or shape[-1] > _MOST_COLOURS:
+        return
+    if not any(map(is_symbolic, (shape[1], shape[-2]))) and min(shape[1], shape[-2]) >= _LEAST_SIDE:
+        axes = _SPATIAL[len(shape) - 2]
+        raise ValueError(
+            f"{name} of shape {shown(shape)} is ambiguous; pass layout='N{axes}C' if its last axis holds the channels, "
+            f"and otherwise layout='NC{axes}'"
+        )

@@ -34,6 +34,7 @@ class Options(NamedTuple):
     even_window: str
     layout: str | None
     channels: SupportsIndex | None
+    doubts_layout: bool = False  # see `layouts.check_channels_first`. Drop-ins and older saved models have it off
 
 
 class Sizes(NamedTuple):
@@ -74,11 +75,14 @@ class Lrn(Primitive[Options, Sizes]):
         self._numbers = numbers(*parameters, size ** len(self._reaches), dtypes.arithmetic(src.dtype))
         self._channels = checks.optional_integer("channels", options.channels)
         self._block = (self.layout and self.layout.block_size) or 0
+        self._may_be_mistaken = options.doubts_layout and self.layout is None
         self._keeps_order = not (src.is_contiguous or self._block)
         self._driver: BoundDriver | None = None
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         shape, order = inputs[0].shape, None
+        if self._may_be_mistaken:
+            layouts.check_channels_first("src", shape)
         if inputs[-1].shape != shape:
             raise ValueError(f"grad_out must have the shape of src, {shown(shape)}, got {shown(inputs[-1].shape)}")
         channels = shape[1] if self.layout is None else self.layout.channel_count(shape, self._channels)
@@ -160,7 +164,7 @@ def lrn(
     spatial axes, and M = size^d. An even window drops a sample ("shrink", as oneDNN), or has its extra one "before"
     the element (as torch) or "after" it (as ONNX). `layout=None` means N, C, then the rest.
     """
-    options = Options(size, alpha, beta, k, mode, even_window, layout, channels)
+    options = Options(size, alpha, beta, k, mode, even_window, layout, channels, doubts_layout=True)
     return apply(Lrn, options, (src,), (), out, device)
 
 
@@ -180,5 +184,5 @@ def lrn_backward(
     device: Device = None,
 ) -> ArrayT:
     """Returns the gradient of `lrn` with respect to `src`. It needs nothing from the forward pass."""
-    options = Options(size, alpha, beta, k, mode, even_window, layout, channels)
+    options = Options(size, alpha, beta, k, mode, even_window, layout, channels, doubts_layout=True)
     return apply(LrnBackward, options, (src, grad_out), (), out, device)

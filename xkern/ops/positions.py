@@ -12,7 +12,10 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from xkern.core import checks, dtypes
+from xkern.core.arrays import NATIVE
+from xkern.core.conversion import check_labels
 from xkern.core.dtypes import DType, float32, float64, int64
+from xkern.core.errors import named
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
 from xkern.ops import backends
 from xkern.ops.primitive import HostRun, Inputs, Outs, Result, Shape, Types
@@ -238,6 +241,9 @@ def map_parts(function: str, map_xy: object) -> tuple[object, object, object]:
         raise ValueError(f"{function}: a tuple as map_xy must be (x, y) or (x, y, z), got {len(map_xy)} entries")
     if map_xy[1] is None or map_xy[-1] is None:
         raise TypeError(f"{function}: a tuple as map_xy must hold arrays, got None")
+    if type(map_xy[0]) not in NATIVE or type(map_xy[1]) not in NATIVE:
+        with named(function):
+            check_labels({f"map_xy[{i}]": part for i, part in enumerate(map_xy)})
     return map_xy[0], map_xy[1], map_xy[2] if len(map_xy) == 3 else None
 
 

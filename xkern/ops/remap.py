@@ -21,7 +21,7 @@ from xkern.core.hints import (
 )
 from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMap, X, map_parts
-from xkern.ops.sampling import Options, Sample, in_native_order
+from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
 from xkern.plans import post
 from xkern.plans.post import PostOp
@@ -50,7 +50,7 @@ def remap(
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -71,8 +71,8 @@ def remap(
 
     `interpolation` is "nearest", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4" or "spline". `border` is
     "replicate", "reflect", "reflect_101", "wrap" or "constant", which reads `border_value`: one number, or one for each
-    channel. `coordinates` is "pixel", "offset" (from the output pixel, as optical flow), or torch's "normalized" or
-    "normalized_align_corners".
+    channel, by default `nodata` or else 0. `coordinates` is "pixel", "offset" (from the output pixel, as optical flow),
+    or torch's "normalized" or "normalized_align_corners".
 
     Samples that equal `nodata` are left out, and with `alpha` the last channel weighs the others. Each value goes
     through `post_ops` (see `xkern.post`), and is rounded once to `out_dtype` and written in `out_layout`.
@@ -80,10 +80,10 @@ def remap(
     (stored, swapped), (steps, operands) = in_native_order(src, interpolation), post.separate("remap", post_ops)
     options = Options(
         interpolation, border, coordinates, 1, layout, channels, False,
-        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped,
+        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped, doubts_layout=True,
     )  # fmt: skip
     arrays = stored, *map_parts("remap", map_xy), index, *operands
-    return apply(Remap, options, arrays, (border_value, None, None), out, device)
+    return apply(Remap, options, arrays, (fill_for(border_value, nodata), None, None), out, device)
 
 
 def remap_backward_data(
@@ -94,7 +94,7 @@ def remap_backward_data(
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -102,9 +102,9 @@ def remap_backward_data(
     device: Device = None,
 ) -> ArrayT:
     """Returns the gradient of `remap` for a `src` of shape `src_shape`, in the dtype of `grad_out`."""
-    options = Options(interpolation, border, coordinates, 1, layout, channels)
+    options = Options(interpolation, border, coordinates, 1, layout, channels, doubts_layout=True)
     arrays = grad_out, *map_parts("remap_backward_data", map_xy), index
-    return apply(RemapBackwardData, options, arrays, (border_value, src_shape), out, device)
+    return apply(RemapBackwardData, options, arrays, (fill_for(border_value), src_shape), out, device)
 
 
 def remap_backward_map(
@@ -115,7 +115,7 @@ def remap_backward_map(
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "replicate",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -126,6 +126,6 @@ def remap_backward_map(
 
     For a tuple of arrays the result and `out` are tuples. A map that serves a whole batch gets the batch's sum.
     """
-    options = Options(interpolation, border, coordinates, 1, layout, channels)
+    options = Options(interpolation, border, coordinates, 1, layout, channels, doubts_layout=True)
     arrays = src, *map_parts("remap_backward_map", map_xy), index, grad_out
-    return apply(RemapBackwardMap, options, arrays, (border_value,), out, device)
+    return apply(RemapBackwardMap, options, arrays, (fill_for(border_value),), out, device)

@@ -9,7 +9,6 @@ import numpy as np
 from xkern.core import checks, layouts
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
-from xkern.core.errors import warn_caller
 from xkern.core.hints import (
     ArrayT,
     Device,
@@ -35,10 +34,10 @@ from xkern.plans.resample_operations import Axis
 
 Interpolation = ResampleFilter | Synonym | Sequence[ResampleFilter | Synonym]
 
-# An axis this short is more likely colours than a width, if the others are as long as an image's sides or a signal.
-_MOST_COLOURS = 4
-_LEAST_SIDE = 16
-_LEAST_SIGNAL = 256
+# A product of a length and a scale may fall short of a whole number by this share of itself, for the scale's rounding.
+_FLOAT64_SLACK = 2.0**-50
+_FLOAT32_SLACK = 2.0**-23
+_MOST_SLACK = 1 / 64  # pixels
 
 
 class Options(NamedTuple):
@@ -54,6 +53,7 @@ class Options(NamedTuple):
     min_valid: SupportsFloat = 0.5
     alpha: bool | None = None
     transposed: bool = False
+    doubts_layout: bool = False  # see `layouts.check_channels_first`. Drop-ins and older saved models have it off
 
 
 class ResampleNumbers(NamedTuple):
@@ -94,11 +94,13 @@ class Resample(Resizing[Options]):
             options, interpolations, source.has_alpha and layout.has_channels and not options.transposed
         )
         super().__init__(source.dtype, layout, rules, output, options.transposed, masking, channels)
-        self._may_be_mistaken = options.layout is None and layout.has_channels
+        self._may_be_mistaken = options.doubts_layout and options.layout is None and layout.has_channels
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         size, scale, box, window = numbers
         shape = inputs[0].shape
+        if self._may_be_mistaken:
+            layouts.check_channels_first(self.inputs[0], shape)
         if scale is None:
             size = checks.integers(self.size_name, size, len(self.rules), 0)
         if box is None and window is None:
@@ -112,8 +114,6 @@ class Resample(Resizing[Options]):
             crops = crops_of("box", box, window.src_size if window else self.layout.spatial_size(shape))
             size = size if scale is None else _scaled([crop.length for crop in crops], scale)
             measured = self._sized_part(inputs, crops, size, window)
-        if self._may_be_mistaken and type(shape[-1]) is int and shape[-1] <= _MOST_COLOURS:
-            self.measures_alike &= not _warn_if_channels_last(self.inputs[0], shape, size)
         return measured
 
     def _sized_part(
@@ -249,23 +249,17 @@ def _scaled(lengths: Sequence[Any], scale: Any) -> Shape:
         raise ValueError(f"scale must be above 0, got {shown(scale)}")
     size = []
     for length, factor in zip(lengths, factors, strict=True):
-        if type(length) is not int and checks.is_symbolic(length):
-            size.append(math.floor(length * factor).__sym_max__(1))
-        else:
-            size.append(math.floor(min(length * factor, 2.0**63)) or 1)  # a result as long as the cap is refused
+        product, slack = length * factor, _FLOAT32_SLACK if _has_few_digits(factor) else _FLOAT64_SLACK
+        if checks.is_symbolic(length):
+            size.append(math.floor(product + (product * slack).__sym_min__(_MOST_SLACK)).__sym_max__(1))
+        else:  # a result as long as the cap is refused
+            size.append(math.floor(min(product + min(product * slack, _MOST_SLACK), 2.0**63)) or 1)
     return tuple(size)
 
 
-def _warn_if_channels_last(name: str, shape: Shape, size: Shape) -> bool:
-    if any(map(checks.is_symbolic, (*shape, *size))) or size[-1] <= _MOST_COLOURS:
-        return False
-    if is_doubtful := min(shape[1:-1]) >= _LEAST_SIDE if len(size) > 1 else min(shape[1], size[0]) >= _LEAST_SIGNAL:
-        axes = "DHW"[-len(size) :]
-        warn_caller(
-            f"resample: {name} of shape {shape} is taken as 'NC{axes}', so its last axis is resized; if that holds "
-            f"the channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
-        )
-    return is_doubtful
+def _has_few_digits(factor: float) -> bool:
+    """Tells whether it may have been a float32, whose rounding is coarser."""
+    return (math.frexp(factor)[0] * 2**24).is_integer()
 
 
 def resample(
@@ -298,7 +292,18 @@ def resample(
     """
     steps, operands = post.separate("resample", post_ops)
     options = Options(
-        interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, steps, nodata, min_valid, alpha
+        interpolation,
+        coordinates,
+        antialias,
+        layout,
+        out_layout,
+        channels,
+        out_dtype,
+        steps,
+        nodata,
+        min_valid,
+        alpha,
+        doubts_layout=True,
     )
     size = size if type(size) is tuple else checks.as_listed(size)
     return apply(Resample, options, (src, *operands), (size, scale, box, None), out, device)
@@ -323,5 +328,15 @@ def resample_backward(
 
     `layout` describes `grad_out`, and `out_layout` the result. The gradient is 0 beyond the `box`.
     """
-    options = Options(interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, transposed=True)
+    options = Options(
+        interpolation,
+        coordinates,
+        antialias,
+        layout,
+        out_layout,
+        channels,
+        out_dtype,
+        transposed=True,
+        doubts_layout=True,
+    )
     return apply(ResampleBackward, options, (grad_out,), (src_size, None, box, None), out, device)

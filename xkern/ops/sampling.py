@@ -10,7 +10,6 @@ from xkern.core import checks, dtypes, hints, keys, layouts
 from xkern.core.arrays import Order
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
-from xkern.core.errors import warn_caller
 from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Axes, Layout
 from xkern.core.lru import keep
@@ -33,9 +32,6 @@ if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
 
 MOST_SAMPLES = 16
-# A last axis this short is more likely colours than a width, if the others are this long.
-_MOST_COLOURS = 4
-_LEAST_SIDE = 64
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
 _BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
 
@@ -47,7 +43,7 @@ class Options(NamedTuple):
     samples: SupportsIndex = 1
     layout: str | None = None
     channels: SupportsIndex | None = None
-    # For grid_sample: a NaN position gives NaN and not the fill, `REFLECTED` is admitted, and no layout is doubted.
+    # For grid_sample: a NaN position gives NaN and not the fill, and `REFLECTED` is admitted.
     as_torch: bool = False
     # The rest are for the forward pass alone.
     out_layout: str | None = None
@@ -57,6 +53,8 @@ class Options(NamedTuple):
     min_valid: SupportsFloat = 0.5
     alpha: bool | None = None
     swapped: bool = False  # the bytes of the source's elements are in the other order than its dtype says
+    # This is for any pass.
+    doubts_layout: bool = False  # see `layouts.check_channels_first`. Drop-ins and older saved models have it off
 
 
 class Window(NamedTuple):
@@ -114,6 +112,7 @@ class Sampling(Primitive[Options, Sizes]):
             )
         self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
+        self._may_be_mistaken = options.doubts_layout and options.layout is None and self.layout.has_channels
         self.measures_alike = INDEX not in types.arrays
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
         self._drivers: dict[int, BoundDriver] = {}  # by the number of channels
@@ -124,6 +123,8 @@ class Sampling(Primitive[Options, Sizes]):
     def _counted(self, shape: Shape, inputs: Inputs, border_value: object) -> tuple[int, int, bytes]:
         """Returns the result's N and channels, and the fill, for a source of this shape."""
         layout = self.layout
+        if self._may_be_mistaken:
+            layouts.check_channels_first(self.source_name, shape)
         channels = layout.channel_count(shape, self._channels, self.source_name)
         images = self.positions.result_count(inputs, 1 if layout.batch is None else shape[0], self.source_name)
         key = border_value if type(border_value) is int else keys.exact(border_value)
@@ -235,7 +236,6 @@ class Sample(Sampling):
         self._finish = Finish(work, output.copies, options.swapped, masking, (), ())
         self.reads_out = output.post_ops.reads_out
         self._is_one_step &= not (self.reads_out or operands or output.layout.block_size)
-        self._may_be_mistaken = options.layout is None and not options.as_torch and self.layout.has_channels
         self._tables: list[View] = []
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
@@ -250,8 +250,6 @@ class Sample(Sampling):
         result = self.output.result(sampled, images, channels, size, inputs[INDEX + 1 :])
         if 0 in shape:
             self._check_not_empty(shape, result[0])
-        if self._may_be_mistaken and type(shape[-1]) is int and 1 < shape[-1] <= _MOST_COLOURS:
-            self.measures_alike &= not _warn_if_channels_last(shape)
         return (result,), Sizes(stored, channels, fill, window)
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
@@ -323,11 +321,6 @@ def fetch_packed(fetch: Fetch, layout: Layout, image: View) -> View:
     return layout.canonical(fetch(image, layout.order, layout.has_packed_rows))
 
 
-def _warn_if_channels_last(shape: Shape) -> bool:
-    if is_doubtful := not any(map(checks.is_symbolic, shape)) and min(shape[1:-1]) >= _LEAST_SIDE:
-        axes = "DHW"[2 - len(shape) :]
-        warn_caller(
-            f"src of shape {shape} is taken as 'NC{axes}', so its last axis is sampled; if that holds the "
-            f"channels, pass layout='N{axes}C', and otherwise layout='NC{axes}'"
-        )
-    return is_doubtful
+def fill_for(border_value: Reals | None, nodata: SupportsFloat | None = None) -> Reals:
+    """Returns the fill. By default what lies beyond a source with `nodata` is missing too."""
+    return (0 if nodata is None else nodata) if border_value is None else border_value

@@ -9,7 +9,7 @@ from typing import SupportsIndex
 from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals, RemapFilter, Synonym
 from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMatrices
-from xkern.ops.sampling import Options, Sample, in_native_order
+from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
 from xkern.plans import post
 from xkern.plans.post import PostOp
@@ -39,7 +39,7 @@ def warp(
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "constant",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
     out_layout: LayoutName | None = None,
@@ -62,9 +62,16 @@ def warp(
     (stored, swapped), (steps, operands) = in_native_order(src, interpolation), post.separate("warp", post_ops)
     options = Options(
         interpolation, border, "pixel", samples, layout, channels, False,
-        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped,
+        out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped, doubts_layout=True,
     )  # fmt: skip
-    return apply(Warp, options, (stored, matrix, None, None, index, *operands), (border_value, size, None), out, device)
+    return apply(
+        Warp,
+        options,
+        (stored, matrix, None, None, index, *operands),
+        (fill_for(border_value, nodata), size, None),
+        out,
+        device,
+    )
 
 
 def warp_backward_data(
@@ -76,7 +83,7 @@ def warp_backward_data(
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "constant",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
     out: object = None,
@@ -86,9 +93,14 @@ def warp_backward_data(
 
     `layout` describes `src`.
     """
-    options = Options(interpolation, border, "pixel", samples, layout, channels)
+    options = Options(interpolation, border, "pixel", samples, layout, channels, doubts_layout=True)
     return apply(
-        WarpBackwardData, options, (grad_out, matrix, None, None, index), (border_value, src_shape), out, device
+        WarpBackwardData,
+        options,
+        (grad_out, matrix, None, None, index),
+        (fill_for(border_value), src_shape),
+        out,
+        device,
     )
 
 
@@ -101,7 +113,7 @@ def warp_backward_matrix(
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
     border: Border = "constant",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
     out: object = None,
@@ -111,5 +123,7 @@ def warp_backward_matrix(
 
     A matrix that serves a whole batch gets the batch's sum.
     """
-    options = Options(interpolation, border, "pixel", samples, layout, channels)
-    return apply(WarpBackwardMatrix, options, (src, matrix, None, None, index, grad_out), (border_value,), out, device)
+    options = Options(interpolation, border, "pixel", samples, layout, channels, doubts_layout=True)
+    return apply(
+        WarpBackwardMatrix, options, (src, matrix, None, None, index, grad_out), (fill_for(border_value),), out, device
+    )

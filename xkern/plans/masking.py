@@ -44,15 +44,18 @@ def masking_of(
     if not 0 <= share <= 1:
         raise ValueError(f"min_valid must be from 0 to 1, got {checks.shown(min_valid)}")
     is_spline = "spline" in interpolations
-    if alpha is None:
-        alpha = implies_alpha and nodata is None and not is_spline
-    alpha = checks.flag("alpha", alpha)
+    advice = ". To treat the image's alpha as a colour, pass alpha=False" if alpha is None else ""
+    alpha = checks.flag("alpha", implies_alpha if alpha is None else alpha)
     if is_spline and (alpha or nodata is not None):
-        name = "alpha" if alpha else "nodata"
-        raise ValueError(f"interpolation 'spline' takes no {name}; use another, such as 'catmull_rom' or 'lanczos'")
+        name, advice = ("alpha", advice) if alpha else ("nodata", "")
+        raise ValueError(
+            f"interpolation 'spline' takes no {name}; use another, such as 'catmull_rom' or 'lanczos'{advice}"
+        )
     if alpha and any(each != "nearest" for each in interpolations):
         if nodata is not None:
-            raise ValueError("alpha and nodata cannot be combined; give the missing pixels an alpha of 0 instead")
+            raise ValueError(
+                f"alpha and nodata cannot be combined; give the missing pixels an alpha of 0 instead{advice}"
+            )
         return Masking(alpha=True)
     if nodata is None:
         return None

@@ -12,13 +12,12 @@ from torch.overrides import handle_torch_function, has_torch_function_unary, has
 
 from xkern.core.checks import is_sequence
 from xkern.core.errors import add_name
-from xkern.ops import sampling
+from xkern.ops import lrn, sampling
 from xkern.ops.binding import pinned
-from xkern.torch import interpolate_op, recording, schemas
+from xkern.torch import interpolate_op, lrn_op, recording, schemas
 from xkern.torch.internals import is_autocast_on
 from xkern.torch.interpolate_rules import ANTIALIASED
-from xkern.torch.lrn_op import lrn
-from xkern.torch.public import needs_autocast, traceable
+from xkern.torch.public import call, needs_autocast, traceable
 from xkern.torch.recording import is_for_torch, scripted_as
 from xkern.torch.remap_op import REMAP
 
@@ -52,7 +51,7 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm: input must have 3 or more axes, got shape {tuple(input.shape)}")
     if needs_autocast(input) and (input.is_cuda or input.ndim > 3):  # where torch's result is float32
         input = input.float()
-    return lrn(input, size, alpha=alpha, beta=beta, k=k, even_window="before")
+    return call(lrn_op.FORWARD, lrn.Options(size, alpha, beta, k, "across", "before", None, None), (input,))
 
 
 def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> sampling.Options:

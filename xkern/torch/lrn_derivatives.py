@@ -17,7 +17,7 @@ class LrnDerivatives:
     """The derivatives as `src` moves along `direction`, where y = x·ω^-beta and ω = k + scale·Σx²."""
 
     def __init__(self, src: Tensor, direction: Tensor, options: Options) -> None:
-        _, alpha, self._beta, k, mode, even_window, layout, channels = options
+        _, alpha, self._beta, k, mode, even_window, layout, channels, _ = options
         size, self._channels = int(options.size), optional_integer("channels", channels)
         self._dtype, self._blocked = src.dtype, None
         channel, spatial = 1, tuple(range(2, src.ndim))

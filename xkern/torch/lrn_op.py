@@ -37,7 +37,7 @@ class _Backward(_Pass):
         return total(terms if for_grad is None else [*terms, self(options, (src, for_grad))])
 
 
-_forward, _backward = _Forward(Lrn), _Backward(LrnBackward)
+FORWARD, _backward = _Forward(Lrn), _Backward(LrnBackward)
 
 
 @traceable
@@ -54,4 +54,4 @@ def lrn(
     channels: int | None = None,
 ) -> Tensor:
     """`xkern.lrn`, differentiable in `src`. Only `src` is kept for the backward pass."""
-    return call(_forward, Options(size, alpha, beta, k, mode, even_window, layout, channels), (src,))
+    return call(FORWARD, Options(size, alpha, beta, k, mode, even_window, layout, channels, doubts_layout=True), (src,))

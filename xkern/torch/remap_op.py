@@ -10,7 +10,7 @@ from xkern.formulas.remap import REFLECTED
 from xkern.ops.positions import X
 from xkern.ops.primitive import Numbers, Shape
 from xkern.ops.remap import Remap, RemapBackwardData, RemapBackwardMap
-from xkern.ops.sampling import Options
+from xkern.ops.sampling import Options, fill_for
 from xkern.plans.post import NO_POST_OPS
 from xkern.torch import paddings
 from xkern.torch.operators import Arrays
@@ -92,7 +92,7 @@ def remap(
     index: ArrayLike | None = None,
     interpolation: str = "linear",
     border: str = "replicate",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     coordinates: str = "pixel",
     layout: str | None = None,
     channels: int | None = None,
@@ -107,10 +107,13 @@ def remap(
     dtype = result_type("remap", out_dtype, post_ops)
     options = Options(
         interpolation, border, coordinates, 1, layout, channels, False,
-        out_layout, dtype, NO_POST_OPS, nodata, min_valid, alpha,
+        out_layout, dtype, NO_POST_OPS, nodata, min_valid, alpha, doubts_layout=True,
     )  # fmt: skip
     positions = _stacked(map_xy) if isinstance(map_xy, tuple) else map_xy
     picks = None if index is None else as_tensor("remap", "index", index)
     return call(
-        REMAP.forward, options, (src, positions, None, None, picks), (as_fill("remap", border_value), None, None)
+        REMAP.forward,
+        options,
+        (src, positions, None, None, picks),
+        (as_fill("remap", fill_for(border_value, nodata)), None, None),
     )

@@ -90,5 +90,6 @@ def resample(
         nodata,
         min_valid,
         alpha,
+        doubts_layout=True,
     )
     return call(_resample, options, (src,), (tuple(size) if type(size) is list else size, scale, box, None))

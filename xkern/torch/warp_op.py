@@ -9,7 +9,7 @@ from torch import Tensor
 
 from xkern.core.hints import ArrayLike, Reals
 from xkern.ops.primitive import Shape
-from xkern.ops.sampling import Options
+from xkern.ops.sampling import Options, fill_for
 from xkern.ops.warp import Warp, WarpBackwardData, WarpBackwardMatrix
 from xkern.plans.post import NO_POST_OPS
 from xkern.torch.public import as_tuple, call, result_type, traceable
@@ -79,7 +79,7 @@ def warp(
     samples: int = 1,
     interpolation: str = "linear",
     border: str = "constant",
-    border_value: Reals = 0,
+    border_value: Reals | None = None,
     layout: str | None = None,
     channels: int | None = None,
     out_layout: str | None = None,
@@ -93,10 +93,15 @@ def warp(
     dtype = result_type("warp", out_dtype, post_ops)
     options = Options(
         interpolation, border, "pixel", samples, layout, channels, False,
-        out_layout, dtype, NO_POST_OPS, nodata, min_valid, alpha,
+        out_layout, dtype, NO_POST_OPS, nodata, min_valid, alpha, doubts_layout=True,
     )  # fmt: skip
     entries, picks = as_tensor("warp", "matrix", matrix), None if index is None else as_tensor("warp", "index", index)
     if isinstance(src, Tensor) and entries.is_cpu and not src.is_cpu:
         entries = entries.to(src.device)
     sizes = None if size is None else as_tuple(size, entries.shape[-1] - 1 if entries.ndim else 1)
-    return call(_WARP.forward, options, (src, entries, None, None, picks), (as_fill("warp", border_value), sizes, None))
+    return call(
+        _WARP.forward,
+        options,
+        (src, entries, None, None, picks),
+        (as_fill("warp", fill_for(border_value, nodata)), sizes, None),
+    )

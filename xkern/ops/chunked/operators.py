@@ -161,7 +161,11 @@ def _reorder(primitive: Reorder, split: Split, call: Call) -> Call:
 def _lrn(primitive: Lrn, split: Split, call: Call) -> Call:
     given, (src,), by_channel = call.options, call.arrays, not primitive.is_across
     if primitive.layout is None:
-        return Call(given._replace(channels=None), [split.add("src", src, {0: 0, 1: 1 if by_channel else None})], ())
+        return Call(
+            given._replace(channels=None, doubts_layout=False),
+            [split.add("src", src, {0: 0, 1: 1 if by_channel else None})],
+            (),
+        )
     images = _Images(split, src, primitive.layout, primitive.layout, given.channels, by_channel)
     return Call(given._replace(channels=images.channels(given.channels)), [images.add("src")], ())
 
