@@ -155,6 +155,16 @@ def test_only_the_drop_in_falls_short_of_a_whole_size_as_torch_does(length, fact
     assert xt.resample(x, scale=factor, layout="NCW").shape == (1, 1, whole)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.uint8], ids=str)
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_nearest_exact_breaks_ties_as_torch_does(dtype, rank):
+    for length in (2, 6, 14, 26):
+        x = torch.arange(length, dtype=dtype).reshape(1, *[1] * rank, length)
+        for width in range(1, 330, 2):
+            size = (*[1] * (rank - 1), width)
+            assert_equal(*(each.interpolate(x, size, mode="nearest-exact") for each in (xt, functional)))
+
+
 def _freed(x):
     view = x.repeat(2, 1, 1, 1)[2:]
     view.untyped_storage().resize_(0)

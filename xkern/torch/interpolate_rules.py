@@ -23,7 +23,10 @@ def _nearest(output: Value, axis: Stretch, exact: bool, dtype: DType) -> Taps:
     """torch has a kernel of its own for small images, which ignores a factor that gives 1 or 2 times the size."""
     is_small = axis.numbers[1] != 0
     step = where(is_small, _step(axis, False, float32), _step(axis, False, dtype))
-    index = ((real(output) + exact / 2) * step).astype(float32).astype(int64)
+    position = (real(output) + exact / 2) * step
+    if exact:  # its other kernel rounds the position of the centre first
+        position = where(is_small, position, maximum(real((position - 0.5).astype(dtype)), 0) + 0.5)
+    index = position.astype(float32).astype(int64)
     if not exact:
         index = where(is_small & (axis.size == 2 * axis.source), output >> 1, index)
         index = where(is_small & (axis.size == axis.source), output, index)
