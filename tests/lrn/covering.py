@@ -25,6 +25,6 @@ CALLS = {
     "gradient-within-widest": Covering(_backward((1, 1, 40, 40), size=17, beta=0.6, mode="within")),
     "gradient-volume": Covering(_backward((1, 8, 8, 8, 8), beta=0.6, mode="within", layout="NDHWC")),
     "gradient-wide-indices": Covering(_backward((2, 8, 8, 8), layout="NHWC"), wide=True, wide_indices=True),
-    "passes": Covering(_forward((2, 100, 3), "float16", size=99)),
-    "gradient-passes": Covering(_backward((2, 100, 3), size=99), wide_indices=True),
+    "passes": Covering(_forward((2, 100, 3), "float16", size=99, layout="NCW")),
+    "gradient-passes": Covering(_backward((2, 100, 3), size=99, layout="NCW"), wide_indices=True),
 }
