@@ -48,6 +48,12 @@ def arithmetic(*dtypes: DType) -> DType:
     return float64 if float64 in dtypes else float32
 
 
+def blending(source: DType, result: DType) -> DType:
+    """The float type in which samples are blended. float32 would lose the low bits of a long integer."""
+    are_long_integers = all(each.kind in "iu" and each.itemsize >= 4 for each in (source, result))
+    return float64 if are_long_integers else arithmetic(source, result)
+
+
 def require(name: str, dtype: DType, allowed: Collection[DType]) -> DType:
     if dtype not in allowed:
         raise TypeError(f"{name} must be one of {', '.join(each.name for each in allowed)}, got {dtype}")

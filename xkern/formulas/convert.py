@@ -29,8 +29,9 @@ def convert_ties_away(x: Value, dtype: DType) -> Value:
     """As `convert`, but a tie between two integers goes away from zero."""
     if is_float(dtype):
         return convert(x, dtype)
-    inside = _saturate(nudged(x, dtype), dtype)
-    return narrow(inside.astype(int32), dtype) if dtype.itemsize < 4 else inside.astype(dtype)
+    away = nudged(x, dtype)
+    inside = _saturate(away, dtype)
+    return narrow(inside.astype(int32), dtype) if dtype.itemsize < 4 else _topped(away, inside.astype(dtype))
 
 
 def nudged(x: Value, dtype: DType) -> Value:
@@ -62,7 +63,20 @@ def _saturate(x: Value, dtype: DType) -> Value:
 
 def _to_integer(x: Value, dtype: DType) -> Value:
     inside = _saturate(x, dtype)
-    return narrow(rint_int32(inside), dtype) if dtype.itemsize < 4 or dtype == int32 else rint(inside).astype(dtype)
+    if dtype.itemsize < 4 or dtype == int32:
+        return narrow(rint_int32(inside), dtype)
+    return _topped(x, rint(inside).astype(dtype))
+
+
+def _topped(x: Value, whole: Value) -> Value:
+    """Gives the greatest integer where `x` is beyond it, since `_saturate` stops at the last float below.
+
+    An int32 stays there, as in oneDNN.
+    """
+    greatest = np.iinfo(whole.dtype).max
+    if whole.dtype == int32 or int(x.dtype.type(greatest)) == greatest:
+        return whole
+    return where(x >= float(greatest + 1), greatest, whole)
 
 
 def _round_to_odd(x: Value) -> Value:

@@ -12,7 +12,7 @@ from xkern.plans.masking import Masking, masking_of
 from xkern.plans.post import BoundPostOps, PostOp
 
 # The types that values are converted from and to.
-CONVERTED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16, dtypes.int32)
+CONVERTED = (*dtypes.FLOATS, *dtypes.INTEGERS)
 
 
 class MaskingOptions(Protocol):

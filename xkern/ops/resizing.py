@@ -97,7 +97,7 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
     def _work(self, axes: Sequence[Axis]) -> DType:
         if self.output.copies:
             return dtypes.float32
-        return work_type(axes, dtypes.arithmetic(self._source, self.output.dtype))
+        return work_type(axes, dtypes.blending(self._source, self.output.dtype))
 
     def _as_moved(self, view: View) -> View:
         """Bits that are only copied are moved as unsigned integers."""
