@@ -27,7 +27,7 @@ class Filter(NamedTuple):
     """Tables take a weight at any distance, once for an axis. Remap takes all weights from a fraction, at each pixel.
 
     A `kernel` has no `fma`, so that NumPy can evaluate it. At whole distances, both forms give exact ones and zeros,
-    unless the filter is `prefiltered`.
+    unless the filter is a B-spline.
     """
 
     support: int  # taps along an axis
@@ -149,7 +149,7 @@ def _b_spline() -> Filter:
         near, far = (t * fma(t, 1.5, -2) for t in (fraction, rest))
         return [-0.5 * rest * rest, near, -far, 0.5 * fraction * fraction]
 
-    return Filter(4, kernel, weights, slopes, prefiltered=True)
+    return Filter(4, kernel, weights, slopes)
 
 
 def spline_decay(samples: Value) -> Value:
@@ -182,5 +182,6 @@ FILTERS = {
     "catmull_rom": keys(-0.5),
     "lanczos": _lanczos(3),
     "lanczos4": _lanczos(4),
-    "spline": _b_spline(),
+    "bspline": _b_spline(),
+    "spline": _b_spline()._replace(prefiltered=True),
 }
