@@ -123,6 +123,21 @@ def test_remaps_weights_and_slopes(name, dtype, monkeypatch):
     assert_close(slopes[:, 1:-1], differences, atol=1e-6 if dtype == "float32" else 1e-9)
 
 
+@pytest.mark.parametrize("name", ["bspline2", "bspline", "bspline4", "bspline5"])
+def test_b_splines_of_each_order(name, monkeypatch):
+    monkeypatch.setitem(on_arrays._FUNCTIONS, "fma", lambda a, b, c: a * b + c)
+    support, kernel, weights, slopes, *_ = FILTERS[name]
+    basis = pytest.importorskip("scipy.interpolate").BSpline.basis_element(np.arange(support + 1) - support / 2)
+    fractions = np.linspace(0, 1, 65) - support % 2 / 2
+    distances = fractions - (np.arange(support) - (support - 1) // 2)[:, None]
+    for formula, given, expected in (
+        (weights, fractions, basis(distances)),
+        (slopes, fractions, basis(distances, nu=1)),
+        (kernel, abs(distances), basis(distances)[None]),
+    ):
+        assert_close(np.array(on_arrays.evaluate(record(formula, given.dtype), given)), expected, atol=2e-15)
+
+
 def test_the_manuals_errors_are_the_measured_ones():
     table = runpy.run_path(ROOT / "docs" / "figures" / "filters.py")["table"]()
     assert table in (ROOT / "docs" / "resample.md").read_text("utf-8")

@@ -27,7 +27,8 @@ class Filter(NamedTuple):
     """Tables take a weight at any distance, once for an axis. Remap takes all weights from a fraction, at each pixel.
 
     A `kernel` has no `fma`, so that NumPy can evaluate it. At whole distances, both forms give exact ones and zeros,
-    unless the filter is a B-spline.
+    unless the filter is a B-spline. The fraction is the distance from the sample below, or for an odd `support` from
+    the nearest one.
     """
 
     support: int  # taps along an axis
@@ -134,7 +135,42 @@ def _lanczos(lobes: int) -> Filter:
     return Filter(2 * lobes, kernel, weights, slopes)
 
 
-def _b_spline() -> Filter:
+def _b_spline(order: int) -> Filter:
+    """The B-spline of any order, as a sum of truncated powers.
+
+    Where u is the position's distance from the middle of its taps, a mirrored pair weighs even(u²) ± u·odd(u²).
+    """
+    support = order + 1
+    factors = [Fraction((-1) ** k * math.comb(support, k), math.factorial(order)) for k in range(support)]
+
+    def kernel(distance: Value) -> Value:
+        inside = [maximum(support / 2 - k - distance, 0) for k in range((support + 1) // 2)]
+        terms = [math.prod([each] * order, start=each.like(float(factors[k]))) for k, each in enumerate(inside)]
+        return sum(terms[1:], terms[0])
+
+    def piece(tap: int) -> list[Fraction]:
+        """The weight of the tap that has so many after it, in powers of u."""
+        starts = [(factors[k], tap - k + Fraction(1, 2)) for k in range(tap + 1)]
+        return [
+            math.comb(order, power) * sum((factor * start ** (order - power) for factor, start in starts), Fraction(0))
+            for power in range(support)
+        ]
+
+    def derivatives(fraction: Value, times: int) -> list[Value]:
+        u, taps = fraction if support % 2 else fraction - 0.5, list[Value]()
+        for tap in reversed(range((support + 1) // 2)):
+            powers = [float(math.perm(power, times) * each) for power, each in enumerate(piece(tap))][times:]
+            even, odd = (polynomial(u * u, powers[parity::2]) for parity in (0, 1))
+            earlier, later = fma(-u, odd, even), fma(u, odd, even)
+            taps = [later] if 2 * tap == order else [-earlier if times else earlier, *taps, later]
+        return taps
+
+    return Filter(support, kernel, lambda t: derivatives(t, 0), lambda t: derivatives(t, 1))
+
+
+def _cubic_b_spline() -> Filter:
+    """It is factored by hand, which takes fewer steps and gives the outer taps exact zeros."""
+
     def kernel(distance: Value) -> Value:
         outer, inner = maximum(2 - distance, 0), maximum(1 - distance, 0)
         return (outer * outer * outer - 4 * inner * inner * inner) / 6
@@ -182,6 +218,10 @@ FILTERS = {
     "catmull_rom": keys(-0.5),
     "lanczos": _lanczos(3),
     "lanczos4": _lanczos(4),
-    "bspline": _b_spline(),
-    "spline": _b_spline()._replace(prefiltered=True),
+    "bspline": _cubic_b_spline(),
+    "spline": _cubic_b_spline()._replace(prefiltered=True),
+    # These are for adapters alone.
+    "bspline2": _b_spline(2),
+    "bspline4": _b_spline(4),
+    "bspline5": _b_spline(5),
 }
