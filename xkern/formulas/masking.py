@@ -9,7 +9,7 @@ from xkern.formulas.value import Value, isnan, where
 
 
 def weighed_by_presence(sample: Value, nodata: Value, work: DType) -> tuple[Value, Value]:
-    """Returns the term and its weight, 1 or 0. Both arguments have the source's type, or one that holds it exactly."""
+    """Returns the term and its weight, 1 or 0. The sample has the type of `nodata`, or else is a float."""
     if is_float(sample.dtype):
         sample, nodata = convert(sample, work), convert(nodata, work)
         is_missing = (sample == nodata) | (isnan(sample) & isnan(nodata))
@@ -24,6 +24,16 @@ def mean_of_present(total: Value, weight: Value, least: Value) -> tuple[Value, V
     `least` is `Masking.least` times the sum of all the filter's weights.
     """
     return total / weight, (weight <= 0) | (weight < least)
+
+
+def off_nodata(value: Value, below: Value, above: Value) -> Value:
+    """Keeps a valid value from rounding to `nodata`, whose neighbours in the result's type are `below` and `above`.
+
+    Between them it takes the nearer. One that the type lacks is NaN.
+    """
+    is_between = ~((value <= below) | (value >= above) | isnan(value))
+    nearer = where((value - below < above - value) | isnan(above), below, above)
+    return where(is_between, nearer, value)
 
 
 def weighed_by_alpha(colour: Value, alpha: Value, work: DType) -> tuple[Value, Value]:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Protocol
 
+import numpy as np
+
 from xkern.core import dtypes, layouts
 from xkern.core.dtypes import DType
 from xkern.core.layouts import Layout
@@ -64,7 +66,11 @@ class Output:
             result=self.dtype,
         )
         self._needs_alpha |= masking is not None and masking.alpha
-        return None if self.copies else masking
+        if self.copies:
+            return None
+        if masking and masking.result_nodata:
+            self.post_ops.avoid(np.frombuffer(masking.result_nodata, self.dtype)[0])
+        return masking
 
     def require_types(self, source_name: str, sources: Collection[DType] = CONVERTED) -> None:
         if not self.copies:

@@ -51,7 +51,9 @@ def masking_of(
         raise ValueError(
             f"interpolation 'spline' takes no {name}; use another, such as 'catmull_rom' or 'lanczos'{advice}"
         )
-    if alpha and any(each != "nearest" for each in interpolations):
+    if "label" in interpolations and nodata is not None:
+        raise ValueError("interpolation 'label' takes no nodata; leave it out, and that value is a label like any other")
+    if alpha and any(each not in ("nearest", "label") for each in interpolations):
         if nodata is not None:
             raise ValueError(
                 f"alpha and nodata cannot be combined; give the missing pixels an alpha of 0 instead{advice}"
@@ -60,6 +62,23 @@ def masking_of(
     if nodata is None:
         return None
     return Masking(False, _element(nodata, source, "source"), _element(nodata, result, "result"), share)
+
+
+def neighbours(nodata: np.generic, work: DType) -> tuple[float, float]:
+    """Returns the nearest values below and above it that both its type and `work` hold, or NaN where there is none."""
+    dtype, found = nodata.dtype, []
+    for side in (-1, 1):
+        if dtypes.is_float(dtype):
+            with np.errstate(all="ignore"):
+                neighbour = float(np.nextafter(nodata, dtype.type(side * math.inf)))
+            exists = neighbour != nodata.item()
+        else:
+            nearest = work.type(nodata.item() + side)
+            is_beyond = side * (int(nearest) - nodata.item()) > 0
+            neighbour = float(nearest if is_beyond else np.nextafter(nearest, work.type(side * math.inf)))
+            exists = np.iinfo(dtype).min <= neighbour <= np.iinfo(dtype).max
+        found.append(neighbour if exists else math.nan)
+    return found[0], found[1]
 
 
 def _element(nodata: object, dtype: DType, whose: str) -> bytes:

@@ -16,9 +16,11 @@ from xkern.formulas import post
 from xkern.formulas.convert import widen
 from xkern.formulas.expression import parse
 from xkern.formulas.graph import Graph, record
+from xkern.formulas.masking import off_nodata
 from xkern.formulas.typed import typed
 from xkern.formulas.value import Value
 from xkern.plans.backend import Fetch, Operation
+from xkern.plans.masking import neighbours
 from xkern.plans.operations import Elementwise
 from xkern.plans.resample_operations import Array, Step
 
@@ -170,6 +172,11 @@ class BoundPostOps:
         self._operands = [[each or next(remaining) for each in op.operands] for op in self.ops]
         self.reads_out = any(op.name == "sum" for op in self.ops)
         self.is_one_step = not self.reads_out and dtypes.bool_ not in array_types  # so that a driver can do it all
+        self._avoided: np.generic | None = None
+
+    def avoid(self, nodata: np.generic) -> None:
+        """Adds a last step, which moves a value that would be rounded to this element of the result."""
+        self._avoided = None if math.isnan(nodata.item()) else nodata
 
     def check(self, shape: tuple[int, ...], channels: int, arrays: Sequence[Operand]) -> None:
         """Checks the operands against a result's size."""
@@ -191,6 +198,8 @@ class BoundPostOps:
             # Adding 0 turns a tiny negative number, which rounds to -0, into the 0 that it equals.
             alpha, beta = (float(dtypes.rounded(scalar, work)) + 0.0 for scalar in (op.alpha, op.beta))
             steps.append(Step(graph, alpha, beta))
+        if self._avoided is not None:
+            steps.append(Step(_avoiding_graph(work), *neighbours(self._avoided, work)))
         return tuple(steps)
 
     def for_driver(self, work: DType, layout: Layout) -> tuple[list[DType], list[View | None]]:
@@ -204,8 +213,8 @@ class BoundPostOps:
     ) -> Generator[Operation, None, tuple[tuple[Step, ...], list[Operand]]]:
         """Yields what prepares the operands. Returns the steps, and the memory of all their operands in order."""
         memory: list[Operand] = []
-        steps, remaining = [], iter(arrays)
-        for op, step in zip(self.ops, self.steps(work), strict=True):
+        steps, remaining = list(self.steps(work)), iter(arrays)
+        for number, op in enumerate(self.ops):
             views = [target] if op.name == "sum" else []
             memory += views
             for constant in op.operands:
@@ -215,7 +224,7 @@ class BoundPostOps:
                     views.append(_table(constant, work, layout))
                 memory.append(views[-1] if constant is None else views[-1].owner)
             operands = tuple([Array.of(view.broadcast_to(target.shape), layout) for view in views])
-            steps.append(step._replace(operands=operands))
+            steps[number] = steps[number]._replace(operands=operands)
         return tuple(steps), memory
 
 
@@ -223,6 +232,11 @@ def with_arrays(tables: list[Any], arrays: Sequence[Operand]) -> list[Operand]:
     """Returns a driver's operands: the `tables` of the constants, with an array in the place of each None."""
     remaining = iter(arrays)
     return [next(remaining) if each is None else each for each in tables]
+
+
+@functools.cache
+def _avoiding_graph(work: DType) -> Graph:
+    return record(off_nodata, work, work, work)
 
 
 @functools.lru_cache(maxsize=256)
