@@ -100,6 +100,38 @@ def test_where_torch_contradicts_itself_the_result_is_torchs_and_the_gradient_ex
     assert torch.autograd.gradcheck(lambda x: xt.interpolate(x, **options), [x], fast_mode=True)
 
 
+def oddly_strided(rng, rank):
+    """Tensors as programs hold them: permuted, channels-last, cropped or unsqueezed, often with axes of length 1."""
+    shape = rng.choice([1, 2, 3, 5], rank).tolist()
+    for order in rng.permutation(rank), range(rank), (0, *range(2, rank), 1):
+        for spare in 0, 1:
+            whole = torch.rand([shape[axis] + spare for axis in order]).permute(np.argsort(order).tolist())
+            yield whole[tuple(map(slice, shape))]
+        yield whole[0][None]
+
+
+@pytest.mark.parametrize("rank", [3, 4, 5])
+def test_results_have_torchs_strides(rng, rank):
+    def steps(x):
+        return [stride for stride, length in zip(x.stride(), x.shape, strict=True) if length > 1]
+
+    for x in (each for _ in range(25) for each in oddly_strided(rng, rank)):
+        size = rng.choice([1, 2, 5], rank - 2).tolist()
+        has_levels = rank == 4 and min(size) > 1  # torch fails an assertion of its own on the others
+        for given, mode in [(x, "nearest"), (x, "area"), *[((x * 255).byte(), "bicubic")] * has_levels]:
+            ours, theirs = xt.interpolate(given, size, mode=mode), functional.interpolate(given, size, mode=mode)
+            assert steps(ours) == steps(theirs) and (mode == "area" or ours.stride() == theirs.stride())
+            assert ours.equal(xt.interpolate(given.clone(memory_format=torch.contiguous_format), size, mode=mode))
+            with torch._subclasses.FakeTensorMode() as fake:
+                assert steps(xt.interpolate(fake.from_tensor(given), size, mode=mode)) == steps(ours)
+        if rank > 3:
+            grid = torch.rand(len(x), *size, rank - 2)
+            theirs = functional.grid_sample(x, grid, align_corners=False)
+            torch.testing.assert_close(xt.grid_sample(x, grid), theirs, check_stride=True)
+        if rank < 5:  # torch refuses some strides of volumes
+            assert steps(xt.local_response_norm(x, 3)) == steps(functional.local_response_norm(x, 3))
+
+
 def test_interpolate_keeps_integers_and_channels_last():
     x = torch.randint(256, (2, 3, 5, 7), dtype=torch.uint8).to(memory_format=torch.channels_last)
     torch.testing.assert_close(xt.interpolate(x, (9, 4)), functional.interpolate(x, (9, 4)), check_stride=True)

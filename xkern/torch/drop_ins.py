@@ -17,6 +17,7 @@ from xkern.ops.binding import pinned
 from xkern.torch import interpolate_op, lrn_op, recording, schemas
 from xkern.torch.internals import is_autocast_on
 from xkern.torch.interpolate_rules import ANTIALIASED
+from xkern.torch.promises import order_of
 from xkern.torch.public import call, needs_autocast, traceable
 from xkern.torch.recording import is_for_torch, scripted_as
 from xkern.torch.remap_op import REMAP
@@ -51,7 +52,10 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm: input must have 3 or more axes, got shape {tuple(input.shape)}")
     if needs_autocast(input) and (input.is_cuda or input.ndim > 3):  # where torch's result is float32
         input = input.float()
-    return call(lrn_op.FORWARD, lrn.Options(size, alpha, beta, k, "across", "before", None, None), (input,))
+    result = call(lrn_op.FORWARD, lrn.Options(size, alpha, beta, k, "across", "before", None, None), (input,))
+    if input.is_contiguous() or order_of(input):
+        return result
+    return torch.empty_like(input).copy_(result)  # torch's axes lie in memory as the input's do
 
 
 def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> sampling.Options:
@@ -104,6 +108,8 @@ def grid_sample(
     ):  # where torch's result is float32
         input = input.float()
     options = _REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
+    if not input.is_contiguous():  # torch's result always is
+        options = options._replace(out_layout="NCHW" if len(shape) == 4 else "NCDHW")
     return REMAP.sample(options, input, grid, index=None, fill=0, size=None)  # `call` would find nothing to check
 
 

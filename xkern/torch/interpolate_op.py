@@ -8,18 +8,20 @@ from torch import Tensor
 
 from xkern import post
 from xkern.core import dtypes, layouts
+from xkern.core.arrays import Order
 from xkern.core.checks import integers
 from xkern.core.dtypes import DType, float32, float64, uint8
+from xkern.core.view import dense_strides
 from xkern.formulas.taps import Rule
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
 from xkern.ops.output import Output
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
-from xkern.ops.resizing import ResizeByRule, Resizing, RuleOptions, Sizes
+from xkern.ops.resizing import ResizeByRule, Resizing, RuleNumbers, RuleOptions, Sizes
 from xkern.plans.post import PostOps
 from xkern.torch import interpolate_rules
 from xkern.torch.operators import Arrays, TorchOperator
-from xkern.torch.promises import in_order, order_of
+from xkern.torch.promises import in_order
 
 _SMALL_SIDES = 128  # torch has a kernel of its own for a result whose two sides add up to no more
 _PARAMETERS = "Tensor input, SymInt[] size, float[]? scale_factor, str mode, bool align_corners, bool antialias"
@@ -49,6 +51,18 @@ def _rule(dtype: DType, options: Options) -> Rule:
     )
 
 
+def _order_for(shape: Sequence[int], strides: Sequence[int], mode: str) -> Order:
+    """Returns the memory order of torch's result: channels-last if the input's strides grow as in that format."""
+    rank, spanned = len(shape), 0
+    if rank not in ((3, 4) if mode == "area" else (4, 5)) or strides[1] == 0:
+        return None
+    for axis in (1, *range(rank - 1, 1, -1), 0):
+        if strides[axis] < spanned or (axis == 0 and spanned == strides[1]):
+            return None
+        spanned = strides[axis] * shape[axis]
+    return (0, *range(2, rank), 1)
+
+
 class Interpolate(Resizing[Options]):
     name = "interpolate"
     inputs = ("input",)
@@ -58,9 +72,9 @@ class Interpolate(Resizing[Options]):
     def __init__(self, options: Options, types: Types) -> None:
         dtype, shape, *_ = types.arrays[0]
         layout, rule = layouts.resolve(None, "input", shape, min(max(len(shape) - 2, 1), 3)), _rule(dtype, options)
-        output = Output(dtype, layout, rule.picks and not options.transposed, None)
+        output = Output(dtype, layout, rule.picks and not options.transposed, None, layout.name)
         super().__init__(dtype, layout, (rule,) * len(layout.spatial), output, options.transposed)
-        self._may_be_small = rule.picks and len(self.rules) == 2
+        self._may_be_small, self._mode = rule.picks and len(self.rules) == 2, options.mode
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         size, factors, is_small = integers("size", numbers[0], len(self.rules), 0), numbers[1], False
@@ -68,10 +82,13 @@ class Interpolate(Resizing[Options]):
             sides = sum(inputs[0].shape[2:] if self._transposed else size)
             is_small = type(sides) is int and sides <= _SMALL_SIDES  # symbolic sizes are not compared
         if factors is None:
-            return self.sized(inputs, size, ((0, True), (0, True)) if is_small else None)
-        if len(factors) != len(size):
+            rule_numbers: RuleNumbers | None = ((0, True), (0, True)) if is_small else None
+        elif len(factors) == len(size):
+            rule_numbers = tuple([(factor, is_small) for factor in factors])
+        else:
             raise ValueError(f"scale_factor must have {len(size)} entries, got {factors}")
-        return self.sized(inputs, size, tuple([(factor, is_small) for factor in factors]))
+        ((shape, dtype, _),), sizes = self.sized(inputs, size, rule_numbers)
+        return [(shape, dtype, _order_for(inputs[0].shape, inputs[0].strides, self._mode))], sizes
 
     @classmethod
     def transpose(cls, options: Options, shape: Shape, dtype: object, numbers: Numbers) -> tuple[Options, Numbers]:
@@ -82,12 +99,18 @@ class Interpolate(Resizing[Options]):
 class _Resize(TorchOperator[Options]):
     released = f"{_PARAMETERS}, bool transposed"
 
+    def run(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
+        return apply(Interpolate, options, arrays, numbers)
+
+    def order(self, options: Options, arrays: Arrays) -> Order:
+        return _order_for(arrays[0].shape, arrays[0].stride(), options.mode)
+
 
 class _OnePass(ResizeByRule):
     name = "interpolate"
 
 
-class _ResizeLevels(TorchOperator[Options]):
+class _ResizeLevels(_Resize):
     """Resizes uint8 by a filter that overshoots. torch resizes the rows first, and clips them before it goes on."""
 
     released = _PARAMETERS
@@ -103,7 +126,8 @@ class _ResizeLevels(TorchOperator[Options]):
         first = RuleOptions(rule, "NCHW", float32, self._CLIP)
         rows = apply(_OnePass, first, (x,), ((x.shape[2], size[1]), ((0,), (across,))))
         result = apply(_OnePass, RuleOptions(rule, "NCHW", uint8), (rows,), (size, ((down,), (0,))))
-        return in_order(result, order_of(x))
+        order = self.order(options, arrays)
+        return in_order(result, order).as_strided(result.shape, dense_strides(result.shape, order))
 
 
 resize, resize_levels = _Resize(Interpolate), _ResizeLevels(Interpolate, "interpolate_levels")
