@@ -52,8 +52,9 @@ def main() -> None:
 
     gap = 0.0
     for result, i, (left, top, right, bottom) in zip(batch, index, boxes, strict=True):
-        crop = photographs[i].crop((min(left, right), top, max(left, right), bottom))
-        theirs = np.asarray(crop.resize((224, 224), Image.Resampling.BILINEAR))[:, :: 1 if left < right else -1]
+        box = min(left, right), top, max(left, right), bottom
+        theirs = np.asarray(photographs[i].resize((224, 224), Image.Resampling.BILINEAR, box))
+        theirs = theirs if left < right else theirs[:, ::-1]
         gap = max(gap, abs(result.transpose(1, 2, 0) * np.array(STD) + MEAN - theirs).max())
     print(f"{batch.dtype} {batch.shape}, at most {gap:.2f} levels from Pillow")
 

@@ -55,16 +55,12 @@ def _spline_rows(source, positions):
 def matrix(source, size, interpolation="linear", coordinates="half_pixel", antialias=False, edges=None):
     """`edges` are those of a box along this axis."""
     left, right = map(Fraction, edges or (0, source))
-    start, stop = max(math.floor(min(left, right)), 0), min(math.ceil(max(left, right)), source)
-    whole, step, source = np.zeros((size, source)), (right - left) / size, stop - start
-    weights, antialias = whole[:, start:stop], antialias and interpolation in KERNELS
+    weights, step, antialias = np.zeros((size, source)), (right - left) / size, antialias and interpolation in KERNELS
     positions = [
-        left - start + (o + HALF) * step - HALF if edges else position(o, source, size, coordinates)
-        for o in range(size)
+        left + (o + HALF) * step - HALF if edges else position(o, source, size, coordinates) for o in range(size)
     ]
     if interpolation == "spline":
-        weights[:] = _spline_rows(source, positions)
-        return whole
+        return _spline_rows(source, positions)
     for s, row in zip(positions, weights, strict=True):
         if interpolation == "area":
             low, high = s + HALF - abs(step) / 2, s + HALF + abs(step) / 2
@@ -80,7 +76,7 @@ def matrix(source, size, interpolation="linear", coordinates="half_pixel", antia
         if not row.any():
             row[min(max(math.floor(s if coordinates == "asymmetric" else s + HALF), 0), source - 1)] = 1
         row /= row.sum()
-    return whole
+    return weights
 
 
 def matrices(src_size, size, interpolation="linear", box=None, **rule):

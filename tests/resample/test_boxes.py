@@ -61,13 +61,15 @@ def test_the_gradient_of_a_box_that_reaches_far_beyond_both_edges(rng, size, src
 
 
 @pytest.mark.parametrize("rule", RULES, ids=str)
-def test_whole_edges_give_the_bits_of_the_slice_and_reversed_ones_flip(rng, rule):
-    x, options = random(rng, (40, 50, 3), "uint8"), {"layout": "HWC", "out_dtype": "float32", **rule}
+def test_whole_edges_give_the_same_bits_anywhere_and_reversed_ones_flip(rng, rule):
+    options = {"layout": "HWC", "out_dtype": "float32", **rule}
+    further = random(rng, (40, 1059, 3), "uint8")
+    x = further[:, -100:]
     for size in (7, 11), (26, 47), (61, 64):
-        expected = xk.resample(x[3:29, 8:50], size, **options)
-        assert_same_bits(xk.resample(x, size, box=(8, 3, 50, 29), **options), expected)
-        assert_same_bits(xk.resample(x, size, box=np.float32([50, 3, 8, 29]), **options), expected[:, ::-1])
-        assert_same_bits(xk.resample(x, size, box=np.uint8([8, 29, 50, 3]), **options), expected[::-1])
+        expected = xk.resample(x, size, box=(58, 3, 100, 29), **options)
+        assert_same_bits(xk.resample(further, size, box=(1017, 3, 1059, 29), **options), expected)
+        assert_same_bits(xk.resample(x, size, box=np.float32([100, 3, 58, 29]), **options), expected[:, ::-1])
+        assert_same_bits(xk.resample(x, size, box=np.uint8([58, 29, 100, 3]), **options), expected[::-1])
 
 
 def test_known_values(device):
@@ -85,10 +87,26 @@ def test_scale_multiplies_the_boxs_size():
     assert xk.resample(np.ones((30, 40)), scale=(2, 0.5), box=(35.5, -2, 10, 8.25)).shape == (20, 12)
 
 
-def test_inside_its_slice_a_box_is_pillows(rng):
-    pillow, x, box = pytest.importorskip("PIL.Image"), random(rng, (60, 70)), (0.25, 0.5, 69.5, 59.75)
+@pytest.mark.parametrize("box", [(0.25, 0.5, 69.5, 59.75), (20, 10, 50, 45), (30.5, 20.25, 33, 24.5)], ids=str)
+def test_a_box_is_pillows(rng, box):
+    pillow, x = pytest.importorskip("PIL.Image"), random(rng, (60, 70))
     theirs = pillow.fromarray(x).resize((20, 25), pillow.Resampling.LANCZOS, box)
     assert_close(xk.resample(x, (25, 20), box=box, interpolation="lanczos", antialias=True), theirs, atol=3e-6)
+
+
+def test_a_box_within_one_pixel_follows_a_ramp(device):
+    ramp = np.arange(0, 80, 10, "float32")
+    assert_close(xk.resample(ramp, 3, box=(3.2, 3.8), device=device), [28, 30, 32], atol=1e-5)
+    assert_close(xk.resample_many([ramp], 3, boxes=[(3.2, 3.8)], device=device)[0], [28, 30, 32], atol=1e-5)
+
+
+@pytest.mark.parametrize("rule", RULES[1:], ids=str)
+def test_tiles_have_no_seams_and_an_edge_moves_without_a_jump(rng, rule):
+    x = random(rng, (96,))
+    for size in 10, 48, 120:
+        tiles = [xk.resample(x, size, box=(left, left + 32), **rule) for left in (0, 32, 64)]
+        assert_close(np.concatenate(tiles), xk.resample(x, 3 * size, **rule), atol=1e-6)
+        assert_close(xk.resample(x, size, box=(31.9999999, 64.0000001), **rule), tiles[1], atol=1e-5)
 
 
 @pytest.mark.parametrize("rule", RULES, ids=str)

@@ -126,9 +126,7 @@ def test_example_training_batch(rng):
     boxes = [random_box(rng, image.height, image.width) for _ in range(6)]
     assert {left < right for left, _, right, _ in boxes} == {False, True}
     for result, (left, top, right, bottom) in zip(training_batch([image], boxes, [0] * 6, 64), boxes, strict=True):
-        crop = image.crop((min(left, right), top, max(left, right), bottom)).resize(
-            (64, 64), pillow.Resampling.BILINEAR
-        )
+        crop = image.resize((64, 64), pillow.Resampling.BILINEAR, (min(left, right), top, max(left, right), bottom))
         levels = np.asarray(crop)[:, :: 1 if left < right else -1]
         assert_close(result.transpose(1, 2, 0), (levels - np.array(MEAN)) / STD, atol=1 / np.array(STD), rtol=2**-11)
 

@@ -137,6 +137,9 @@ def test_labels_survive_nearest(labels, device):
         ("int16", [NAN, -4e4, 4e4, 0.5], [0, -32768, 32767, 0]),
         ("uint16", [NAN, -1, 7e4, 1.5], [0, 0, 65535, 2]),
         ("int32", [NAN, -3e9, 3e9, 2.5], [0, -(2**31), 2147483520, 2]),
+        ("uint32", [NAN, -1, 5e9, 2**31, 2.5], [0, 0, 2**32 - 1, 2**31, 2]),
+        ("int64", [NAN, -1e19, 1e19, 2**40, -3.5], [0, -(2**63), 2**63 - 1, 2**40, -4]),
+        ("uint64", [NAN, -1, 2e19, 2**63, 0.5], np.uint64([0, 0, 2**64 - 1, 2**63, 0])),
         ("float16", [NAN, 65519, 65520, -1e9, 6e-8, 2049, 2051], [NAN, 65504, INF, -INF, 2**-24, 2048, 2052]),
         (bfloat16, [NAN, -NAN, 257, 259, 3.4e38, -INF, 2**-133, -0.0], [NAN, NAN, 256, 260, INF, -INF, 2**-133, -0.0]),
     ],
@@ -152,9 +155,22 @@ def test_every_nan_stays_one_in_bfloat16(device):
     assert np.isnan(xk.resample(x, 64, out_dtype="bfloat16", device=device).astype("float32")).all()
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+def test_long_integers_keep_their_digits(rng, dtype, device):
+    x = random(rng, (2, 3, 21, 70), dtype) >> (np.dtype(dtype).itemsize - 4) * 6
+    assert_same_bits(xk.resample(x, (21, 70), interpolation="cubic", device=device), x)
+    for size in (33, 101), (5, 9):
+        expected = reference.forward(x, size)
+        assert_close(xk.resample(x, size, device=device), expected, atol=0.501)
+        assert_close(xk.resample(x, size, out_dtype="float32", device=device), expected, atol=3e-7 * x.max())
+    greatest = np.full(5, np.iinfo(dtype).max, dtype)
+    assert_same_bits(xk.resample(greatest, 5, device=device), greatest)
+
+
 def test_the_type_of_the_arithmetic(device):
     big = np.int32([16777217, 16777217])
-    assert xk.resample(big, 2, device=device).tolist() == [16777216] * 2
+    assert xk.resample(big, 2, device=device).tolist() == [16777217] * 2
+    assert xk.resample(big, 2, out_dtype="float32", device=device).tolist() == [16777216] * 2
     assert xk.resample(big, 2, out_dtype="float64", device=device).tolist() == [16777217] * 2
     chain = [post.eltwise("linear", 0.1), post.binary("add", 1e-12)]
     assert xk.resample(np.ones(1), 1, post_ops=chain, device=device).tolist() == [0.1 + 1e-12]
@@ -336,7 +352,7 @@ BLOCKED = np.ones((1, 2, 4, 5, 8), "float32")
         (ValueError, "antialias needs interpolation 'linear', 'cubic', ", {**NEAREST, "antialias": True}),
         (ValueError, "'area' needs coordinates 'half_pixel'", {"interpolation": "area", "coordinates": "asymmetric"}),
         (TypeError, "antialias must be True or False", {"antialias": "yes"}),
-        (TypeError, "the dtype of src must be one of .* got int64", {"src": IMAGE.astype("int64")}),
+        (TypeError, "the dtype of src must be one of .* got bool", {"src": IMAGE.astype("bool")}),
         (TypeError, "out_dtype must be one of .* got bool", {"out_dtype": bool, **NEAREST}),
         (TypeError, "src must hold bools, integers or floats", {"src": IMAGE.astype(complex)}),
         (TypeError, "masked array", {"src": np.ma.array(IMAGE)}),
@@ -370,7 +386,7 @@ def test_refusals_of_the_gradient():
     with pytest.raises(ValueError, match="^resample_backward: a source axis of length 0"):
         xk.resample_backward(IMAGE, (0, 3))
     with pytest.raises(TypeError, match="^resample_backward: the dtype of grad_out"):
-        xk.resample_backward(IMAGE.astype("int64"), (2, 3), **NEAREST)
+        xk.resample_backward(IMAGE.astype("bool"), (2, 3), **NEAREST)
     with pytest.raises(MemoryError, match="^resample_backward: "):
         xk.resample_backward(IMAGE, (10**7, 10**7))
 

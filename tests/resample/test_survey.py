@@ -10,7 +10,7 @@ from xkern.core.dtypes import float32
 from xkern.formulas.on_arrays import evaluate
 from xkern.formulas.taps import graphs, own_rule
 from xkern.plans import resample_survey as survey
-from xkern.plans.resample_boxes import crops_of
+from xkern.plans.resample_boxes import box_edges, crop
 from xkern.plans.resample_operations import Axis, Census, Geometry, is_rows_first
 
 OWN = [
@@ -24,10 +24,9 @@ def own_axes(rng, options):
     for _ in range(150):
         size = int(rng.integers(1, 40))
         source = max(1, int(size * rng.choice([0.1, 0.5, 1, 1.6, 1.8, 2, 3, 9]) + rng.integers(-1, 2)))
-        (crop,) = crops_of(
-            "box", some_box(rng, [source]) if options[1] == "half_pixel" and rng.random() < 0.6 else None, [source]
-        )
-        yield Axis(own_rule(*options), crop.stop - crop.start, size, crop.numbers)
+        box = some_box(rng, [source]) if options[1] == "half_pixel" and rng.random() < 0.6 else None
+        start, stop, numbers = crop(own_rule(*options), source, size, *box_edges("box", box, [source]))
+        yield Axis(own_rule(*options), stop - start, size, numbers)
 
 
 def adapters_axes(rng):

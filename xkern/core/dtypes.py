@@ -51,7 +51,7 @@ def arithmetic(*dtypes: DType) -> DType:
 def blending(source: DType, result: DType) -> DType:
     """The float type in which samples are blended. float32 would lose the low bits of a long integer."""
     are_long_integers = all(each.kind in "iu" and each.itemsize >= 4 for each in (source, result))
-    return float64 if are_long_integers else arithmetic(source, result)
+    return float64 if are_long_integers or 8 in (source.itemsize, result.itemsize) else float32
 
 
 def require(name: str, dtype: DType, allowed: Collection[DType]) -> DType:

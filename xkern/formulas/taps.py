@@ -57,6 +57,7 @@ class Rule(NamedTuple):
     averages: bool = False  # sums are kept in float64 if the shrink is extreme
     wide: bool = False  # they always are
     means: tuple[int, ...] = ()  # shrunk by one of these with no numbers, each output is the plain mean of its samples
+    support: int = 0  # the samples that its filter spans, before antialiasing widens it, if that is known
 
 
 @functools.cache
@@ -139,7 +140,7 @@ class _Box(NamedTuple):
 
     low: Value
     length: Value
-    is_partial: Value  # it is not the whole source, so positions are floats
+    is_partial: Value  # it is not the whole source
 
     def at(self, outputs: Value, axis: Stretch) -> Value:
         return self.low + outputs * self.length / real(axis.size)
@@ -150,11 +151,16 @@ def _position(output: Value, axis: Stretch, box: _Box, coordinates: str) -> Posi
         return exactly(output, axis.source - 1, maximum(axis.size - 1, 1), output.like(0))
     if coordinates == "asymmetric":
         return edge(output, axis)
-    exact = exactly(output, axis.source, axis.size, axis.source - axis.size)
+    low, length = below(box.low), below(box.length)
+    exact = exactly(output, length, axis.size, length - axis.size)
+    exact, is_fractional = (
+        exact._replace(whole=exact.whole + low),
+        (real(low) != box.low) | (real(length) != box.length),
+    )
     centre = box.at(real(output) + 0.5, axis) - 0.5
     rest = minimum(below((centre - floor(centre)) * _FINEST_UNIT), _FINEST_UNIT - 1)
     rounded = Position(below(centre), rest, output.like(_FINEST_UNIT))
-    return Position(*(where(box.is_partial, *pair) for pair in zip(rounded, exact, strict=True)))
+    return Position(*(where(is_fractional, *pair) for pair in zip(rounded, exact, strict=True)))
 
 
 def _linear(at: Position, axis: Stretch) -> Taps:
@@ -207,7 +213,7 @@ def _area(output: Value, axis: Stretch, box: _Box) -> Taps:
 
 
 def own_taps(output: Value, axis: Stretch, name: str, coordinates: str, antialias: bool) -> Taps:
-    """Over the whole source, positions are exact fractions of integers. Only "half_pixel" takes a box."""
+    """Between whole edges, positions are exact fractions of integers. Only "half_pixel" takes a box."""
     left, right, whole = *axis.numbers[:2], real(axis.source)
     low, length = minimum(left, right), where(left == right, whole, abs(right - left))
     box = _Box(low, length, (low != 0) | (length != whole))
@@ -235,4 +241,5 @@ def own_rule(interpolation: str, coordinates: str, antialias: bool) -> Rule:
         normalises=antialias or name in ("lanczos", "lanczos4", "spline"),
         averages=antialias or name == "area",
         means={"area": (2, 4), "linear": (2,)}.get(name, ()) if coordinates == "half_pixel" and not antialias else (),
+        support=2 * SPLINE_REACH[float64] if name == "spline" else 1 if name == "area" else FILTERS[name].support,
     )

@@ -29,7 +29,7 @@ from xkern.ops.resizing import Resizing, Sizes, axes_of
 from xkern.plans import post
 from xkern.plans import resample_survey as survey
 from xkern.plans.post import NO_POST_OPS, PostOp
-from xkern.plans.resample_boxes import Crop, Window, crops_of
+from xkern.plans.resample_boxes import Crop, Window, box_edges, crop
 from xkern.plans.resample_operations import Axis
 
 Interpolation = ResampleFilter | Synonym | Sequence[ResampleFilter | Synonym]
@@ -103,38 +103,34 @@ class Resample(Resizing[Options]):
             layouts.check_channels_first(self.inputs[0], shape)
         if scale is None:
             size = checks.integers(self.size_name, size, len(self.rules), 0)
+        src_size = window.src_size if window else size if self._transposed else self.layout.spatial_size(shape)
         if box is None and window is None:
-            size = size if scale is None else _scaled(self.layout.spatial_size(shape), scale)
-            measured = self.sized(inputs, size, None)
-        elif self._transposed:
-            crops = crops_of("box", box, size)
-            results, sizes = self.sized(inputs, size, tuple([crop.numbers for crop in crops]))
-            measured = results, sizes._replace(region=tuple([(crop.start, crop.stop) for crop in crops]))
-        else:
-            crops = crops_of("box", box, window.src_size if window else self.layout.spatial_size(shape))
-            size = size if scale is None else _scaled([crop.length for crop in crops], scale)
-            measured = self._sized_part(inputs, crops, size, window)
-        return measured
+            return self.sized(inputs, size if scale is None else _scaled(src_size, scale), None)
+        edges = box_edges("box", box, src_size)
+        if scale is not None:
+            size = _scaled([abs(right - left) for left, right in edges], scale)
+        resized = self.layout.spatial_size(shape) if self._transposed else size
+        return self._sized_part(inputs, list(map(crop, self.rules, src_size, resized, edges)), size, window)
 
     def _sized_part(
         self, inputs: Inputs, crops: Sequence[Crop], size: Shape, window: Window | None
     ) -> tuple[Sequence[Result], Sizes]:
-        """Measures a call that reads only the samples in a box, or that is a window of a larger one."""
-        rule_numbers, region = tuple([crop.numbers for crop in crops]), [(crop.start, crop.stop) for crop in crops]
+        """Measures a call that reads only the samples around a box, or that is a window of a larger one."""
+        rule_numbers, region = tuple([each.numbers for each in crops]), [(each.start, each.stop) for each in crops]
         if window is None:
             results, sizes = self.sized(inputs, size, rule_numbers if any(map(any, rule_numbers)) else None)
         else:
             held, axes = self.layout.spatial_size(inputs[0].shape), list(self._axes(crops, size))
-            for i, (crop, start) in enumerate(zip(crops, window.src_start, strict=True)):
-                axes[i] = axes[i]._replace(first_output=window.out_start[i], first_sample=max(start - crop.start, 0))
-                region[i] = max(crop.start - start, 0), min(crop.stop - start, held[i])
+            for i, (own, start) in enumerate(zip(crops, window.src_start, strict=True)):
+                axes[i] = axes[i]._replace(first_output=window.out_start[i], first_sample=max(start - own.start, 0))
+                region[i] = max(own.start - start, 0), min(own.stop - start, held[i])
             results, sizes = self.sized(inputs, window.out_size, None)
             sizes = sizes._replace(window=tuple(axes))
         return results, sizes._replace(region=tuple(region))
 
     def _axes(self, crops: Sequence[Crop], size: Shape) -> tuple[Axis, ...]:
-        lengths = tuple([crop.stop - crop.start for crop in crops])
-        return axes_of(self.rules, lengths, size, tuple([crop.numbers for crop in crops]))
+        lengths = tuple([each.stop - each.start for each in crops])
+        return axes_of(self.rules, lengths, size, tuple([each.numbers for each in crops]))
 
     def reach(
         self, src_size: Shape, size: Shape, box: object, axis: int, edges: Sequence[int]
@@ -143,7 +139,7 @@ class Resample(Resizing[Options]):
 
         No run is empty. The sizes are the whole call's.
         """
-        crops = crops_of("box", box, src_size)
+        crops = list(map(crop, self.rules, src_size, size, box_edges("box", box, src_size)))
         first, end = survey.reach(self._axes(crops, size)[axis], np.asarray(edges))
         return list(zip((first + crops[axis].start).tolist(), (end + crops[axis].start).tolist(), strict=True))
 
@@ -326,7 +322,7 @@ def resample_backward(
 ) -> ArrayT:
     """Returns the gradient of `resample` with respect to a source of spatial size `src_size`: its exact transpose.
 
-    `layout` describes `grad_out`, and `out_layout` the result. The gradient is 0 beyond the `box`.
+    `layout` describes `grad_out`, and `out_layout` the result.
     """
     options = Options(
         interpolation,

@@ -21,7 +21,7 @@ from xkern.plans import post
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import zero_padding
 from xkern.plans.post import PostOp
-from xkern.plans.resample_boxes import Crop, crops_of, listed
+from xkern.plans.resample_boxes import Crop, box_edges, crop, listed
 from xkern.plans.resample_operations import Array, Geometry, Plan, ResizeMany
 
 
@@ -93,14 +93,15 @@ class ResampleMany(BoundResizing[Options, Selection]):
             if boxes is not None or 0 in images[i].shape:
                 with named(f"images[{i}]"):
                     held = layout.spatial_size(images[i].shape)
-                    crops.append(crops_of(f"boxes[{k}]", boxes and boxes[k], held))
+                    edges = box_edges(f"boxes[{k}]", boxes and boxes[k], held)
+                    crops.append(tuple(map(crop, self.rules, held, size, edges)))
                     check_lengths(held, size)
         return (result,), Selection(channels, tuple(chosen), tuple(crops) if boxes else None)
 
     def _sources(self, images: Sequence[Operand], selection: Selection) -> list[Operand]:
         sources = [images[i] for i in selection.images]
         for k, crops in enumerate(selection.boxes or ()):
-            sources[k] = cropped(sources[k], self.layout, [(crop.start, crop.stop) for crop in crops])
+            sources[k] = cropped(sources[k], self.layout, [(each.start, each.stop) for each in crops])
         return sources
 
     def on_host(self, outs: Outs, selection: Selection) -> HostRun | None:
@@ -108,7 +109,7 @@ class ResampleMany(BoundResizing[Options, Selection]):
             return None
         pair = self.layout, self.output.layout.as_stored(outs[0])
         driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
-        numbers = selection.boxes and table_of([tuple([crop.numbers for crop in crops]) for crops in selection.boxes])
+        numbers = selection.boxes and table_of([tuple([each.numbers for each in crops]) for crops in selection.boxes])
         slots = np.arange(len(selection.images), dtype=np.int64)
 
         def run(outs: Outs, inputs: Inputs) -> bool:
@@ -128,7 +129,7 @@ class ResampleMany(BoundResizing[Options, Selection]):
         sources, geometries = [], []
         groups: dict[tuple[DType, bool, int], list[int]] = {}  # the results that can share their kernels
         for k, (i, source) in enumerate(zip(chosen, self._sources(images, selection), strict=True)):
-            numbers = tuple([crop.numbers for crop in boxes[k]]) if boxes else None
+            numbers = tuple([each.numbers for each in boxes[k]]) if boxes else None
             axes = axes_of(self.rules, self.layout.spatial_size(source.shape), written.spatial_size(out.shape), numbers)
             sources.append(self._as_moved(stored[i].canonical(as_view(source))))
             geometries.append(Geometry(axes, self._work(axes)))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -10,18 +10,20 @@ from xkern.core import checks
 from xkern.core.arrays import view_of
 from xkern.core.dtypes import bool_
 from xkern.core.view import CPU
+from xkern.formulas.taps import Rule
 from xkern.plans.resample_operations import NO_NUMBERS
 
 FARTHEST_EDGE = 2.0**48  # up to here, a float still tells a sixteenth of a pixel
 _EDGES = {1: "(left, right)", 2: "(left, top, right, bottom)", 3: "(left, top, front, right, bottom, back)"}
 
+Edges: TypeAlias = tuple[float, float]  # of a box along one axis, which is flipped if the second is the smaller
+
 
 class Crop(NamedTuple):
-    """One axis of a box. The rule sees only the samples from `start` up to `stop`."""
+    """The samples that one axis of a box reads, from `start` up to `stop`. The rule sees no others."""
 
     start: int
     stop: int
-    length: float  # of the box itself
     numbers: tuple[float, ...] = NO_NUMBERS  # the box's edges, counted from `start`, unless they are those samples'
 
 
@@ -51,27 +53,39 @@ def listed(name: str, given: Any) -> Any:
     return view.to_numpy().tolist()
 
 
-def crops_of(name: str, box: Any, src_size: Sequence[int]) -> tuple[Crop, ...]:
+def box_edges(name: str, box: Any, src_size: Sequence[int]) -> list[Edges]:
     """Returns a box's axes slowest first, while the box names its fastest first. None is the whole source."""
     if box is None:
-        return tuple([Crop(0, length, length) for length in src_size])
+        return [(0, length) for length in src_size]
     rank, box = len(src_size), listed(name, box)
     if not checks.is_sequence(box) or len(box[:7]) != 2 * rank:
         error = ValueError if checks.is_sequence(box) else TypeError
         raise error(f"{name} must be {_EDGES[rank]}, got {checks.shown(box)}")
     entry = f"each entry of {name}"
-    edges, crops = [checks.real(entry, each) for each in box], []
-    if max(map(abs, edges)) > FARTHEST_EDGE:
+    numbers = [checks.real(entry, each) for each in box]
+    if max(map(abs, numbers)) > FARTHEST_EDGE:
         raise ValueError(f"the edges of {name} must be within 2**48 pixels of the origin, got {checks.shown(box)}")
-    for length, left, right in zip(src_size, edges[rank - 1 :: -1], edges[: rank - 1 : -1], strict=True):
-        start, stop = max(math.floor(min(left, right)), 0), min(math.ceil(max(left, right)), length)
+    edges = list(zip(numbers[rank - 1 :: -1], numbers[: rank - 1 : -1], strict=True))
+    for length, (left, right) in zip(src_size, edges, strict=True):
         if left == right:
             raise ValueError(f"{name} must not be empty, got {_EDGES[rank]} = {checks.shown(box)}")
-        if start >= stop:
+        if not length or max(left, right) <= 0 or min(left, right) >= length:
             whole = (0,) * rank + tuple(src_size[::-1])
             raise ValueError(
                 f"{name} must overlap the source, whose {_EDGES[rank]} is {whole}, got {checks.shown(box)}"
             )
-        numbers = NO_NUMBERS if left == start and right == stop else (left - start, right - start, *NO_NUMBERS[2:])
-        crops.append(Crop(start, stop, abs(right - left), numbers))
-    return tuple(crops)
+    return edges
+
+
+def crop(rule: Rule, length: int, size: int, edges: Edges) -> Crop:
+    """Returns what `size` outputs read of an axis. Their taps go on beyond the box's edges, up to the source's."""
+    left, right = edges
+    low, high = edges if left < right else (right, left)
+    step = (high - low) / (size or 1)
+    overhang = (rule.support * (step if rule.averages and step > 1 else 1) - step - 1) / 2
+    start, stop = math.floor(low), math.ceil(high)
+    if rule.support > 1 and overhang > 0:
+        start, stop = math.floor(low - overhang), math.ceil(high + overhang)
+    start, stop = max(start, 0), min(stop, length)
+    is_exact = left == start and right == stop
+    return Crop(start, stop, NO_NUMBERS if is_exact else (left - start, right - start, *NO_NUMBERS[2:]))

@@ -159,8 +159,8 @@ def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
         return axis.size, 0
     if axis.rule.averages:
         # Every sample has a weight, but for rounding at a box's ends. A triangle over 3 samples long holds 3.
-        used = max(axis.source - 2 * (left != right), 0)
-        return max(axis.size, used, 3 * axis.size - 4 if antialias and step > 1.625 else 0), used
+        used = math.floor(abs(right - left)) - 1 if left != right else axis.source
+        return max(axis.size, used, 3 * axis.size - 4 if antialias and step > 1.625 else 0), max(used, 0)
     if name in ("nearest", "linear") or abs(right - left) not in (0, axis.source):
         return axis.size, 0
     # An output has the 4 taps around it, unless it falls on a sample, as at most one in each period does.

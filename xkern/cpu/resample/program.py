@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import (
     DType,
-    arithmetic,
     bfloat16,
     float16,
+    float32,
     int8,
     int16,
     int32,
@@ -88,12 +88,14 @@ class Form(NamedTuple):
 
     def widened(self, slots: Value) -> Value:
         dtype, work = self.dtype, self.held
-        if dtype == work:
-            return lanes.reinterpret(slots, work)
-        words = lanes.reinterpret(slots, unsigned(work.itemsize)).astype(uint32).view(int32)
+        if dtype.itemsize == work.itemsize:
+            return convert(lanes.reinterpret(slots, dtype), work)
+        words = lanes.reinterpret(slots, unsigned(work.itemsize)).astype(uint32)
         if dtype == float16:
-            return convert(narrow(words, uint16).view(float16), work)
-        return (words.view(arithmetic(dtype)) if is_float(dtype) else words >> 8 * self.padding).astype(work)
+            return convert(narrow(words.view(int32), uint16).view(float16), work)
+        if is_float(dtype) or dtype == uint32:
+            return words.view(float32 if is_float(dtype) else uint32).astype(work)
+        return (words.view(int32) >> 8 * self.padding).astype(work)
 
 
 @write_program.routine

@@ -24,7 +24,7 @@ from xkern.ops.reorder import Reorder
 from xkern.ops.resample import Resample
 from xkern.ops.warp import Warp
 from xkern.plans.post import Constant, PostOp, PostOps
-from xkern.plans.resample_boxes import Window, crops_of, listed
+from xkern.plans.resample_boxes import Window, box_edges, listed
 
 Slices = tuple[slice, ...]
 
@@ -198,10 +198,9 @@ def _resample(primitive: Resample, split: Split, call: Call) -> Call:
 
 def _resampled_chunks(src_chunks: Any, size: Shape, box: object) -> list[Shape]:
     """Cuts the result where the source is cut."""
-    chunks, crops = [], crops_of("box", listed("box", box), list(map(sum, src_chunks)))
-    for own, length, crop in zip(src_chunks, size, crops, strict=True):
-        left, right = crop.numbers[:2] if any(crop.numbers) else (0, crop.length)
-        edges = [round((edge - crop.start - left) * length / (right - left)) for edge in edges_of(own)[1:-1]]
+    chunks, boxed = [], box_edges("box", box, list(map(sum, src_chunks)))
+    for own, length, (left, right) in zip(src_chunks, size, boxed, strict=True):
+        edges = [round((edge - left) * length / (right - left)) for edge in edges_of(own)[1:-1]]
         chunks.append(chunks_between(edges, length))
     return chunks
 
