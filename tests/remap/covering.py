@@ -37,6 +37,13 @@ CALLS = {
         _call("remap", "uint8", "NHWC", 4, interpolation="lanczos", border="constant", alpha=True)
     ),
     "nodata": Covering(_call("remap", "float32", "NHWC", 8, interpolation="catmull_rom", nodata=np.nan), wide=True),
+    "fill-b-spline": Covering(_call("remap", "int16", "NCHW", 2, interpolation="bspline", border="fill")),
+    "nearest-up": Covering(_call("remap", "uint8", "NHWC", 3, interpolation="nearest_up", coordinates="offset")),
+    "long-integers": Covering(_call("remap", "uint64", "NHWC", 2, border="constant", nodata=0), doubles=True),
+    "labels": Covering(_call("remap", "bool", "NHWC", 4, interpolation="label", out_layout="NCHW")),
+    "warp-labels": Covering(_warp("warp", "int64", "NDHWC", 4, interpolation="label"), doubles=True),
+    "warp-fill-data": Covering(_warp("warp_backward_data", "float32", "NCHW", 3, border="fill"), doubles=True),
+    "map-fill": Covering(_call("remap_backward_map", "float32", "NCHW", 3, border="fill")),
     "warp-one-matrix": Covering(_warp("warp", "uint8", "NHWC", 3, count=1, **_TO_PLANES), doubles=True),
     "warp-samples": Covering(
         _warp("warp", "float16", "NCHW", 8, projective=True, samples=2, index=[1, 1]), doubles=True

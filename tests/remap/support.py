@@ -109,7 +109,7 @@ class Problem:
     def check_forward(self, got):
         expected, dtype = reference.forward(self.src, self.map_xy, **self.options), self.src.dtype
         assert got.dtype == dtype
-        if self.options["interpolation"] == "nearest":
+        if self.options["interpolation"].startswith("nearest"):
             assert_close(got, expected)
         elif dtype.kind in "iu":
             limits = np.iinfo(dtype)
@@ -141,7 +141,8 @@ class Problem:
 
     def _noise(self, largest):
         """A few roundings of terms up to `largest`, in the type in which pixels are blended."""
-        return 4 * largest * np.finfo(np.float64 if self.src.dtype == np.float64 else np.float32).eps
+        is_wide = self.src.dtype == np.float64 or (self.src.dtype.kind in "iu" and self.src.itemsize >= 4)
+        return 4.0 * largest * np.finfo(np.float64 if is_wide else np.float32).eps
 
 
 def _half_ulp(dtype):

@@ -83,7 +83,7 @@ def test_the_result_is_rounded_once_to_its_type(rng, dtype, out_dtype, device):
     )
     x, work = x.clip(None, 255).astype(dtype), "float64" if out_dtype == "float64" else "float32"
     options = {"border": "constant", "layout": "HWC"}
-    exact = xk.remap(x.astype(work), points, border_value=7 if dtype == "uint8" else 6.5, **options)
+    exact = xk.remap(x.astype(work), points, border_value=6.5, **options)
     if np.dtype(out_dtype).kind == "i":
         exact = np.trunc(exact.astype(float) + np.copysign(0.5, exact)).clip(
             np.iinfo(out_dtype).min, np.iinfo(out_dtype).max
@@ -131,7 +131,70 @@ def test_the_fill_passes_through_the_post_ops(device):
     for interpolation in ("linear", "nearest"):
         x, matrix = np.full((1, 1, 2), 10, "uint8"), [[5, 0, 0], [0, 1, 0]]
         got = xk.warp(x, matrix, (1, 2), border_value=300, interpolation=interpolation, device=device, **options)
-        assert got.tolist() == [[[4.5, 127]], [[2, 63.25]]]
+        assert got.tolist() == [[[4.5, 149.5]], [[2, 74.5]]]
+
+
+@pytest.mark.parametrize(
+    "dtype, out_dtype, fill, interpolation, channels",
+    [
+        ("uint16", "float32", NAN, "linear", 1),
+        ("uint16", "float32", NAN, "cubic", 9),
+        ("uint8", "int16", -1, "linear", 3),
+        ("uint8", "int16", -1, "nearest", 1),
+        ("uint8", "int16", -1, "label", 1),
+        ("uint8", "float32", -1.5, "spline", 2),
+        ("uint8", "int32", 2**31 - 1, "linear", 1),
+        ("float16", "float32", 1e6, "linear", 9),
+        ("float32", "float64", 0.1, "linear", 1),
+    ],
+)
+def test_the_fill_does_not_pass_through_the_sources_type(dtype, out_dtype, fill, interpolation, channels, device):
+    x, points = np.full((3, 4, channels), 101, dtype), np.float32([[[3, 1], [-60, 1], [NAN, 0], [3.5, 1]]])
+    options = {"interpolation": interpolation, "border": "constant", "border_value": fill, "layout": "HWC"}
+    got = on(device, xk.remap)(x, points, out_dtype=out_dtype, **options)[0, :, -1]
+    assert_same_bits(got[1:3], np.array([fill, fill], out_dtype))
+    halfway = {"nearest": fill, "label": fill}.get(interpolation, (101 + fill) / 2)
+    assert_close(got[[0, 3]], [101, halfway], rtol=0.1 if interpolation == "spline" else 1e-7)
+
+
+def test_a_fill_of_nodata_is_missing_though_the_source_rounds_it(device):
+    x = np.float32([[500, 500, -9999.9, 500]])
+    got = xk.warp(x, [[1, 0, 0.25], [0, 1, 0]], (1, 5), nodata=-9999.9, out_dtype="float64", device=device)
+    assert got.tolist() == [[500, 500, -9999.9, 500, -9999.9]]
+
+
+@pytest.mark.parametrize("out_dtype", ["int64", "uint32"])
+def test_results_wider_than_the_arithmetic(rng, out_dtype, device):
+    x, points = random(rng, (3, 9, 11), "uint16"), scattered(rng)
+    options = {"layout": "CHW", "out_layout": "HWC", "device": device}
+    expected = np.floor(xk.remap(x, points, out_dtype="float32", **options).astype(float) + 0.5)
+    assert_same_bits(xk.remap(x, points, out_dtype=out_dtype, **options), expected.astype(out_dtype))
+
+
+def test_an_undershoot_makes_no_hole(device):
+    x, options = np.uint16([[5, 5, 5, 5, 3000, 3000]]), {"interpolation": "catmull_rom", "device": device}
+    assert xk.warp(x, HALF_A_PIXEL, (1, 4), nodata=0, **options).tolist() == [[5, 5, 1, 1503]]
+    assert xk.warp(65535 - x, HALF_A_PIXEL, (1, 4), nodata=65535, **options).tolist() == [[65530, 65530, 65534, 64033]]
+
+
+@pytest.mark.parametrize(
+    "values, nodata, out_dtype, expected",
+    [
+        ([6.6, 7.4, 7, 5], 7, "uint8", [6, 8, 8, 5]),
+        ([-1e9, NAN], -128, "int8", [-127, 0]),
+        ([-1e30], -(2**31), "int32", [-(2**31) + 128]),
+        ([-9999.0, 3], -9999, "float32", [np.nextafter(np.float32(-9999), 0), 3]),
+        ([0.0, -0.0], 0, "float32", [1e-45, 1e-45]),
+        ([1024.1, 1024.4, 1023.8], 1024, "float16", [1023.5, 1025, 1023.5]),
+        ([1e6, INF], INF, "float16", [65504, 65504]),
+        ([256.6, 255.9], 256, bfloat16, [258, 255]),
+    ],
+)
+def test_a_valid_result_takes_the_nearest_value_that_is_not_nodata(values, nodata, out_dtype, expected, device):
+    """The post-op makes these values of valid samples. The last output is beyond the source."""
+    x, post_ops = np.ones((1, len(values)), "float32"), [xk.post.binary("mul", [*values, 1])]
+    got = xk.warp(x, IDENTITY, (1, x.size + 1), nodata=nodata, out_dtype=out_dtype, post_ops=post_ops, device=device)
+    assert_same_bits(got[0], np.array([*expected, nodata], out_dtype))
 
 
 def weighed(x, weights, fill_term, fill_weight, matrix, size, **options):

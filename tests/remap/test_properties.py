@@ -13,7 +13,7 @@ LAYOUTS = ["NCHW", "NHWC", "NHWCD4", "nChw8c", "nChw16c"]
 
 
 @pytest.mark.parametrize("name", PASSES)
-@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("border", [*BORDERS, "fill"])
 def test_sizes_around_vectors_and_runs(rng, name, border, device):
     sources = [(1, 1), (1, 9), (9, 1), (2, 2), (3, 4), (19, 23), (5, 40), (21, 17)]
     outputs = [(1, 1), (1, 7), (8, 1), (3, 3), (7, 9), (3, 171), (1, 257), (41, 51)]
@@ -36,6 +36,7 @@ def test_every_layout_gives_the_same_bits(rng, name, channels, device):
     [
         *[("uint8", channels) for channels in (1, 2, 3, 4, 6, 20)],
         *[("int8", 3), ("int16", 1), ("int16", 9), ("uint16", 3), ("uint16", 4)],
+        *[("int32", 1), ("uint32", 3), ("int64", 9), ("uint64", 2)],
     ],
 )
 def test_integer_images(rng, dtype, channels, device):
@@ -55,6 +56,21 @@ def test_integer_images(rng, dtype, channels, device):
 )
 def test_other_floats(rng, name, dtype, channels, layout, device):
     problem(rng, (2, channels, 15, 16), (9, 13), dtype).check_pass(name, layout, device)
+
+
+@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize(
+    "interpolation, border, coordinates, shape",
+    [
+        ("nearest_up", "fill", "offset", (1, 2, 9, 12)),
+        ("bspline", "fill", "normalized", (2, 9, 8, 16)),
+        ("bspline", "constant", "pixel", (1, 1, 4, 5, 6)),
+    ],
+)
+def test_ties_up_the_b_spline_and_the_fill_border(rng, name, interpolation, border, coordinates, shape, device):
+    options = {"interpolation": interpolation, "border": border, "coordinates": coordinates}
+    case = problem(rng, shape, (2, 9, 21)[-len(shape[2:]) :], **options)
+    case.check_pass(name, "NHWC" if len(shape) == 4 else "NCDHW", device)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "int32", "float64"])

@@ -91,10 +91,33 @@ def test_a_nan_coordinate_on_an_axis_of_one_pixel(device):
     assert sample([5], [NAN, INF, 0] + [0] * 5, device=device, **options).tolist() == [7] + [5] * 7
 
 
-def test_a_tap_counts_even_with_zero_weight(device):
-    assert np.isnan(sample([1, NAN, 3, INF], [0, 2], device=device)).all()
-    gradient = xk.remap_backward_data(along_x([0]), np.float32([[INF]]), (1, 3), device=device)
-    assert_close(gradient, [[NAN, NAN, 0]])
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic", "spline"])
+def test_fill_ends_at_the_extent_and_blends_with_nothing(interpolation, device):
+    x, options = np.float32([[8, 16, 32]]), {"interpolation": interpolation, "device": device}
+    inside = [-0.5, -0.25, 1.25, np.nextafter(np.float32(2.5), 0)]
+    points = along_x([*inside, 2.5, np.nextafter(np.float32(-0.5), -1), INF, NAN])
+    filled, is_inside = {"border": "fill", "border_value": NAN, **options}, np.arange(8) < len(inside)
+    assert_same_bits(xk.remap(x, points, **filled), np.where(is_inside, xk.remap(x, points, **options), NAN))
+    upstream, kept = np.where(is_inside, np.float32([[2]]), INF), np.float32([2 * is_inside])
+    got = xk.remap_backward_data(points, upstream, x.shape, **filled)
+    assert_same_bits(got, xk.remap_backward_data(points, kept, x.shape, **options))
+    assert_close(
+        xk.remap_backward_map(x, points, upstream, **filled), xk.remap_backward_map(x, points, kept, **options)
+    )
+
+
+def test_nearest_up_takes_ties_up_and_nothing_else(device):
+    options = {"interpolation": "nearest_up", "border": "wrap", "device": device}
+    positions = [0.5, 1.5, 2.5, -0.5, -1.5, 0.49999997, -0.50000006, -1e-30]
+    assert sample([10, 20, 30, 40], positions, **options).tolist() == [20, 30, 40, 10, 40, 10, 40, 10]
+    assert sample([10, 20, 30, 40], [0.5, 0.5, -0.5], coordinates="offset", **options).tolist() == [20, 30, 30]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint64"])
+def test_long_integers_keep_their_digits(dtype, device):
+    options = {"border": "constant", "border_value": 20270105, "device": device}
+    got = sample([20270101, 20270102], [0, 0.5, 1.5, 9], dtype, **options)
+    assert_same_bits(got, np.array([20270101, 20270102, 20270104, 20270105], dtype))
 
 
 def test_nearest_ties_go_to_the_even_pixel(device):
@@ -327,7 +350,7 @@ BAD = [
     ({"channels": 4}, ValueError, "channels must be 3"),
     ({"src": X[0]}, ValueError, "ambiguous"),
     ({"src": X[:, :, :0]}, ValueError, "at least one pixel"),
-    ({"src": X.astype("int32")}, TypeError, "the dtype of src"),
+    ({"src": X.astype("bool")}, TypeError, "the dtype of src"),
     ({"src": X.astype("complex64")}, TypeError, "src must hold"),
     ({"map_xy": MAP[..., :1]}, ValueError, r"map_xy must have shape \(N, OH, OW, 2\)"),
     ({"map_xy": MAP[0, 0]}, ValueError, "map_xy must have shape"),

@@ -42,7 +42,7 @@ def check(got, x, matrix, upstream, index=None, **options):
 
 
 @pytest.mark.parametrize("projective", [False, True])
-@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("border", [*BORDERS, "fill"])
 def test_sizes_around_vectors_and_tiles(rng, border, projective, device):
     for size, output_size in [((1, 1), (3, 2)), ((9, 1), (1, 17)), ((19, 23), (33, 16)), ((40, 70), (9, 131))]:
         x, upstream = random(rng, (2, 3, *size)), random(rng, (2, 3, *output_size))
@@ -50,7 +50,7 @@ def test_sizes_around_vectors_and_tiles(rng, border, projective, device):
         check(passes(device, x, matrix, upstream, "NHWC", **options), x, matrix, upstream, **options)
 
 
-@pytest.mark.parametrize("interpolation, dtype", [("linear", "float32"), ("linear", "uint8"), ("nearest", "uint8")])
+@pytest.mark.parametrize("interpolation, dtype", [("linear", "float32"), ("linear", "uint8"), ("nearest_up", "uint8")])
 @pytest.mark.parametrize("degrees", [0, 3, 30, 185])
 def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, degrees, device):
     """Against a map of the documented positions, of whose tiles nothing is known."""
@@ -59,7 +59,7 @@ def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, deg
     matrix = np.column_stack([linear, (200.3, 75.2) - linear @ (330, 120)])
     rows, columns = np.indices((240, 660))[..., None]
     where = sum(np.rint(2**21 * term) / 2**21 for term in (columns * matrix[:, 0], rows * matrix[:, 1] + matrix[:, 2]))
-    for border in ("constant", "reflect"):
+    for border in ("constant", "reflect", "fill"):
         options = {"interpolation": interpolation, "border": border, "border_value": 9}
         assert_same_bits(xk.warp(x, matrix, (240, 660), **options, device=device), xk.remap(x, where, **options))
 
@@ -85,7 +85,25 @@ def test_ties_and_long_steps_inside_the_source(rng, step, interpolation):
     x, start = random(rng, (9, 11000)), 1001.5
     where = np.moveaxis(np.indices((6, 240))[::-1], 0, -1) * (step, 0.5) + (start, 2)
     got = xk.warp(x, [[step, 0, start], [0, 0.5, 2]], (6, 240), interpolation=interpolation)
-    assert_same_bits(got, xk.remap(x, where, interpolation=interpolation))
+    assert_same_bits(got, xk.remap(x, where, interpolation=interpolation.replace("nearest", "nearest_up")))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float64"])
+@pytest.mark.parametrize("matrix", [np.diag([0.5, 0.5, 0.5, 1])[:3], np.diag([1.5, 1.5, 1.5, 3])], ids=len)
+def test_equal_lesions_stay_equal_on_a_finer_grid(dtype, matrix, device):
+    labels = np.zeros((8, 8, 8), dtype)
+    labels[2, 2, 2], labels[5, 5, 5] = 1, 2
+    got = xk.warp(labels, matrix, (16, 16, 16), interpolation="nearest", device=device)
+    assert (got == 1).sum() == (got == 2).sum() == 8
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_tie_goes_up_though_the_matrix_holds_it_inexactly(dtype, device):
+    x, options = np.arange(40, dtype=dtype)[None], {"interpolation": "nearest", "device": device}
+    matrix, expected = [[0.7, 0, 0], [0, 1, 0]], (7 * np.arange(50) + 5) // 10
+    assert xk.warp(x, matrix, (1, 50), **options)[0].tolist() == expected.tolist()
+    gradient = xk.warp_backward_data(matrix, np.ones((1, 50), dtype), x.shape, **options)
+    assert gradient[0].tolist() == np.bincount(expected, minlength=40).tolist()
 
 
 @pytest.mark.parametrize("samples", [1, 3])
@@ -356,7 +374,7 @@ FORWARD = {"size", "out_layout", "out_dtype", "post_ops", "nodata", "min_valid",
         ({"size": (4, 5.0)}, TypeError, "integer"),
         ({"src": X[0, 0], "matrix": TWO[:1], "out_layout": "HW"}, ValueError, "out_layout must start with N"),
         ({"out_layout": "NHW"}, ValueError, "must have a C"),
-        ({"out_dtype": "int64"}, TypeError, "out_dtype must be one of"),
+        ({"out_dtype": "bool"}, TypeError, "out_dtype must be one of"),
         ({"post_ops": [xk.post.binary("add", np.ones(7))]}, ValueError, "must broadcast"),
         ({"post_ops": [xk.post.normalize((1, 2), 1)]}, ValueError, "one for each of 3 channels"),
         ({"nodata": 1e300}, ValueError, "nodata must fit"),

@@ -12,11 +12,13 @@ from xkern.core.arrays import check_fits, view_of
 from xkern.core.checks import shown
 from xkern.core.errors import named
 from xkern.core.hints import ArrayLike, ArrayT, Plain
+from xkern.ops import sampling
 from xkern.ops.apply import apply
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import Lrn, Options
 from xkern.ops.output import CONVERTED
-from xkern.ops.remap import remap
+from xkern.ops.positions import map_parts
+from xkern.ops.remap import Remap
 from xkern.ops.resizing import ResizeByRule, RuleOptions
 from xkern.ops.transfers import handed_back
 
@@ -122,15 +124,9 @@ def grid_sample(
     if rank == 1:  # as one row, sampled along its middle
         x = grid[:, None, :, 0]
         src, grid = src[:, :, None], (x, elemwise("lt", x, x))
-    coordinates: Any = "normalized_align_corners" if aligned else "normalized"
-    result = remap(
-        src,
-        grid,
-        interpolation=interpolation,
-        border=border,
-        coordinates=coordinates,
-        layout="NCDHW" if rank == 3 else "NCHW",
-    )
+    coordinates, layout = "normalized_align_corners" if aligned else "normalized", "NCDHW" if rank == 3 else "NCHW"
+    options = sampling.Options(interpolation, border, coordinates, layout=layout, reads_all_taps=True)
+    result = apply(Remap, options, (src, *map_parts("onnx.grid_sample", grid), None), (0, None, None))
     return handed_back(result[:, :, 0] if rank == 1 else result, X)
 
 

@@ -50,9 +50,12 @@ LayoutName: TypeAlias = Literal[
     "DHW", "CDHW", "DHWC", "NDHW", "NCDHW", "NDHWC", "NC", "NHWCD4", "nChw8c", "nChw16c",
 ]  # fmt: skip
 Synonym: TypeAlias = Literal["bilinear", "trilinear", "bicubic"]
-RemapFilter: TypeAlias = Literal["nearest", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4", "spline"]
+RemapFilter: TypeAlias = Literal[
+    "nearest", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4", "spline", "bspline", "nearest_up", "label"
+]
 RemapCoordinates: TypeAlias = Literal["pixel", "offset", "normalized", "normalized_align_corners"]
 Border: TypeAlias = Literal["replicate", "constant", "reflect", "reflect_101", "wrap"]
+SamplingBorder: TypeAlias = Literal[Border, "fill"]
 ResampleFilter: TypeAlias = Literal[
     "nearest", "linear", "cubic", "area", "catmull_rom", "lanczos", "lanczos4", "spline"
 ]

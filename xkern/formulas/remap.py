@@ -1,66 +1,23 @@
-"""Where a map's coordinate falls along one axis: its taps and the pixels they fold to. And how taps blend."""
+"""The taps of remap and warp: the pixels that they fold to, and how they blend."""
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xkern.core.dtypes import int32, unsigned
-from xkern.formulas.elementary import fmod
-from xkern.formulas.filters import FILTERS, Filter
-from xkern.formulas.value import Value, clamp, floor, fma, maximum, minimum, quotient, rarely, rint, where
+from xkern.core.dtypes import unsigned
+from xkern.formulas.labels import vote
+from xkern.formulas.value import Value, clamp, fma, maximum, quotient, rarely, where
 
 # A kernel takes the border's position here as an argument. The periodic ones come last.
 BORDERS = ("replicate", "constant", "reflect", "reflect_101", "wrap")
 CONSTANT, REFLECT, REFLECT_101 = (BORDERS.index(name) for name in ("constant", "reflect", "reflect_101"))
 
-FARTHEST = 2.0**30
-# For adapters: the two normalized coordinates, reflected into the source before they are split, as torch does.
-REFLECTED = ("reflected", "reflected_align_corners")
-
 # Given a row's taps along y and z, its values: one for each tap along x and each field, fields fastest.
 ReadRow = Callable[[tuple[Any, ...]], list[Value]]
 # `for i, items in enumerate(zip(*columns)): state = step(state, i, *items)`, given (step, state, *columns).
 Loop = Callable[..., list[Value]]
-
-
-def pixels_per_unit(coordinates: str, length: Value) -> Value:
-    """How far a sample moves when its coordinate grows by 1. `length` is the axis's, as a float.
-
-    For `REFLECTED` coordinates this lacks its sign, which the adapter supplies.
-    """
-    if coordinates in ("pixel", "offset"):
-        return length.like(1)
-    return (length - 1) * 0.5 if coordinates.endswith("align_corners") else length * 0.5
-
-
-def _reflected(coordinates: str, given: Value, length: Value) -> Value:
-    scale = pixels_per_unit(coordinates, length)
-    period, distance = maximum(4 * scale, 1), abs((given + 1) * scale)
-    phase = rarely(distance >= period, lambda: fmod(distance, period), distance)
-    from_edge = where(2 * phase > period, period - phase, phase)
-    return from_edge if coordinates.endswith("align_corners") else from_edge - 0.5
-
-
-def split(interpolation: str, coordinates: str, given: Value, position: Value, length: Value) -> tuple[Value, Value]:
-    """The index of the first tap, and the fraction. `position` is the output pixel's index. NaN acts as -FARTHEST.
-
-    `length` is the plan's `unit_size`. Its `shift` is added to the index afterwards.
-    """
-    if coordinates.startswith("normalized"):
-        from_corner = clamp(given, -FARTHEST, FARTHEST) + 1
-        scale = pixels_per_unit(coordinates, length.astype(given.dtype))
-        given = fma(from_corner, scale, -0.5) if coordinates == "normalized" else from_corner * scale
-    elif coordinates in REFLECTED:
-        given = _reflected(coordinates, given, length.astype(given.dtype))
-    given = minimum(maximum(given, -FARTHEST), FARTHEST)
-    whole = rint(given) if interpolation == "nearest" else floor(given)
-    index, fraction = whole.astype(int32).astype(length.dtype), given - whole
-    if coordinates == "offset":
-        index += position
-        if interpolation == "nearest":  # a tie goes to the even pixel, not to the even displacement
-            index = where((abs(fraction) == 0.5) & ((index & 1) != 0), where(fraction > 0, index + 1, index - 1), index)
-    return index - (FILTERS[interpolation].support - 1) // 2, fraction
 
 
 def reads_fill(index: Value, length: Value, border: Value) -> Value:
@@ -80,39 +37,26 @@ def fold(index: Value, length: Value, border: Value) -> Value:
     return rarely((border >= REFLECT) & (nearest != index), periodic, nearest)
 
 
-def filler(fill: Value, is_idle: Value) -> Value:
-    """What a forward tap reads for the fill. It `is_idle` if its weight along any axis is 0: a NaN must not spread."""
-    return where(is_idle, 0, fill)
-
-
 def blend(
-    filter: Filter,
-    read_row: ReadRow,
-    fractions: Sequence[Value],
-    fields: int,
-    sloped: bool,
-    loop: Loop,
-    looped_from: int,
-) -> list[Value]:
-    """`blend_weighted`, from each axis's fraction."""
-    slopes = [filter.slopes(fraction) for fraction in fractions] if sloped else None
-    return blend_weighted(read_row, [filter.weights(each) for each in fractions], slopes, fields, loop, looped_from)
-
-
-def blend_weighted(
     read_row: ReadRow,
     weights: Sequence[Sequence[Value]],
     slopes: Sequence[Sequence[Value]] | None,
     fields: int,
     loop: Loop,
     looped_from: int,
+    skips_idle: bool,
 ) -> list[Value]:
     """Blends along x, then y, then z. This order defines remap's bits.
 
     It gives each field's sample or, with `slopes`, its derivatives: all fields' along x, then along y, then z.
     Wide filters take the axes from `looped_from` on in a real loop, which keeps the code short.
+    If it `skips_idle` taps, whose factor along any axis is 0, a NaN or an infinity does not spread from them.
     """
     zero, support = weights[0][0].like(-0.0), len(weights[0])  # adding to -0 changes nothing
+
+    def with_term(factor: Value, x: Value, total: Value) -> Value:
+        added = fma(factor, x, total)
+        return where(factor == 0, total, added) if skips_idle else added
 
     def along(axis: int, outer: tuple[Any, ...]) -> list[Value]:
         row = [] if axis else read_row(outer)
@@ -120,7 +64,7 @@ def blend_weighted(
         def add(sums: list[Value], tap: Any, weight: Value, slope: Value | None = None) -> list[Value]:
             inner = along(axis - 1, (tap, *outer)) if axis else row[tap * fields : (tap + 1) * fields]
             terms = [(weight, x) for x in inner] + [(slope, x) for x in inner[:fields] if slope is not None]
-            return [fma(*term, total) for term, total in zip(terms, sums, strict=True)]
+            return [with_term(*term, total) for term, total in zip(terms, sums, strict=True)]
 
         sums = [zero] * fields * (axis + 2 if slopes else 1)
         columns = [weights[axis], slopes[axis]] if slopes else [weights[axis]]
@@ -131,6 +75,23 @@ def blend_weighted(
         return sums
 
     return along(len(weights) - 1, ())[fields if slopes else 0 :]
+
+
+def vote_on_labels(read_row: ReadRow, weights: Sequence[Sequence[Value]], fields: int) -> list[Value]:
+    """Returns each field's winning label, given the linear weights of each axis."""
+    rows, shares = [], []
+    for backwards in itertools.product((0, 1), repeat=len(weights) - 1):
+        outer = backwards[::-1]
+        share = functools.reduce(operator.mul, map(operator.getitem, weights[1:], outer))
+        rows.append(read_row(outer))
+        shares += [share * weight for weight in weights[0]]
+    winners = []
+    for field in range(fields):
+        nearest = labels = [label for row in rows for label in row[field::fields]]
+        for _, later in weights:
+            nearest = [where(later >= 0.5, b, a) for a, b in zip(nearest[::2], nearest[1::2], strict=True)]
+        winners.append(vote(list(zip(labels, shares, strict=True)), nearest[0]))
+    return winners
 
 
 def byte_swapped(x: Value) -> Value:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from xkern.core.dtypes import DType, float64, int32, int64
-from xkern.formulas.filters import FILTERS
-from xkern.formulas.remap import FARTHEST, split
-from xkern.formulas.value import Value, fma, maximum, minimum, quotient, where
+from xkern.formulas.positions import FARTHEST, Placing, Split, confined, split, within_reach
+from xkern.formulas.value import Value, fma, isnan, quotient, where
 
 # Its rows. An affine one has one for each axis of the point, and a projective one has one more.
 Matrix: TypeAlias = Sequence[Sequence[Value]]
 
-# For float32 work, a position is rounded to this many binary places. Its precision then does not depend on its size.
+# In fixed point, a position has this many binary places. Its precision then does not depend on its size.
 PLACES = 21
+HALF = 1 << PLACES - 1
 # Adding this leaves a position of up to ±FARTHEST, plus FARTHEST, in fixed point in the low bits of the sum.
 _ALIGNER = 1.5 * 2.0 ** (52 - PLACES)
 
@@ -27,16 +27,21 @@ def sample_offsets(number: Value, samples: Value, rank: int) -> list[Value]:
     return offsets
 
 
-def _applied(row: Sequence[Value], point: Sequence[Value]) -> Value:
+def is_in_fixed_point(placing: Placing, real: DType) -> bool:
+    """Tells whether positions are rounded to PLACES: for float32 work, and so that nearest's ties suit any type."""
+    return not (placing.as_scipy or placing.ties_to_even) and (real != float64 or placing.support == 1)
+
+
+def _applied(row: Sequence[Value], point: Sequence[Value], is_fused: bool = True) -> Value:
     """x comes last, so that a row of pixels shares the rest."""
     total = row[len(point)]
     for entry, coordinate in reversed(list(zip(row, point, strict=False))):
-        total = fma(entry, coordinate, total)
+        total = fma(entry, coordinate, total) if is_fused else entry * coordinate + total
     return total
 
 
 def column_term(row: Sequence[Value], x: Value) -> Value:
-    """Of an affine position for float32 work. It is rounded apart from the rest, so that all rows share it exactly."""
+    """Of an affine position in fixed point. It is rounded apart from the rest, so that all rows share it exactly."""
     return fma(row[0], x, _ALIGNER) - _ALIGNER
 
 
@@ -49,29 +54,31 @@ def fraction_of(fixed: Value, real: DType) -> Value:
     return (fixed.astype(int32) & (1 << PLACES) - 1).astype(real) * 2.0**-PLACES
 
 
-def positions(matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
+def positions(placing: Placing, matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
     """In the source, of `point`: an output pixel's index plus its sample's offset. NaN where the divisor is 0."""
-    if len(matrix) == len(point) and real != float64:
+    if len(matrix) == len(point) and is_in_fixed_point(placing, real):
         return [column_term(row, point[0]) + (_applied(row[1:], point[1:]) + _ALIGNER - _ALIGNER) for row in matrix]
-    found = [_applied(row, point) for row in matrix]
+    found = [_applied(row, point, is_fused=not placing.as_scipy) for row in matrix]
     if len(matrix) == len(point):
         return found
     divisor = where(found[-1] == 0, float("nan"), found[-1])
-    if real == float64:
+    if real == float64 or placing.as_scipy:
         return [each / divisor for each in found[:-1]]
     inverse = 1 / divisor  # `split_position` rounds its error away
     return [each * inverse for each in found[:-1]]
 
 
-def split_position(interpolation: str, position: Value, real: DType, index_type: DType) -> tuple[Value, Value]:
-    """As `remap.split`: the index of the first tap, and the fraction as a `real`. NaN acts as -FARTHEST."""
-    if real == float64 or interpolation == "nearest":
-        unused = position.target.constant(0, index_type)
-        first, fraction = split(interpolation, "pixel", position, unused, unused)
-        return first, fraction.astype(real)
-    fixed = fixed_point(minimum(maximum(position, -FARTHEST), FARTHEST))
-    first = (fixed >> PLACES).astype(int32) - (int(FARTHEST) + (FILTERS[interpolation].support - 1) // 2)
-    return first.astype(index_type), fraction_of(fixed, real)
+def split_position(placing: Placing, position: Value, length: Value, real: DType) -> Split:
+    """Does for a matrix's position what `split` does for a map's."""
+    if not is_in_fixed_point(placing, real):
+        return split(placing, position, length.like(0), length)
+    if placing.domain:
+        position = confined(placing.domain, position + _ALIGNER - _ALIGNER, length)
+    fixed, is_centred = fixed_point(within_reach(position)), placing.support % 2
+    fixed = fixed + HALF if is_centred else fixed
+    first = (fixed >> PLACES).astype(int32) - (int(FARTHEST) + (placing.support - 1) // 2)
+    fraction = fraction_of(fixed, real)
+    return Split(first.astype(length.dtype), fraction - 0.5 if is_centred else fraction, isnan(position))
 
 
 def add_matrix_terms(

@@ -9,7 +9,6 @@ from typing import Any, SupportsIndex
 from xkern.core.hints import (
     ArrayLike,
     ArrayT,
-    Border,
     Device,
     Integers,
     LayoutName,
@@ -17,6 +16,7 @@ from xkern.core.hints import (
     Reals,
     RemapCoordinates,
     RemapFilter,
+    SamplingBorder,
     Synonym,
 )
 from xkern.ops.apply import apply
@@ -49,7 +49,7 @@ def remap(
     *,
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "replicate",
+    border: SamplingBorder = "replicate",
     border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
@@ -93,7 +93,7 @@ def remap_backward_data(
     *,
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "replicate",
+    border: SamplingBorder = "replicate",
     border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,
@@ -114,7 +114,7 @@ def remap_backward_map(
     *,
     index: ArrayLike | None = None,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "replicate",
+    border: SamplingBorder = "replicate",
     border_value: Reals | None = None,
     coordinates: RemapCoordinates = "pixel",
     layout: LayoutName | None = None,

@@ -15,16 +15,17 @@ from xkern.core.layouts import Axes, Layout
 from xkern.core.lru import keep
 from xkern.core.view import View
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.remap import BORDERS, REFLECTED
+from xkern.formulas.positions import EXTENT, REFLECTED, Domain, Placing
+from xkern.formulas.remap import BORDERS
 from xkern.ops import backends
-from xkern.ops.output import CONVERTED, Output
+from xkern.ops.output import Output
 from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Y, Z
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
 from xkern.plans import post, spline
 from xkern.plans.backend import Fetch, Operation, any_strides
-from xkern.plans.operations import zero_padding
+from xkern.plans.operations import converted, zero_padding
 from xkern.plans.post import NO_POST_OPS, PostOp
-from xkern.plans.remap_fill import check_length, fill_bytes
+from xkern.plans.remap_fill import FillRule, check_length, is_long
 from xkern.plans.remap_operations import Finish, Forward, Plan, lines_of
 
 if TYPE_CHECKING:
@@ -33,7 +34,8 @@ if TYPE_CHECKING:
 
 MOST_SAMPLES = 16
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
-_BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)
+# The interpolations that give one of the samples, with the filter that places their taps.
+_PICKING = {"nearest": "nearest", "nearest_up": "nearest", "label": "linear"}
 
 
 class Options(NamedTuple):
@@ -53,8 +55,14 @@ class Options(NamedTuple):
     min_valid: SupportsFloat = 0.5
     alpha: bool | None = None
     swapped: bool = False  # the bytes of the source's elements are in the other order than its dtype says
-    # This is for any pass.
+    # These are for any pass.
     doubts_layout: bool = False  # see `layouts.check_channels_first`. Drop-ins and older saved models have it off
+    # For adapters. Positions are confined to the `domain`, and `border` is the rule for their taps.
+    domain: Domain | None = None
+    # Positions are as `Placing` says, any of FILTERS is admitted, and the fill is not rounded to the source's type.
+    as_scipy: bool = False
+    reads_all_taps: bool = False  # also those of weight 0, from which a NaN then spreads. `as_torch` implies it
+    margin: int = 0  # samples that pad each side of the source, and lie before position 0. It excludes a `domain`
 
 
 class Window(NamedTuple):
@@ -90,6 +98,8 @@ class Sampling(Primitive[Options, Sizes]):
     optional = (Y, Z, INDEX)
     positions_type: ClassVar[type[GivenMap | GivenMatrices]]
     source_name = "src"
+    ties_go_up: ClassVar[bool] = False  # for "nearest". Otherwise they go to the even pixel
+    _fill_rule: FillRule
 
     def __init__(self, options: Options, types: Types, shape: Shape) -> None:
         """`shape` is the source's."""
@@ -97,19 +107,26 @@ class Sampling(Primitive[Options, Sizes]):
         self.constants, self.dtype = positions.constants, types.arrays[0].dtype
         self.layout = layouts.resolve(options.layout, self.source_name, shape, positions.rank)
         self.sampled = self._for_result(self.layout)  # of the forward pass's result, and of `grad_out`
-        self.interpolation = checks.choice("interpolation", options.interpolation, get_args(hints.RemapFilter))
-        self.border = checks.choice("border", options.border, BORDERS)
+        admitted = FILTERS if options.as_scipy else ()
+        choices = dict.fromkeys([*get_args(hints.RemapFilter), *admitted])
+        self.interpolation = name = checks.choice("interpolation", options.interpolation, choices)
+        border = checks.choice("border", options.border, get_args(hints.SamplingBorder))
+        self.border, domain = ("replicate", EXTENT) if border == "fill" else (border, options.domain)
         conventions = get_args(hints.RemapCoordinates) + REFLECTED * options.as_torch
-        self._coordinates = checks.choice("coordinates", options.coordinates, conventions)
+        coordinates = checks.choice("coordinates", options.coordinates, conventions)
+        ties_to_even = name == "nearest" and not self.ties_go_up
+        self.placing = Placing(filter_name(name), coordinates, ties_to_even, domain, options.as_scipy)
         self._channels = checks.optional_integer("channels", options.channels)
-        self.picks, self.is_prefiltered = self.interpolation == "nearest", FILTERS[self.interpolation].prefiltered
+        self.picks, self.is_prefiltered = name in _PICKING, FILTERS[self.placing.interpolation].prefiltered
         self.samples = checks.integer("samples", options.samples)
         if not 1 <= self.samples <= MOST_SAMPLES:
             raise ValueError(f"samples must be from 1 to {MOST_SAMPLES}, got {shown(self.samples)}")
         if self.samples > 1 and self.picks:
             raise ValueError(
-                f"samples must be 1 for interpolation 'nearest', which averages nothing, got {self.samples}"
+                f"samples must be 1 for interpolation {name!r}, which averages nothing, got {self.samples}"
             )
+        self._margin = options.margin
+        self._skips_idle = not (self.picks or options.as_torch or options.reads_all_taps)
         self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
         self._may_be_mistaken = options.doubts_layout and options.layout is None and self.layout.has_channels
@@ -129,18 +146,18 @@ class Sampling(Primitive[Options, Sizes]):
         images = self.positions.result_count(inputs, 1 if layout.batch is None else shape[0], self.source_name)
         key = border_value if type(border_value) is int else keys.exact(border_value)
         fill, is_per_channel = self._fills.get(key) or self._new_fill(key, border_value, channels)
-        if is_per_channel and len(fill) != channels * self.dtype.itemsize:
+        if is_per_channel and len(fill) != channels * self._fill_rule.held.itemsize:
             check_length(border_value, channels)
         return images, channels, fill
 
     def _new_fill(self, key: Hashable, border_value: object, channels: int) -> tuple[bytes, bool]:
         if is_per_channel := checks.is_sequence(border_value):
             check_length(border_value, channels)
-        fill = fill_bytes(border_value, self.dtype, self.picks)
-        if self.is_prefiltered and not np.isfinite(np.frombuffer(fill, self.dtype)).all():
+        fill, held = self._fill_rule.elements(border_value), self._fill_rule.held
+        if self.is_prefiltered and self.border == "constant" and not np.isfinite(np.frombuffer(fill, held)).all():
             raise ValueError(
-                f"border_value must be finite in {self.dtype} for interpolation 'spline', which would spread it over "
-                f"the image, got {shown(border_value)}"
+                f"border_value must be finite in {self._fill_rule.rounded_as} for interpolation 'spline', which would "
+                f"spread it over the image, got {shown(border_value)}; under border 'fill' it may be anything"
             )
         if key is not None:
             keep(self._fills, key, (fill, is_per_channel), _MOST_KEPT)
@@ -154,18 +171,19 @@ class Sampling(Primitive[Options, Sizes]):
         zeros = (0,) * len(source_size)
         whole, start, output_start = sizes.window or (source_size, zeros, zeros)
         return Plan(
-            self.interpolation,
-            self._coordinates,
+            self.placing,
             BORDERS.index(self.border),
             sizes.fill,
             sizes.channels,
             source_size=source_size[::-1],
             output_size=output_size[::-1],
             unit_size=whole[::-1],
-            shift=tuple([-each for each in start[::-1]]),
+            shift=tuple([self._margin - each for each in start[::-1]]),
             output_start=output_start[::-1],
             samples=self.samples,
             spreads_nan=self._spreads_nan,
+            skips_idle=self._skips_idle,
+            votes=self.interpolation == "label",
         )
 
     def _driver(self, sizes: Sizes, result: Layout) -> "BoundDriver":
@@ -184,13 +202,15 @@ class Sampling(Primitive[Options, Sizes]):
 
     def _coefficients(self, plan: Plan, src: View, work: DType) -> Generator[Operation, None, tuple[Plan, View]]:
         """Yields what makes the spline's coefficients. Returns the plan for sampling them, and them."""
-        coefficients = yield from spline.prefilter(src, plan.rank, self.border, plan.fill, work)
+        fill = np.frombuffer(plan.fill, work)
+        if self.border == "constant" and self._fill_rule.rounded_as != src.dtype and fill.any():
+            src = yield from converted(src, work)  # its own type may not hold the fill that it is padded with
+        coefficients = yield from spline.prefilter(src, plan.rank, self.border, fill.astype(src.dtype).tobytes(), work)
         return self._on_coefficients(plan, work), coefficients
 
     def _on_coefficients(self, plan: Plan, work: DType) -> Plan:
         margin = spline.margin(self.border, work)
         return plan._replace(
-            fill=np.frombuffer(plan.fill, self.dtype).astype(work).tobytes(),
             source_size=tuple([length + 2 * margin for length in plan.source_size]),
             shift=tuple([shift + margin for shift in plan.shift]),
         )
@@ -229,14 +249,35 @@ class Sample(Sampling):
         if self.layout.batch is None and self.positions.has_batch and output.layout.batch is None:
             name = self.positions.name
             raise ValueError(f"out_layout must start with N, as {name} has a leading axis, got {output.layout.name!r}")
+        if self.interpolation == "label" and dtypes.is_float(self.dtype):
+            raise TypeError(f"src must hold integers or bool for interpolation 'label', got {self.dtype}")
         purpose = "out_dtype or post_ops" if self.picks else f"{self.interpolation} interpolation"
-        output.require_types(f"the dtype of src, for {purpose},", CONVERTED if self.picks else _BLENDED)
-        work = dtypes.arithmetic(self.dtype, output.dtype)
-        masking = output.masking(options, [self.interpolation], source.has_alpha)
+        output.require_types(f"the dtype of src, for {purpose},")
+        work = dtypes.arithmetic(self.dtype) if output.copies else dtypes.blending(self.dtype, output.dtype)
+        if output.dtype != self.dtype and is_long(types.first_numbers[0]):
+            work = dtypes.blending(output.dtype, output.dtype) if work == dtypes.float32 else work
+        masking = output.masking(options, [self.interpolation.removesuffix("_up")], source.has_alpha)
         self._finish = Finish(work, output.copies, options.swapped, masking, (), ())
+        self._fill_rule = self._rule_for_fill(options)
         self.reads_out = output.post_ops.reads_out
         self._is_one_step &= not (self.reads_out or operands or output.layout.block_size)
         self._tables: list[View] = []
+
+    def _rule_for_fill(self, options: Options) -> FillRule:
+        source, result, finish = self.dtype, self.output.dtype, self._finish
+        held, nodata = finish.held(source), None
+        if finish.masking and finish.masking.source_nodata:
+            as_held = float(np.frombuffer(finish.masking.source_nodata, source)[0])
+            nodata = checks.real("nodata", options.nodata, finite=False), as_held
+        is_rounded = finish.copies or (result == source and not options.as_scipy)
+        has_nan = dtypes.is_float(source) or dtypes.is_float(result)
+        return FillRule(held, source if is_rounded else held, self.picks, has_nan, nodata)
+
+    @classmethod
+    def form(cls, inputs: Inputs, numbers: Numbers) -> Hashable:
+        """A long integer result is blended in float64 if its fill needs that."""
+        fill = numbers[0]
+        return cls.positions_type.form(inputs, numbers), (type(fill) is not int or fill != 0) and is_long(fill)
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         border_value, size, window = numbers
@@ -257,7 +298,7 @@ class Sample(Sampling):
             return None
         run, fill, tables = (
             self._driver(sizes, self.output.layout).run,
-            np.frombuffer(sizes.fill, self.dtype),
+            np.frombuffer(sizes.fill, self._fill_rule.held),
             self._tables,
         )
         return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs, fill, tables)))
@@ -291,8 +332,13 @@ class Sample(Sampling):
 
     @classmethod
     def only_picks(cls, options: Options, position: int) -> bool:
-        picks = isinstance(options.interpolation, str) and options.interpolation.lower() == "nearest"
+        picks = isinstance(options.interpolation, str) and options.interpolation.lower() in _PICKING
         return picks and position == 0 and not options.post_ops
+
+
+def filter_name(interpolation: str) -> str:
+    """Returns the key in FILTERS for one of the public names."""
+    return _PICKING.get(interpolation, interpolation)
 
 
 def in_native_order(src: object, interpolation: object) -> tuple[object, bool]:

@@ -19,6 +19,7 @@ from xkern.ops.sampling import Options, Sampling, Sizes, fetch_packed, has_lines
 from xkern.plans import spline
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import converted, fill, zero_padding
+from xkern.plans.remap_fill import FillRule
 from xkern.plans.remap_operations import DataGradient, MapGradient, Plan
 
 if TYPE_CHECKING:
@@ -29,6 +30,13 @@ GRAD_OUT = INDEX + 1  # among the inputs of the positions' gradient
 
 
 class _Gradient(Sampling):
+    def __init__(self, options: Options, types: Types, shape: Shape) -> None:
+        super().__init__(options, types, shape)
+        if self.interpolation == "label":
+            raise ValueError("interpolation 'label' has no gradient")
+        assert not self.placing.folds_positions
+        self._fill_rule = FillRule(dtypes.arithmetic(self.dtype), self.dtype, is_straight=False, has_nan=True)
+
     def _measured(self, shape: Shape, grad_out: Shape, inputs: Inputs, border_value: object) -> tuple[int, bytes]:
         """Checks the shapes of the source and of `grad_out`. Returns the channels and the fill."""
         sampled = self.sampled
@@ -122,7 +130,7 @@ class PositionGradient(_Gradient):
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
             return None
-        driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self.dtype)
+        driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self._fill_rule.held)
 
         def run(outs: Outs, inputs: Inputs) -> bool:
             src, x, _, _, index, grad_out = inputs

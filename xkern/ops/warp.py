@@ -6,7 +6,18 @@ The primitives are those of `ops.sampling`, and `ops.positions` gives the order 
 from collections.abc import Sequence
 from typing import SupportsIndex
 
-from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals, RemapFilter, Synonym
+from xkern.core.hints import (
+    ArrayLike,
+    ArrayT,
+    Device,
+    Integers,
+    LayoutName,
+    Plain,
+    Reals,
+    RemapFilter,
+    SamplingBorder,
+    Synonym,
+)
 from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMatrices
 from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
@@ -18,16 +29,19 @@ from xkern.plans.post import PostOp
 class Warp(Sample):
     name = "warp"
     positions_type = GivenMatrices
+    ties_go_up = True
 
 
 class WarpBackwardData(SourceGradient):
     name = "warp_backward_data"
     positions_type = GivenMatrices
+    ties_go_up = True
 
 
 class WarpBackwardMatrix(PositionGradient):
     name = "warp_backward_matrix"
     positions_type = GivenMatrices
+    ties_go_up = True
 
 
 def warp(
@@ -38,7 +52,7 @@ def warp(
     index: ArrayLike | None = None,
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "constant",
+    border: SamplingBorder = "constant",
     border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -82,7 +96,7 @@ def warp_backward_data(
     index: ArrayLike | None = None,
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "constant",
+    border: SamplingBorder = "constant",
     border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -112,7 +126,7 @@ def warp_backward_matrix(
     index: ArrayLike | None = None,
     samples: SupportsIndex = 1,
     interpolation: RemapFilter | Synonym = "linear",
-    border: Border = "constant",
+    border: SamplingBorder = "constant",
     border_value: Reals | None = None,
     layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,

@@ -52,7 +52,7 @@ def masking_of(
             f"interpolation 'spline' takes no {name}; use another, such as 'catmull_rom' or 'lanczos'{advice}"
         )
     if "label" in interpolations and nodata is not None:
-        raise ValueError("interpolation 'label' takes no nodata; leave it out, and that value is a label like any other")
+        raise ValueError("interpolation 'label' takes no nodata; without it, that value is a label like any other")
     if alpha and any(each not in ("nearest", "label") for each in interpolations):
         if nodata is not None:
             raise ValueError(
@@ -76,7 +76,7 @@ def neighbours(nodata: np.generic, work: DType) -> tuple[float, float]:
             nearest = work.type(nodata.item() + side)
             is_beyond = side * (int(nearest) - nodata.item()) > 0
             neighbour = float(nearest if is_beyond else np.nextafter(nearest, work.type(side * math.inf)))
-            exists = np.iinfo(dtype).min <= neighbour <= np.iinfo(dtype).max
+            exists = np.iinfo(dtype.name).min <= neighbour <= np.iinfo(dtype.name).max
         found.append(neighbour if exists else math.nan)
     return found[0], found[1]
 

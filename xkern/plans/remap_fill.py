@@ -1,7 +1,7 @@
-"""The fill of remap and warp: `border_value` as elements of the source's type."""
+"""The fill of remap and warp: `border_value` as the elements that kernels read."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,28 +18,51 @@ def check_length(given: Any, channels: int) -> None:
         )
 
 
-def fill_bytes(given: Any, dtype: DType, straight: bool) -> bytes:
-    """Returns one element, or one for each channel. It is rounded as a result is, so integer ties go away from zero."""
-    if not checks.is_sequence(given):
-        return _fill_element("border_value", given, dtype, straight)
-    return b"".join(_fill_element("each entry of border_value", each, dtype, straight) for each in given)
+def is_long(given: Any) -> bool:
+    """Tells whether a `border_value` has an entry so large that float32 may not hold it as a whole number."""
+    if isinstance(given, np.ndarray | np.generic) and given.ndim < 2:
+        given = given.tolist()
+    for each in given if isinstance(given, tuple | list) else (given,):
+        if isinstance(each, int | float | np.integer) and (2**24 < each < math.inf or -math.inf < each < -(2**24)):
+            return True
+    return False
 
 
-def _fill_element(name: str, given: Any, dtype: DType, straight: bool) -> bytes:
-    """Unless converted `straight`, the number is first rounded to the type in which pixels are blended."""
-    number = checks.real(name, given, finite=False)
-    if not straight:
-        number = float(dtypes.rounded(number, dtypes.arithmetic(dtype)))
+class FillRule(NamedTuple):
+    """How a call converts its `border_value`."""
+
+    held: DType  # the type that kernels read
+    rounded_as: DType  # which is the source's, if the result has that too
+    is_straight: bool  # or else it first passes through `held`
+    has_nan: bool  # or else NaN counts as 0, as neither the source nor the result can hold it
+    nodata: tuple[float, float] | None = None  # as it was given, and as the source's type holds it
+
+    def elements(self, given: Any) -> bytes:
+        """Returns one, or one for each channel. They are rounded as a result is, so integer ties go away from zero."""
+        if not checks.is_sequence(given):
+            return self._element("border_value", given)
+        return b"".join(self._element("each entry of border_value", each) for each in given)
+
+    def _element(self, name: str, given: Any) -> bytes:
+        number = checks.real(name, given, finite=False)
+        if self.nodata and number == self.nodata[0]:
+            number = self.nodata[1]
+        elif math.isnan(number) and not self.has_nan:
+            number = 0
+        if not self.is_straight:
+            number = float(dtypes.rounded(number, self.held))
+        is_whole = self.is_straight and np.asarray(given).dtype.kind in "iu"  # it may have more digits than a float
+        element = _rounded(number, int(given) if is_whole else None, self.rounded_as)
+        return element.astype(self.held).tobytes()
+
+
+def _rounded(number: float, whole: int | None, dtype: DType) -> np.ndarray:
     if dtypes.is_float(dtype):
-        return dtypes.rounded(number, dtype).tobytes()
-    if math.isnan(number) or not number:
-        return bytes(dtype.itemsize)
+        return dtypes.rounded(number, dtype)
     if dtype == dtypes.bool_:
-        return b"\1"
-    if straight and np.asarray(given).dtype.kind in "iu":  # these may have more digits than a float
-        whole = int(given)
-    else:
+        return np.array(number != 0)
+    if whole is None:
         part, truncated = math.modf(max(-(2.0**64), min(number, 2.0**64)))
         whole = int(truncated) + int(2 * part)  # ties go away from zero
     limits = np.iinfo(dtype)
-    return np.array(max(limits.min, min(whole, limits.max)), dtype).tobytes()
+    return np.array(max(limits.min, min(whole, limits.max)), dtype)

@@ -11,10 +11,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.core.view import View
-from xkern.formulas.filters import FILTERS
+from xkern.formulas.convert import stored
+from xkern.formulas.positions import Placing
 from xkern.plans.masking import Masking
 from xkern.plans.resample_operations import Step
 
@@ -27,10 +27,9 @@ SHORT_SIDE = 2**29
 
 
 class Plan(NamedTuple):
-    interpolation: str
-    coordinates: str  # "pixel" for a matrix
+    placing: Placing
     border: int  # a position in BORDERS
-    fill: bytes  # one element of the data's type, or one for each channel
+    fill: bytes  # one element, or one for each channel, of the type in which taps are held: see `Finish.held`
     channels: int  # without padding lanes
     source_size: tuple[int, ...]  # like a map's entries: width, height and, for a volume, depth
     output_size: tuple[int, ...]
@@ -40,6 +39,8 @@ class Plan(NamedTuple):
     samples: int  # along each axis of an output pixel; 1 for a map
     # If set, a void position is not blank: its taps read the fill and its fractions are NaN, so that it gives NaN.
     spreads_nan: bool
+    skips_idle: bool  # whether a tap of weight 0 is left unread. In the data gradient it is then no term
+    votes: bool  # whether the taps are labels, of which one wins
 
     @property
     def rank(self) -> int:
@@ -48,7 +49,7 @@ class Plan(NamedTuple):
     @property
     def taps(self) -> int:
         """Counts the taps of one sample."""
-        return int(FILTERS[self.interpolation].support ** self.rank)
+        return int(self.placing.support**self.rank)
 
     @property
     def has_short_sides(self) -> bool:
@@ -121,17 +122,21 @@ class Finish(NamedTuple):
     """
 
     work: DType  # of all that arithmetic
-    copies: bool  # nearest with nothing else to do, on elements of any type: their bits are moved
+    copies: bool  # nearest or a vote with nothing else to do, on elements of any type: their bits are moved
     swapped: bool  # the source's bytes are in the other order; the fill's are not
     masking: Masking | None
     steps: tuple[Step, ...]
     operands: Sequence[View | np.ndarray]  # the memory of the steps', where a NumPy array is a constant
 
+    def held(self, source: DType) -> DType:
+        """Returns the type in which taps and the fill are held. In a gradient that is the type of its arithmetic."""
+        return stored(source) if self.copies else self.work
+
 
 class Forward(NamedTuple):
     """`src` has any strides and may differ from `out` in type and lanes. `out` has `lines_of`.
 
-    Without an index both have the same N. A fill tap reads `formulas.remap.filler`.
+    Without an index both have the same N.
     """
 
     plan: Plan
@@ -167,11 +172,6 @@ class MapGradient(NamedTuple):
     given: Positions
     upstream: View
     out: Positions
-
-
-def coordinate_type(map_type: DType, real: DType) -> DType:
-    """Returns the float type in which coordinates are split, given the one in which pixels are blended."""
-    return real if map_type == dtypes.float32 or map_type.itemsize < 4 else dtypes.float64
 
 
 class Lines(NamedTuple):

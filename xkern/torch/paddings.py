@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import xkern as xk
-from xkern.formulas.remap import REFLECTED
+from xkern.formulas.positions import REFLECTED
 
 _MOST_SIZES = 256
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from xkern.core.hints import ArrayLike, Reals
-from xkern.formulas.remap import REFLECTED
+from xkern.formulas.positions import REFLECTED
 from xkern.ops.positions import X
 from xkern.ops.primitive import Numbers, Shape
 from xkern.ops.remap import Remap, RemapBackwardData, RemapBackwardMap

@@ -25,6 +25,7 @@ Fill: TypeAlias = float | tuple[float, ...]
 # The options that only the forward pass takes, with their defaults.
 _FINISH = {name: Options._field_defaults[name] for name in ("out_layout", "out_dtype", "nodata", "min_valid", "alpha")}
 _finish_of, _NO_FINISH = operator.attrgetter(*_FINISH), tuple(_FINISH.values())
+_FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")  # of other libraries
 
 
 def unfinished(options: Options) -> Options:
@@ -36,7 +37,7 @@ class SamplingOperator(TorchOperator[Options]):
     """One of the three passes of a `family`."""
 
     first_parameters: ClassVar[str]  # with {} for the name of the positions
-    omitted = (*_FINISH, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
+    omitted = (*_FINISH, *_FOR_ADAPTERS, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
 
     def __init__(self, primitive: Any, family: "Family") -> None:
         self.family, self._positions = family, primitive.positions_type.name

@@ -1,14 +1,15 @@
 """The derivatives of remap's and warp's three passes along a direction of the map or the matrix."""
 
 from collections.abc import Iterator, Sequence
+from typing import get_args
 
 import torch
 from torch import Tensor
 
-from xkern.core import checks
-from xkern.formulas.filters import FILTERS
+from xkern.core import checks, hints
+from xkern.formulas.positions import EXTENT
 from xkern.ops.primitive import Shape
-from xkern.ops.sampling import Options
+from xkern.ops.sampling import Options, filter_name
 from xkern.torch import stencils
 from xkern.torch.operators import total
 from xkern.torch.sampling import Family, Fill, Motion
@@ -31,27 +32,37 @@ class SamplingDerivatives:
         source, shape = family.source_layout(options, src_shape, positions), tuple(src_shape)
         self._remap, self._index, self._fill, self._src_shape = family.remap, index, fill, shape
         self._layout, self._axes = family.result_layout(options, shape, positions), range(len(size))
-        self._filter = checks.choice("interpolation", options.interpolation, FILTERS)
-        self._in_pixels = Options(
-            options.interpolation, options.border, layout=options.layout, channels=options.channels
-        )
+        interpolation = checks.choice("interpolation", options.interpolation, get_args(hints.RemapFilter))
+        if interpolation == "label":
+            raise ValueError("interpolation 'label' has no gradient")
+        # A stencil may reach beyond the extent, so the positions are confined here and not where it samples.
+        self._filter, is_confined = filter_name(interpolation), options.border.lower() == "fill"
+        border = "replicate" if is_confined else options.border
+        self._in_pixels = Options(interpolation, border, layout=options.layout, channels=options.channels)
         batch = source.batch_size(shape)
         if positions.ndim > family.axes_of_one(len(size)) and (index is not None or batch == 1):
             batch = positions.shape[0]
         channels = source.channel_count(shape, checks.optional_integer("channels", options.channels))
         self._shape = self._layout.shape(batch, channels, tuple(size))
         self._motions = family.motions(positions, direction.double(), source.spatial_size(shape), size, options)
+        if is_confined:
+            self._motions = [_within_extent(each, source.spatial_size(shape)) for each in self._motions]
 
     def of_samples(self, src: Tensor) -> Tensor:
         wide = _widened(src)
-        terms = (self._sample(wide, at) * self._spread(weight, wide) for at, weight in self._first_order())
+        terms = (_weighed(self._sample(wide, at), self._spread(weight, wide)) for at, weight in self._first_order())
         return sum(terms, wide.new_zeros(self._shape)).to(src.dtype)
 
     def of_data_gradient(self, grad_out: Tensor) -> Tensor:
         wide = _widened(grad_out)
         terms = (
             self._remap.for_source(
-                self._in_pixels, wide * self._spread(weight, wide), at, self._index, self._fill, self._src_shape
+                self._in_pixels,
+                _weighed(wide, self._spread(weight, wide)),
+                at,
+                self._index,
+                self._fill,
+                self._src_shape,
             )
             for at, weight in self._first_order()
         )
@@ -68,7 +79,7 @@ class SamplingDerivatives:
             """Returns the derivative of the sum of the samples times `grad_out`."""
             shape, terms = self._per_pixel(pixels.shape), stencils.terms(motion.positions, self._filter, axes)
             sums = (
-                weight * (self._sample(src, at) * grad_out).sum_to_size(shape).reshape(pixels.shape)
+                _weighed((self._sample(src, at) * grad_out).sum_to_size(shape).reshape(pixels.shape), weight)
                 for at, weight in terms
             )
             return sum(sums, pixels)
@@ -95,6 +106,18 @@ class SamplingDerivatives:
 
     def _spread(self, weight: Tensor, like: Tensor) -> Tensor:
         return weight.to(like.dtype).reshape(self._per_pixel(weight.shape))
+
+
+def _within_extent(motion: Motion, src_size: Shape) -> Motion:
+    """Returns the motion with NaN for each coordinate that gives the fill."""
+    pairs = zip(motion.positions.unbind(-1), src_size[::-1], strict=True)
+    columns = [torch.where((x >= EXTENT.low) & (x < length + EXTENT.high), x, torch.nan) for x, length in pairs]
+    return motion._replace(positions=torch.stack(columns, -1))
+
+
+def _weighed(x: Tensor, weight: Tensor) -> Tensor:
+    """A NaN does not spread where the weight is 0. A finite value is kept there, for the weight's own derivative."""
+    return torch.where((weight != 0) | x.isfinite(), x, 0) * weight
 
 
 def _widened(x: Tensor) -> Tensor:

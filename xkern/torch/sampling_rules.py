@@ -1,6 +1,5 @@
 """The rules for the derivatives of the three passes of remap and warp, and for vmap."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +12,6 @@ from xkern.ops.primitive import Numbers
 from xkern.ops.sampling import Options
 from xkern.ops.sampling_gradients import GRAD_OUT
 from xkern.torch.operators import Arrays, Kept, Tensors, for_all, spread, total
-from xkern.torch.public import as_tuple
 from xkern.torch.resample_op import reorder
 from xkern.torch.sampling import Family, Fill, SamplingOperator, unfinished
 from xkern.torch.sampling_derivatives import SamplingDerivatives
@@ -41,8 +39,8 @@ class Forward(SamplingOperator):
                 )
                 named = layouts.parse("out_layout", options.out_layout)
                 grad = reorder(grad, named, family.result_layout(options, src_shape, positions), channels)
-            grad = grad.to(torch.promote_types(src_dtype, grad.dtype))
-            src, fill = src if src is None else src.to(grad.dtype), _as_floats(fill, src_dtype)
+            grad = grad.to(_work_type(src_dtype, grad.dtype))
+            src = src if src is None else src.to(grad.dtype)
         for_source = family.for_source(plain, grad, positions, index, fill, src_shape) if wanted[0] else None
         for_positions = family.for_positions(plain, src, positions, index, fill, grad) if wanted[X] else None
         return for_source, for_positions, None, None, None
@@ -55,10 +53,8 @@ class Forward(SamplingOperator):
         if tangents[X] is not None:
             layout = family.result_layout(options, src.shape, positions)
             named = layout if options.out_layout is None else layouts.parse("out_layout", options.out_layout)
-            size, widened = named.spatial_size(result.shape), src.to(torch.promote_types(src.dtype, result.dtype))
-            derivatives = SamplingDerivatives(
-                family, options, positions, tangents[X], index, _as_floats(fill, src.dtype), src.shape, size
-            )
+            size, widened = named.spatial_size(result.shape), src.to(_work_type(src.dtype, result.dtype))
+            derivatives = SamplingDerivatives(family, options, positions, tangents[X], index, fill, src.shape, size)
             terms.append(reorder(derivatives.of_samples(widened), layout, named, _channels(options)).to(result.dtype))
         return total(terms)
 
@@ -156,14 +152,11 @@ def _channels(options: Options) -> int | None:
     return None if options.channels is None else int(options.channels)
 
 
-def _as_floats(fill: Fill, dtype: torch.dtype) -> Fill:
-    """Returns the fill for a source of `dtype` that is converted to floats. It was rounded as one of its values."""
-    if dtype.is_floating_point or dtype == torch.bool:
-        return fill
-    limits = torch.iinfo(dtype)
-    clipped = [0 if math.isnan(each) else min(max(each, limits.min), limits.max) for each in as_tuple(fill)]
-    rounded = tuple([float(math.trunc(x + math.copysign(0.5, x))) for x in clipped])
-    return rounded if isinstance(fill, tuple) else rounded[0]
+def _work_type(source: torch.dtype, result: torch.dtype) -> torch.dtype:
+    """Returns the type for the derivatives of a call. If it converts, its fill was rounded to neither of its types."""
+    if source == result:
+        return source
+    return torch.float64 if torch.float64 in (source, result) else torch.float32
 
 
 class _Batch:

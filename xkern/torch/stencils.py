@@ -19,7 +19,7 @@ from xkern.core.dtypes import float64
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.graph import record
 from xkern.formulas.on_arrays import evaluate
-from xkern.formulas.remap import FARTHEST
+from xkern.formulas.positions import FARTHEST
 
 _DEGREE = 20  # of the polynomials that stand for a filter's weights: Lanczos' then agree to rounding
 _DIGITS = 14  # of their coefficients. The rest is the noise of the fit
@@ -40,7 +40,7 @@ def _stencil(interpolation: str, order: int) -> list[tuple[float, list[float]]]:
     if support == 1:
         return []
     nodes, from_nodes = np.arange(1.0 - support // 2, 1 + support // 2), np.eye(support)
-    if FILTERS[interpolation].prefiltered:  # a spline's taps are coefficients, which no sample shows
+    if np.count_nonzero(_weights(interpolation, np.zeros(1))) > 1:  # no sample shows one of a B-spline's taps alone
         nodes = np.array([0, 0.25, 0.75, 1])
         from_nodes = np.linalg.inv(_weights(interpolation, nodes))
     centred = chebyshev.chebpts1(_DEGREE + 1)

@@ -72,7 +72,8 @@ def _translate(
 
 @functools.cache
 def _options(method: str, border: str, is_relative: bool, has_channels: bool) -> Options:
-    return pinned(Options(method, border, "offset" if is_relative else "pixel", layout="HWC" if has_channels else "HW"))
+    coordinates, layout = "offset" if is_relative else "pixel", "HWC" if has_channels else "HW"
+    return pinned(Options(method, border, coordinates, layout=layout, reads_all_taps=True))
 
 
 def fill_of(given: Any, dtype: DType, channels: Shape) -> int | tuple[float, ...]:

@@ -16,7 +16,6 @@ from xkern.core.dtypes import bool_, float32, float64
 from xkern.core.errors import add_name
 from xkern.core.view import CPU
 from xkern.formulas.expression import Term
-from xkern.formulas.warp import PLACES
 from xkern.ops import dynamo
 from xkern.ops.apply import apply
 from xkern.ops.devices import to_device
@@ -26,22 +25,23 @@ from xkern.ops.remap import Remap
 from xkern.ops.warp import Warp
 
 _TERM_STEPS = 1024  # to a pixel. OpenCV's older code rounds a column's and a row's share of a position to these
-_NUDGE = 2.0**-PLACES  # the least step of a position, so that nearest's ties go up
 
 
 class _Form(NamedTuple):
-    """One of the two functions. Its primitives differ from xkern's own only in the name that their messages give."""
+    """One of the two functions. Its primitives differ from xkern's own in their name, and in nearest's ties."""
 
     shape: Shape  # of the matrix
     warp: type[Warp]
     remap: type[Remap]
 
 
-def _form(name: str, shape: Shape) -> _Form:
-    return _Form(shape, type("Warp", (Warp,), {"name": name}), type("Remap", (Remap,), {"name": name}))
+def _form(name: str, shape: Shape, ties_go_up: bool) -> _Form:
+    warp = type("Warp", (Warp,), {"name": name, "ties_go_up": ties_go_up})
+    return _Form(shape, warp, type("Remap", (Remap,), {"name": name}))
 
 
-_AFFINE, _PROJECTIVE = _form("cv2.warpAffine", (2, 3)), _form("cv2.warpPerspective", (3, 3))
+_AFFINE = _form("cv2.warpAffine", (2, 3), ties_go_up=True)
+_PROJECTIVE = _form("cv2.warpPerspective", (3, 3), ties_go_up=False)
 
 
 def warpAffine(
@@ -109,8 +109,6 @@ def _warp(
     if is_coarse:
         result = apply(form.remap, options, (image, x, y, None, None), (fill, None, None), out)
     else:
-        for row in rows if is_affine and kind == cv.INTER_NEAREST else ():
-            row[2] += _NUDGE
         result = apply(form.warp, options, (image, np.array(rows), None, None, None), (fill, size, None), out)
     return arguments.returned(result, src) if out is None else dst
 

@@ -14,9 +14,9 @@ from xkern.cpu.remap.tiles import GROUP
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas import warp
-from xkern.formulas.remap import FARTHEST
+from xkern.formulas.positions import FARTHEST, Placing
 from xkern.formulas.value import Value
-from xkern.formulas.warp import PLACES
+from xkern.formulas.warp import HALF, PLACES
 
 _LONGEST_STEP = 2 ** (31 - PLACES) - 4  # in pixels: what an int32 holds beside a row's start
 
@@ -37,29 +37,22 @@ def put_steps(steps: Pointer, shared: Any, locator: Any, tile: Any, column: Valu
         (steps.view(int32) + axis * GROUP).store(warp.fixed_point(step).astype(int32))
 
 
-def row_start(shared: Any, locator: Any, tile: Any, row: Value, *, interpolation: str, form: Table) -> Any:
-    """For each axis, an index in the source and the fixed-point distance from it.
-
-    For "nearest" the index is even, so that ties go to the even pixel.
-    """
+def row_start(shared: Any, locator: Any, tile: Any, row: Value, *, placing: Placing, form: Table) -> Any:
+    """For each axis, an index in the source and the fixed-point distance from it, with a half added for "nearest"."""
     x, *others = _points(shared, locator, tile, row, row.like(0))
-    places, found = PLACES + (interpolation == "nearest"), []
-    for position, axis in zip(
-        warp.positions(shared.matrix, [lanes.lane(x, 0), *others], form.real), locator.axes, strict=False
-    ):
-        fixed = warp.fixed_point(position)
-        whole = ((fixed >> places << places - PLACES).astype(int32) - int(FARTHEST)).astype(form.offset)
-        pair = whole + axis.shift.astype(form.offset), fixed.astype(int32) & (1 << places) - 1
+    positions, found = warp.positions(placing, shared.matrix, [lanes.lane(x, 0), *others], form.real), []
+    for position, axis in zip(positions, locator.axes, strict=False):
+        fixed = warp.fixed_point(position) + HALF * (form.side == 1)
+        whole = ((fixed >> PLACES).astype(int32) - int(FARTHEST)).astype(form.offset)
+        pair = whole + axis.shift.astype(form.offset), fixed.astype(int32) & (1 << PLACES) - 1
         found.append([lanes.splat(each, GROUP) for each in pair])
     return found
 
 
-def split(interpolation: str, form: Table, steps: Pointer, start: Any) -> list[tuple[Value, Value]]:
-    """As `warp.split_position`, for each axis of a group, with the plan's shift."""
+def split(form: Table, steps: Pointer, start: Any) -> list[tuple[Value, Value]]:
+    """Returns the first tap and the fraction of `warp.split_position` for each axis, with the plan's shift."""
     pairs = []
     for axis, (index, distance) in enumerate(start):
         fixed = (steps.view(int32) + axis * GROUP).load(GROUP) + distance
-        if interpolation == "nearest":
-            fixed += (fixed >> PLACES & 1) + ((1 << PLACES - 1) - 1)
         pairs.append((index + (fixed >> PLACES).astype(form.offset), warp.fraction_of(fixed, form.real)))
     return pairs

@@ -13,10 +13,11 @@ from xkern.cpu.jit.helpers import bytes_at, moved
 from xkern.cpu.remap.sample import FEW_LANES
 from xkern.cpu.remap.tiles import GROUP, Strided, Tile, offset_of, plane_at
 from xkern.cpu.runtime.driver import Arrays, image, item
+from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import interleave
 from xkern.formulas.convert import convert_ties_away
-from xkern.formulas.value import Value, where
+from xkern.formulas.value import Value, minimum, where
 
 
 class Finisher(NamedTuple):
@@ -73,32 +74,32 @@ def averager(real: DType) -> Source:
 @_store.routine
 def storer(real: DType, dtype: DType, count: int) -> Source:
     """Rounds and writes one plane, or interleaves `count` into packed rows."""
-    pixel_bytes, real_size, itemsize = count * dtype.itemsize, real.itemsize, dtype.itemsize
+    pixel_bytes = count * dtype.itemsize
+
+    def rounded(staged: Pointer) -> Value:
+        return staged.load(GROUP) if real == dtype else convert_ties_away(staged.load(GROUP), dtype)
 
     @traced
     def write(at: Pointer, staged: Pointer, plane: Value, pixels: Value) -> None:
-        fields = [convert_ties_away(moved(staged, i * plane).load(GROUP), dtype) for i in range(count)]
-        at.view(dtype).store(interleave(fields), pixels * count)
+        at.view(dtype).store(interleave([rounded(moved(staged, i * plane)) for i in range(count)]), pixels * count)
 
     @traced
-    def move(at: Pointer, rounded: Pointer) -> None:
-        at.view(dtype).store(rounded.view(dtype)[0])
+    def spread(at: Pointer, staged: Pointer, step: Value, pixels: Value) -> None:
+        """Lanes beyond the last pixel go to its place, before its own does."""
+        values = rounded(staged)
+        for i in reversed(range(GROUP)):
+            (at + minimum(pixels - 1, i) * step).view(dtype).store(lanes.lane(values, i))
 
     def store(staged: Pointer, patch: Patch, plane: int) -> None:
-        is_packed = patch.step == pixel_bytes
         for row in range(patch.rows):
             values, at = moved(staged, row * patch.scratch_pitch), bytes_at(patch.address + row * patch.pitch)
-            target = at if is_packed else _as_bytes(values)  # rounded in place, to be spread out after
             for i in range(0, patch.length, GROUP):
-                write(target + i * pixel_bytes, values + i, plane, patch.length - i)
-            for i in range(0 if is_packed else patch.length):
-                move(at + i * patch.step, target + i * itemsize)
+                if count > 1 or patch.step == pixel_bytes:
+                    write(at + i * pixel_bytes, values + i, plane, patch.length - i)
+                else:
+                    spread(at + i * patch.step, values + i, patch.step, patch.length - i)
 
-    assert itemsize <= real_size
     return source(store, staged=real)
-
-
-_as_bytes = traced(Pointer.view, dtype=uint8)
 
 
 @traced
@@ -109,12 +110,12 @@ def staged_pitch(columns: Value, count: Value, real_size: Value) -> Value:
 
 
 @traced
-def operand_at(operands: Any, number: Value, lanes: Value) -> Any:
-    """Returns one of a list of canonical arrays, broadcast to a result with this many `lanes`."""
+def operand_at(operands: Any, number: Value, count: Value) -> Any:
+    """Returns one of a list of canonical arrays, broadcast to a result with `count` lanes."""
     array = item(Arrays(operands[0], pointer_at(operands[1], int64)), number)
     found = image(array, Axes(*[number.like(axis) for axis in range(len(Axes._fields))]))  # type: ignore[arg-type]
     steps = Axes(*[where(size == 1, 0, step * array.itemsize) for size, step in zip(*found[1:], strict=True)])  # type: ignore[arg-type]
-    return Strided(found.address, steps.n, steps.block, steps.lane, lanes, steps.w, steps.h, steps.d)  # type: ignore[arg-type]
+    return Strided(found.address, steps.n, steps.block, steps.lane, count, steps.w, steps.h, steps.d)  # type: ignore[arg-type]
 
 
 @traced

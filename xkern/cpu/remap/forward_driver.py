@@ -36,6 +36,7 @@ from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, Arrays, must_stop, routine, run_kernel, threads_for
 from xkern.cpu.simd.memory import Pointer
+from xkern.formulas.convert import stored
 from xkern.formulas.value import Value, clamp, maximum, minimum, quotient, rarely, where
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import Finish, Plan, Positions
@@ -60,7 +61,8 @@ class SampleConstants(NamedTuple):
     """See `Finish`."""
 
     lookup: Lookup
-    copies: int
+    copies: int  # whether pixels are moved as bytes
+    votes: int
     swapped: int
     masking: int
     must_stage: int
@@ -84,7 +86,7 @@ def _route(constants: Any, src: Any, out: Any) -> _Route:
     are_alike = out.is_packed & (src.run == out.run) & ~src.flipped & (constants.swapped == 0)
     whole = where(
         copies | (src.run > FEW_LANES),
-        are_alike & (constants.masking == UNMASKED),
+        are_alike & (constants.masking == UNMASKED) & (constants.votes == 0),
         ~by_alpha | (src.run == constants.finisher.channels),
     )
     count = where(whole, src.run, 1)
@@ -161,9 +163,9 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
     count = where(copies, route.lanes * src.itemsize, route.lanes)
     sampler, block = (
         _sampler(context, constants, route, count, wide),
-        Block._make([count, strides, fill[2], constants.nodata, result_lead(locator, out, given)]),
+        Block._make([count, strides, constants.nodata, result_lead(locator, out, given)]),
     )
-    job = SampleJob._make([src.at, out.at, *fill[:2], sampler, block, walk, split, stage, locator, finisher])
+    job = SampleJob._make([src.at, out.at, *fill, sampler, block, walk, split, stage, locator, finisher])
     run_kernel(context, routine(context, count.like(_KERNEL)), tiles * split.shares, nanoseconds, scratch, job)
 
 
@@ -201,7 +203,9 @@ def bind(
 
     It takes the result, the source, three arrays of positions, the index, the fill and a list of canonical operands.
     """
-    (dtype, entry, result_type), (work, copies, swapped, masking, steps, _) = types, ending
+    (dtype, entry, result_type), (work, _, swapped, masking, steps, _) = types, ending
+    copies, held = ending.copies and not plan.votes, ending.held(dtype)
+    dtype, result_type = stored(dtype), stored(result_type)
     weighed = UNMASKED if masking is None else BY_ALPHA if masking.alpha else BY_PRESENCE
     first = FirstStage(plan, arrays, entry, work, None if copies and swapped else dtype)
 
@@ -209,7 +213,7 @@ def bind(
         if code == TAPS:
             return first.routine(number, flags)
         if code == _STORE:
-            return finish.storer(work, result_type, number)
+            return finish.storer(held, result_type, number)
         if code != _SAMPLER:
             return sample_tiles() if code == _KERNEL else finish.finisher_routine()
         form, packed, staged = first.forms[wide], bool(flags & _PACKED), bool(flags & _STAGED)
@@ -218,12 +222,16 @@ def bind(
             pieces = 1 if number == piece else 2 if number <= 2 * piece and packed else None
             return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped)
         if number > FEW_LANES:
-            return sample.sample_many(form, dtype, GROUP if number == GROUP else sample.CHANNELS, staged)
-        return sample.sample_few(form, Pixel(dtype, number, packed, bool(flags & _FLIPPED), swapped, weighed), staged)
+            width = GROUP if number == GROUP else sample.CHANNELS
+            return sample.sample_many(form, dtype, width, plan.skips_idle, staged)
+        lying = packed, bool(flags & _FLIPPED), swapped
+        pixel = Pixel(dtype, held, number, plan.skips_idle, *lying, weighed, plan.votes, not plan.placing.as_scipy)
+        return sample.sample_few(form, pixel, staged)
 
     constants = SampleConstants(
         first.lookup,
         copies=copies,
+        votes=plan.votes,
         swapped=swapped,
         masking=weighed,
         must_stage=bool(steps or masking or plan.samples > 1 or dtype != result_type),
@@ -257,7 +265,7 @@ def _planned_finisher(
         interleaves=0,
         channels=plan.channels,
         lanes=0,
-        real_size=work.itemsize,
+        real_size=ending.held(dtype).itemsize,
         samples=plan.pixel_samples,
         has_distant_alpha=0,
         numbers=np.array(numbers, float64),  # type: ignore[arg-type]
@@ -275,4 +283,5 @@ def forward(plan: Plan, src: View, given: Positions, out: View, ending: Finish) 
     operands = [view.restride(array.shape, array.strides).unbroadcast() for view, array in pairs]
     types, arrangement = (src.dtype, parts[0].dtype, out.dtype), Arrangement(CANONICAL, CANONICAL, form, False)
     found = bind(plan, arrangement, types, ending, [each.dtype for each in operands])
-    yield found.launch(out, src, *parts, given.index, planning.fill_array(plan, src), operands)
+    fill = planning.fill_array(plan, src, ending.held(src.dtype))
+    yield found.launch(out, src, *parts, given.index, fill, operands)

@@ -19,7 +19,6 @@ from xkern.cpu.remap.tiles import Strided, is_one_row, three
 from xkern.cpu.remap.windows import Window, window_for
 from xkern.cpu.runtime.driver import Array, decline, image, must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value, maximum, minimum, rarely, where
 from xkern.plans import remap_operations
 from xkern.plans.remap_operations import Map, Plan, Positions, fill_table
@@ -96,10 +95,10 @@ def position_arrays(plan: Plan, given: Positions) -> tuple[Form, tuple[Any, Any,
     return form_of(INTERLEAVED if given.interleaved else SEPARATE, plan.rank, True), three(tuple(parts), None)
 
 
-def fill_array(plan: Plan, src: View) -> View:
+def fill_array(plan: Plan, src: View, held: DType) -> View:
     """Returns the fill as a driver takes it: one element, or one for each lane of each block."""
     sizes = Axes(*src.shape)
-    fill, stride = fill_table(plan.fill, src.dtype, sizes.block, sizes.lane)
+    fill, stride = fill_table(plan.fill, held, sizes.block, sizes.lane)
     return view_of_numpy(fill if stride else fill[:1])
 
 
@@ -110,7 +109,7 @@ class FirstStage:
         self, plan: Plan, arrays: Arrangement, entry: DType, real: DType, reads: DType | None, sloped: bool = False
     ) -> None:
         """`reads` is the type of pixels that the second stage may read from packed rows, if it may."""
-        self._plan, self._entry, side = plan, entry, FILTERS[plan.interpolation].support
+        self._plan, self._entry, side = plan, entry, plan.placing.support
         self.forms = [Table(side, plan.rank, real, offset, sloped) for offset in (int32, int64)]
         table = np.zeros((FEW_LANES + 1, len(Reads._fields)), int64)
         for count in range(1, FEW_LANES + 1) if reads is not None else ():
@@ -130,13 +129,13 @@ class FirstStage:
             shift=three(plan.shift, 0),
             output_start=three(plan.output_start, 0),
             short_side=remap_operations.SHORT_SIDE if plan.has_short_sides else 0,
-            needs_rows=arrays.positions.kind >= AFFINE or plan.coordinates == "offset",
+            needs_rows=arrays.positions.kind >= AFFINE or plan.placing.coordinates == "offset",
             group_bytes=(self.forms[0].group_bytes, self.forms[1].group_bytes),
             reads=table,  # type: ignore[arg-type]
         )
 
     def routine(self, kind: int, wide: int) -> Routine:
-        return table_filler(self.forms[wide], self._plan.interpolation, self._plan.coordinates, kind, self._entry)
+        return table_filler(self.forms[wide], self._plan.placing, kind, self._entry)
 
 
 class Image(NamedTuple):
@@ -221,14 +220,13 @@ def check(context: Pointer, lookup: Lookup, src: Any, result: Any, given: Any, i
 
 
 @inline
-def fill_of(context: Pointer, fill: Array, src: Any) -> tuple[int, int, int]:
-    """Returns the fill's address and its bytes from channel to channel, and the address of a pixel of zeros."""
-    size = src.run * src.itemsize
-    pixels = reserve(context, 2 * size)
+def fill_of(context: Pointer, fill: Array, src: Any) -> tuple[int, int]:
+    """Returns the address of a fill that has at least a whole pixel, and its bytes from channel to channel."""
+    size = src.run * fill.itemsize
+    pixel = reserve(context, size)
     for i in range(0 if must_stop(context) else size):
-        pixels[i], pixels[size + i] = bytes_at(fill.address)[i & src.itemsize - 1], 0
-    start, step = (fill.address, src.itemsize) if fill.shape[0] > 1 else (address(pixels), 0)
-    return start, step, address(pixels) + size
+        pixel[i] = bytes_at(fill.address)[i & fill.itemsize - 1]
+    return (fill.address, fill.itemsize) if fill.shape[0] > 1 else (address(pixel), 0)
 
 
 class Found(NamedTuple):

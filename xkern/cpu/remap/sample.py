@@ -8,20 +8,21 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, bool_, int32, int64, uint8, unsigned
+from xkern.core.dtypes import DType, bool_, int32, int64, is_float, uint8, unsigned
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import moved
 from xkern.cpu.remap import windows
-from xkern.cpu.remap.table import ALL_BLANK, BLANK, WINDOWED, Table, group_flags, tap_bits
+from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, BLANK, WINDOWED, Table, group_flags, tap_bits
 from xkern.cpu.remap.tiles import GROUP, Tile, groups_in
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import gather_fields, interleave, leading_bytes, padded_size, unpacked
+from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away, nudged
 from xkern.formulas.masking import weighed_by_alpha, weighed_by_presence
-from xkern.formulas.remap import blend_weighted, byte_swapped, filler
-from xkern.formulas.value import Value, clamp, rarely, where
+from xkern.formulas.remap import byte_swapped
+from xkern.formulas.value import Value, clamp, where
 
 CHANNELS = 8  # in a vector of channels, at least
 FEW_LANES = CHANNELS - 1
@@ -37,11 +38,15 @@ class Pixel(NamedTuple):
     """How a source's pixels of a few lanes are read."""
 
     dtype: DType
+    held: DType  # of the fields and the fill
     lanes: int
+    skips_idle: bool
     packed: bool = True  # a row has no gaps
     flipped: bool = False  # the lanes run backwards, as when BGR is viewed as RGB
     swapped: bool = False
     masking: int = UNMASKED
+    votes: bool = False
+    fill_fits: bool = True  # the source's type
 
     @property
     def has_distant_alpha(self) -> bool:
@@ -54,7 +59,6 @@ class Block(NamedTuple):
 
     lanes: int
     strides: tuple[int, int, int]  # of the source, in bytes along x, y and z
-    zeros: int  # the address of a pixel of zeros
     nodata: int  # its address
     lead: int  # from a pixel of the result, or of its gradient, to one that is worth prefetching
 
@@ -93,7 +97,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
-    real, count, pixel_bytes = form.real, pixel.lanes, pixel.lanes * pixel.dtype.itemsize
+    real, count, pixel_bytes = pixel.held, pixel.lanes, pixel.lanes * pixel.dtype.itemsize
     has_windows, has_blanks = pixel.packed and windows.window_for(form, pixel_bytes).width > 0, not form.sloped
 
     def weighed(channels: list[Value], block: Any) -> list[Value]:
@@ -118,9 +122,12 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
         pixels = [found[i * size : (i + 1) * size][:: -1 if pixel.flipped else 1] for i in range(taps)]
         return [field for channels in pixels for field in weighed(channels, block)]
 
-    def blend(group: Pointer, read_row: Callable[..., list[Value]]) -> list[Value]:
+    def blend(group: Pointer, read_row: formulas.ReadRow, reads_fill: bool = False) -> list[Value]:
+        if pixel.votes:
+            return formulas.vote_on_labels(read_row, form.weights(group)[0], count)
         fields = 2 * count if pixel.masking == BY_PRESENCE else count + pixel.has_distant_alpha
-        return blend_weighted(read_row, *form.weights(group), fields, rolled, looped_from=1)
+        skips_idle = pixel.skips_idle and (reads_fill or is_float(pixel.dtype))  # integers are finite
+        return formulas.blend(read_row, *form.weights(group), fields, rolled, 1, skips_idle)
 
     @traced
     def interior(group: Pointer, image: Pointer, block: Any, part: Any) -> list[Value]:
@@ -153,7 +160,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
     @traced
     def edge(group: Pointer, image: Pointer, fill: Pointer, block: Any, part: Any) -> list[Value]:
-        flags, idle, fills = form.flags(group).load(GROUP), form.idle(group).load(GROUP), fill_fields(fill, block, part)
+        flags, fills = form.flags(group).load(GROUP), fill_fields(fill, block, part)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = []
@@ -162,11 +169,10 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
                     tap_bits((tap, *outer)),
                     read(image, form.summands(group, (tap, *outer)), 1, False, block, part),
                 )
-                beyond = fills if form.sloped else [filler(each, (idle & bits) != 0) for each in fills]
-                row += [where((flags & bits) == 0, *pair) for pair in zip(found, beyond, strict=True)]
+                row += [where((flags & bits) == 0, *pair) for pair in zip(found, fills, strict=True)]
             return row
 
-        blended = blend(group, read_row)
+        blended = blend(group, read_row, reads_fill=True)
         return (
             blended
             if form.sloped
@@ -194,9 +200,11 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
     """Returns the lanes of a group's pixels, by `convert_ties_away`.
 
-    Blended bytes are finite, and linear ones in range.
+    Blended bytes are finite, and linear ones in range, if the fill is a byte too.
     """
-    if pixel.dtype != uint8 or pixel.lanes > 4:
+    if pixel.votes:
+        return interleave(fields)
+    if pixel.dtype != uint8 or pixel.lanes > 4 or not pixel.fill_fits:
         return interleave([convert_ties_away(field, pixel.dtype) for field in fields])
     wholes = [nudged(field, uint8).astype(int32) for field in fields]
     wholes = [(clamp(each, 0, 255) if form.is_wide else each) << 8 * i for i, each in enumerate(wholes)]
@@ -235,62 +243,59 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
                     group, column = group + group_bytes, column + GROUP
             out = moved(out, part.pitch)
 
-    return source(sample, group=uint8, image=pixel.dtype, fill=pixel.dtype, out=form.real if staged else pixel.dtype)
+    return source(sample, group=uint8, image=pixel.dtype, fill=pixel.held, out=pixel.held if staged else pixel.dtype)
 
 
-def across_channels(form: Table, width: int) -> tuple[Any, Any]:
-    """Traced functions that find a pixel's taps, flags first, and that blend `width` of its channels."""
+def across_channels(form: Table, dtype: DType, width: int, skips_idle: bool) -> tuple[Any, Any]:
+    """Traced functions that find a pixel's taps, and that blend `width` of its channels.
 
-    def row_of(outer: Any, group: Pointer, member: Value, image: Pointer, fill: Pointer, zeros: Value) -> list[Pointer]:
-        def beyond(bits: Any) -> Value:
-            return (
-                fill.address() if form.sloped else where((form.idle(group)[member] & bits) != 0, zeros, fill.address())
-            )
+    What is found starts with the flags, and whether the pixel is plain: no tap reads the fill or is to be skipped.
+    The blend of a plain pixel is given no fill, and is quicker.
+    """
 
-        flags, row = form.flags(group)[member], []
-        for tap in range(form.side):
-            offsets = [each[member].astype(int64) for each in form.summands(group, (tap, *outer))]
-            bits, inside = tap_bits((tap, *outer)), functools.reduce(operator.add, offsets, image.address())
-            row.append(pointer_at(rarely((flags & bits) != 0, functools.partial(beyond, bits), inside), image.dtype))
-        return row
+    def row_of(outer: Any, group: Pointer, member: Value, image: Pointer) -> list[Pointer]:
+        offsets = [[each[member].astype(int64) for each in form.summands(group, (x, *outer))] for x in range(form.side)]
+        return [pointer_at(functools.reduce(operator.add, each, image.address()), image.dtype) for each in offsets]
 
     @traced
-    def find(table: Pointer, column: Value, image: Pointer, fill: Pointer, block: Any) -> tuple[Any, ...]:
+    def find(table: Pointer, column: Value, image: Pointer, block: Any) -> tuple[Any, ...]:
         """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
         group, member = table + (groups_in(column + 1) - 1) * form.group_bytes, column & GROUP - 1
-        factors = [
-            [[lanes.splat(x, width) for x in axis] for axis in each] for each in form.weights(group, member) if each
-        ]
-        place: Any = group, member, image, fill, block.zeros
+        flags, (weights, slopes) = form.flags(group)[member], form.weights(group, member)
+        is_plain = (flags & ANY_FILL) == 0
+        if skips_idle and is_float(dtype):
+            factors = [x for axis in (*weights, *(slopes if slopes and form.is_wide else ())) for x in axis]
+            is_plain &= functools.reduce(operator.mul, factors) != 0
+        vectors = [[[lanes.splat(x, width) for x in axis] for axis in each] for each in (weights, slopes) if each]
+        place: Any = group, member, image
         if not form.is_wide:
             place = [row_of(taps[1:], *place) for taps in form.taps[:: form.side]]
         row = block.strides[1]
-        return (
-            form.flags(group)[member],
-            factors,
-            place,
-            where((row > _LEAST_LEAD) & (row <= _MOST_LEAD), row, _LEAST_LEAD),
-        )
+        return flags, is_plain, vectors, place, where((row > _LEAST_LEAD) & (row <= _MOST_LEAD), row, _LEAST_LEAD)
 
-    @traced
-    def blend(pixel: tuple[Any, ...], start: Value) -> list[Value]:
-        _, factors, place, lead = pixel
+    def blend(pixel: tuple[Any, ...], start: Value, fill: Pointer | None = None) -> list[Value]:
+        flags, _, factors, place, lead = pixel
         if not form.is_wide:
             moved(place[-1][-1] + start, lead).prefetch()
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]
-            return [convert((tap + start).load(width), form.real) for tap in row]
+            taps = [convert((tap + start).load(width), form.real) for tap in row]
+            if fill is None:
+                return taps
+            beyond = (fill + start).load(width)
+            return [where((flags & tap_bits((x, *outer))) == 0, tap, beyond) for x, tap in enumerate(taps)]
 
-        return blend_weighted(read_row, factors[0], factors[1] if form.sloped else None, 1, rolled, looped_from=1)
+        slopes = factors[1] if form.sloped else None
+        return formulas.blend(read_row, factors[0], slopes, 1, rolled, 1, skips_idle and fill is not None)
 
-    return find, blend
+    return find, traced(blend)
 
 
 @sample_tile.routine
-def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
+def sample_many(form: Table, dtype: DType, width: int, skips_idle: bool, staged: bool) -> Source:
     """A pixel's last vector of channels overlaps the one before, so what it adds to is read beforehand."""
-    find, blend = across_channels(form, width)
+    find, blend = across_channels(form, dtype, width, skips_idle)
     group_bytes = form.group_bytes
 
     @traced
@@ -307,8 +312,8 @@ def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
             (out + start).store(convert_ties_away(sample, dtype))
 
     @traced
-    def widened(fill: Pointer) -> Value:
-        return convert(fill.load(width), form.real)
+    def loaded(fill: Pointer) -> Value:
+        return fill.load(width)
 
     def sample(
         table: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
@@ -316,18 +321,20 @@ def sample_many(form: Table, dtype: DType, width: int, staged: bool) -> Source:
         last = block.lanes - width
         for _ in range(tile.rows):
             for column in range(tile.columns):
-                pixel, target, start = find(table, column, image, fill, block), out + column * block.lanes, 0
+                pixel, target = find(table, column, image, block), out + column * block.lanes
                 held_last = held(target + last)
-                if pixel[0] & BLANK:
-                    while start < block.lanes:
-                        put(target, min(start, last), widened(fill + min(start, last)), last, held_last, part)
-                        start += width
-                while start < block.lanes:
-                    put(target, min(start, last), blend(pixel, min(start, last))[0], last, held_last, part)
-                    start += width
+                if pixel[1]:
+                    for start in range(0, block.lanes, width):
+                        put(target, min(start, last), blend(pixel, min(start, last))[0], last, held_last, part)
+                elif pixel[0] & BLANK:
+                    for start in range(0, block.lanes, width):
+                        put(target, min(start, last), loaded(fill + min(start, last)), last, held_last, part)
+                else:
+                    for start in range(0, block.lanes, width):
+                        put(target, min(start, last), blend(pixel, min(start, last), fill)[0], last, held_last, part)
             table, out = table + groups_in(tile.columns) * group_bytes, moved(out, part.pitch)
 
-    return source(sample, table=uint8, image=dtype, fill=dtype, out=form.real if staged else dtype)
+    return source(sample, table=uint8, image=dtype, fill=form.real, out=form.real if staged else dtype)
 
 
 @sample_tile.routine

@@ -112,7 +112,7 @@ def span_finder(form: Table) -> Source:
 
 
 @_add_terms.routine
-def term_adder(form: Table, width: int) -> Source:
+def term_adder(form: Table, width: int, skips_idle: bool) -> Source:
     """Adds a row's terms to the band's `sums`, and moves each full chain to `totals`.
 
     `counts` has a pixel's number of terms; after its first full chain, CHAIN plus the number in the chain under way.
@@ -133,8 +133,10 @@ def term_adder(form: Table, width: int) -> Source:
                 outer *= where(number == 0, along[axis][0], along[axis][-1])
         for tap, targets in enumerate(_targets(form, group, row)):
             slot, targets = (row * form.side + tap) * GROUP, targets - first.astype(form.offset)
+            weights = lanes.splat(outer * along[0][tap], GROUP)
+            targets = where(weights == 0, -1, targets) if skips_idle else targets
             (kept[0] + slot).store(targets)
-            (kept[1] + slot).store(lanes.splat(outer * along[0][tap], GROUP))
+            (kept[1] + slot).store(weights)
             within.append(targets.view(bits) < size.astype(bits))
         return lanes.any_lane(functools.reduce(operator.or_, within))
 

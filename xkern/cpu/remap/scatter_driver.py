@@ -149,8 +149,10 @@ def bind(plan: Plan, arrays: Arrangement, dtype: DType, entry: DType) -> BoundDr
             return first.routine(kind=a, wide=b)
         if code == _TRANSFER:
             return transfer(dtype, a, b, bool(c))
-        if code in (_SCATTER, _MEASURE):
-            return scatter.term_adder(first.forms[a], b) if code == _SCATTER else scatter.span_finder(first.forms[a])
+        if code == _SCATTER:
+            return scatter.term_adder(first.forms[a], b, plan.skips_idle)
+        if code == _MEASURE:
+            return scatter.span_finder(first.forms[a])
         return (
             scatter.chain_joiner(real)
             if code == _JOIN

@@ -16,7 +16,7 @@ from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import interleave, read_fields
 from xkern.formulas.convert import convert
-from xkern.formulas.remap import pixels_per_unit
+from xkern.formulas.positions import pixels_per_unit
 from xkern.formulas.value import Value, rarely, where
 from xkern.plans.remap_operations import PARTIAL_SUMS
 
@@ -56,9 +56,9 @@ _prefetch = traced(Pointer.prefetch)
 
 
 @_add_slopes.routine
-def slope_few(form: Table, dtype: DType, count: int) -> Source:
+def slope_few(form: Table, dtype: DType, count: int, skips_idle: bool) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
-    blended, _ = across_pixels(form, Pixel(dtype, count))
+    blended, _ = across_pixels(form, Pixel(dtype, form.real, count, skips_idle))
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced
@@ -88,13 +88,13 @@ def slope_few(form: Table, dtype: DType, count: int) -> Source:
                 group, sums = group + group_bytes, sums + group_sums
             upstream = moved(upstream, factors.pitch)
 
-    return source(slope, group=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+    return source(slope, group=uint8, image=dtype, fill=form.real, upstream=dtype, sums=form.real)
 
 
 @_add_slopes.routine
-def slope_many(form: Table, dtype: DType) -> Source:
+def slope_many(form: Table, dtype: DType, skips_idle: bool) -> Source:
     """`sums` holds a vector of partial sums for each pixel and axis."""
-    find, blend = across_channels(form, CHANNELS)
+    find, blend = across_channels(form, dtype, CHANNELS, skips_idle)
     group_bytes, pixel_sums = form.group_bytes, form.rank * PARTIAL_SUMS
 
     @traced
@@ -107,7 +107,7 @@ def slope_many(form: Table, dtype: DType) -> Source:
             (sums + axis * PARTIAL_SUMS).store(total)
 
     @traced
-    def add(totals: Any, pixel: tuple[Any, ...], upstream: Pointer, wanted: Value, start: Value, end: Value) -> Any:
+    def add(totals: Any, slopes: tuple[Value, ...], upstream: Pointer, wanted: Value, start: Value, end: Value) -> Any:
         """Adds the channels from `wanted` up to `end`, of the vector from `start`."""
         factor = convert((upstream + start).load(CHANNELS), form.real)
         ramp = lanes.vector(wanted, range(CHANNELS), int32)
@@ -116,7 +116,7 @@ def slope_many(form: Table, dtype: DType) -> Source:
             shifted = lanes.permute(term, ramp + (wanted - start).astype(int32))
             return where(ramp < (end - wanted).astype(int32), shifted, 0)
 
-        terms = [factor * slope for slope in blend(pixel, start)]
+        terms = [factor * slope for slope in slopes]
         terms = [rarely(end - wanted < CHANNELS, functools.partial(aligned, term), term) for term in terms]
         return [total + term for total, term in zip(totals, terms, strict=True)]
 
@@ -133,15 +133,16 @@ def slope_many(form: Table, dtype: DType) -> Source:
         end = min(block.lanes, factors.channels)
         for _ in range(tile.rows):
             for column in range(tile.columns):
-                pixel, totals = find(table, column, image, fill, block), fetch(sums + column * pixel_sums)
+                pixel, totals = find(table, column, image, block), fetch(sums + column * pixel_sums)
                 for wanted in range(0, end, CHANNELS):
                     start = min(wanted, block.lanes - CHANNELS)
-                    totals = add(totals, pixel, upstream + column * block.lanes, wanted, start, end)
+                    slopes = blend(pixel, start) if pixel[1] else blend(pixel, start, fill)
+                    totals = add(totals, slopes, upstream + column * block.lanes, wanted, start, end)
                 keep(sums + column * pixel_sums, totals)
             table, upstream = table + groups_in(tile.columns) * group_bytes, moved(upstream, factors.pitch)
             sums += groups_in(tile.columns) * GROUP * pixel_sums
 
-    return source(slope, table=uint8, image=dtype, fill=dtype, upstream=dtype, sums=form.real)
+    return source(slope, table=uint8, image=dtype, fill=form.real, upstream=dtype, sums=form.real)
 
 
 @_write_totals.routine

@@ -66,7 +66,7 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         channels=lookup.channels,
         blocks=ceil_div(lookup.channels, src.run),
         sharing=quotient(upstream.images, given.number),  # type: ignore[arg-type]
-        block=Block._make([src.run, strides, fill[2], fill[2], result_lead(locator, upstream, given)]),
+        block=Block._make([src.run, strides, wide.like(0), result_lead(locator, upstream, given)]),
         add=routine(context, wide.like(_ADD), known, wide),
         total=routine(context, wide.like(_WRITE), known, wide, out.kind),
         partials=partials,  # type: ignore[arg-type]
@@ -158,10 +158,11 @@ def bind(plan: Plan, arrays: Arrangement, types: tuple[DType, DType, DType], gra
         if code == TAPS:
             return first.routine(number, wide)
         if code == _ADD:
-            return slopes.slope_many(form, data) if by_pixel else slopes.slope_few(form, data, number)
+            skips = plan.skips_idle
+            return slopes.slope_many(form, data, skips) if by_pixel else slopes.slope_few(form, data, number, skips)
         if code == _WRITE:
             return slopes.totals_writer(
-                form, plan.coordinates, real if is_warp else dtype, written == INTERLEAVED, by_pixel
+                form, plan.placing.coordinates, real if is_warp else dtype, written == INTERLEAVED, by_pixel
             )
         if code == _TOTALS:
             return matrix_sums.totals(kind, plan.rank, dtype)
@@ -174,4 +175,5 @@ def backward_positions(plan: Plan, src: View, given: Positions, upstream: View, 
     (form, parts), (gradient, (for_x, *others)) = (planning.position_arrays(plan, each) for each in (given, out))
     arrays = Arrangement(CANONICAL, CANONICAL, form, False)
     found = bind(plan, arrays, (src.dtype, parts[0].dtype, for_x.dtype), gradient)
-    yield found.launch(for_x, src, upstream, *parts, given.index, planning.fill_array(plan, src), *others)
+    fill = planning.fill_array(plan, src, dtypes.arithmetic(src.dtype))
+    yield found.launch(for_x, src, upstream, *parts, given.index, fill, *others)

@@ -11,8 +11,9 @@ from xkern.formulas.value import Value
 
 _MOST_TAPS = 8  # along an axis
 assert all(each.support <= _MOST_TAPS for each in FILTERS.values())
-# A pixel's flags. Below these, `tap_bit` says that a tap along an axis reads the fill.
-BLANK = 1 << 3 * _MOST_TAPS  # all its taps read the fill
+# A pixel's flags. Each of the lowest, a `tap_bit`, says that a tap along an axis reads the fill.
+ANY_FILL = (1 << 3 * _MOST_TAPS) - 1
+BLANK = ANY_FILL + 1  # all its taps read the fill
 VOID = BLANK << 1  # it has no position
 AT_EDGE = VOID << 1  # set throughout a group if any of its taps needs the border rule
 ALL_BLANK = AT_EDGE << 1  # set throughout a group that has no valid offsets, since none is needed
@@ -30,7 +31,7 @@ def tap_bits(taps: tuple[Any, ...]) -> Any:
 
 
 class Table(NamedTuple):
-    """The form of a table. Each group of pixels has vectors of flags, of idle taps, of weights and of offsets.
+    """The form of a table. Each group of pixels has vectors of flags, of its lead, of weights and of offsets.
 
     Linear filters keep only the fraction, and an offset for each tap, x fastest. Wider ones keep their weights, and
     their slopes if the table is `sloped`, and an offset for each tap of each axis. Away from the edge a group has only
@@ -69,16 +70,12 @@ class Table(NamedTuple):
     def flags(self, group: Pointer) -> Pointer:
         return group.view(int32)
 
-    def idle(self, group: Pointer) -> Pointer:
-        """At the edge, the `tap_bit`s of taps whose weight is 0."""
-        return group.view(int32) + GROUP
-
     def lead(self, group: Pointer) -> Pointer:
         """Away from the edge, the bytes from the group's taps to source pixels that will soon be read."""
-        return self.idle(group)
+        return group.view(int32) + GROUP
 
     def factors(self, group: Pointer, axis: int, number: Any = 0) -> Pointer:
-        return (self.idle(group) + GROUP).view(self.real) + (axis * self.factors_per_axis + number) * GROUP
+        return (self.lead(group) + GROUP).view(self.real) + (axis * self.factors_per_axis + number) * GROUP
 
     def offsets(self, group: Pointer, slot: Any = 0) -> Pointer:
         return (group + self._head_bytes).view(self.offset) + slot * GROUP

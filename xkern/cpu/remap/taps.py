@@ -20,7 +20,7 @@ from xkern.cpu.remap.positions import (
     read_matrix,
     sample_points,
 )
-from xkern.cpu.remap.table import ALL_BLANK, AT_EDGE, BLANK, VOID, Table, tap_bit
+from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, AT_EDGE, BLANK, VOID, Table, tap_bit
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile, groups_in
 from xkern.cpu.remap.windows import Window
 from xkern.cpu.simd import lanes
@@ -30,8 +30,8 @@ from xkern.formulas import remap as formulas
 from xkern.formulas import warp
 from xkern.formulas.convert import convert
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.value import Value, isnan, where
-from xkern.plans.remap_operations import coordinate_type
+from xkern.formulas.positions import FARTHEST, Placing, split
+from xkern.formulas.value import Value, where
 
 _MAP_LEAD = 1024  # how many pixels ahead a map is prefetched
 _ROWS_LEAD = 3  # and how many rows beyond its taps the source is
@@ -133,7 +133,8 @@ def _put_window(group: Pointer, firsts: Any, corner: Any, locator: Any, shared: 
 
 
 def _is_all_blank(firsts: Any, void: Value, locator: Any, *, form: Table) -> Value:
-    return (locator.border == formulas.CONSTANT) & lanes.all_lanes(_any(_beyond_edges(form, firsts, locator)) & ~void)
+    is_beyond = (locator.border == formulas.CONSTANT) & _any(_beyond_edges(form, firsts, locator))
+    return lanes.all_lanes((is_beyond & ~void) | (void & (locator.spreads_nan == 0)))
 
 
 def _put_blank(group: Pointer, *, form: Table) -> None:
@@ -142,23 +143,23 @@ def _put_blank(group: Pointer, *, form: Table) -> None:
 
 def _put_edge(group: Pointer, firsts: Any, void: Value, locator: Any, *, form: Table) -> None:
     zero, border, folded = group.target.constant(0, int32), locator.border.astype(form.offset), []
-    flags, idle, weights = zero + AT_EDGE, lanes.splat(zero, GROUP), form.weights(group)[0]
+    flags = zero + AT_EDGE
     for number, (first, axis, stride) in enumerate(zip(firsts, locator.axes, _strides(form, locator), strict=False)):
         length, bits = axis.length.astype(form.offset), [tap_bit(number, tap) for tap in range(form.side)]
         folded.append([formulas.fold(first + tap, length, border) * stride for tap in range(form.side)])
         for tap, bit in enumerate(bits):
             flags |= where(formulas.reads_fill(first + tap, length, border), zero + bit, 0)
-            idle |= where(weights[number][tap] == 0, zero + bit, 0)
         flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
     spreads = locator.spreads_nan != 0
-    form.flags(group).store(where(void, AT_EDGE | VOID | BLANK - 1 | where(spreads, zero, BLANK), flags))
-    form.idle(group).store(idle)
+    form.flags(group).store(where(void, AT_EDGE | VOID | ANY_FILL | where(spreads, zero, BLANK), flags))
     if form.side > 1 and not form.sloped:
         form.factors(group, 0).store(where(void & spreads, float("nan"), form.factors(group, 0).load(GROUP)))
     _put_offsets(form, group, folded)
 
 
-def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table, kind: int, entry: DType) -> Any:
+def _begin(
+    locator: Any, number: Value, tile: Any, sample: Value, *, form: Table, placing: Placing, kind: int, entry: DType
+) -> Any:
     """Prefetches lead to the next block, or a few rows on, or to a warp's next tile. A slope may rule windows out."""
     is_absent, axes = look_up(locator.picks, number)[1], locator.axes[: form.rank]
     last_window = windows.last_corner(form, locator.window, axes)
@@ -171,7 +172,7 @@ def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table
         offsets = warp.sample_offsets(sample, locator.samples, form.rank)
         x, *others = output_indices(axes, tile, number.like(0), number.like(0), float64)
         ends = lanes.concat([lanes.lane(x, 0), lanes.lane(x, 0) + tile.columns.astype(float64)])
-        found = warp.positions(matrix, [ends, *others], form.real)
+        found = warp.positions(placing, matrix, [ends, *others], form.real)
         distances = [convert(lanes.lane(each, 1) - lanes.lane(each, 0), int32).astype(int64) for each in found]
         for distance, most in zip(distances, (locator.window.columns, windows.FIRST_ROWS - 1), strict=False):
             uses_windows &= abs(distance) * (GROUP - 1) <= tile.columns * most
@@ -180,9 +181,9 @@ def _begin(locator: Any, number: Value, tile: Any, sample: Value, *, form: Table
     return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, last_window)
 
 
-def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> tuple[Any, ...]:
+def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[Any, ...]:
     """Traced functions that find a group's positions, its first taps from those or from steps, and a tile's reach."""
-    rank, filter = form.rank, FILTERS[interpolation]
+    rank, filter = form.rank, FILTERS[placing.interpolation]
 
     def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> list[Value]:
         step, count = rank if kind == INTERLEAVED else 1, tile.columns - column
@@ -193,10 +194,10 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
             for ahead in range(0, GROUP * step, CACHE_LINE // entry.itemsize):
                 (part + (_MAP_LEAD * step + ahead)).prefetch()
         found = [field for part in parts for field in read_fields(part, GROUP, step, count)]
-        return [convert(each, coordinate_type(entry, form.real)) for each in found]
+        return [convert(each, placing.coordinate_type(entry, form.real)) for each in found]
 
     def from_matrix(shared: Any, indices: Any) -> list[Value]:
-        return warp.positions(shared.matrix, sample_points(indices, shared.offsets), form.real)
+        return warp.positions(placing, shared.matrix, sample_points(indices, shared.offsets), form.real)
 
     @traced
     def find(shared: Any, locator: Any, tile: Any, row: Value, column: Value) -> list[Value]:
@@ -204,15 +205,19 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
             return from_map(locator, shared.matrix, tile, row, column)
         return from_matrix(shared, output_indices(locator.axes[:rank], tile, row, column, float64))
 
-    def pairs_of(positions: Any, locator: Any, indices: Any) -> list[tuple[Value, Value]]:
-        """Each axis's first tap and fraction."""
+    def pairs_of(positions: Any, locator: Any, indices: Any) -> tuple[list[tuple[Value, Value]], Value]:
+        """Each axis's first tap and fraction, and which pixels have no position."""
+        axes = locator.axes[:rank]
+        units = [axis.unit.astype(form.offset) for axis in axes]
         if kind < AFFINE:
-            columns = zip(positions, indices, [axis.unit.astype(form.offset) for axis in locator.axes], strict=False)
-            pairs = [formulas.split(interpolation, coordinates, *each) for each in columns]
+            splits = [split(placing, *each) for each in zip(positions, indices, units, strict=False)]
         else:
-            pairs = [warp.split_position(interpolation, each, form.real, form.offset) for each in positions]
-        shifts = [axis.shift.astype(form.offset) for axis in locator.axes]
-        return [(first + shift, fraction) for (first, fraction), shift in zip(pairs, shifts, strict=False)]
+            splits = [warp.split_position(placing, *each, form.real) for each in zip(positions, units, strict=True)]
+        pairs = [
+            (each.first + axis.shift.astype(form.offset), each.fraction)
+            for each, axis in zip(splits, axes, strict=True)
+        ]
+        return pairs, _any(each.is_void for each in splits)
 
     def put_weights(group: Pointer, pairs: Any) -> list[Value]:
         """Gives the first taps."""
@@ -225,14 +230,14 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
         return [first for first, _ in pairs]
 
     @traced
-    def split(group: Pointer, positions: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
+    def split_positions(group: Pointer, positions: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
         """Writes the weights. Also gives which pixels have no position."""
-        indices = output_indices(locator.axes, tile, row, column, form.offset)
-        return put_weights(group, pairs_of(positions, locator, indices)), _any(map(isnan, positions))
+        pairs, void = pairs_of(positions, locator, output_indices(locator.axes, tile, row, column, form.offset))
+        return put_weights(group, pairs), void
 
     @traced
     def split_steps(group: Pointer, steps: Pointer, start: Any) -> Any:
-        firsts = put_weights(group, affine.split(interpolation, form, steps, start))
+        firsts = put_weights(group, affine.split(form, steps, start))
         return firsts, firsts[0] != firsts[0]
 
     @traced
@@ -245,14 +250,15 @@ def _splitter(form: Table, interpolation: str, coordinates: str, kind: int, entr
         width, height = ((tile.columns - 1) | GROUP - 1).astype(float64), (tile.rows - 1).astype(float64)
         x = lanes.lane(x, 0) + width * lanes.vector(x, (0, 1, 0, 1), float64)
         positions = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
-        firsts = [first for first, _ in pairs_of(positions, locator, None)]
-        is_near = ~lanes.any_lane(_any(~(abs(each) < formulas.FARTHEST) for each in positions))
+        pairs, void = pairs_of(positions, locator, None)
+        firsts = [first for first, _ in pairs]
+        is_near = ~lanes.any_lane(void | _any(~(abs(each) < FARTHEST) for each in positions))
         has_steps = is_near & affine.has_short_steps(shared.matrix, width)
         is_inside = ~lanes.any_lane(_needs_border(form, firsts, locator, shared.is_absent))
         is_outside = _any(map(lanes.all_lanes, _beyond_edges(form, firsts, locator)))
         return has_steps, has_steps & is_inside, is_near & is_outside & (locator.border == formulas.CONSTANT)
 
-    return find, split, split_steps, survey
+    return find, split_positions, split_steps, survey
 
 
 def _is_interior(firsts: Any, void: Value, locator: Any, shared: Any, *, form: Table) -> Value:
@@ -281,15 +287,16 @@ def _interior_writer(form: Table) -> Callable[..., Any]:
 
 
 @_fill_table.routine
-def table_filler(form: Table, interpolation: str, coordinates: str, kind: int, entry: DType) -> Source:
-    find, split, split_steps, survey = _splitter(form, interpolation, coordinates, kind, entry)
-    begin, put_interior = traced(_begin, form=form, kind=kind, entry=entry), _interior_writer(form)
+def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Source:
+    find, split, split_steps, survey = _splitter(form, placing, kind, entry)
+    begin, put_interior = traced(_begin, form=form, placing=placing, kind=kind, entry=entry), _interior_writer(form)
     is_interior, is_all_blank, put_blank, put_edge = (
         traced(each, form=form) for each in (_is_interior, _is_all_blank, _put_blank, _put_edge)
     )
-    put_steps, row_start = traced(affine.put_steps), traced(affine.row_start, interpolation=interpolation, form=form)
+    put_steps, row_start = traced(affine.put_steps), traced(affine.row_start, placing=placing, form=form)
     group_bytes, has_blanks, either = form.group_bytes, not form.sloped, traced(operator.or_)
-    surveys = kind == AFFINE and not form.is_wide and form.real != float64
+    is_straight = kind == AFFINE and not placing.folds_positions
+    surveys = is_straight and not form.is_wide and warp.is_in_fixed_point(placing, form.real)
     divides = kind == PROJECTIVE  # which takes so long that it is begun a group ahead
 
     def fill_table(table: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:

@@ -69,7 +69,7 @@ class Ending(NamedTuple):
 class SampleArguments(NamedTuple):
     out: Annotated[Memory, "Out*"]
     src: Annotated[Memory, "const Data* __restrict__"]
-    fill: Annotated[Memory, "const Data* __restrict__"]
+    fill: Annotated[Memory, "const Work* __restrict__"]
     geometry: Geometry
     grid: Grid
     lines: Lines
@@ -88,7 +88,7 @@ class SlopeArguments(NamedTuple):
     out: Target
     src: Annotated[Memory, "const Data* __restrict__"]
     upstream: Annotated[Memory, "const Data* __restrict__"]
-    fill: Annotated[Memory, "const Data* __restrict__"]
+    fill: Annotated[Memory, "const Real* __restrict__"]
     geometry: Geometry
     grid: Grid
     lines: Lines

@@ -17,8 +17,10 @@ from xkern.plans.remap_operations import Plan
 _MOST_UNROLLED_TAPS = 16
 
 
-def blend(lookup: Lookup, work: DType, fields: int, sloped: bool) -> Formula:
-    filter = FILTERS[lookup.interpolation]
+def blend(
+    lookup: Lookup, held: DType, fields: int, skips_idle: bool, sloped: bool = False, votes: bool = False
+) -> Formula:
+    filter = FILTERS[lookup.placing.interpolation]
 
     def formula(read: Callable[..., list[Value]], fractions: list[Value]) -> list[Value]:
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
@@ -26,10 +28,14 @@ def blend(lookup: Lookup, work: DType, fields: int, sloped: bool) -> Formula:
 
         if filter.support == 1:
             return read_row((0,))
+        weights = [filter.weights(each) for each in fractions]
+        if votes:
+            return formulas.vote_on_labels(read_row, weights, fields)
+        slopes = [filter.slopes(each) for each in fractions] if sloped else None
         looped_from = 2 if filter.support**2 <= _MOST_UNROLLED_TAPS else 1
-        return formulas.blend(filter, read_row, fractions, fields, sloped, rolled, looped_from)
+        return formulas.blend(read_row, weights, slopes, fields, rolled, looped_from, skips_idle)
 
-    return Formula(formula, Callback(work, fields), (lookup.real, lookup.rank))
+    return Formula(formula, Callback(held, fields), (lookup.real, lookup.rank))
 
 
 def fills(plan: Plan, dtype: DType, count: int) -> np.ndarray:

@@ -54,7 +54,7 @@ def _cell_definitions(lookup: Lookup) -> Definitions:
         "KEPT": _keeps_footprints(lookup),
         "REFLECT": BORDERS.index("reflect"),
         "WRAP": BORDERS.index("wrap"),
-        "weights": Formula(FILTERS[lookup.interpolation].weights, lookup.real),
+        "weights": Formula(FILTERS[lookup.placing.interpolation].weights, lookup.real),
     }
 
 
@@ -71,6 +71,7 @@ class _Summing(NamedTuple):
             **_cell_definitions(self.lookup),
             "Data": self.dtype,
             "CHAIN": CHAIN,
+            "SKIPS_IDLE": self.lookup.skips_idle,
             "GAPS": self.gaps,
             "ONE_RESULT": self.one_result,
             "widen": Formula(lambda x: convert(x, self.lookup.real), self.dtype),
@@ -113,7 +114,7 @@ class _Sizes(NamedTuple):
 
 
 def _sizes(plan: Plan, given: Positions, upstream: View, out: View) -> _Sizes:
-    support = FILTERS[plan.interpolation].support
+    support = plan.placing.support
     side, sharing = _cell_side(support), upstream.shape[0] // given.images
     counts, images = [max(1, length // side) for length in plan.source_size], out.shape[0] // sharing
     samples = given.images * plan.pixel_samples * plan.output_pixels

@@ -1,6 +1,7 @@
 """The variants and the argument of remap_positions.cuh, with which all of remap's and warp's kernels find taps."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,11 +16,11 @@ from xkern.cuda.remap.arguments import Geometry
 from xkern.cuda.runtime import launch
 from xkern.formulas import remap, warp
 from xkern.formulas.convert import convert
-from xkern.formulas.filters import FILTERS
 from xkern.formulas.graph import record
 from xkern.formulas.on_arrays import evaluate
-from xkern.formulas.value import Value, isnan
-from xkern.plans.remap_operations import Map, Matrices, Plan, Positions, coordinate_type
+from xkern.formulas.positions import Placing, split
+from xkern.formulas.value import Value
+from xkern.plans.remap_operations import Map, Matrices, Plan, Positions
 
 SEPARATE, INTERLEAVED, PAIRED, MATRICES, ONE_MATRIX = range(5)  # as in remap_positions.cuh
 _MOST_SAMPLES = 16  # along an axis of a pixel
@@ -34,8 +35,7 @@ class _Spot(NamedTuple):
 class Lookup(NamedTuple):
     """What finding a sample's taps varies with."""
 
-    interpolation: str
-    coordinates: str
+    placing: Placing
     rank: int
     form: int
     entry: DType
@@ -43,12 +43,13 @@ class Lookup(NamedTuple):
     indexed: bool
     sampled: bool
     spreads_nan: bool
+    skips_idle: bool
     real: DType
     index_type: DType
 
     @property
     def support(self) -> int:
-        return FILTERS[self.interpolation].support
+        return self.placing.support
 
     @property
     def is_light(self) -> bool:
@@ -64,15 +65,15 @@ class Lookup(NamedTuple):
         return [a + b for a, b in zip(centre, offsets, strict=True)] if self.sampled else centre
 
     def _locate(self, entries: list[Value], place: list[Value], offsets: list[Value], units: list[Value]) -> _Spot:
+        placing, real = self.placing, self.real
         if self.form >= MATRICES:
-            given = warp.positions(self.matrix(entries), self.point(place, offsets), self.real)
-            pairs = [warp.split_position(self.interpolation, each, self.real, self.index_type) for each in given]
+            given = warp.positions(placing, self.matrix(entries), self.point(place, offsets), real)
+            splits = [warp.split_position(placing, *each, real) for each in zip(given, units, strict=True)]
         else:
-            given = [convert(entry, coordinate_type(self.entry, self.real)) for entry in entries]
-            split = functools.partial(remap.split, self.interpolation, self.coordinates)
-            pairs = list(map(split, given, place, units))
-        is_void = functools.reduce(lambda a, b: a | b, map(isnan, given))
-        return _Spot([first for first, _ in pairs], [fraction.astype(self.real) for _, fraction in pairs], is_void)
+            given = [convert(entry, placing.coordinate_type(self.entry, real)) for entry in entries]
+            splits = [split(placing, *each) for each in zip(given, place, units, strict=True)]
+        firsts, fractions, voids = zip(*splits, strict=True)
+        return _Spot(firsts, [each.astype(real) for each in fractions], functools.reduce(operator.or_, voids))
 
     @property
     def locators(self) -> tuple[tuple[DType, int], ...]:
@@ -118,8 +119,8 @@ def lookup_for(plan: Plan, given: Positions, real: DType, *things: View | int) -
     views = views_of(given)
     index = launch.index_type(*views, *things, *plan.unit_size) if plan.has_short_sides else int64
     entries = plan.rank if isinstance(given, Map) else given.entries.size // given.images
-    kind = form_of(given), views[0].dtype, entries, given.index is not None, plan.samples > 1, plan.spreads_nan
-    return Lookup(plan.interpolation, plan.coordinates, plan.rank, *kind, real, index)
+    kind = form_of(given), views[0].dtype, entries, given.index is not None, plan.samples > 1
+    return Lookup(plan.placing, plan.rank, *kind, plan.spreads_nan, plan.skips_idle, real, index)
 
 
 def _memory(view: View | None) -> Memory:
@@ -145,7 +146,7 @@ def geometry(plan: Plan, given: Positions, source: View) -> Geometry:
     matrix = []
     if form_of(given) == ONE_MATRIX:
         parts, matrix = [], views_of(given)[0].to_numpy().ravel().tolist()
-    support = FILTERS[plan.interpolation].support
+    support = plan.placing.support
     return Geometry(
         parts=parts,
         part_strides=strides,

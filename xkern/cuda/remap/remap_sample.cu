@@ -9,7 +9,7 @@
 struct Pixels {
     using Fields = List<Work, FIELDS>;
     const Data* __restrict__ src;
-    const Data* __restrict__ fill;
+    const Work* __restrict__ fill;
     Index start, stride, to_alpha, fill_to_alpha;
     const Ending& ending;
 
@@ -23,8 +23,8 @@ struct Pixels {
     }
 
     INLINE Fields filler() const {
-        const List<Data, WIDTH> pack = read_pack<WIDTH & -WIDTH>(fill, 1);
-        return weigh(pack, ALPHA_APART ? fill[fill_to_alpha] : pack[WIDTH - 1], ending.source_nodata);
+        const List<Work, WIDTH> pack = read_pack<WIDTH & -WIDTH>(fill, 1);
+        return weigh_fill(pack, ALPHA_APART ? fill[fill_to_alpha] : pack[WIDTH - 1], ending.source_nodata);
     }
 };
 
@@ -34,10 +34,8 @@ using Fields = Pixels::Fields;
 template <bool PLAIN>
 INLINE Fields sample(const Taps& taps, const Pixels& pixels) {
     if (!PLAIN && taps.is_blank) return pixels.filler();
-    if (FILLS && !PLAIN && taps.filled) {
-        const TapReader<Pixels, FILLS> reader{taps, pixels, pixels.filler(), idle_taps(taps.fractions)};
-        return blend(reader, taps.fractions);
-    }
+    if (FILLS && !PLAIN && taps.filled)
+        return blend_with_fill(TapReader<Pixels, FILLS>{taps, pixels, pixels.filler()}, taps.fractions);
     return blend(TapReader<Pixels, false>{taps, pixels}, taps.fractions);
 }
 
@@ -91,7 +89,7 @@ INLINE Fields add_samples(const Geometry& geometry, const Task& task, const Pixe
 // The kernel's parameters, and the offset in `src` of the task's first step.
 struct Job {
     const Data* __restrict__ src;
-    const Data* __restrict__ fill;
+    const Work* __restrict__ fill;
     Index start;
     const Geometry& geometry;
     const Grid& grid;

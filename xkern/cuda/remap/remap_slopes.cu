@@ -29,7 +29,7 @@ struct Pixels {
 struct Arrays {
     const Data* __restrict__ src;
     const Data* __restrict__ upstream;
-    const Data* __restrict__ fill;
+    const Real* __restrict__ fill;
     const Image &in_src, &in_upstream;
 };
 
@@ -45,8 +45,8 @@ INLINE void add_round(Sums& sums, const Taps& taps, const Arrays& arrays, Index 
             const List<Real, WIDTH> factors = widened(read_pack<MOVED>(upstream, arrays.in_upstream.lane));
             const Pixels pixels{arrays.src + channel_offset(arrays.in_src, channel), arrays.in_src.lane};
             Pixels::Fields filler{};
-            if constexpr (FILLS) filler = widened(read_pack<WIDTH & -WIDTH>(arrays.fill + channel, 1));
-            const TapReader<Pixels, FILLS> reader{taps, pixels, filler, 0};
+            if constexpr (FILLS) filler = read_pack<WIDTH & -WIDTH>(arrays.fill + channel, 1);
+            const TapReader<Pixels, FILLS> reader{taps, pixels, filler};
             const List<Real, RANK * WIDTH> terms = blend(reader, taps.fractions);
 #pragma unroll
             for (int i = 0; i < WIDTH; ++i)

@@ -45,7 +45,6 @@ struct TapReader {
     const Taps& taps;
     const Pixels& pixels;
     typename Pixels::Fields filler;
-    uint32 idle;  // like `filled`, for the taps that weigh nothing and so must not read a fill that may be NaN
 
     INLINE typename Pixels::Fields operator()(int x, int y, int z = 0) const {
         const List<int, 3> numbers = {{x, y, z}};
@@ -58,8 +57,7 @@ struct TapReader {
         }
         typename Pixels::Fields fields = pixels.at(offset);
 #pragma unroll
-        for (int i = 0; i < FIELDS * FILLED; ++i)
-            fields[i] = taps.filled & bits ? (idle & bits ? 0 : filler[i]) : fields[i];
+        for (int i = 0; i < FIELDS * FILLED; ++i) fields[i] = taps.filled & bits ? filler[i] : fields[i];
         return fields;
     }
 };

@@ -89,6 +89,11 @@ INLINE bool has_simple_terms(const Candidates& candidates, const Geometry& geome
     return is_simple;
 }
 
+template <class Visitor>
+INLINE void visit_tap(Visitor& visitor, Real weight) {
+    if (!SKIPS_IDLE || weight != 0) visitor.add(weight);
+}
+
 // Before each candidate it asks `visitor.proceeds()`. For one that may have terms it calls `visitor.begin(sample)`, and
 // then `visitor.add(weight)` for each.
 template <bool SIMPLE = false, class Visitor>
@@ -132,7 +137,7 @@ INLINE void visit_terms(Candidates candidates, const Inverse& inverse, const Geo
         if (is_plain && !reaches) continue;
         visitor.begin(sample);
         if (is_plain) {
-            visitor.add(footprint.weight(taps));
+            visit_tap(visitor, footprint.weight(taps));
             continue;
         }
         List<uint32, 3> hits = {{1, 1, 1}};
@@ -145,7 +150,7 @@ INLINE void visit_terms(Candidates candidates, const Inverse& inverse, const Geo
             for (uint32 y = hits[1]; y; y &= y - 1)
 #pragma unroll 1
                 for (uint32 x = hits[0]; x; x &= x - 1)
-                    visitor.add(footprint.weight({{__ffs(x) - 1, __ffs(y) - 1, __ffs(z) - 1}}));
+                    visit_tap(visitor, footprint.weight({{__ffs(x) - 1, __ffs(y) - 1, __ffs(z) - 1}}));
     }
 }
 

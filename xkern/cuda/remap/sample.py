@@ -1,14 +1,12 @@
 """The forward pass of remap and warp."""
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from xkern.core import dtypes
-from xkern.core.dtypes import DType, bool_, float32, int32, uint8, uint32
+from xkern.core.dtypes import DType, bool_, float32, int32, uint8
 from xkern.core.integers import round_up
 from xkern.core.view import View
 from xkern.cuda.jit.emit import Formula
@@ -23,7 +21,6 @@ from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas import masking
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away
-from xkern.formulas.filters import FILTERS
 from xkern.formulas.value import Value, where
 from xkern.plans.backend import Steps
 from xkern.plans.masking import Masking
@@ -90,17 +87,13 @@ class _Moves(NamedTuple):
     unrolled_steps: int
 
 
-def _idle_taps(lookup: Lookup, fractions: list[Value]) -> Value:
-    weights = [weight for fraction in fractions for weight in FILTERS[lookup.interpolation].weights(fraction)]
-    return functools.reduce(operator.or_, [(weight == 0).astype(uint32) << i for i, weight in enumerate(weights)])
-
-
 @launch.kernel("remap_sample", SampleArguments)
 def _sample(
     lookup: Lookup, fields: _Fields, moves: _Moves, post: PostOps, varying: tuple[bool, ...], out: DType, *flags: bool
 ) -> Definitions:
-    fills, swapped = flags
+    fills, swapped, votes = flags
     source, work, real = fields.source, fields.work, lookup.real
+    skips_idle = lookup.skips_idle and dtypes.is_float(source)  # integers are finite, though their fill may not be
     return {
         **lookup.definitions(),
         **post.definitions(),
@@ -113,8 +106,9 @@ def _sample(
         "ALPHA_APART": fields.masking == _BY_ALPHA and not moves.one_pack,
         "in_native_order": Formula(formulas.byte_swapped if swapped else lambda x: x, source),
         "weigh": Formula(fields.weigh, (source, fields.width), source, source),
-        "idle_taps": Formula(functools.partial(_idle_taps, lookup), (real, lookup.rank)),
-        "blend": blend.blend(lookup, work, fields.number, sloped=False),
+        "weigh_fill": Formula(fields.weigh, (work, fields.width), work, source),
+        "blend": blend.blend(lookup, work, fields.number, skips_idle, votes=votes),
+        "blend_with_fill": blend.blend(lookup, work, fields.number, lookup.skips_idle, votes=votes),
         "divide": Formula(fields.divide, (work, fields.number), real, real, lookup.index_type),
         "varies_by_pixel": Formula(lambda unused: [unused.like(int(each)) for each in varying or (False,)], int32),
         "narrow": Formula(lambda x: x if work == out else convert_ties_away(x, out), work),
@@ -149,7 +143,7 @@ def _ending(plan: Plan, finish: Finish, src: View, out: View) -> Ending:
 def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) -> Steps:
     real = work = finish.work
     if finish.copies:
-        work = dtypes.unsigned(out.dtype.itemsize)
+        work = finish.held(src.dtype) if plan.votes else dtypes.unsigned(out.dtype.itemsize)
         src, out = src.retype(work), out.retype(work)
     rule = finish.masking
     arrays = [each for step in finish.steps for each in step.operands]
@@ -157,7 +151,7 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
     lookup = positions.lookup_for(plan, given, real, src, out, *extents)
 
     # With several samples, each step finds its taps anew, so packs are wide even where their channels lie apart.
-    most = grid.FEW_CHANNELS if plan.taps > 8 or rule or finish.steps else 8 if lookup.sampled else 16
+    most = grid.FEW_CHANNELS if plan.taps > 8 or rule or finish.steps or plan.votes else 8 if lookup.sampled else 16
     width = grid.pack_width(plan.channels, most, src, out, strided=lookup.sampled)
     split = grid.split_of(plan.channels, width, grid.LINE_BYTES, given.images < out.shape[0], out, src)
     spare_threads = plan.output_pixels * split.slots * split.outer * split.steps // tuned("remap.enough_threads")
@@ -171,18 +165,19 @@ def forward(plan: Plan, src: View, given: Positions, out: View, finish: Finish) 
     )
     words = _writes_words(plan, out) and not arrays
     # Unrolling puts enough loads in flight. For a few steps it would only cost registers, and so threads.
-    is_long = steps >= 4 and not (words or lookup.sampled or finish.steps)
+    is_long = steps >= 4 and not (words or lookup.sampled or finish.steps or plan.votes)
     unrolled = max(1, min(4, tuned("remap.loads_in_flight") // (plan.taps * min(width, 2)))) if is_long else 1
     moves = _Moves(
         grid.moved(width, src), grid.moved(width, out), words, grid.is_alone(tiles), one_pack, steps == 1, unrolled
     )
     varying = tuple([any(each.strides[2:5]) for each in arrays])
     fills = plan.border == formulas.CONSTANT and plan.taps > 1
-    kernel = _sample(lookup, fields, moves, PostOps.of(finish.steps, work), varying, out.dtype, fills, finish.swapped)
+    post = PostOps.of(finish.steps, work)
+    kernel = _sample(lookup, fields, moves, post, varying, out.dtype, fills, finish.swapped, plan.votes)
     arguments = SampleArguments(
         out=out,
         src=src,
-        fill=blend.fills(plan, src.dtype, round_up(plan.channels, width)),
+        fill=blend.fills(plan, work, round_up(plan.channels, width)),
         geometry=positions.geometry(plan, given, src),
         grid=tiles,
         lines=grid.lines(out),

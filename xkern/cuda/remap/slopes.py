@@ -17,7 +17,7 @@ from xkern.cuda.runtime import launch
 from xkern.cuda.runtime.tuning import tuned
 from xkern.formulas import remap, warp
 from xkern.formulas.convert import convert
-from xkern.formulas.filters import FILTERS
+from xkern.formulas.positions import pixels_per_unit
 from xkern.formulas.value import Value
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Map, Plan, Positions
@@ -59,9 +59,9 @@ def _slopes(lookup: Lookup, dtype: DType, channels: _Channels, fills: bool, resu
         "OUT_FORM": form,
         "LEAST_BLOCKS": tuned("remap.slope_blocks") if is_light else 1,
         "widen": Formula(lambda x: convert(x, real), dtype),
-        "blend": blend.blend(lookup, real, channels.width, sloped=True),
+        "blend": blend.blend(lookup, real, channels.width, lookup.skips_idle, sloped=True),
         "pixels_per_unit": Formula(
-            lambda n: remap.pixels_per_unit(lookup.coordinates, n.astype(real)), lookup.index_type
+            lambda n: pixels_per_unit(lookup.placing.coordinates, n.astype(real)), lookup.index_type
         ),
         "add_matrix_terms": Formula(add_terms, (float64, lookup.entries), *lookup.locators, (real, lookup.rank)),
     }
@@ -84,7 +84,7 @@ def _add_up(terms: View, out: View, divisor: int) -> Steps:
 
 
 def _channels(plan: Plan, src: View, upstream: View) -> _Channels:
-    support = FILTERS[plan.interpolation].support
+    support = plan.placing.support
     weight_bytes = plan.rank * support * dtypes.arithmetic(src.dtype).itemsize
     most = PARTIAL_SUMS if support == 2 else max(n for n in (1, 2, 4) if n * weight_bytes <= _PACK_BUDGET)
     width, few = grid.pack_width(plan.channels, most, src, upstream), plan.channels <= grid.FEW_CHANNELS
@@ -112,7 +112,7 @@ def backward_map(plan: Plan, src: View, given: Positions, upstream: View, out: P
         out=target,
         src=src,
         upstream=upstream,
-        fill=blend.fills(plan, src.dtype, round_up(plan.channels, channels.width)),
+        fill=blend.fills(plan, lookup.real, round_up(plan.channels, channels.width)),
         geometry=positions.geometry(plan, given, src),
         grid=tiles,
         lines=grid.lines(upstream),

@@ -10,7 +10,7 @@ import numpy as np
 
 from xkern.core.dtypes import float64
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
-from xkern.formulas.remap import FARTHEST
+from xkern.formulas.positions import FARTHEST
 from xkern.ops.chunked.windows import Reach, chunks_between, edges_of
 
 # A position may be off by this, for its rounding to a fixed point, plus this share of its terms, for theirs.

@@ -268,7 +268,7 @@ def _warp(primitive: Warp, split: Split, call: Call) -> Call:
 
 def _gather_for_warp(primitive: Warp, images: _Images, matrices: np.ndarray) -> Local:
     layout, src, split = images.layout, images.src, images.split
-    reading = primitive.interpolation, primitive.border, primitive.samples
+    reading = primitive.placing.interpolation, primitive.border, primitive.samples
     footprints = Footprints(matrices, layout.spatial_size(src.shape), *reading)
     chunks = footprints.chunks([src.chunks[axis] for axis in layout.spatial], images.result.spatial_size(split.shape))
     spans = [list(itertools.pairwise(edges_of(each))) for each in chunks]
