@@ -76,7 +76,7 @@ def test_an_integer_image_gives_a_matrix_its_gradient():
         return xt.warp(image, matrix, border_value=299.5, out_dtype="float32", **options)
 
     def of_floats(matrix):
-        return xt.warp(image.float(), matrix, border_value=255, **options)
+        return xt.warp(image.float(), matrix, border_value=299.5, **options)
 
     torch.testing.assert_close(step(of_levels, [matrix]), step(of_floats, [matrix]))
     torch.testing.assert_close(*[func.jacfwd(each)(matrix) for each in (of_levels, of_floats)])

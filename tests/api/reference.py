@@ -129,7 +129,7 @@ class _Sampling:
             assert has_batch and len(index) == len(positions) and all(0 <= each < self.shape[0] for each in index)
         self.index = np.array([operator.index(each) for each in index], int)
         self.positions = np.broadcast_to(positions, (len(index), *positions.shape[1:]))
-        fill = np.asarray(_bounded(0 if border_value is None else border_value), np.float64)
+        fill = self.given_fill = np.asarray(_bounded(0 if border_value is None else border_value), np.float64)
         if dtype.kind in "iu":
             fill = np.clip(np.nan_to_num(fill), np.iinfo(dtype).min, np.iinfo(dtype).max)
             fill = np.trunc(fill + np.copysign(0.5, fill))
@@ -140,8 +140,10 @@ class _Sampling:
         def blend(x, fill):
             return function(x[self.index], self.positions, border_value=fill, **self.options)
 
-        picks = self.options["interpolation"] == "nearest"
-        result = _masked(blend, _standard(_array(src), self.letters), self.fill, picks, **finish)
+        picks = self.options["interpolation"].startswith("nearest")
+        converts = finish["out_dtype"] is not None and np.dtype(finish["out_dtype"]) != _array(src).dtype
+        fill = self.given_fill if converts else self.fill
+        result = _masked(blend, _standard(_array(src), self.letters), fill, picks, **finish)
         return _as(result, (out_layout or self.result_letters).upper())
 
     def backward_data(self, function, grad_out):

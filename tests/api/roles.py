@@ -190,8 +190,8 @@ def roles(rng):
         "post_ops": Role([()], lambda _: [[]], [None, 3, "relu", ["relu"], xk.post.eltwise("relu")]),
     }
     sampling = {
-        "interpolation": word("linear", "nearest", "cubic", bad=["area"]),
-        "border": word("constant", "replicate", "reflect", "reflect_101", "wrap", bad=["zeros"]),
+        "interpolation": word("linear", "nearest", "cubic", "nearest_up", bad=["area"]),
+        "border": word("constant", "replicate", "reflect", "reflect_101", "wrap", "fill", bad=["zeros"]),
         "border_value": reals(0, None, 100, 0.5, (1, 2, 3, 127), bad=[(1, 2, 3), ()]),
         "index": _index(None, [1, 1], count=2),
         **shared,

@@ -59,7 +59,7 @@ def test_a_refused_out_is_untouched(sample, device):
     for out, error, complaint in [
         (good[1:], ValueError, "shape"),
         (good[None], ValueError, "shape"),
-        (good.astype("uint64"), TypeError, "dtype"),
+        (good.astype("bool"), TypeError, "dtype"),
         (good.astype(">f4"), TypeError, "byte order"),
         (read_only, ValueError, "writable"),
         (repeating, ValueError, "overlap itself"),
@@ -67,7 +67,7 @@ def test_a_refused_out_is_untouched(sample, device):
     ]:
         with pytest.raises(error, match=f"out must.* {complaint}|{complaint} of out must"):
             call(*arrays, out=out, device=device)
-        assert np.all(np.asarray(out) == 7)
+        assert np.array_equal(out, np.full_like(out, 7))
 
 
 @pytest.mark.parametrize(

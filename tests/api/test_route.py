@@ -96,13 +96,16 @@ def test_each_call_is_logged_with_its_copies(caplog, cuda):
     assert moved == "lrn on cuda:0: lrn_walk, with copies because an input is on cpu and the result is on cpu"
 
 
+FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")
+
+
 # The options that users do not give, and the parameters that are arrays but not among the primitive's first.
 @pytest.mark.parametrize(
     ("primitive", "internal", "arrays"),
     [
         (Resample, {"transposed", "window"}, set()),
-        (Remap, {"samples", "as_torch", "swapped", "size", "window"}, {"map_xy", "index"}),
-        (Warp, {"coordinates", "as_torch", "swapped", "window"}, {"matrix", "index"}),
+        (Remap, {"samples", "as_torch", "swapped", "size", "window", *FOR_ADAPTERS}, {"map_xy", "index"}),
+        (Warp, {"coordinates", "as_torch", "swapped", "window", *FOR_ADAPTERS}, {"matrix", "index"}),
         (Lrn, set(), set()),
         (GroupLocal, set(), set()),
         (Reorder, set(), set()),

@@ -20,10 +20,9 @@ def check_length(given: Any, channels: int) -> None:
 
 def is_long(given: Any) -> bool:
     """Tells whether a `border_value` has an entry so large that float32 may not hold it as a whole number."""
-    if isinstance(given, np.ndarray | np.generic) and given.ndim < 2:
-        given = given.tolist()
-    for each in given if isinstance(given, tuple | list) else (given,):
-        if isinstance(each, int | float | np.integer) and (2**24 < each < math.inf or -math.inf < each < -(2**24)):
+    for each in given if checks.is_sequence(given) and not isinstance(given, range) else (given,):
+        number = each.item() if isinstance(each, np.ndarray | np.generic) and not each.ndim else each
+        if isinstance(number, int | float) and 2**24 < abs(number) < math.inf:
             return True
     return False
 
