@@ -5,6 +5,14 @@ from xkern.core.errors import DeviceError
 from xkern.core.threads import get_num_threads, set_num_threads
 from xkern.ops.devices import devices, to_device
 from xkern.ops.elemwise import elemwise
+from xkern.ops.filters import (
+    box_filter,
+    box_filter_backward,
+    correlate,
+    correlate_backward,
+    gaussian,
+    gaussian_backward,
+)
 from xkern.ops.fuse import fuse
 from xkern.ops.group_local import (
     group_local,
@@ -24,9 +32,15 @@ __version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "binary",
+    "box_filter",
+    "box_filter_backward",
+    "correlate",
+    "correlate_backward",
     "devices",
     "elemwise",
     "fuse",
+    "gaussian",
+    "gaussian_backward",
     "get_num_threads",
     "group_local",
     "group_local_backward_data",

@@ -82,6 +82,10 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     yield "fuse, three inputs", call(formula, x, x[::-1], random(12, 1, 1))
     fused: dict[str, Any] = {"out_dtype": float16, "post_ops": [xk.post.eltwise("log"), xk.post.prelu(0.5)]}
     yield "resample, antialiased", call(xk.resample, photo, 17, layout="NHWC", antialias=True, **fused)
+    yield "resample, labels", call(xk.resample, photo >> 6, 99, layout="NHWC", interpolation="label")
+    for border in get_args(hints.Border):
+        yield f"gaussian, {border}", call(xk.gaussian, x, (1, 2, 3), layout="CDHW", border=border)
+        yield f"gaussian_backward, {border}", call(xk.gaussian_backward, x, (2, 1), order=1, border=border)
     for along in ("across", "within"):
         yield f"lrn, {along}", call(xk.lrn, x, alpha=1, mode=along)
         yield f"lrn_backward, {along}", call(xk.lrn_backward, x, x[::-1], 4, alpha=1, beta=0.6, mode=along)

@@ -1,5 +1,6 @@
 """Sources and maps that are chunked along their spatial axes."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -67,6 +68,30 @@ def test_resample(options, rng):
             box = rng.permuted(ends, axis=1).T.ravel().tolist()
         chunks = [_uneven(rng, length) for length in x.shape]
         _check(lambda x, size=size, box=box: xk.resample(x, size, box=box, **options), x, chunks)
+
+
+@pytest.mark.parametrize("border", [*BORDERS, "fill"])
+def test_resample_under_a_border(border, rng):
+    for interpolation, rank in ("nearest", 2), ("label", 2), ("linear", 1), ("lanczos", 2), ("lanczos", 3):
+        x = rng.integers(0, 4, rng.integers(8, 30, rank), "uint8")
+        size, box = rng.integers(1, 50, rank).tolist(), (rng.uniform(-30, 50, 2 * rank) // 0.25 / 4).tolist()
+        options = {"interpolation": interpolation, "border": border, "border_value": rank - 1}
+        for own in None, box:
+            _check(functools.partial(xk.resample, size=size, box=own, **options), x, [_uneven(rng, n) for n in x.shape])
+
+
+@pytest.mark.parametrize("border", BORDERS)
+def test_filters(border, rng):
+    for layout, shape in ("WC", (90, 2)), ("HWC", (40, 50, 3)), ("HWC", (3, 50, 2)), ("DHWC", (14, 12, 20, 2)):
+        x, options = random(rng, shape), {"border": border, "layout": layout, "border_value": range(shape[-1])}
+        chunks, kernels = [_uneven(rng, length) for length in shape], [rng.random(4) for _ in shape[1:]]
+        _check(functools.partial(xk.gaussian, sigma=1.6, order=1, **options), x, chunks)
+        _check(functools.partial(xk.correlate, weights=kernels, **options), x, chunks)
+        _check(functools.partial(xk.box_filter, size=3, nodata=x.flat[0], **options), x, chunks)
+    source = da.zeros(100, chunks=10)
+    lazy = xk.box_filter(source, 5, border=border)
+    assert lazy.chunks == source.chunks
+    assert _sources_of(lazy, source, (0,)) == {(0,), (1,), *[(9,)] * (border == "wrap")}
 
 
 def test_a_resampled_chunk_is_the_sources_scaled_and_reads_only_its_neighbours():

@@ -189,7 +189,7 @@ X = np.zeros((2, 3), "f4")
             ValueError,
             "roi must have 4 entries",
         ),
-        ({"X": X.astype("i8"), "mode": "linear"}, TypeError, "the dtype of X"),
+        ({"X": X.astype(bool), "mode": "linear"}, TypeError, "the dtype of X"),
         ({"X": X[:, :0]}, ValueError, "must stay empty"),
         ({"X": 1.0}, ValueError, "X must have at least one axis"),
     ],

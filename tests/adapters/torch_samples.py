@@ -35,6 +35,16 @@ SAMPLES = {
         lambda m, x: m.resample(x, (3, 5), box=(4.5, 0.25, 0.5, 3), interpolation=("lanczos", "catmull_rom")),
         [(4, 6)],
     ),
+    "resample-border": (
+        lambda m, x: m.resample(x, (5, 4), box=(-2, -1, 7, 5.5), border="constant", border_value=(1, 2), layout="CHW"),
+        [(2, 4, 5)],
+    ),
+    "gaussian": (lambda m, x: m.gaussian(x, (0.8, 1.1), order=(0, 1)), [(2, 3, 4, 5)]),
+    "box_filter": (lambda m, x: m.box_filter(x, 3, layout="DHW", border="constant", border_value=2), [(3, 4, 5)]),
+    "correlate": (
+        lambda m, x: m.correlate(x, [None, [1, -2, 0.5, 3]], border="reflect_101", layout="HWC", out_layout="CHW"),
+        [(4, 5, 3)],
+    ),
     "group_local": (
         lambda m, x, w, b: m.group_local(x, w, bias=b, **STEPPED),
         [(3, 4, 4, 5), xk.group_local_weight_shape((3, 4, 4, 5), 6, 2, groups=2, **STEPPED), (6, 4, 3)],

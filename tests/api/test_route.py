@@ -14,6 +14,7 @@ from tests.support.data import random
 from tests.support.process import ROOT, python
 from xkern.ops import sampling
 from xkern.ops.apply import apply
+from xkern.ops.filters import BoxFilter, Correlate, Gaussian
 from xkern.ops.group_local import GroupLocal
 from xkern.ops.lrn import Lrn
 from xkern.ops.remap import Remap
@@ -106,6 +107,9 @@ FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")
         (Resample, {"transposed", "window"}, set()),
         (Remap, {"samples", "as_torch", "swapped", "size", "window", *FOR_ADAPTERS}, {"map_xy", "index"}),
         (Warp, {"coordinates", "as_torch", "swapped", "window", *FOR_ADAPTERS}, {"matrix", "index"}),
+        (Gaussian, {"transposed", "window"}, set()),
+        (BoxFilter, {"transposed", "window"}, set()),
+        (Correlate, {"transposed", "window", "nodata", "min_valid", "alpha"}, set()),
         (Lrn, set(), set()),
         (GroupLocal, set(), set()),
         (Reorder, set(), set()),

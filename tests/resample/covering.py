@@ -57,6 +57,9 @@ CALLS = {
     ),
     "direct-packs-copy": Covering(_call(PIXELS, (32, 32), "int64", layout="NHWC", interpolation="nearest"), wide=True),
     "two-passes": Covering(_call((1, 1, 200, 800), (2, 2), interpolation="area"), wide_loads=True),
+    "walk-fill": Covering(_call(PLANES, (64, 128), box=(-5, -5, 70, 40), border="fill", border_value=1), wide=True),
+    "direct-labels": Covering(_call((1, 1, 9, 30, 40), (15, 41, 57), "int16", interpolation="label", border="wrap")),
+    "direct-packs-labels": Covering(_call(PIXELS, (32, 32), "int32", layout="NHWC", interpolation="label"), wide=True),
     "every-eltwise": Covering(_call((9,), 5, post_ops=EVERY_ELTWISE)),
     "every-binary": Covering(_call((9,), 5, post_ops=EVERY_BINARY)),
 }

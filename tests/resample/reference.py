@@ -38,6 +38,7 @@ KERNELS = {
     "catmull_rom": (lambda x: cubic(x, -0.5), 2),
     "lanczos": (lambda x: lanczos(x, 3), 3),
     "lanczos4": (lambda x: lanczos(x, 4), 4),
+    "bspline": (b_spline, 2),
 }
 _SPLINE_PADDING = 40
 
@@ -55,7 +56,11 @@ def _spline_rows(source, positions):
 def matrix(source, size, interpolation="linear", coordinates="half_pixel", antialias=False, edges=None):
     """`edges` are those of a box along this axis."""
     left, right = map(Fraction, edges or (0, source))
-    weights, step, antialias = np.zeros((size, source)), (right - left) / size, antialias and interpolation in KERNELS
+    weights, step, antialias = (
+        np.zeros((size, source)),
+        (right - left) / size,
+        antialias and interpolation in KERNELS.keys() - {"bspline"},
+    )
     positions = [
         left + (o + HALF) * step - HALF if edges else position(o, source, size, coordinates) for o in range(size)
     ]
@@ -100,6 +105,45 @@ def forward(x, size, **rule):
 
 def backward(grad, src_size, **rule):
     return apply(grad, [each.T for each in matrices(src_size, grad.shape[-len(src_size) :], **rule)])
+
+
+PAD_MODES = {"replicate": "edge", "reflect": "symmetric", "reflect_101": "reflect", "wrap": "wrap"}
+
+
+def extended(x, margins, border, fill=0):
+    """`x` as float64, with so many more samples on each side of its last axes. `fill` broadcasts against it."""
+    x, widths = np.asarray(x).astype(float), [(0, 0)] * (np.ndim(x) - len(margins)) + [(n, n) for n in margins]
+    if border != "constant":
+        return np.pad(x, widths, PAD_MODES[border])
+    return np.where(np.pad(np.ones(x.shape, bool), widths), np.pad(x, widths), fill)
+
+
+def with_border(x, size, border, fill=0, box=None, resize=forward, **rule):
+    """`resize`, of a source that is extended further than any tap reaches."""
+    rank, src_size = len(size), x.shape[-len(size) :]
+    edges = np.reshape(np.array(box or (*[0] * rank, *src_size[::-1]), float), (2, rank))[:, ::-1]
+    steps = (edges[1] - edges[0]) / size
+    if border == "fill":
+        centres = np.meshgrid(
+            *[e + (np.arange(n) + 0.5) * s for e, n, s in zip(edges[0], size, steps, strict=True)], indexing="ij"
+        )
+        is_inside = np.all(
+            [(each.round(9) >= 0) & (each.round(9) < n) for each, n in zip(centres, src_size, strict=True)], axis=0
+        )
+        return np.where(is_inside, resize(x.astype(float), size, box=box, **rule), fill)
+    reach = 30 if "spline" in rule.get("interpolation", ()) else 4 * np.maximum(abs(steps), 1) + 1
+    margins = np.ceil(np.maximum(np.maximum(-edges, edges - src_size).max(axis=0), 0) + reach).astype(int)
+    return resize(extended(x, margins, border, fill), size, box=tuple((edges + margins)[:, ::-1].ravel()), **rule)
+
+
+def labels(x, size, interpolation="label", **rule):
+    """By one plane for each label."""
+    names = [interpolation] * len(size) if isinstance(interpolation, str) else interpolation
+    present, names = np.unique(x), [each.replace("label", "linear") for each in names]
+    shares = np.array([forward(x == each, size, interpolation=names, **rule) for each in present])
+    wins = shares > shares.max(axis=0) - 1e-9
+    nearest = forward(np.searchsorted(present, x), size, interpolation="nearest", **rule).astype(int)
+    return present[np.where(np.take_along_axis(wins, nearest[None], 0)[0], nearest, wins.argmax(axis=0))]
 
 
 def without_nodata(x, size, nodata, min_valid=0.5, **rule):

@@ -144,13 +144,15 @@ def test_refusals(error, message, options):
 def test_windows_have_the_bits_of_the_whole(rng, rule, device):
     for src_size, size in ((70, 90), (31, 140)), ((50, 2100), (60, 2)):
         x, box = random(rng, src_size), None if "coordinates" in rule or size[1] == 2 else some_box(rng, src_size)
-        given, numbers, whole = Options(**rule), (size, None, box, None), xk.resample(x, size, box=box, **rule)
+        given, numbers, whole = Options(**rule), (size, None, box, None, None), xk.resample(x, size, box=box, **rule)
         primitive = Resample(given, types_of([x], [x], numbers, Resample.form([x], numbers), None))
         parts = []
         for axis, edges in enumerate([(0, 1, 20, size[0]), (0, size[1] // 2, size[1])]):
-            parts.append(zip(itertools.pairwise(edges), primitive.reach(src_size, size, box, axis, edges), strict=True))
+            parts.append(
+                zip(itertools.pairwise(edges), primitive.reach(src_size, size, numbers, axis, edges), strict=True)
+            )
         for (rows, read_rows), (columns, read_columns) in itertools.product(*parts):
             expected = whole[slice(*rows), slice(*columns)]
             window = Window(src_size, (read_rows[0], read_columns[0]), (rows[0], columns[0]), expected.shape)
             part = x[slice(*read_rows), slice(*read_columns)]
-            assert_same_bits(apply(Resample, given, (part,), (size, None, box, window), device=device), expected)
+            assert_same_bits(apply(Resample, given, (part,), (size, None, box, None, window), device=device), expected)

@@ -50,6 +50,8 @@ def _calls():
     yield "resample antialiased", xk.resample(photo, (9, 21), layout="HWC", antialias=True, **finish)
     yield "resample channels", xk.resample(pixels, (22, 29), layout="NHWC")
     yield "resample_backward", xk.resample_backward(planes, (12, 50), interpolation="cubic")
+    yield "resample labels", xk.resample(photo >> 6, (50, 61), layout="HWC", interpolation="label", border="wrap")
+    yield "gaussian", xk.gaussian(photo, (1.3, 4.1), layout="HWC", out_dtype="float32")
 
     yield "lrn planes", xk.lrn(planes, alpha=1)
     yield "lrn channels", xk.lrn(pixels, 7, alpha=1, beta=0.6, layout="NHWC")

@@ -89,7 +89,7 @@ def resize(
 
     result, groups = view.owner, list(_groups(wanted))
     groups.sort(key=lambda group: math.prod(axis.scale for axis in wanted[group]))  # what shrinks goes first
-    between = view.dtype if mode == "nearest" else dtypes.arithmetic(view.dtype)
+    between = view.dtype if mode == "nearest" else dtypes.blending(view.dtype, view.dtype)
     for group in groups:
         dtype = view.dtype if group is groups[-1] else between
         result = _resize_group(result, group, wanted[group], cubic_a, RuleOptions(rule, "", dtype, fill=fill))

@@ -57,7 +57,7 @@ RemapCoordinates: TypeAlias = Literal["pixel", "offset", "normalized", "normaliz
 Border: TypeAlias = Literal["replicate", "constant", "reflect", "reflect_101", "wrap"]
 SamplingBorder: TypeAlias = Literal[Border, "fill"]
 ResampleFilter: TypeAlias = Literal[
-    "nearest", "linear", "cubic", "area", "catmull_rom", "lanczos", "lanczos4", "spline"
+    "nearest", "linear", "cubic", "area", "catmull_rom", "lanczos", "lanczos4", "spline", "bspline", "label"
 ]
 ResampleCoordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 LrnMode: TypeAlias = Literal["across", "within"]

@@ -13,10 +13,13 @@ from typing import NamedTuple
 from xkern.core.dtypes import DType, bool_, float64, int64
 from xkern.formulas.filters import FILTERS, SPLINE_REACH, Filter, cardinal_spline
 from xkern.formulas.graph import Graph, record
+from xkern.formulas.remap import BORDERS, REFLECT, fold
 from xkern.formulas.value import Operand, Value, clamp, floor, maximum, minimum, quotient, where
 
 NUMBERS = 4  # that a rule may take for each axis, at run time
 WIDENED = ("linear", "cubic", "catmull_rom", "lanczos", "lanczos4")  # the interpolations that take `antialias`
+PERIODIC = BORDERS[REFLECT:]
+_WRAP = BORDERS.index("wrap")
 _FINEST_UNIT = 2**52  # of a position that is a float
 
 
@@ -32,7 +35,8 @@ class Stretch(NamedTuple):
 class Taps(NamedTuple):
     """An output is the sum of weight(i)·source[i], for i from `first` up to `end`, in that order.
 
-    Beyond its ends, the source repeats its edge. A tap of weight 0 is not read, so a NaN there does not spread.
+    Beyond its ends, the source goes on as the rule's `border` says. A tap of weight 0 is not read, so a NaN there does
+    not spread.
     """
 
     first: Value
@@ -58,6 +62,39 @@ class Rule(NamedTuple):
     wide: bool = False  # they always are
     means: tuple[int, ...] = ()  # shrunk by one of these with no numbers, each output is the plain mean of its samples
     support: int = 0  # the samples that its filter spans, before antialiasing widens it, if that is known
+    border: str = "replicate"  # one of BORDERS. Under "constant", a tap beyond the ends reads the call's fill
+    votes: bool = False  # its taps, which are linear, weigh labels and not numbers. The other axes then vote or pick
+    is_listed: bool = False  # the weights are not the formula's, but those that the axis lists, from its first tap on
+
+    @property
+    def compiled(self) -> Rule:
+        """The rule as kernels are compiled for it. They take the border at run time."""
+        return self if self.border == "replicate" else self._replace(border="replicate")
+
+
+def with_border(rule: Rule, border: str) -> Rule:
+    """An output whose only tap reads the fill counts as outside, so that a rule that picks still only copies."""
+    if border == "replicate":
+        return rule
+    if border == "constant" and rule.picks:
+        return rule._replace(formula=_picked_inside, options=(rule,))
+    return rule._replace(border=border, means=())
+
+
+def _picked_inside(output: Value, axis: Stretch, rule: Rule) -> Taps:
+    taps = rule.formula(output, axis, *rule.options)
+    is_beyond = (taps.first < 0) | (taps.first >= axis.source)
+    return taps._replace(is_outside=is_beyond if taps.is_outside is None else is_beyond | taps.is_outside)
+
+
+def sample_of(index: Value, source: Value, first: Value, held: Value, border: Value) -> Value:
+    """Returns where a tap reads, in an array that has `held` of an axis's samples from `first` on.
+
+    Under "wrap" those may go round the end. Under "replicate" they may start before the axis does, if it is padded.
+    """
+    shift = where(border == _WRAP, first, 0)
+    folded = fold(index - shift, source, border) + shift
+    return clamp(where(border >= REFLECT, folded, index) - first, 0, held - 1)
 
 
 @functools.cache
@@ -98,6 +135,24 @@ def _kept(output: Value, axis: Stretch) -> Taps:
 
 
 KEPT = Rule(_kept, picks=True)  # for an axis that a pass leaves as it is
+
+
+def _kept_inside(output: Value, axis: Stretch, rule: Rule) -> Taps:
+    return pick(output)._replace(is_outside=rule.formula(output, axis, *rule.options).is_outside)
+
+
+def kept_after(rule: Rule) -> Rule:
+    """Returns the rule for an axis that an earlier pass has resized by `rule`, which says what is outside."""
+    return Rule(_kept_inside, (rule.compiled,), picks=True) if may_be_outside(rule, float64) else KEPT
+
+
+def _sliding(output: Value, axis: Stretch) -> Taps:
+    first = output + axis.numbers[0].astype(int64)
+    return pick(first)._replace(end=first + axis.numbers[1].astype(int64))
+
+
+# A filter's. The axis's numbers are how far its first tap lies from the output, and how many there are.
+SLIDING = Rule(_sliding, is_listed=True)
 
 
 def around(position: Value, filter: Filter, widening: Operand = 1) -> Taps:
@@ -153,21 +208,21 @@ def _position(output: Value, axis: Stretch, box: _Box, coordinates: str) -> Posi
         return edge(output, axis)
     low, length = below(box.low), below(box.length)
     exact = exactly(output, length, axis.size, length - axis.size)
-    exact, is_fractional = (
-        exact._replace(whole=exact.whole + low),
-        (real(low) != box.low) | (real(length) != box.length),
-    )
+    exact = exact._replace(whole=exact.whole + low)
+    is_fractional = (real(low) != box.low) | (real(length) != box.length)
     centre = box.at(real(output) + 0.5, axis) - 0.5
     rest = minimum(below((centre - floor(centre)) * _FINEST_UNIT), _FINEST_UNIT - 1)
     rounded = Position(below(centre), rest, output.like(_FINEST_UNIT))
     return Position(*(where(is_fractional, *pair) for pair in zip(rounded, exact, strict=True)))
 
 
-def _linear(at: Position, axis: Stretch) -> Taps:
+def _linear(at: Position, axis: Stretch, is_extended: bool) -> Taps:
     """The two weights add up to 1 in the working type."""
     whole, rest, unit = at
-    fraction = where((whole < 0) | (whole >= axis.source - 1), 0, real(rest) / real(unit)).astype(axis.work)
-    first, second = FILTERS["linear"].weights(fraction)
+    fraction = real(rest) / real(unit)
+    if not is_extended:  # both taps read the edge
+        fraction = where((whole < 0) | (whole >= axis.source - 1), 0, fraction)
+    first, second = FILTERS["linear"].weights(fraction.astype(axis.work))
     return Taps(whole, whole + 2, lambda i: real(where(i == whole, first, second)))
 
 
@@ -180,26 +235,30 @@ def _spline(at: Position, reach: int) -> Taps:
     return _filtered(at, 2 * reach, lambda distance: cardinal_spline(minimum(distance, reach)))
 
 
-def _antialiased(at: Position, axis: Stretch, box: _Box, filter: Filter, coordinates: str) -> Taps:
+def _antialiased(at: Position, axis: Stretch, box: _Box, filter: Filter) -> Taps:
     size = real(axis.size)
     span = maximum(box.length, size)  # the kernel is widened by span / size
     reach = below(span * (filter.support // 2) / size)
-    taps = Taps(
+    return Taps(
         at.whole - reach, at.whole + reach + 2, lambda i: filter.kernel(at.distance(i) * size / (real(at.unit) * span))
-    ).within(axis.source)
-    if coordinates != "half_pixel":
-        return taps
+    )
+
+
+def _unless_lost(taps: Taps, at: Position, axis: Stretch, box: _Box, filter: Filter) -> Taps:
+    """Gives the nearest edge to an antialiased output whose taps lie mostly beyond the source."""
     # Far enough outside, the triangle has one tap left at most. Negative lobes would soon cancel the rest of a filter.
     centre = real(at.whole) + real(at.rest) / real(at.unit) + 0.5
-    beyond, widening = maximum(-centre, centre - real(axis.source)), span / size
+    beyond, widening = maximum(-centre, centre - real(axis.source)), maximum(box.length / real(axis.size), 1)
     is_lost = box.is_partial & (beyond >= (widening - 1 if filter.support == 2 else widening / 2))
     return taps.unless(is_lost, pick(clamp(at.whole, 0, axis.source - 1)))
 
 
-def _area(output: Value, axis: Stretch, box: _Box) -> Taps:
+def _area(output: Value, axis: Stretch, box: _Box, is_extended: bool) -> Taps:
     start, stop = edge(output, axis), edge(output + 1, axis)
     unit, lead, length = real(start.unit), real(start.rest), 2 * real(axis.source)
-    low, high = (clamp(box.at(real(output) + side, axis), 0, real(axis.source)) for side in (0, 1))
+    low, high = (box.at(real(output) + side, axis) for side in (0, 1))
+    if not is_extended:
+        low, high = (clamp(each, 0, real(axis.source)) for each in (low, high))
 
     def share(index: Value) -> Value:
         before = real(index - start.whole) * unit
@@ -209,37 +268,54 @@ def _area(output: Value, axis: Stretch, box: _Box) -> Taps:
 
     first = where(box.is_partial, below(low), start.whole)
     end = where(box.is_partial, -below(-high), where(stop.rest > 0, stop.whole + 1, stop.whole))
-    return Taps(first, end, share).unless(box.is_partial & (high <= low), pick(minimum(first, axis.source - 1)))
+    point = first if is_extended else minimum(first, axis.source - 1)
+    return Taps(first, end, share).unless(box.is_partial & (high <= low), pick(point))
 
 
-def own_taps(output: Value, axis: Stretch, name: str, coordinates: str, antialias: bool) -> Taps:
-    """Between whole edges, positions are exact fractions of integers. Only "half_pixel" takes a box."""
+def own_taps(output: Value, axis: Stretch, name: str, coordinates: str, antialias: bool, beyond: str) -> Taps:
+    """Between whole edges, positions are exact fractions of integers. Only "half_pixel" takes a box.
+
+    `beyond` the source lies its "edge", or it is "extended" by a border, or outputs there are "outside".
+    """
     left, right, whole = *axis.numbers[:2], real(axis.source)
     low, length = minimum(left, right), where(left == right, whole, abs(right - left))
-    box = _Box(low, length, (low != 0) | (length != whole))
+    box, is_extended = _Box(low, length, (low != 0) | (length != whole)), beyond == "extended"
     output = where(right < left, axis.size - 1 - output, output)
-    if name == "area":
-        return _area(output, axis, box)
     at = _position(output, axis, box, coordinates)
-    if antialias:
-        return _antialiased(at, axis, box, FILTERS[name], coordinates)
-    if name == "nearest":
-        return pick(at.whole if coordinates == "asymmetric" else where(2 * at.rest >= at.unit, at.whole + 1, at.whole))
-    if name == "spline":
-        return _spline(at, SPLINE_REACH[axis.work])
-    return _linear(at, axis) if name == "linear" else _filtered(at, *FILTERS[name][:2])
+    nearest = where(2 * at.rest >= at.unit, at.whole + 1, at.whole)
+    if name == "area":
+        taps = _area(output, axis, box, is_extended)
+    elif antialias:
+        taps = _antialiased(at, axis, box, FILTERS[name])
+        taps = taps if is_extended else taps.within(axis.source)
+        if not is_extended and coordinates == "half_pixel":
+            taps = _unless_lost(taps, at, axis, box, FILTERS[name])
+    elif name == "nearest":
+        taps = pick(at.whole if coordinates == "asymmetric" else nearest)
+    elif name == "spline":
+        taps = _spline(at, SPLINE_REACH[axis.work])
+    else:
+        taps = _linear(at, axis, is_extended) if name == "linear" else _filtered(at, *FILTERS[name][:2])
+    return taps._replace(is_outside=(nearest < 0) | (nearest >= axis.source)) if beyond == "outside" else taps
 
 
-def own_rule(interpolation: str, coordinates: str, antialias: bool) -> Rule:
+def own_rule(interpolation: str, coordinates: str, antialias: bool, border: str | None = None) -> Rule:
     """`antialias` has no effect on an interpolation that is not among the WIDENED."""
     antialias = antialias and interpolation in WIDENED
     name = "catmull_rom" if antialias and interpolation == "cubic" else interpolation  # as in Pillow and torch
-    return Rule(
+    name = "linear" if interpolation == "label" else name
+    averages, beyond = antialias or name == "area", "outside" if border == "fill" else "extended"
+    if border is None or (border == "replicate" and not averages):
+        beyond = "edge"
+    has_means = coordinates == "half_pixel" and not antialias and beyond == "edge"
+    rule = Rule(
         own_taps,
-        (name, coordinates, antialias),
+        (name, coordinates, antialias, beyond),
         picks=name == "nearest",
         normalises=antialias or name in ("lanczos", "lanczos4", "spline"),
-        averages=antialias or name == "area",
-        means={"area": (2, 4), "linear": (2,)}.get(name, ()) if coordinates == "half_pixel" and not antialias else (),
+        averages=averages,
+        means={"area": (2, 4), "linear": (2,)}.get(interpolation, ()) if has_means else (),
         support=2 * SPLINE_REACH[float64] if name == "spline" else 1 if name == "area" else FILTERS[name].support,
+        votes=interpolation == "label",
     )
+    return with_border(rule, border) if border in BORDERS else rule

@@ -31,7 +31,7 @@ from xkern.ops.primitive import (
 
 _MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
 _MOST_INPUTS = 256  # of a call that is kept
-_SCALARS = frozenset([bool, int, float, type(None)])
+_SCALARS = frozenset([bool, int, float, bytes, type(None)])
 
 
 class Measured:

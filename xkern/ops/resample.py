@@ -4,9 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, get_args
 
-import numpy as np
-
-from xkern.core import checks, layouts
+from xkern.core import checks
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
 from xkern.core.hints import (
@@ -18,18 +16,17 @@ from xkern.core.hints import (
     Reals,
     ResampleCoordinates,
     ResampleFilter,
+    SamplingBorder,
     Synonym,
 )
-from xkern.core.layouts import Layout
 from xkern.formulas.taps import WIDENED, Rule, own_rule
 from xkern.ops.apply import apply
-from xkern.ops.output import Output
-from xkern.ops.primitive import ArrayType, Inputs, Numbers, Result, Shape, Types
-from xkern.ops.resizing import Resizing, Sizes, axes_of
+from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.resizing import Sizes, axes_of
+from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
 from xkern.plans import post
-from xkern.plans import resample_survey as survey
 from xkern.plans.post import NO_POST_OPS, PostOp
-from xkern.plans.resample_boxes import Crop, Window, box_edges, crop
+from xkern.plans.resample_boxes import Window, box_edges, crop
 from xkern.plans.resample_operations import Axis
 
 Interpolation = ResampleFilter | Synonym | Sequence[ResampleFilter | Synonym]
@@ -54,132 +51,72 @@ class Options(NamedTuple):
     alpha: bool | None = None
     transposed: bool = False
     doubts_layout: bool = False  # see `layouts.check_channels_first`. Drop-ins and older saved models have it off
+    border: str | None = None
 
 
 class ResampleNumbers(NamedTuple):
     size: Integers | None
     scale: Reals | None = None
     box: Reals | None = None
+    border_value: Reals | None = None
     window: Window | None = None  # the other numbers then speak of the whole call, but operands of the window
 
 
-class Resample(Resizing[Options]):
+class Resample(Separable[Options]):
     name = "resample"
     options_type = Options
     numbers_type = ResampleNumbers
     size_name = "size"
-    takes_chunks = True
 
     @classmethod
     def form(cls, inputs: Inputs, numbers: Numbers) -> Hashable:
         """Returns the name of the argument that gives the size, how many axes it names, and whether there is a box."""
-        size, scale, box, _ = numbers
+        size, scale, box, border_value, _ = numbers
         if (size is None) == (scale is None) and cls.size_name == "size":
             given = "neither" if size is None else "both"
             raise ValueError(f"exactly one of size and scale must be given, got {given}")
         name, per_axis = (cls.size_name, size) if scale is None else ("scale", scale)
-        return name, spatial_rank(name, per_axis), box is not None
+        return name, spatial_rank(name, per_axis, scale is not None), box is not None, fill_form(border_value)
 
     def __init__(self, options: Options, types: Types) -> None:
         assert isinstance(types.form, tuple)
-        (name, rank, has_box), (source, *operands) = types.form, types.arrays.values()
-        layout = layout_for(name, rank, options.layout, self.inputs[0], source)
+        name, rank, has_box, _ = types.form
+        layout = layout_for(name, rank, options.layout, self.inputs[0], types.arrays[0])
         interpolations, rules = filters_of(options, len(layout.spatial), has_box)
-        channels = checks.optional_integer("channels", options.channels)
-        picks = not options.transposed and all(rule.picks for rule in rules)
-        output = Output(
-            source.dtype, layout, picks, types.out, options.out_layout, options.out_dtype, options.post_ops, operands
-        )
-        masking = output.masking(
-            options, interpolations, source.has_alpha and layout.has_channels and not options.transposed
-        )
-        super().__init__(source.dtype, layout, rules, output, options.transposed, masking, channels)
-        self._may_be_mistaken = options.doubts_layout and options.layout is None and layout.has_channels
+        self._bind(options, types, layout, rules, interpolations, options.doubts_layout)
+        self._has_border = options.border is not None
 
-    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
-        size, scale, box, window = numbers
-        shape = inputs[0].shape
-        if self._may_be_mistaken:
-            layouts.check_channels_first(self.inputs[0], shape)
+    def _measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
+        size, scale, box, _, window = numbers
+        held = self.layout.spatial_size(inputs[0].shape)
         if scale is None:
             size = checks.integers(self.size_name, size, len(self.rules), 0)
-        src_size = window.src_size if window else size if self._transposed else self.layout.spatial_size(shape)
-        if box is None and window is None:
-            return self.sized(inputs, size if scale is None else _scaled(src_size, scale), None)
-        edges = box_edges("box", box, src_size)
+        if window is not None:
+            return self._sized_window(inputs, size, numbers)
+        if box is None:
+            return self.sized(inputs, size if scale is None else _scaled(held, scale), None)
+        edges = box_edges("box", box, size if self._transposed else held, self._has_border)
         if scale is not None:
             size = _scaled([abs(right - left) for left, right in edges], scale)
-        resized = self.layout.spatial_size(shape) if self._transposed else size
-        return self._sized_part(inputs, list(map(crop, self.rules, src_size, resized, edges)), size, window)
+        crops = list(map(crop, self.rules, *((size, held) if self._transposed else (held, size)), edges))
+        rule_numbers = tuple([each.numbers for each in crops])
+        results, sizes = self.sized(inputs, size, rule_numbers if any(map(any, rule_numbers)) else None)
+        return results, sizes._replace(region=tuple([(each.start, each.stop) for each in crops]))
 
-    def _sized_part(
-        self, inputs: Inputs, crops: Sequence[Crop], size: Shape, window: Window | None
-    ) -> tuple[Sequence[Result], Sizes]:
-        """Measures a call that reads only the samples around a box, or that is a window of a larger one."""
-        rule_numbers, region = tuple([each.numbers for each in crops]), [(each.start, each.stop) for each in crops]
-        if window is None:
-            results, sizes = self.sized(inputs, size, rule_numbers if any(map(any, rule_numbers)) else None)
-        else:
-            held, axes = self.layout.spatial_size(inputs[0].shape), list(self._axes(crops, size))
-            for i, (own, start) in enumerate(zip(crops, window.src_start, strict=True)):
-                axes[i] = axes[i]._replace(first_output=window.out_start[i], first_sample=max(start - own.start, 0))
-                region[i] = max(own.start - start, 0), min(own.stop - start, held[i])
-            results, sizes = self.sized(inputs, window.out_size, None)
-            sizes = sizes._replace(window=tuple(axes))
-        return results, sizes._replace(region=tuple(region))
-
-    def _axes(self, crops: Sequence[Crop], size: Shape) -> tuple[Axis, ...]:
-        lengths = tuple([each.stop - each.start for each in crops])
-        return axes_of(self.rules, lengths, size, tuple([each.numbers for each in crops]))
-
-    def reach(
-        self, src_size: Shape, size: Shape, box: object, axis: int, edges: Sequence[int]
-    ) -> list[tuple[int, int]]:
-        """Returns the samples that a `Window` must hold, for each run of outputs between two `edges` of a spatial axis.
-
-        No run is empty. The sizes are the whole call's.
-        """
-        crops = list(map(crop, self.rules, src_size, size, box_edges("box", box, src_size)))
-        first, end = survey.reach(self._axes(crops, size)[axis], np.asarray(edges))
-        return list(zip((first + crops[axis].start).tolist(), (end + crops[axis].start).tolist(), strict=True))
+    def whole_axes(self, src_size: Shape, size: Shape, numbers: Numbers) -> tuple[Sequence[int], Sequence[Axis]]:
+        crops = list(map(crop, self.rules, src_size, size, box_edges("box", numbers[2], src_size, self._has_border)))
+        lengths, rule_numbers = [each.stop - each.start for each in crops], [each.numbers for each in crops]
+        return [each.start for each in crops], axes_of(self.rules, tuple(lengths), size, tuple(rule_numbers))
 
     @classmethod
     def transpose(cls, options: Options, shape: Shape, dtype: DType, numbers: Numbers) -> tuple[Options, Numbers]:
-        if options.nodata is not None or options.alpha:
-            raise NotImplementedError("resample: nodata and alpha have no derivative; detach() the inputs")
-        source = cls._layout_of(options, shape, numbers)
-        layout, out_layout, channels = source.name, None, options.channels
-        if options.out_layout is not None:
-            result = layouts.parse("out_layout", options.out_layout)
-            count = source.channel_count(shape, checks.optional_integer("channels", channels))
-            layout, out_layout, channels = result.name, source.name, int(count) if result.block_size else None
-        back = options._replace(
-            layout=layout, out_layout=out_layout, channels=channels, out_dtype=dtype, transposed=not options.transposed
-        )
-        return back, (source.spatial_size(shape), None, *numbers[2:])
-
-    @classmethod
-    def batched(cls, options: Options, shape: Shape, numbers: Numbers) -> tuple[Options, bool]:
-        source = cls._layout_of(options, shape, numbers)
-        out_layout = options.out_layout and layouts.parse("out_layout", options.out_layout).with_batch().name
-        return options._replace(layout=source.with_batch().name, out_layout=out_layout), source.batch is not None
-
-    @staticmethod
-    def _layout_of(options: Options, shape: Shape, numbers: Numbers) -> Layout:
-        """Returns the layout of the source in a call that has been checked."""
-        size, scale, _, _ = numbers
-        if options.layout is not None:
-            return layouts.parse("layout", options.layout)
-        return layouts.resolve(None, "src", shape, spatial_rank("size", scale if size is None else size) or 1)
-
-    @classmethod
-    def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
-        return cls.inputs if len(arrays) == 1 else [*cls.inputs, *post.array_names(options.post_ops)]
+        back, rest = super().transpose(options, shape, dtype, numbers)
+        return back, (cls._layout_of(options, shape, numbers).spatial_size(shape), None, *rest[2:])
 
     @classmethod
     def only_picks(cls, options: Options, position: int) -> bool:
         names = options.interpolation if isinstance(options.interpolation, tuple | list) else [options.interpolation]
-        picks = all(isinstance(each, str) and each.lower() == "nearest" for each in names)
+        picks = all(isinstance(each, str) and each.lower() in ("nearest", "label") for each in names)
         return picks and not options.post_ops and not options.transposed
 
 
@@ -188,30 +125,6 @@ class ResampleBackward(Resample):
     inputs = ("grad_out",)
     size_name = "src_size"
     takes_chunks = False
-
-
-def spatial_rank(name: str, per_axis: Any) -> int | None:
-    """Returns how many axes an argument has entries for, or None if it is one number for all."""
-    if type(per_axis) is not tuple and not checks.is_sequence(per_axis):
-        (checks.real if name == "scale" else checks.integer)(name, per_axis)
-        return None
-    rank = len(per_axis[:4])  # a huge range has no len()
-    if not 1 <= rank <= 3:
-        raise ValueError(f"{name} must have 1, 2 or 3 entries, one for each spatial axis, got {shown(per_axis)}")
-    return rank
-
-
-def layout_for(name: str, rank: int | None, layout: object, array_name: str, array: ArrayType) -> Layout:
-    """Returns the array's layout, given the `spatial_rank` of the argument `name`."""
-    if rank is None and layout is not None:
-        if not (rank := len(layouts.parse("layout", layout).spatial)):
-            raise ValueError(f"layout must have a spatial axis (W, HW or DHW), got {layout!r}")
-    elif rank is None and array.rank != 1:
-        raise ValueError(
-            f"a single number for {name} needs layout= to say which axes of shape {array.shape} are spatial; "
-            f"pass one such as 'NCHW' or 'HWC', or give {name} one entry for each spatial axis"
-        )
-    return layouts.resolve(layout, array_name, array.shape, rank or 1)
 
 
 def filters_of(options: Options, rank: int, has_box: bool) -> tuple[list[str], tuple[Rule, ...]]:
@@ -224,15 +137,20 @@ def filters_of(options: Options, rank: int, has_box: bool) -> tuple[list[str], t
         )
     spelled = options.interpolation if is_per_axis else [options.interpolation] * rank
     names = [checks.choice("interpolation", each, get_args(ResampleFilter)) for each in spelled]
+    if "label" in names and options.transposed:
+        raise ValueError("interpolation 'label' has no gradient")
+    if "label" in names and not {*names} <= {"label", "nearest"}:
+        raise ValueError(f"interpolation 'label' may share a tuple only with 'nearest', got {shown(tuple(names))}")
     coordinates = checks.choice("coordinates", options.coordinates, get_args(ResampleCoordinates))
     antialias = checks.flag("antialias", options.antialias)
-    if antialias and not is_per_axis and names[0] not in WIDENED:
+    if antialias and (not is_per_axis or "label" in names) and names[0] not in WIDENED:
         wanted = f"{', '.join(map(repr, WIDENED[:-1]))} or {WIDENED[-1]!r}"
         raise ValueError(f"antialias needs interpolation {wanted}, got {names[0]!r}")
     if coordinates != "half_pixel" and (has_box or "area" in names):
         needy = "a box" if has_box else "interpolation 'area'"
         raise ValueError(f"{needy} needs coordinates 'half_pixel', got {coordinates!r}")
-    return names, tuple([own_rule(name, coordinates, antialias) for name in names])
+    border = None if options.border is None else checks.choice("border", options.border, get_args(SamplingBorder))
+    return names, tuple([own_rule(name, coordinates, antialias, border) for name in names])
 
 
 def _scaled(lengths: Sequence[Any], scale: Any) -> Shape:
@@ -267,6 +185,8 @@ def resample(
     interpolation: Interpolation = "linear",
     coordinates: ResampleCoordinates = "half_pixel",
     antialias: bool = False,
+    border: SamplingBorder | None = None,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -281,8 +201,10 @@ def resample(
     """Resizes the 1 to 3 spatial axes of `src` to `size`, slowest axis first, or by the factor `scale`.
 
     `box` is the part to resize, as (left, top, right, bottom) in edges of pixels. `interpolation` is "nearest",
-    "linear", "cubic", "catmull_rom", "lanczos", "lanczos4", "spline" or "area", or one of them for each axis;
-    `antialias` widens the kernel when shrinking. `coordinates` is "half_pixel", "align_corners" or "asymmetric".
+    "linear", "cubic", "catmull_rom", "lanczos", "lanczos4", "spline", "bspline", "area" or "label", or one of them for
+    each axis; `antialias` widens the kernel when shrinking. `coordinates` is "half_pixel", "align_corners" or
+    "asymmetric". `border` and `border_value` say what lies beyond the source.
+
     Samples equal to `nodata` are left out, and with `alpha` the last channel weighs the others. Each value goes through
     `post_ops` (see `xkern.post`) and is then rounded once to `out_dtype` and written in `out_layout`, all in one pass.
     """
@@ -300,9 +222,10 @@ def resample(
         min_valid,
         alpha,
         doubts_layout=True,
+        border=border,
     )
     size = size if type(size) is tuple else checks.as_listed(size)
-    return apply(Resample, options, (src, *operands), (size, scale, box, None), out, device)
+    return apply(Resample, options, (src, *operands), (size, scale, box, border_value, None), out, device)
 
 
 def resample_backward(
@@ -313,6 +236,8 @@ def resample_backward(
     interpolation: Interpolation = "linear",
     coordinates: ResampleCoordinates = "half_pixel",
     antialias: bool = False,
+    border: SamplingBorder | None = None,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -334,5 +259,6 @@ def resample_backward(
         out_dtype,
         transposed=True,
         doubts_layout=True,
+        border=border,
     )
-    return apply(ResampleBackward, options, (grad_out,), (src_size, None, box, None), out, device)
+    return apply(ResampleBackward, options, (grad_out,), (src_size, None, box, border_value, None), out, device)

@@ -10,31 +10,45 @@ from xkern.core.arrays import Order, check_fits
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
 from xkern.core.errors import named
-from xkern.core.hints import ArrayLike, ArrayT, Device, Integers, LayoutName, Plain, ResampleCoordinates
+from xkern.core.hints import (
+    ArrayLike,
+    ArrayT,
+    Device,
+    Integers,
+    LayoutName,
+    Plain,
+    Reals,
+    ResampleCoordinates,
+    SamplingBorder,
+)
 from xkern.core.view import Operand, View, as_view
 from xkern.ops.apply import apply
 from xkern.ops.output import Output
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Types
-from xkern.ops.resample import Interpolation, Options, Resample, filters_of, layout_for, spatial_rank
-from xkern.ops.resizing import BoundResizing, axes_of, check_lengths, cropped, table_of
+from xkern.ops.resample import Interpolation, Options, Resample, filters_of
+from xkern.ops.resizing import BoundResizing, axes_of, check_lengths, cropped
+from xkern.ops.separable import Fills, fill_form, layout_for, spatial_rank, work_for
 from xkern.plans import post
+from xkern.plans import resample_passes as passes
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import zero_padding
 from xkern.plans.post import PostOp
 from xkern.plans.resample_boxes import Crop, box_edges, crop, listed
-from xkern.plans.resample_operations import Array, Geometry, Plan, ResizeMany
+from xkern.plans.resample_operations import Array, Geometry, Plan
 
 
 class ManyNumbers(NamedTuple):
     size: Integers
     boxes: ArrayLike | None
     image_index: ArrayLike | None
+    border_value: Reals | None
 
 
 class Selection(NamedTuple):
     channels: int
     images: tuple[int, ...]  # that each result comes from
     boxes: tuple[tuple[Crop, ...], ...] | None
+    fill: bytes
 
 
 class ResampleMany(BoundResizing[Options, Selection]):
@@ -47,12 +61,12 @@ class ResampleMany(BoundResizing[Options, Selection]):
 
     @classmethod
     def form(cls, inputs: Inputs, numbers: Numbers) -> Hashable:
-        size, boxes, _ = numbers
-        return spatial_rank("size", size), boxes is not None
+        size, boxes, _, border_value = numbers
+        return spatial_rank("size", size), boxes is not None, fill_form(border_value)
 
     def __init__(self, options: Options, types: Types) -> None:
         assert isinstance(types.form, tuple)
-        (rank, has_boxes), arrays = types.form, list(types.arrays.values())
+        (rank, has_boxes, has_long_fill), arrays = types.form, list(types.arrays.values())
         self._count = len(arrays) - len(post.array_names(options.post_ops))
         images, operands, first = arrays[: self._count], arrays[self._count :], arrays[0]
         layout = layout_for("size", rank, options.layout, "images[0]", first)
@@ -67,7 +81,7 @@ class ResampleMany(BoundResizing[Options, Selection]):
                 raise TypeError(f"images[{i}] must have the dtype of images[0], {first.dtype}, got {image.dtype}")
         channels = checks.optional_integer("channels", options.channels)
         interpolations, rules = filters_of(options, len(layout.spatial), has_boxes)
-        picks, batched = all(rule.picks for rule in rules), layout.with_batch()
+        picks, batched = all(rule.picks or rule.votes for rule in rules), layout.with_batch()
         output = Output(
             first.dtype, batched, picks, types.out, options.out_layout, options.out_dtype, options.post_ops, operands
         )
@@ -77,9 +91,11 @@ class ResampleMany(BoundResizing[Options, Selection]):
         self._maskings = {each: output.masking(options, interpolations, each) for each in set(self._has_alpha)}
         super().__init__(first.dtype, layout, rules, output, False, self._maskings[self._has_alpha[0]], channels)
         self._is_one_step &= len(self._maskings) == 1
+        self._fills, self._has_border = Fills(first.dtype, output, self._masking, options.nodata), bool(options.border)
+        self._usual_work = work_for(first.dtype, output.dtype, has_long_fill)
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Selection]:
-        (size, boxes, index), layout, images = numbers, self.layout, inputs[: self._count]
+        (size, boxes, index, border_value), layout, images = numbers, self.layout, inputs[: self._count]
         channels = layout.channel_count(images[0].shape, self._channels)
         for i, image in enumerate(images):
             if layout.channel is not None and image.shape[layout.channel] != channels:
@@ -93,10 +109,11 @@ class ResampleMany(BoundResizing[Options, Selection]):
             if boxes is not None or 0 in images[i].shape:
                 with named(f"images[{i}]"):
                     held = layout.spatial_size(images[i].shape)
-                    edges = box_edges(f"boxes[{k}]", boxes and boxes[k], held)
+                    edges = box_edges(f"boxes[{k}]", boxes and boxes[k], held, self._has_border)
                     crops.append(tuple(map(crop, self.rules, held, size, edges)))
                     check_lengths(held, size)
-        return (result,), Selection(channels, tuple(chosen), tuple(crops) if boxes else None)
+        fill = self._fills.read(border_value, channels)
+        return (result,), Selection(channels, tuple(chosen), tuple(crops) if boxes else None, fill)
 
     def _sources(self, images: Sequence[Operand], selection: Selection) -> list[Operand]:
         sources = [images[i] for i in selection.images]
@@ -105,11 +122,11 @@ class ResampleMany(BoundResizing[Options, Selection]):
         return sources
 
     def on_host(self, outs: Outs, selection: Selection) -> HostRun | None:
-        if not self._is_one_step or not selection.images:
+        if not self._is_one_pass(selection.fill) or not selection.images:
             return None
-        pair = self.layout, self.output.layout.as_stored(outs[0])
-        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
-        numbers = selection.boxes and table_of([tuple([each.numbers for each in crops]) for crops in selection.boxes])
+        driver, tables, extras_for, _ = self._binding(self.layout, self.output.layout.as_stored(outs[0]), False)
+        numbers = selection.boxes and np.array([[each.numbers for each in crops] for crops in selection.boxes], float)
+        extras = extras_for(selection.fill)
         slots = np.arange(len(selection.images), dtype=np.int64)
 
         def run(outs: Outs, inputs: Inputs) -> bool:
@@ -122,7 +139,7 @@ class ResampleMany(BoundResizing[Options, Selection]):
     def operations(
         self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, selection: Selection
     ) -> Iterator[Operation]:
-        (out,), (channels, chosen, boxes), images = outs, selection, inputs[: self._count]
+        (out,), (channels, chosen, boxes, fill), images = outs, selection, inputs[: self._count]
         written, stored = self.output.layout.as_stored(out), {i: self.layout.as_stored(images[i]) for i in chosen}
         for i, own in stored.items():
             images[i] = fetch(images[i], own.order, own.has_packed_rows)
@@ -132,14 +149,15 @@ class ResampleMany(BoundResizing[Options, Selection]):
             numbers = tuple([each.numbers for each in boxes[k]]) if boxes else None
             axes = axes_of(self.rules, self.layout.spatial_size(source.shape), written.spatial_size(out.shape), numbers)
             sources.append(self._as_moved(stored[i].canonical(as_view(source))))
-            geometries.append(Geometry(axes, self._work(axes)))
+            geometries.append(Geometry(axes, self._work(axes), fill=fill))
             groups.setdefault((geometries[k].work, self._has_alpha[i], sources[k].shape[-1]), []).append(k)
         result = self._as_moved(out)
         for (work, has_alpha, _), slots in groups.items():
             steps, operands = yield from self.output.post_ops.bind(fetch, out, written, work, inputs[self._count :])
             arrays = Array.of_canonical(sources[slots[0]]), Array.of(result, written)
             plan = Plan(*arrays, channels, self.output.copies, steps, self._maskings[has_alpha])
-            yield ResizeMany([geometries[k] for k in slots], plan, [sources[k] for k in slots], slots, result, operands)
+            own_geometries, own_sources = [geometries[k] for k in slots], [sources[k] for k in slots]
+            yield from passes.resized_many(own_geometries, plan, own_sources, slots, result, operands)
         yield from zero_padding(written.canonical(out), channels)
 
     def can_write(self, out: View, order: Order, selection: Selection) -> bool:
@@ -211,6 +229,8 @@ def resample_many(
     interpolation: Interpolation = "linear",
     coordinates: ResampleCoordinates = "half_pixel",
     antialias: bool = False,
+    border: SamplingBorder | None = None,
+    border_value: Reals | None = None,
     layout: LayoutName | None = None,
     out_layout: LayoutName | None = None,
     channels: SupportsIndex | None = None,
@@ -229,6 +249,18 @@ def resample_many(
     """
     steps, operands = post.separate("resample_many", post_ops)
     options = Options(
-        interpolation, coordinates, antialias, layout, out_layout, channels, out_dtype, steps, nodata, min_valid, alpha
+        interpolation,
+        coordinates,
+        antialias,
+        layout,
+        out_layout,
+        channels,
+        out_dtype,
+        steps,
+        nodata,
+        min_valid,
+        alpha,
+        border=border,
     )
-    return apply(ResampleMany, options, (*_as_sequence(images, layout), *operands), (size, boxes, index), out, device)
+    arrays = *_as_sequence(images, layout), *operands
+    return apply(ResampleMany, options, arrays, (size, boxes, index, border_value), out, device)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,12 +17,24 @@ from xkern.formulas.taps import NUMBERS, Rule
 from xkern.ops import backends
 from xkern.ops.output import Output
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, SizesT, Types
+from xkern.plans import resample_passes as passes
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Fetch, Operation
+from xkern.plans.kernels import IDENTITY
 from xkern.plans.masking import Masking
 from xkern.plans.operations import fill, zero_padding
 from xkern.plans.post import NO_POST_OPS, PostOp, with_arrays
-from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize, work_type
+from xkern.plans.resample_operations import (
+    NO_NUMBERS,
+    Array,
+    Axis,
+    Geometry,
+    Plan,
+    fill_table,
+    fixed_order,
+    moved_as,
+    work_type,
+)
 
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
@@ -31,6 +43,7 @@ RuleNumbers: TypeAlias = tuple[tuple[float, ...], ...]  # for each axis, up to `
 Region: TypeAlias = Sequence[tuple[int, int]]  # for each spatial axis, a first sample and an end
 
 _NO_OTHER_SOURCES: list[Operand] = []
+_MOST_KEPT = 16  # of a driver's arguments, for each primitive
 
 
 class Sizes(NamedTuple):
@@ -39,11 +52,18 @@ class Sizes(NamedTuple):
     rule_numbers: RuleNumbers | None = None
     region: Region | None = None  # of the source that a box covers. A gradient is 0 beyond it
     window: tuple[Axis, ...] | None = None  # the axes of a larger call, if this one is a part of it
+    fill: bytes = b""  # as in a `Geometry`
+    weights: tuple[bytes, ...] = ()  # for each axis, if the rules list them
+    is_mirrored: bool = False  # the call is a gradient, but runs forward, with the transposes of its kernels
 
 
-# The CPU's driver for two layouts, with the arguments that no size decides: the tables of the post-ops' constants, and
-# its other numbers.
-_Binding: TypeAlias = "tuple[BoundDriver, list[View | None], np.ndarray]"
+class _Binding(NamedTuple):
+    """The CPU's driver for two layouts, and what makes its arguments."""
+
+    driver: "BoundDriver"
+    tables: list[View | None]  # of the post-ops' constants
+    extras: Callable[[bytes], np.ndarray]  # from the fill
+    details: Callable[[RuleNumbers, tuple[bytes, ...]], np.ndarray]
 
 
 class BoundResizing(Primitive[OptionsT, SizesT]):
@@ -60,18 +80,22 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
         transposed: bool = False,
         masking: Masking | None = None,
         channels: int | None = None,
-        fill: float = 0,
     ) -> None:
-        """`fill` is the value of an output that is outside on any axis."""
+        if any(rule.votes for rule in rules) and dtypes.is_float(source):
+            raise TypeError(f"{self.inputs[0]} must hold integers or bool for interpolation 'label', got {source}")
         output.require_types(f"the dtype of {self.inputs[0]}")
         self.layout, self.rules, self.output, self.reads_out = layout, rules, output, output.post_ops.reads_out
         self._source, self._transposed, self._masking, self._channels = source, transposed, masking, channels
-        self._fill = saturated(fill, output.dtype).tobytes()
         has_padding = output.layout.block_size != layout.block_size or (layout.block_size and channels is not None)
         self._is_one_step = output.post_ops.is_one_step and not has_padding
-        self._drivers: dict[tuple[Layout, Layout], _Binding] = {}
+        self._usual_work = dtypes.blending(source, output.dtype)
+        self._has_constant_border = any(rule.border == "constant" for rule in rules)
+        self._drivers: dict[tuple[Layout, Layout, bool], _Binding] = {}
 
-    def _bind_driver(self, source: Layout, result: Layout) -> _Binding:
+    def _binding(self, source: Layout, result: Layout, transposed: bool) -> _Binding:
+        return self._drivers.get((source, result, transposed)) or self._bind_driver(source, result, transposed)
+
+    def _bind_driver(self, source: Layout, result: Layout, transposed: bool) -> _Binding:
         with backends.importing:
             from xkern.cpu.resample import recipes
 
@@ -79,9 +103,9 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
         steps, (operand_types, tables) = output.post_ops.steps(work), output.post_ops.for_driver(work, result)
         recipe = recipes.Recipe(
             rules=self.rules,
-            transposed=self._transposed,
-            source=dtypes.unsigned(self._source.itemsize) if output.copies else self._source,
-            result=dtypes.unsigned(output.dtype.itemsize) if output.copies else output.dtype,
+            transposed=transposed,
+            source=moved_as(self._source, self.rules) if output.copies else self._source,
+            result=moved_as(output.dtype, self.rules) if output.copies else output.dtype,
             work=work,
             copies=output.copies,
             source_axes=source.axes,
@@ -91,17 +115,33 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
             masking=recipes.kind_of_masking(self._masking),
             is_work_settled=False,
         )
-        extras = recipes.extras(work, steps, self._masking, self._fill)
-        return self._drivers.setdefault((source, result), (recipes.bind(recipe), tables, extras))
+        masking, order = self._masking, fixed_order(self.rules, transposed)
+
+        @functools.lru_cache(_MOST_KEPT)
+        def extras(fill: bytes) -> np.ndarray:
+            fills = fill_table(fill, recipe.source, None if recipe.copies else work, masking)
+            return recipes.extras(work, steps, masking, fills, order)
+
+        binding = _Binding(recipes.bind(recipe), tables, extras, functools.lru_cache(_MOST_KEPT)(recipes.details))
+        return self._drivers.setdefault((source, result, transposed), binding)
+
+    def _is_one_pass(self, fill: bytes, kernel_of_depth: tuple[float, bytes] = IDENTITY) -> bool:
+        """Tells whether a driver can do all of a call."""
+        if self._has_constant_border and passes.blends_fill(
+            self.rules, self._transposed, fill, self._source, self._masking
+        ):
+            return False
+        return self._is_one_step and not passes.takes_depth_apart(
+            self.rules, kernel_of_depth, self._masking is not None
+        )
 
     def _work(self, axes: Sequence[Axis]) -> DType:
         if self.output.copies:
             return dtypes.float32
-        return work_type(axes, dtypes.blending(self._source, self.output.dtype))
+        return work_type(axes, self._usual_work)
 
     def _as_moved(self, view: View) -> View:
-        """Bits that are only copied are moved as unsigned integers."""
-        return view.retype(dtypes.unsigned(view.dtype.itemsize)) if self.output.copies else view
+        return view.retype(moved_as(view.dtype, self.rules)) if self.output.copies else view
 
 
 class Resizing(BoundResizing[OptionsT, Sizes]):
@@ -122,12 +162,13 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
         return (result,), Sizes(stored, channels, rule_numbers)
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
-        stored, _, rule_numbers, region, window = sizes
-        if window or not self._is_one_step or (region and self._transposed):
+        stored, _, rule_numbers, region, window, fill, weights, is_mirrored = sizes
+        depth = (rule_numbers[0][0], weights[0]) if rule_numbers and weights else IDENTITY
+        if window or (region and self._transposed) or not self._is_one_pass(fill, depth):
             return None
-        pair = stored, self.output.as_written(stored, outs[0])
-        driver, tables, extras = self._drivers.get(pair) or self._bind_driver(*pair)
-        details = rule_numbers and _table((rule_numbers,))
+        written = self.output.as_written(stored, outs[0])
+        driver, tables, extras_for, details_for = self._binding(stored, written, self._transposed and not is_mirrored)
+        extras, details = extras_for(fill), rule_numbers and details_for(rule_numbers, weights)
 
         def run(outs: Outs, inputs: Inputs) -> bool:
             src = cropped(inputs[0], stored, region) if region else inputs[0]
@@ -137,7 +178,7 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
         return run
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
-        (out,), (src, *arrays), (stored, channels, rule_numbers, region, window) = outs, inputs, sizes
+        (out,), (src, *arrays), (stored, channels, rule_numbers, region, window, *_) = outs, inputs, sizes
         written = self.output.as_written(stored, out)
         part = as_view(cropped(out, written, region)) if region and self._transposed else out
         src = as_view(cropped(src, stored, region)) if region and not self._transposed else src
@@ -146,14 +187,15 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
         if not src.size:
             return
         lengths = stored.spatial_size(src.shape), written.spatial_size(part.shape)
-        axes = window or axes_of(self.rules, *(lengths[::-1] if self._transposed else lengths), rule_numbers)
-        geometry = Geometry(axes, self._work(axes), self._transposed, self._fill)
+        transposed = self._transposed and not sizes.is_mirrored
+        axes = window or axes_of(self.rules, *(lengths[::-1] if transposed else lengths), rule_numbers, sizes.weights)
+        geometry = Geometry(axes, self._work(axes), transposed, sizes.fill)
         if window:
             geometry = geometry._replace(rows_first=survey.rows_first(geometry))
         src, part = self._as_moved(fetch(src, stored.order, stored.has_packed_rows)), self._as_moved(part)
         steps, operands = yield from self.output.post_ops.bind(fetch, out, written, geometry.work, arrays)
         plan = Plan(Array.of(src, stored), Array.of(part, written), channels, self.output.copies, steps, self._masking)
-        yield Resize(geometry, plan, src, part, operands)
+        yield from passes.resized(geometry, plan, src, part, operands)
         if written.block_size:
             yield from zero_padding(written.canonical(out), channels)
 
@@ -169,7 +211,7 @@ class RuleOptions(NamedTuple):
     layout: str
     out_dtype: DType | None = None
     post_ops: Sequence[PostOp] = NO_POST_OPS  # with no arrays
-    fill: float = 0
+    fill: float = 0  # of an output that is outside, and beyond a "constant" border
     transposed: bool = False
 
 
@@ -189,12 +231,13 @@ class ResizeByRule(Resizing[RuleOptions]):
         layout, source = layouts.parse("layout", options.layout), types.arrays[0].dtype
         picks = options.rule.picks and not options.transposed
         output = Output(source, layout, picks, types.out, None, options.out_dtype, options.post_ops)
-        super().__init__(
-            source, layout, (options.rule,) * len(layout.spatial), output, options.transposed, fill=options.fill
-        )
+        super().__init__(source, layout, (options.rule,) * len(layout.spatial), output, options.transposed)
+        fill = saturated(options.fill, source) if output.copies else np.float64(options.fill)
+        self._fill = fill.tobytes() if any(fill.tobytes()) else b""
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
-        return self.sized(inputs, integers("size", numbers[0], len(self.rules), 0), numbers[1])
+        results, sizes = self.sized(inputs, integers("size", numbers[0], len(self.rules), 0), numbers[1])
+        return results, sizes._replace(fill=self._fill) if self._fill else sizes
 
 
 def check_lengths(source: Shape, size: Shape) -> None:
@@ -205,8 +248,11 @@ def check_lengths(source: Shape, size: Shape) -> None:
         )
 
 
-def axes_of(rules: Sequence[Rule], source: Shape, size: Shape, numbers: RuleNumbers | None) -> tuple[Axis, ...]:
-    return tuple(map(Axis, rules, source, size, map(_padded, numbers) if numbers else [NO_NUMBERS] * len(rules)))
+def axes_of(
+    rules: Sequence[Rule], source: Shape, size: Shape, numbers: RuleNumbers | None, weights: Sequence[bytes] = ()
+) -> tuple[Axis, ...]:
+    axes = map(Axis, rules, source, size, map(_padded, numbers) if numbers else [NO_NUMBERS] * len(rules))
+    return tuple([axis._replace(weights=own) for axis, own in zip(axes, weights, strict=True)] if weights else axes)
 
 
 def cropped(array: Operand, layout: Layout, region: Region) -> Operand:
@@ -222,14 +268,6 @@ def cropped(array: Operand, layout: Layout, region: Region) -> Operand:
 
 def _padded(numbers: Sequence[float]) -> tuple[float, ...]:
     return (*map(float, numbers), *NO_NUMBERS)[:NUMBERS]
-
-
-def table_of(numbers: Sequence[RuleNumbers]) -> np.ndarray:
-    """Returns the rules' numbers for each source, as the CPU's driver takes them."""
-    return np.array([[(*own, *NO_NUMBERS)[:NUMBERS] for own in source] for source in numbers], np.float64)
-
-
-_table = functools.lru_cache(maxsize=256)(table_of)
 
 
 def saturated(number: float, dtype: DType) -> np.ndarray:

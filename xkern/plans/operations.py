@@ -63,12 +63,19 @@ def _conversion(source: DType, target: DType) -> Graph:
     return record(lambda x: convert(x, target), source)
 
 
+def cast(source: View, target: View) -> Elementwise:
+    """Copies, and converts to the target's type."""
+    if source.dtype == target.dtype:
+        return copy(source, target)
+    return Elementwise(_conversion(source.dtype, target.dtype), (target,), (source,))
+
+
 def converted(view: View, dtype: DType) -> Generator[Elementwise, None, View]:
     """Yields what converts an array to `dtype`, if anything must, and returns the result. A new one is dense."""
     if view.dtype == dtype:
         return view
     result = temporary(view.shape, dtype, view.place)
-    yield Elementwise(_conversion(view.dtype, dtype), (result,), (view,))
+    yield cast(view, result)
     return result
 
 

@@ -10,10 +10,11 @@ from xkern.core import checks
 from xkern.core.arrays import view_of
 from xkern.core.dtypes import bool_
 from xkern.core.view import CPU
-from xkern.formulas.taps import Rule
+from xkern.formulas.taps import PERIODIC, Rule
 from xkern.plans.resample_operations import NO_NUMBERS
 
 FARTHEST_EDGE = 2.0**48  # up to here, a float still tells a sixteenth of a pixel
+_MOST_EXTENSION = 2**32  # samples beyond the source, each of which takes a tap
 _EDGES = {1: "(left, right)", 2: "(left, top, right, bottom)", 3: "(left, top, front, right, bottom, back)"}
 
 Edges: TypeAlias = tuple[float, float]  # of a box along one axis, which is flipped if the second is the smaller
@@ -53,8 +54,11 @@ def listed(name: str, given: Any) -> Any:
     return view.to_numpy().tolist()
 
 
-def box_edges(name: str, box: Any, src_size: Sequence[int]) -> list[Edges]:
-    """Returns a box's axes slowest first, while the box names its fastest first. None is the whole source."""
+def box_edges(name: str, box: Any, src_size: Sequence[int], has_border: bool = False) -> list[Edges]:
+    """Returns a box's axes slowest first, while the box names its fastest first. None is the whole source.
+
+    Only a source that `has_border` goes on far enough for a box that lies wholly beyond it.
+    """
     if box is None:
         return [(0, length) for length in src_size]
     rank, box = len(src_size), listed(name, box)
@@ -69,7 +73,7 @@ def box_edges(name: str, box: Any, src_size: Sequence[int]) -> list[Edges]:
     for length, (left, right) in zip(src_size, edges, strict=True):
         if left == right:
             raise ValueError(f"{name} must not be empty, got {_EDGES[rank]} = {checks.shown(box)}")
-        if not length or max(left, right) <= 0 or min(left, right) >= length:
+        if not length or (not has_border and (max(left, right) <= 0 or min(left, right) >= length)):
             whole = (0,) * rank + tuple(src_size[::-1])
             raise ValueError(
                 f"{name} must overlap the source, whose {_EDGES[rank]} is {whole}, got {checks.shown(box)}"
@@ -86,6 +90,11 @@ def crop(rule: Rule, length: int, size: int, edges: Edges) -> Crop:
     start, stop = math.floor(low), math.ceil(high)
     if rule.support > 1 and overhang > 0:
         start, stop = math.floor(low - overhang), math.ceil(high + overhang)
-    start, stop = max(start, 0), min(stop, length)
+    if rule.averages and stop - start > length + _MOST_EXTENSION and "extended" in rule.options:
+        raise ValueError(f"a box that is averaged under a named border must span less than 2**32 pixels, got {edges}")
+    if rule.border in PERIODIC:  # rounding must not send a tap to the far end of the crop
+        start, stop = (start - 1, stop + 1) if 0 < start and stop < length else (0, length)
+    start = min(max(start, 0), length - 1) if length else 0
+    stop = min(max(stop, start + 1), length)
     is_exact = left == start and right == stop
     return Crop(start, stop, NO_NUMBERS if is_exact else (left - start, right - start, *NO_NUMBERS[2:]))

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, float64
+from xkern.core.dtypes import DType, float64, unsigned
 from xkern.core.layouts import Axes, Layout
 from xkern.core.view import View
 from xkern.formulas.graph import Graph
@@ -37,15 +37,19 @@ class Axis(NamedTuple):
     numbers: tuple[float, ...] = NO_NUMBERS
     first_output: int = 0
     first_sample: int = 0
+    weights: bytes = b""  # as float64, for a rule that `is_listed`
 
 
 class Geometry(NamedTuple):
-    """Where the taps are. Forward, an output that is outside has one tap, at sample 0, and is then set to the fill."""
+    """Where the taps are. Forward, an output that is outside has one tap, at sample 0, and is then set to the fill.
+
+    Back ends leave out the taps that lie beyond a "constant" border, whatever the fill. See `resample_passes`.
+    """
 
     axes: tuple[Axis, ...]  # 1 to 3, slowest first
     work: DType
     transposed: bool = False
-    fill: bytes = b""  # an element of the result, or nothing for zero
+    fill: bytes = b""  # one element, one for each channel, or none for zero. They are float64, unless bits are copied
     rows_first: bool | None = None  # for a window, the order of the whole. Otherwise `is_rows_first` decides
 
 
@@ -61,10 +65,22 @@ class Census(NamedTuple):
 def is_rows_first(d: Census, h: Census) -> bool:
     """Resizing a row costs more than blending it, so rows are blended first where that leaves far fewer.
 
-    The order defines the result's bits, so these numbers must never be tuned.
+    The order defines the result's bits, so these numbers must never be tuned. Taps are counted as if the edge repeated.
     """
     rows = d.outputs * h.outputs
     return (d.taps * h.taps > 2 * rows and 4 * d.taps * h.used > 7 * rows) or d.most * h.most > 64
+
+
+def fixed_order(rules: Sequence[Rule], transposed: bool) -> bool | None:
+    """Returns `rows_first` where no census decides it: for labels, filters, and gradients that a border folds."""
+    if any(rule.votes for rule in rules):
+        return False
+    return any(rule.is_listed or (transposed and rule.border != "replicate") for rule in rules) or None
+
+
+def moved_as(dtype: DType, rules: Sequence[Rule]) -> DType:
+    """Returns the type in which bits are copied. Labels keep their sign, since a tie may go to the smallest."""
+    return dtype if dtype.kind == "i" and any(rule.votes for rule in rules) else unsigned(dtype.itemsize)
 
 
 def work_type(axes: Sequence[Axis], usual: DType) -> DType:
@@ -110,13 +126,36 @@ class Plan(NamedTuple):
     source: Array
     target: Array
     channels: int
-    copies: bool  # every table picks, and bits are moved with no arithmetic; both types are then unsigned
+    copies: bool  # every table picks, and bits are moved with no arithmetic; both types are then `moved_as`
     steps: tuple[Step, ...]
     masking: Masking | None = None  # the samples' own weights are summed in the same order as their terms
 
     @property
     def operands(self) -> tuple[Array, ...]:
         return tuple([operand for step in self.steps for operand in step.operands])
+
+
+def is_nodata(fill: np.ndarray, source: DType, masking: Masking | None) -> np.ndarray:
+    """Tells for each float64 whether it stands for missing data."""
+    if masking is None or masking.alpha:
+        return np.zeros(len(fill), bool)
+    nodata = np.frombuffer(masking.source_nodata, source).astype(float64)
+    return (fill == nodata) | (np.isnan(fill) & np.isnan(nodata))
+
+
+def fill_table(fill: bytes, source: DType, work: DType | None, masking: Masking | None) -> np.ndarray:
+    """Returns two words for each element of a fill: its bits in the working type, and whether it is missing.
+
+    Without a working type, the source's bits are only copied.
+    """
+    elements = np.frombuffer(fill or bytes(8), source if work is None else float64)[: None if fill else 1]
+    table = np.zeros((len(elements), 2), np.uint64)
+    if work is not None:
+        table[:, 1] = is_nodata(elements, source, masking)
+        with np.errstate(all="ignore"):
+            elements = elements.astype(work)
+    table[:, 0] = elements.view(unsigned(elements.itemsize))
+    return table
 
 
 class Resize(NamedTuple):

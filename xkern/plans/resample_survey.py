@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, float64
+from xkern.core.dtypes import DType, float64, int64
 from xkern.core.integers import ceil_div
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
+from xkern.formulas.graph import record
 from xkern.formulas.on_arrays import evaluate
-from xkern.formulas.taps import KEPT, graphs, own_taps
-from xkern.plans.resample_operations import Axis, Census, Geometry, is_rows_first
+from xkern.formulas.remap import BORDERS
+from xkern.formulas.taps import KEPT, PERIODIC, graphs, own_taps, sample_of
+from xkern.plans.resample_operations import Axis, Census, Geometry, fixed_order, is_rows_first
 
 _PIECE = 1 << 14  # outputs or taps that are evaluated at once
 _CACHED_AXES = 1024  # each entry is a few numbers
@@ -23,7 +25,7 @@ _ABSENT = Census(1, 1, 1, 1)
 
 
 class Envelope(NamedTuple):
-    """Before the edge repeats, the taps of output o lie from low + slope·o to high + slope·o. A tap has a weight."""
+    """Before a border folds them, the taps of output o lie from low + slope·o to high + slope·o. A tap has a weight."""
 
     slope: float
     low: float
@@ -51,7 +53,7 @@ def _rounding_error(farthest: float) -> float:
 
 
 def _own_envelope(axis: Axis, work: DType) -> Envelope:
-    (name, coordinates, antialias), (left, right) = axis.rule.options, axis.numbers[:2]
+    (name, coordinates, antialias, beyond), (left, right) = axis.rule.options, axis.numbers[:2]
     left, right = (0, axis.source) if left == right else (left, right)
     slope = (right - left) / axis.size
     widening, centre = max(abs(slope), 1), left + slope / 2 - 0.5 if coordinates == "half_pixel" else 0
@@ -61,11 +63,13 @@ def _own_envelope(axis: Axis, work: DType) -> Envelope:
     else:
         covered = 2 * SPLINE_REACH[work] if name == "spline" else FILTERS[str(name)].support
         covered *= widening if antialias else 1
-    width = min(math.floor(covered + error) + 1, axis.source) if axis.rule.averages else int(covered)
+    width = math.floor(covered + error) + 1 if axis.rule.averages else int(covered)
+    is_inside = axis.rule.averages and beyond != "extended"
     if coordinates == "align_corners":
         slope = (axis.source - 1) / max(axis.size - 1, 1)
     radius = max(covered / 2, name == "nearest") + error
-    return Envelope(slope, centre - radius, centre + radius, width, 1 if axis.rule.averages else width)
+    width, repeats = (min(width, axis.source), 1) if is_inside else (width, width)
+    return Envelope(slope, centre - radius, centre + radius, width, repeats)
 
 
 def _windows(axis: Axis, work: DType, outputs: np.ndarray) -> list[np.ndarray]:
@@ -106,25 +110,66 @@ def envelope(axis: Axis, work: DType) -> Envelope:
     """Returns the envelope of the whole axis, even for a window. It leaves out the outputs that are outside."""
     if axis.rule is KEPT:
         return Envelope(1, 0, 0, 1, 1)
+    if axis.rule.is_listed:
+        start, count = axis.numbers[:2]
+        return Envelope(1, start, start + count - 1, int(count), int(count))
     return _own_envelope(axis, work) if axis.rule.formula is own_taps else _measured_envelope(_whole(axis), work)
+
+
+def _end_windows(axis: Axis, bounds: Envelope) -> list[tuple[int, int]]:
+    """Returns the lowest and the highest index that may have a tap, for the lowest output and for the highest."""
+    moves = sorted((0, bounds.slope * (axis.size - 1)))
+    return [(math.ceil(bounds.low + moved), math.floor(bounds.high + moved)) for moved in moves]
+
+
+def stray_rim(axis: Axis, bounds: Envelope) -> int:
+    """Returns how many samples at each end may get a tap from beyond the envelope, because a border has folded it.
+
+    Mostly there are none: a window that is reflected falls on a part of itself.
+    """
+    if axis.rule.border not in PERIODIC:
+        return 0
+    (low, first_high), (last_low, high), top = *_end_windows(axis, bounds), axis.source - 1
+    skipped = axis.rule.border == "reflect"  # the edge is repeated, so taps fall one sample nearer to it
+    is_near = -low - skipped <= max(first_high, 0) and high - top - skipped <= max(top - last_low, 0)
+    overhang = max(-low, high - top, 0)
+    return 0 if not overhang or (is_near and axis.rule.border != "wrap") else min(overhang + 1, axis.source)
 
 
 def transposed_widths(axis: Axis, bounds: Envelope) -> tuple[int, int]:
     """Returns the most taps that fall on a sample inside the source, and on its first or last."""
     if axis.source == 1:
         return 0, axis.size * bounds.repeats
+    inner = bounds.outputs_between(0, 0, axis.size)
+    if axis.rule.border in PERIODIC:
+        (low, _), (_, high) = _end_windows(axis, bounds)
+        most = min(inner * ((high - low) // (axis.source - 1) + 2), axis.size * bounds.width)
+        return most, most
     ends = (-math.inf, 0), (axis.source - 1, math.inf)
-    at_edge = max(bounds.outputs_between(first, last, axis.size) for first, last in ends)
-    return bounds.outputs_between(0, 0, axis.size), at_edge * bounds.repeats
+    return inner, max(bounds.outputs_between(first, last, axis.size) for first, last in ends) * bounds.repeats
 
 
-def reach(axis: Axis, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the first sample and the end that each run of outputs reads, by one of xkern's own rules.
+def reach(axis: Axis, edges: np.ndarray) -> list[tuple[int, int]]:
+    """Returns the first sample and the end that each run of outputs reads. Under "wrap" the end may be beyond the axis.
 
-    It holds in either working type.
+    It holds in either working type, for a rule whose windows move steadily.
     """
     first, end, _ = _windows(axis, float64, np.stack([edges[:-1], edges[1:] - 1]))
-    return first.min(axis=0).clip(0, axis.source - 1), end.max(axis=0).clip(1, axis.source)
+    return [*map(functools.partial(_folded_run, axis), first.min(axis=0).tolist(), end.max(axis=0).tolist())]
+
+
+def _folded_run(axis: Axis, first: int, end: int) -> tuple[int, int]:
+    length, border = axis.source, axis.rule.border
+    if border not in PERIODIC or 0 <= first < end <= length:
+        return min(max(first, 0), length - 1), min(max(end, 1), length)
+    if end - first >= length:
+        return 0, length
+    if border == "wrap":
+        return first % length, first % length + end - first
+    (samples,) = evaluate(
+        record(sample_of, *[int64] * 5), np.arange(first, end), length, 0, length, BORDERS.index(border)
+    )
+    return int(samples.min()), int(samples.max()) + 1
 
 
 @functools.lru_cache(_CACHED_AXES)
@@ -154,7 +199,7 @@ def census(axis: Axis, work: DType, transposed: bool) -> Census:
 
 def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
     """Bounds the taps and the samples read from below, for an own rule. Common shrinks then need no census."""
-    (name, coordinates, antialias), (left, right), step = axis.rule.options, axis.numbers[:2], abs(bounds.slope)
+    (name, coordinates, antialias, _), (left, right), step = axis.rule.options, axis.numbers[:2], abs(bounds.slope)
     if coordinates != "half_pixel" or not 0 <= min(left, right) <= max(left, right) <= axis.source:
         return axis.size, 0
     if axis.rule.averages:
@@ -170,7 +215,7 @@ def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
 
 def _census_bounds(axis: Axis, work: DType, transposed: bool) -> tuple[Census, Census]:
     """Below and above the true one."""
-    bounds, is_own = envelope(axis, work), axis.rule.formula is own_taps
+    bounds, is_own = envelope(axis, work), axis.rule.formula is own_taps and "edge" in axis.rule.options
     (taps, used), most_taps = _fewest(axis, bounds) if is_own else (0, 0), axis.size * bounds.width
     if transposed:
         lower = Census(axis.source, taps, axis.size * is_own, ceil_div(taps, axis.source))
@@ -183,6 +228,8 @@ def rows_first(geometry: Geometry) -> bool:
     """Returns the order of the whole call's sums. Weights are evaluated only if the sizes leave it in doubt."""
     if geometry.rows_first is not None:
         return geometry.rows_first
+    if (order := fixed_order([axis.rule for axis in geometry.axes], geometry.transposed)) is not None:
+        return order
     rows, arguments = [_whole(axis) for axis in geometry.axes[:-1]], (geometry.work, geometry.transposed)
     absent = [_ABSENT] * (2 - len(rows))
     bounds = [_census_bounds(axis, *arguments) for axis in rows]

@@ -2,6 +2,7 @@
 
 from xkern.torch.drop_ins import grid_sample, interpolate, local_response_norm
 from xkern.torch.elemwise_op import elemwise
+from xkern.torch.filter_ops import box_filter, correlate, gaussian
 from xkern.torch.fuse_op import fuse
 from xkern.torch.group_local_op import group_local
 from xkern.torch.lrn_op import lrn
@@ -15,8 +16,11 @@ __all__ = [
     "LocallyConnected1d",
     "LocallyConnected2d",
     "LocallyConnected3d",
+    "box_filter",
+    "correlate",
     "elemwise",
     "fuse",
+    "gaussian",
     "grid_sample",
     "group_local",
     "interpolate",

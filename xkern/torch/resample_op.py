@@ -6,7 +6,9 @@ from torch import Tensor
 
 from xkern.core.checks import is_sequence
 from xkern.core.layouts import Layout
+from xkern.ops.primitive import Numbers
 from xkern.ops.resample import Options, Resample
+from xkern.ops.separable import ImageOptionsT
 from xkern.plans.post import NO_POST_OPS
 from xkern.torch.operators import Arrays, Fields, TorchOperator
 from xkern.torch.public import as_tuple, call, result_type, traceable
@@ -15,35 +17,57 @@ from xkern.torch.public import as_tuple, call, result_type, traceable
 _AFTER_FILTER = "\n"
 
 
-class _Resample(TorchOperator[Options]):
+class SeparableOperator(TorchOperator[ImageOptionsT]):
+    """Resampling or a filter, which is linear but for its fill."""
+
+    omitted = ("post_ops", "window")
+
+    def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
+        fill, alpha = fields["border_value"], fields["alpha"]
+        return {
+            **fields,
+            "src": arrays[0],
+            "border_value": None if fill is None else as_tuple(fill),
+            "alpha": False if alpha is None else alpha,
+        }
+
+    def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
+        fill = fields["border_value"]
+        fill = fill[0] if fill is not None and len(fill) == 1 else fill
+        return super().from_fields({**fields, "border_value": fill, "alpha": fields["alpha"] or None})
+
+    def tangent(
+        self, options: ImageOptionsT, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays
+    ) -> Tensor:
+        return super().tangent(options, arrays, (*numbers[:-2], None, None), result, tangents)
+
+
+class _Resample(SeparableOperator[Options]):
     # Unless they are `per_axis`, `size` or `scale` holds the one number for all axes.
     released = (
         "Tensor src, SymInt[]? size, float[]? scale, bool per_axis, str interpolation, str coordinates, "
         "bool antialias, str? layout, str? out_layout, int? channels, ScalarType? out_dtype, float[]? box, "
         "Scalar? nodata, float min_valid, bool alpha, bool transposed"
     )
-    omitted = ("post_ops", "window")
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
-        size, scale, box, filters, alpha = [fields[name] for name in ("size", "scale", "box", "interpolation", "alpha")]
+        size, scale, box, filters = [fields[name] for name in ("size", "scale", "box", "interpolation")]
         if isinstance(filters, (tuple, list)) and all([isinstance(each, str) for each in filters]):
             filters = "".join([each + _AFTER_FILTER for each in filters])
         return {
-            **fields,
-            "src": arrays[0],
+            **super().to_fields(fields, arrays),
             "size": None if size is None else as_tuple(size),
             "scale": None if scale is None else as_tuple(scale),
             "per_axis": is_sequence(scale if size is None else size),
             "interpolation": filters,
             "box": None if box is None else tuple(box) if isinstance(box, Tensor) and box.ndim == 1 else as_tuple(box),
-            "alpha": False if alpha is None else alpha,
         }
 
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         if not fields["per_axis"]:
             fields |= {name: fields[name][0] for name in ("size", "scale") if fields[name] is not None}
         filters = tuple(fields["interpolation"].split(_AFTER_FILTER)[:-1]) or fields["interpolation"]
-        return super().from_fields({**fields, "interpolation": filters, "alpha": fields["alpha"] or None})
+        return super().from_fields({**fields, "interpolation": filters})
 
 
 _resample = _Resample(Resample)
@@ -54,7 +78,7 @@ def reorder(x: Tensor, layout: Layout, out_layout: Layout, channels: int | None)
     if layout is out_layout:
         return x
     options = Options("nearest", layout=layout.name, out_layout=out_layout.name, channels=channels)
-    return _resample(options, (x,), (layout.spatial_size(x.shape), None, None, None))
+    return _resample(options, (x,), (layout.spatial_size(x.shape), None, None, None, None))
 
 
 @traceable
@@ -67,6 +91,8 @@ def resample(
     interpolation: str | Sequence[str] = "linear",
     coordinates: str = "half_pixel",
     antialias: bool = False,
+    border: str | None = None,
+    border_value: float | Sequence[float] | None = None,
     layout: str | None = None,
     out_layout: str | None = None,
     channels: int | None = None,
@@ -91,5 +117,8 @@ def resample(
         min_valid,
         alpha,
         doubts_layout=True,
+        border=border,
     )
-    return call(_resample, options, (src,), (tuple(size) if type(size) is list else size, scale, box, None))
+    return call(
+        _resample, options, (src,), (tuple(size) if type(size) is list else size, scale, box, border_value, None)
+    )

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from xkern.core import checks
+from xkern.core import checks, dtypes
 from xkern.core.arrays import kind_of, view_of
 from xkern.core.checks import shown
 from xkern.core.conversion import for_copying
@@ -17,6 +17,7 @@ Image: TypeAlias = Any  # an array of NumPy, CuPy or torch, which share no type
 Pair: TypeAlias = Sequence[Any] | np.ndarray | None
 Scalar: TypeAlias = float | Sequence[float] | np.ndarray | None
 
+BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)  # OpenCV refuses longer integers
 _PLAIN = 1e300  # a smaller number of Python needs no closer look
 
 

@@ -30,6 +30,7 @@ _INTERPOLATIONS = {
     cv.INTER_NEAREST_EXACT: "nearest_exact",
 }
 _EXACT_RULES = {dtypes.uint8: rules.UINT8_LINEAR_EXACT, dtypes.int32: rules.INT32_LINEAR_EXACT}
+_BLENDED = (*arguments.BLENDED, dtypes.int32)
 _TIES_UP = PostOps([post.formula(lambda value: math.floor(value + 0.5))])
 _HALVES = ((0.5,), (0.5,))
 _CAP = 2**63  # stands for any larger size, and keeps the arithmetic finite until the result is refused
@@ -92,6 +93,8 @@ def _halved(image: Image, size: Shape, options: RuleOptions, out: Image) -> Imag
 
 @functools.cache
 def _options(method: str, dtype: DType, rank: int, grows: bool, is_long: bool) -> RuleOptions:
+    if "nearest" not in method:
+        dtypes.require(f"{_Resize.name}: the dtype of src", dtype, _BLENDED)
     return pinned(_translated(method, dtype, "HWC"[:rank], grows, is_long))
 
 

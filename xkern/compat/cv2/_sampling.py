@@ -31,7 +31,6 @@ _BORDERS = {
     cv.BORDER_REFLECT_101: "reflect_101",
 }
 _HINTS = {cv.ALGO_HINT_DEFAULT: "default", cv.ALGO_HINT_ACCURATE: "accurate", cv.ALGO_HINT_APPROX: "approx"}
-_BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)  # OpenCV refuses longer integers
 _SCALAR_LENGTH = 4
 _PLAIN_NUMBERS = frozenset([int, float])
 # Other images OpenCV 5 still samples by its older code, which first rounds positions to a fixed point.
@@ -63,7 +62,7 @@ def _translate(
 ) -> Translation:
     method = arguments.flag(name, interpolation, 0, "INTER", _INTERPOLATIONS).replace("area", "linear")
     if method != "nearest":
-        dtypes.require(f"the dtype of src, for {method} interpolation,", dtype, _BLENDED)
+        dtypes.require(f"the dtype of src, for {method} interpolation,", dtype, arguments.BLENDED)
     arguments.flag("hint", hint, 0, "ALGO_HINT", _HINTS)
     options = _options(
         method, arguments.flag("borderMode", borderMode, 0, "BORDER", _BORDERS), is_relative, bool(channels)

@@ -33,11 +33,13 @@ from xkern.formulas.taps import NUMBERS
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
 SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range(12, 19)
-PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS, DIVIDE_SUMS, MARK = range(19, 25)
+PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS, DIVIDE_SUMS, MARK, FILL, SLIDE, VOTE = range(19, 28)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
-DETAILS = NUMBERS + 4  # for each axis: the rule's numbers, and a window's source, size, first output and first sample
+# An axis's details are its rule's numbers. There may follow a window's source, size, first output and first sample, or
+# zeros for no window, and then the weights that it lists.
+DETAILS = NUMBERS + 4
 
 STREAMED_BYTES = 24 << 20  # a larger result would not stay in the caches anyway
 _MOST_TAPS = 2.0**38  # of an axis. Only a broadcast one has more, and would take hours
@@ -50,6 +52,7 @@ class ResizeConstants(NamedTuple):
     result_axes: Axes
     rank: int
     normalises: int  # a bit for each of D, H and W
+    borders: int  # three bits for each
     transposed: int
     copies: int
     rounds: int  # the result has another type than scratch
@@ -59,8 +62,10 @@ class ResizeConstants(NamedTuple):
     vector: int  # the most lanes of `blend_pixels`
     box_factors: int  # their sum, each being a power of two
     walks: int
+    slides: int
+    votes: int
     masking: int
-    overwrites: int
+    fills: int
     most_shrink: float  # beyond which the working type is too narrow
     post_count: int
     operand_counts: Pointer
@@ -127,21 +132,23 @@ def _set_operand(operand: Operand, array: Array, out: Array, axes: Axes, lanes: 
 def _set_axes(
     context: Pointer, constants: ResizeConstants, job: ResizeJob, sizes: tuple[Axes, Axes], details: Array, at: int
 ) -> None:
-    """`details` has axes for the images, the spatial axes and up to DETAILS numbers. This image's start `at`."""
+    """`details` has axes for the images, the spatial axes and their details. This image's start `at`."""
     job.d.held, job.h.held, job.w.held = sizes[0].d, sizes[0].h, sizes[0].w
     job.d.length, job.h.length, job.w.length = sizes[1].d, sizes[1].h, sizes[1].w
     for i in range(3):
         axis, own, given = job.d.after(i), i + constants.rank - 3, constants.zeros
         stretch = axis.stretch
-        stretch.routine, stretch.is_transposed = routine(context, RULE, i), constants.transposed != 0
+        stretch.routine = 0 if constants.slides else routine(context, RULE, i)
+        stretch.is_transposed = constants.transposed != 0
         stretch.source, stretch.size = (axis.length, axis.held) if constants.transposed else (axis.held, axis.length)
         axis.first_output, axis.first_sample, axis.normalises = 0, 0, constants.normalises >> i & 1 != 0
+        axis.border = constants.borders >> 3 * i & 7
         if details.address and own >= 0:
             given = words_at(at).view(float64) + own * details.shape[2]
-            if details.shape[2] == DETAILS:
+            if details.shape[2] >= DETAILS and given[NUMBERS]:
                 stretch.source, stretch.size = int(given[NUMBERS]), int(given[NUMBERS + 1])
                 axis.first_output, axis.first_sample = int(given[NUMBERS + 2]), int(given[NUMBERS + 3])
-        stretch.numbers = given
+        stretch.numbers, stretch.listed = given, given + DETAILS
         axis.cells = reserve(context, survey.cell_bytes(axis))
 
 
@@ -162,9 +169,9 @@ def _merge_batch(job: ResizeJob, operands: int) -> None:
 
 @inline
 def _survey(context: Pointer, constants: ResizeConstants, job: ResizeJob, surveyor: Surveyor) -> None:
-    if job.box_factor:
+    if job.box_factor or job.slides:
         job.d.window = job.d.most = 1
-        job.h.window = job.h.most = job.w.window = job.w.most = job.box_factor
+        job.h.window = job.h.most = job.w.window = job.w.most = max(job.box_factor, 1)
         job.rows_first = True
         return
     rows = 1.0
@@ -197,20 +204,44 @@ def _streams(job: ResizeJob, alignment: int) -> bool:
 
 
 @inline
+def _choose_finish(context: Pointer, constants: ResizeConstants, job: ResizeJob, finishes: bool) -> None:
+    """Chooses the stages around the sums. Unless it `finishes`, these go straight to the result if they can."""
+    stages, of, to, is_masked = job.stages, job.source_channels, job.result_channels, constants.masking != UNMASKED
+    stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if of.lanes != to.lanes else 0
+    is_last = not (constants.post_count or constants.rounds)
+    job.regroups_into_result = is_last and (to.lanes == 1 or not to.lanes % PIECE_CHANNELS)
+    stages.round = routine(context, STORE) if finishes | (job.rows_first & (not job.slides)) else 0
+    stages.finish = routine(context, FINISH) if finishes else 0
+    stages.weigh = routine(context, WEIGH) if is_masked else 0
+    stages.divide = routine(context, DIVIDE) if is_masked else 0
+    stages.divide_sums = routine(context, DIVIDE_SUMS) if is_masked else 0
+    stages.mark = routine(context, MARK) if constants.masking == BY_PRESENCE else 0
+    stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.masking == BY_ALPHA else 0
+    stages.overwrite = routine(context, OVERWRITE) if constants.masking == BY_PRESENCE else 0
+    stages.fill = routine(context, FILL) if constants.fills else 0
+
+
+@inline
 def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob, route: Route, form: Shuffles) -> None:
     stages, of, to, is_masked = job.stages, job.source_channels, job.result_channels, constants.masking != UNMASKED
     regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_masked
-    finishes = regroups | is_masked | (constants.post_count > 0)
+    finishes = regroups | is_masked | (constants.post_count > 0) | (constants.fills != 0)
     if job.rows_first:
         down = WITHIN_SCRATCH if is_masked else FROM_SOURCE
     else:
         down = WITHIN_SCRATCH if finishes else STREAMED if _streams(job, 16) else TO_RESULT
+    finishes |= job.votes and constants.rounds != 0
+    _choose_finish(context, constants, job, finishes)
     stages.shortcut = 0
     if job.box_factor:
-        stages.shortcut, stages.weigh = routine(context, BOXES, job.units, job.box_factor), 0
-        stages.regroup = stages.round = stages.finish = stages.overwrite = 0
+        stages.shortcut, stages.round = routine(context, BOXES, job.units, job.box_factor), 0
         return
-    if not (finishes | constants.overwrites | constants.copies) and constants.rank == 2:
+    if job.slides:
+        stages.shortcut = routine(context, SLIDE, WITHIN_SCRATCH if finishes else TO_RESULT)
+        return
+    if job.votes:
+        stages.shortcut = routine(context, VOTE)
+    elif not (finishes | constants.copies) and constants.rank == 2:
         lanes = schedule.bilinear_lanes(job, route, constants.vector)
         if 0 < lanes < constants.vector:
             stages.shortcut = routine(context, SPARSE_BILINEAR, lanes)
@@ -223,24 +254,13 @@ def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob,
         way = TO_RESULT if down == STREAMED and not (taps == 2 and _streams(job, 64)) else down
         stages.shortcut = routine(context, WALK, way, taps)
     pairs = constants.rank == 2 and down == FROM_SOURCE and schedule.has_long_chains(job)
-    stages.down = routine(context, DOWN, down, pairs)
+    stages.down = 0 if job.votes else routine(context, DOWN, down, pairs)
     if route.transposes:
         stages.across = routine(context, TRANSPOSED, job.units)
     elif route.lanes > job.units and not in_scratch:
         stages.across = routine(context, SHORT_PIXELS, in_scratch, route.together, route.lanes)
     else:
         stages.across = routine(context, PIXELS if route.lanes else SHUFFLE, in_scratch, route.together, route.lanes)
-    stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if regroups else 0
-    is_last = not (constants.post_count or constants.rounds)
-    job.regroups_into_result = is_last and (to.lanes == 1 or not to.lanes % PIECE_CHANNELS)
-    stages.round = routine(context, STORE) if finishes | job.rows_first else 0
-    stages.finish = routine(context, FINISH) if finishes else 0
-    stages.weigh = routine(context, WEIGH) if is_masked else 0
-    stages.divide = routine(context, DIVIDE) if is_masked else 0
-    stages.divide_sums = routine(context, DIVIDE_SUMS) if is_masked else 0
-    stages.mark = routine(context, MARK) if constants.masking == BY_PRESENCE else 0
-    stages.spread_alpha = routine(context, SPREAD_ALPHA) if constants.masking == BY_ALPHA else 0
-    stages.overwrite = routine(context, OVERWRITE) if constants.overwrites else 0
 
 
 @inline
@@ -260,9 +280,9 @@ def _set_post_ops(
 
 
 @inline
-def _prepare_survey(context: Pointer, planner: _Planner, axis: Axis, room: Pointer) -> None:
+def _prepare_survey(context: Pointer, planner: _Planner, axis: Axis, room: Pointer, slides: bool) -> None:
     surveyor, arena = planner.surveyor, planner.arena
-    arena.free, surveyor.builder = room, routine(context, TABLE)
+    arena.free, surveyor.builder = room, 0 if slides else routine(context, TABLE)
     survey.limit_for_counting(axis)
     place_workspace(surveyor.workspace, arena)
     place_table(surveyor.table, axis, arena)
@@ -309,7 +329,8 @@ def resize() -> Source:
             job.units = of.lanes * constants.itemsize if constants.copies else of.lanes
             at = details.address + (number * details.strides[0] * 8 if details.address else 0)
             _set_axes(context, constants, job, (given.sizes, result.sizes), details, at)
-            _prepare_survey(context, planner, job.d, room)
+            job.slides, job.votes = constants.slides != 0, constants.votes != 0
+            _prepare_survey(context, planner, job.d, room, job.slides)
             if not suits or schedule.needs_regrouped_source(given.sizes, result.sizes):
                 decline(context)
             if must_stop(context):

@@ -10,11 +10,10 @@ from xkern.core.dtypes import uint8
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.resample.blend import blend_rows
-from xkern.cpu.resample.program import FARTHEST, bound_windows
-from xkern.cpu.resample.shuffle import resize_rows
+from xkern.cpu.resample.shuffle import resize_across
 from xkern.cpu.resample.stages import run_stage, store_block
 from xkern.cpu.resample.tables import build_table, forget
-from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, Block, ResizeJob, Tile, lay_out, row_of, stack, turn
+from xkern.cpu.resample.tile import Block, ResizeJob, Tile, lay_out, row_of, stack, turn
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import quotient
@@ -31,7 +30,7 @@ class Jobs(NamedTuple):
 def _build(job: ResizeJob, tile: Tile, axis: int, first: int, end: int, resumes: bool) -> None:
     build_table(job.stages.build_table, tile.d.after(axis), job.d.after(axis), tile.workspace, first, end, resumes)
     if axis == _W:
-        tile.program.is_whole = False
+        tile.program.is_whole = tile.knows_pairs = False
     elif axis == _H:
         tile.knows_fresh = False
 
@@ -40,7 +39,7 @@ def _build(job: ResizeJob, tile: Tile, axis: int, first: int, end: int, resumes:
 def _fetch(job: ResizeJob, tile: Tile, axis: int, first: int, end: int) -> int:
     """Gets the table for the outputs from `first` on. Returns where it ends."""
     table = tile.d.after(axis)
-    if job.box_factor:
+    if job.box_factor or job.slides:
         table.first, table.count, table.low = first, end - first, first * job.box_factor
     elif table.wanted != end or table.first != first:
         _build(job, tile, axis, first, end, False)
@@ -60,31 +59,6 @@ def _next_part(job: ResizeJob, tile: Tile) -> bool:
         if goes_on:
             return True
     return False
-
-
-@inline
-def _across(job: ResizeJob, tile: Tile, out: Block, origin: Block, slices: int, rows: int) -> None:
-    d, h, w, program, origins = tile.d, tile.h, tile.w, tile.program, tile.origins
-    count, at, pitch = job.sums * tile.planes * slices * rows, origin.at.address(), origin.row
-    program.last_window, program.short_row = FARTHEST, 0  # scratch may be read past a row's end
-    program.lead = origin.lead
-    if job.rows_first or job.stages.weigh:
-        for i in range(count):
-            origins[i] = at + i * pitch
-    else:
-        listed, place = h.listed, origins
-        bound_windows(job, tile)
-        for plane in range(tile.planes):
-            for i in range(slices):
-                at = row_of(origin, plane, d.listed[i], 0).address()
-                for j in range(rows):
-                    place[j] = at + listed[j] * pitch
-                place += rows
-    for i in range(count, count + MOST_ROWS_TOGETHER if count else 0):
-        origins[i] = origins[count - 1]
-    stack(out, slices, rows)
-    turn(out, w.is_later_part)
-    resize_rows(job.stages.across, out, origins, count, w, program, job.units)
 
 
 @inline
@@ -110,7 +84,7 @@ def _make_tile(job: ResizeJob, tile: Tile) -> None:
         if not (d.has_next_part | h.has_next_part):
             slices, rows = (d.count, h.count) if rows_first else (d.list_length, h.list_length)
             out, read = Block(values if rows_first else middle), Block(middle if rows_first else origin)
-            _across(job, tile, out, read, slices, rows)
+            resize_across(job, tile, w, out, read, slices, rows)
         if not _next_part(job, tile):
             break
 

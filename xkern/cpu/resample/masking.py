@@ -1,20 +1,21 @@
-"""The stages for missing data and alpha, and for outputs that get a given element.
+"""The stages for missing data and alpha, and for outputs that are outside.
 
 A tile's samples are weighed into scratch: their terms, and then as many planes of their weights. The other stages
 resize both alike, and the first sums are then divided by the second.
 """
 
-from xkern.core.dtypes import DType, unsigned
+from xkern.core.dtypes import DType, float32, float64, int64, unsigned
 from xkern.cpu.epilogue import VECTOR, Patch, divide_sums, mark_missing
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.stages import run_stage, spread_rows
+from xkern.cpu.resample.tables import Table
 from xkern.cpu.resample.tile import Extras, ResizeJob, Tile, row_of, stack
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas import masking
 from xkern.formulas.value import Value
 
-_SOURCE_NODATA, _RESULT_NODATA, _FILL, _LEAST_WEIGHT = (
-    list(Extras.__annotations__).index(name) * 8 for name in ("source_nodata", "result_nodata", "fill", "least_weight")
+_SOURCE_NODATA, _RESULT_NODATA, _LEAST_WEIGHT = (
+    list(Extras.__annotations__).index(name) * 8 for name in ("source_nodata", "result_nodata", "least_weight")
 )
 
 
@@ -71,31 +72,59 @@ def divide(work: DType, by_alpha: bool) -> Source:
 
 
 @run_stage.routine
-def overwrite(itemsize: int, fills: bool) -> Source:
-    """In the result, gives `nodata` to the outputs that weigh too little, and the fill to those that are outside."""
+def fill(itemsize: int, is_masked: bool) -> Source:
+    """Gives the fill to the outputs that are outside, while they are in scratch. Its weight says if it is missing."""
     bits = unsigned(itemsize)
+    work = float64 if itemsize == 8 else float32
 
     @inline
-    def mark_channel(job: ResizeJob, tile: Tile, channel: int) -> None:
-        of, to, out, values = job.source_channels.lanes, job.result_channels.lanes, tile.result, tile.values
-        fill, nodata = (job.extras + _FILL).view(bits)[0], (job.extras + _RESULT_NODATA).address()
-        together = to if of == to else 1  # channels that are marked as one long row
-        for i in range(tile.d.count):
-            corner = row_of(out, channel // to, i, 0) + channel % to * itemsize
-            if job.stages.mark and channel % together == 0:
-                weights = row_of(values, tile.planes + channel // of, i, 0) + channel % of * job.itemsize
-                step, length = to // together * itemsize, tile.w.count * together
-                patch = Patch(corner.address(), out.row, step, tile.h.count, length, values.row)
-                mark_missing(job.stages.mark, weights, of // together, patch, nodata, job.extras + _LEAST_WEIGHT)
-            for j in range(tile.h.count if fills else 0):
-                at, is_outside = (corner + j * out.row).view(bits), tile.d.outside[i] | tile.h.outside[j]
-                for pixel in range(tile.w.count):
-                    if is_outside | tile.w.outside[pixel]:
-                        at[pixel * to] = fill
+    def set_pixels(row: Pointer, lanes: int, element: int, w: Table, inside: tuple[int, int], is_whole: bool) -> None:
+        for pixel in range(w.count if is_whole else inside[0]):
+            row[pixel * lanes] = element
+        for pixel in range(w.count if is_whole else inside[1], w.count):
+            if w.outside[pixel]:
+                row[pixel * lanes] = element
 
     def run(job: ResizeJob, tile: Tile) -> None:
-        step = job.source_channels.step * job.source_channels.lanes
-        for channel in range(min(step, job.channels - tile.group * step)):
-            mark_channel(job, tile, channel)
+        values, channels, w, first = tile.values, job.source_channels, tile.w, 0
+        table = (job.extras + Extras.SIZE).view(int64) + 2 * job.post_count
+        while first < w.count and w.outside[first]:
+            first += 1
+        end = first  # of the first run of pixels inside, which mostly is the only one
+        while end < w.count and not w.outside[end]:
+            end += 1
+        for channel in range(tile.planes * channels.lanes):
+            plane, lane = divmod(channel, channels.lanes)
+            own = table + 2 * ((tile.group * channels.step * channels.lanes + channel) % Extras(job.extras).fill_count)
+            for i in range(tile.d.count):
+                for j in range(tile.h.count):
+                    is_whole = tile.d.outside[i] | tile.h.outside[j] != 0
+                    at = row_of(values, plane, i, j).view(bits) + lane
+                    set_pixels(at, channels.lanes, own.view(bits)[0], w, (first, end), is_whole)
+                    if is_masked:
+                        weights = row_of(values, tile.planes + plane, i, j).view(work) + lane
+                        set_pixels(weights, channels.lanes, _converted(1 - own[1], weights), w, (first, end), is_whole)
+
+    return source(run)
+
+
+_converted = traced(lambda number, like: number.astype(like.dtype))
+
+
+@run_stage.routine
+def overwrite(itemsize: int) -> Source:
+    """In the result, gives `nodata` to the outputs that weigh too little."""
+
+    def run(job: ResizeJob, tile: Tile) -> None:
+        of, to, out, values = job.source_channels.lanes, job.result_channels.lanes, tile.result, tile.values
+        step, nodata = job.source_channels.step * of, (job.extras + _RESULT_NODATA).address()
+        together = to if of == to else 1  # channels that are marked as one long row
+        for channel in range(0, min(step, job.channels - tile.group * step), together):
+            for i in range(tile.d.count):
+                corner = row_of(out, channel // to, i, 0) + channel % to * itemsize
+                weights = row_of(values, tile.planes + channel // of, i, 0) + channel % of * job.itemsize
+                apart, length = to // together * itemsize, tile.w.count * together
+                patch = Patch(corner.address(), out.row, apart, tile.h.count, length, values.row)
+                mark_missing(job.stages.mark, weights, of // together, patch, nodata, job.extras + _LEAST_WEIGHT)
 
     return source(run)

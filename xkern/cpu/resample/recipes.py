@@ -3,7 +3,7 @@
 import functools
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +17,22 @@ from xkern.cpu.resample import blend, driver, masking, shortcuts, stages
 from xkern.cpu.resample.kernel import tiles
 from xkern.cpu.resample.pixels import blend_pixels
 from xkern.cpu.resample.program import Form, programmer
-from xkern.cpu.resample.rules import has_outside, rule_routine
+from xkern.cpu.resample.rules import rule_routine
 from xkern.cpu.resample.schedule import Shuffles, needs_regrouped_source
 from xkern.cpu.resample.shuffle import shuffle
+from xkern.cpu.resample.slide import slide
 from xkern.cpu.resample.tables import table_builder
 from xkern.cpu.resample.transposed import blend_transposed
+from xkern.cpu.resample.vote import vote
 from xkern.cpu.resample.walk import has_registers_to_walk, walk
 from xkern.cpu.runtime.bound_driver import BoundDriver
 from xkern.formulas.graph import Graph
-from xkern.formulas.taps import KEPT, NUMBERS, Rule
+from xkern.formulas.remap import BORDERS
+from xkern.formulas.taps import KEPT, NUMBERS, Rule, may_be_outside
 from xkern.plans.backend import Steps
 from xkern.plans.masking import Masking
 from xkern.plans.reorder import regrouped
-from xkern.plans.resample_operations import MOST_FLOAT32_SHRINK, Geometry, Plan, Step
+from xkern.plans.resample_operations import MOST_FLOAT32_SHRINK, Axis, Geometry, Plan, Step, fill_table, fixed_order
 
 _MOST_OPERATORS = 256
 _CANONICAL = Axes(*range(6))
@@ -58,7 +61,21 @@ class Recipe(NamedTuple):
 
     @property
     def fills(self) -> bool:
-        return not self.transposed and any(has_outside(rule, self.work) for rule in self.rules)
+        return not self.transposed and any(may_be_outside(rule.compiled, self.work) for rule in self.rules)
+
+    @property
+    def slides(self) -> bool:
+        """Tells whether the shortcut for filters can make every tile. A kernel along D has a pass of its own."""
+        are_listed = [rule.is_listed for rule in self.rules if rule is not KEPT]
+        return any(are_listed) and all(are_listed) and not (self.transposed or self.masking)
+
+    @property
+    def votes(self) -> bool:
+        return any(rule.votes for rule in self.rules)
+
+    @property
+    def borders(self) -> int:
+        return sum(BORDERS.index(rule.border) << 3 * i for i, rule in enumerate(self.rules, 3 - len(self.rules)))
 
     @property
     def box_factors(self) -> set[int]:
@@ -88,8 +105,8 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
     itemsize = recipe.result.itemsize if recipe.copies else work.itemsize
     makers = {
         driver.TILES: tiles,
-        driver.RULE: lambda: rule_routine((KEPT, KEPT, *recipe.rules)[first - 3], work),
-        driver.TABLE: lambda: table_builder(work, recipe.transposed),
+        driver.RULE: lambda: rule_routine((KEPT, KEPT, *recipe.rules)[first - 3].compiled, work),
+        driver.TABLE: lambda: table_builder(work, recipe.transposed, recipe.borders != 0),
         driver.WEIGH: lambda: masking.weigh(recipe.source, work, by_alpha),
         driver.SPREAD_ALPHA: lambda: epilogue.spreader(recipe.source, work),
         driver.DOWN: lambda: _down(recipe, first, bool(second)),
@@ -108,7 +125,10 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.SPREAD: lambda: epilogue.spreader(recipe.operand_types[first], work),
         driver.POST_OP: lambda: epilogue.post_op(recipe.formulas[first]),
         driver.STORE: lambda: stages.store(recipe.held, uint8 if recipe.copies else recipe.result),
-        driver.OVERWRITE: lambda: masking.overwrite(recipe.result.itemsize, recipe.fills),
+        driver.OVERWRITE: lambda: masking.overwrite(recipe.result.itemsize),
+        driver.VOTE: lambda: vote(recipe.source if recipe.copies else work, work, len(recipe.rules) == 3),
+        driver.FILL: lambda: masking.fill(itemsize, recipe.masking != driver.UNMASKED),
+        driver.SLIDE: lambda: slide(recipe.source, work, recipe.written(first)),
         driver.DIVIDE_SUMS: lambda: epilogue.divider(work, by_alpha),
         driver.MARK: lambda: epilogue.marker(work, recipe.result.itemsize),
     }
@@ -134,6 +154,7 @@ def bind(recipe: Recipe) -> BoundDriver:
         result_axes=recipe.result_axes,
         rank=len(rules),
         normalises=sum(rule.normalises << i for i, rule in enumerate(rules, 3 - len(rules))),
+        borders=recipe.borders,
         transposed=recipe.transposed,
         copies=recipe.copies,
         rounds=not recipe.copies and recipe.result != recipe.work,
@@ -143,8 +164,10 @@ def bind(recipe: Recipe) -> BoundDriver:
         vector=max(machine.VECTOR_BYTES, 32) // recipe.held.itemsize,
         box_factors=sum(recipe.box_factors),
         walks=len(rules) == 2 and not recipe.copies and has_registers_to_walk(recipe.form(False)),
+        slides=recipe.slides,
+        votes=recipe.votes,
         masking=recipe.masking,
-        overwrites=recipe.fills or recipe.masking == driver.BY_PRESENCE,
+        fills=recipe.fills,
         most_shrink=MOST_FLOAT32_SHRINK if may_widen else np.inf,
         post_count=len(recipe.formulas),
         operand_counts=np.array([len(each.inputs) - 3 for each in recipe.formulas], int64),  # type: ignore[arg-type]
@@ -160,18 +183,27 @@ def kind_of_masking(given: Masking | None) -> int:
 
 def extras(
     work: DType,
-    steps: Sequence[Step] = (),
-    weighed: Masking | None = None,
-    fill: bytes = b"",
+    steps: Sequence[Step],
+    weighed: Masking | None,
+    fills: np.ndarray,
+    rows_first: bool | None,
     channels: int = 0,
-    rows_first: bool | None = None,
 ) -> np.ndarray:
-    """Returns an `Extras`, and the post-ops' scalars."""
+    """Returns an `Extras`, the post-ops' scalars, and the `fill_table`."""
     weighed, order = weighed or Masking(False), {None: 0, True: 1, False: -1}[rows_first]
     scalars = [scalar for step in steps for scalar in (step.alpha, step.beta)]
-    elements = fill, weighed.source_nodata, weighed.result_nodata
-    words = struct.pack(f"qq8s8s8sd{len(scalars)}d", channels, order, *elements, weighed.least(work), *scalars)
-    return np.frombuffer(words, int64).copy()
+    numbers = channels, order, len(fills), weighed.source_nodata, weighed.result_nodata, weighed.least(work)
+    return np.frombuffer(struct.pack(f"qqq8s8sd{len(scalars)}d", *numbers, *scalars) + fills.tobytes(), int64).copy()
+
+
+def details(numbers: Sequence[Sequence[float]], weights: Sequence[bytes] = ()) -> np.ndarray:
+    """Returns the details of one source's axes, from the numbers of each, which may go on with a window."""
+    table = np.zeros((1, len(numbers), driver.DETAILS + max(map(len, weights), default=0) // 8))
+    for axis, own in enumerate(numbers):
+        table[0, axis, : len(own)] = own
+    for axis, listed in enumerate(weights):
+        table[0, axis, driver.DETAILS : driver.DETAILS + len(listed) // 8] = np.frombuffer(listed)
+    return table
 
 
 def resize_many(
@@ -201,14 +233,19 @@ def resize_many(
         masking=kind_of_masking(plan.masking),
     )
 
-    def details(axis: Any) -> tuple[float, ...]:
+    def described(axis: Axis) -> tuple[float, ...]:
         window = axis.source, axis.size, axis.first_output, axis.first_sample
         return axis.numbers if rows_first is None else (*axis.numbers, *window)
 
-    table = np.array([list(map(details, geometry.axes)) for geometry in geometries], float64)
+    weights = [axis.weights for axis in axes]
+    table = np.concatenate([details([*map(described, geometry.axes)], weights) for geometry in geometries])
     memory = (view_of_numpy(each) if isinstance(each, np.ndarray) else each for each in operands)
     bound = [view.restride(array.shape, array.strides) for view, array in zip(memory, plan.operands, strict=True)]
-    numbers = extras(work, plan.steps, plan.masking, fill, plan.channels, rows_first)
+    fills = fill_table(fill, plan.source.dtype, None if plan.copies else work, plan.masking)
+    if len(fills) > 1:  # the driver goes round the table, once for each image
+        fills = np.resize(fills, (sources[0].shape[1] * sources[0].shape[-1], 2))
+    order = fixed_order(recipe.rules, transposed) if rows_first is None else rows_first
+    numbers = extras(work, plan.steps, plan.masking, fills, order, plan.channels)
     result = out.restride(plan.target.shape, plan.target.strides)
     yield bind(recipe).launch(result, sources[0], [*sources[1:]], np.array(slots, int64), table, bound, numbers)
 

@@ -7,6 +7,7 @@ from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.structs import Integers, Reals, Struct
+from xkern.cpu.simd.windows import look_up
 from xkern.formulas import taps
 from xkern.formulas.taps import NUMBERS, Rule
 from xkern.formulas.value import Value, maximum, minimum, where
@@ -24,6 +25,7 @@ class Stretch(Struct):
     source: int
     size: int
     numbers: Reals
+    listed: Reals  # the weights, for a rule that has no formula for them
     is_transposed: bool
 
 
@@ -53,11 +55,6 @@ def evaluate(stretch: Stretch, batch: Batch, output: int, count: int, most: int,
     """
 
 
-def has_outside(rule: Rule, work: DType) -> bool:
-    window = taps.graphs(rule, work)[0]
-    return window.nodes[window.outputs[2]].operation != "constant"
-
-
 @evaluate.routine
 def rule_routine(rule: Rule, work: DType) -> Source:
     window, weight = taps.graphs(rule, work)
@@ -82,8 +79,13 @@ def rule_routine(rule: Rule, work: DType) -> Source:
         return [first, end, outside, longest]
 
     @traced
-    def weigh(at: Any, index: Value, end: Value, outside: Value, outputs: Value, given: list[Value]) -> Value:
-        weights = where(index < end, where(outside, 1, weight(index, outputs, *given)[0]), 0)
+    def weigh(at: Any, stretch: Any, index: Value, found: list[Value], outputs: Value, given: list[Value]) -> Value:
+        first, end, outside, _ = found
+        if rule.is_listed:
+            weights = look_up(stretch.listed, where(index < end, index - first, 0))
+        else:
+            weights = weight(index, outputs, *given)[0]
+        weights = where(index < end, where(outside, 1, weights), 0)
         at.store(weights)
         return weights
 
@@ -99,10 +101,10 @@ def rule_routine(rule: Rule, work: DType) -> Source:
         pitch, step = (LANES, LANES) if is_long else (BATCH, 1)
         for j in range(0, count, LANES):
             outputs = smaller(counted(output + j), output + count - 1)
-            first, end, outside, longest = find(batch, j, outputs, given, stretch.is_transposed)
+            found = first, _, _, longest = find(batch, j, outputs, given, stretch.is_transposed)
             index, total = choose(is_long != 0, counted(batch.start), first), zeros(j)
             for k in range(min(longest, most)):
-                total = _add(total, weigh(weights + j + k * pitch, index, end, outside, outputs, given))
+                total = _add(total, weigh(weights + j + k * pitch, stretch, index, found, outputs, given))
                 index = _add(index, step)
             for k in range(min(longest, most) if normalises else 0):
                 divide(weights + j + k * pitch, choose(is_long != 0, batch.total, total))

@@ -12,7 +12,7 @@ from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
 from xkern.cpu.resample.program import FARTHEST
 from xkern.cpu.resample.survey import MOST_ROWS_KEPT
 from xkern.cpu.resample.tables import ENDLESS, Axis
-from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, ResizeJob
+from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, SLID_ROWS, ResizeJob, tap_count
 from xkern.formulas.taps import NUMBERS
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
@@ -29,6 +29,7 @@ _SPARE_TAPS = 16  # that an output may have beyond twice the usual number, befor
 _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MOST_ROWS_KEPT rows
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
 _LEAST_SHARE = 2  # tiles
+_LEAST_KERNELS = 4  # that a column of a filter spans, since its neighbours blend one more again
 _LEAST_BOXES = 64  # in a row: the most that a vector holds
 _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
@@ -42,6 +43,7 @@ _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
 
 # In nanoseconds: a product, a sum or a byte read; the start of a row; and a tap's place in a table.
 _ELEMENT, _ROW, _TAP = 0.03, 5.0, 4.0
+_SLID_TAP, _SLID_ELEMENT = 0.014, 0.06  # a filter's product, and what each of its results costs besides
 _SHARED_ROW = 150.0  # what it costs that two threads write one row
 _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
@@ -99,6 +101,10 @@ def _rows(job: ResizeJob, is_resized: bool) -> float:
 @inline
 def nanoseconds(job: ResizeJob, post_cost: float) -> float:
     d, h, w, lanes = job.d, job.h, job.w, job.source_channels.lanes
+    if job.slides:
+        products = tap_count(h) * (w.length + tap_count(w) / 2) + tap_count(w) * w.length
+        others = w.length * (_SLID_ELEMENT + 2 * _ELEMENT * post_cost)
+        return _rows(job, False) * (lanes * (_SLID_TAP * products + others) * job.itemsize / 4 + _ROW)
     down = _taps(d) * _taps(h) * (w.held if job.rows_first else w.length)
     read = _reads(d) * _reads(h) * min(float(w.held * job.source.pixel), _CACHE_LINE * w.length * _taps(w) * lanes)
     made = _rows(job, False) * (_ELEMENT * (lanes * (down + 2 * w.length * (1 + post_cost)) + read) + _ROW)
@@ -109,8 +115,8 @@ def nanoseconds(job: ResizeJob, post_cost: float) -> float:
 def choose_route(job: ResizeJob, form: Shuffles, copies: bool, vector: int) -> Route:
     """`vector` is the most lanes of `blend_pixels`."""
     units, taps, rows = job.units, _taps(job.w), _rows(job, True)
-    if job.box_factor:
-        return Route(units, 1, 0.0, False)
+    if job.box_factor or job.slides:
+        return Route(units, SLID_ROWS if job.slides else 1, 0.0, False)
     channels = units // form.itemsize if copies else units
     spanned = form.group * _stretch(job.w) + (form.depth - 1) * min(channels, form.window)
     windows = min(math.ceil(spanned / form.window), form.group)
@@ -215,12 +221,15 @@ def _cut_columns(job: ResizeJob, route: Route, step_bytes: int, least_planes: in
     cached = max(_TILE_BYTES / (least_rows * read), 2.0 * PIECE_PIXELS)  # it binds when layouts differ
     programmed = _PROGRAM_BYTES / (route.pixel_steps * step_bytes + 1)
     most = min(_ROW_BYTES / read, shared_out, cached, programmed, _TABLE_TAPS / _taps(w))
+    most = max(most, float(_LEAST_KERNELS * tap_count(w))) if job.slides else most
     w.tile = _even(w.length, most, _WHOLE_VECTORS if most >= 4 * _WHOLE_VECTORS else 1)
     if job.box_factor:  # which needs no scratch
         w.tile = _even(w.length, shared_out, _LEAST_BOXES)
     w.reach = max(FARTHEST // pixel, 1)
     if job.rows_first or is_masked:
         w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
+    if job.slides:
+        w.reach = w.tile + tap_count(w) - 1
     return float(read)
 
 

@@ -4,9 +4,20 @@ from xkern.core.dtypes import DType, int64, is_float, uint8
 from xkern.cpu import machine
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at
-from xkern.cpu.resample.program import Form, read_step, take_step, write_program
+from xkern.cpu.resample.program import FARTHEST, Form, bound_windows, read_step, take_step, write_program
 from xkern.cpu.resample.tables import Table
-from xkern.cpu.resample.tile import Block, ShuffleProgram, fetch_ahead, fetch_row
+from xkern.cpu.resample.tile import (
+    MOST_ROWS_TOGETHER,
+    Block,
+    ResizeJob,
+    ShuffleProgram,
+    Tile,
+    fetch_ahead,
+    fetch_row,
+    row_of,
+    stack,
+    turn,
+)
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.windows import LONGEST_WINDOW
@@ -16,6 +27,32 @@ from xkern.formulas.value import Value, rarely, where
 @Signature
 def resize_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, channels: int) -> None:
     """Resizes the rows whose spans start at the addresses `origins`. It writes whole vectors and sets of rows."""
+
+
+@inline
+def resize_across(job: ResizeJob, tile: Tile, w: Table, out: Block, origin: Block, slices: int, rows: int) -> None:
+    """Resizes a tile's rows by the job's routine, whether they lie in scratch or are listed in the source."""
+    d, h, program, origins = tile.d, tile.h, tile.program, tile.origins
+    count, at, pitch = job.sums * tile.planes * slices * rows, origin.at.address(), origin.row
+    program.last_window, program.short_row = FARTHEST, 0  # scratch may be read past a row's end
+    program.lead = origin.lead
+    if job.rows_first or job.stages.weigh:
+        for i in range(count):
+            origins[i] = at + i * pitch
+    else:
+        listed, place = h.listed, origins
+        bound_windows(job, tile)
+        for plane in range(tile.planes):
+            for i in range(slices):
+                at = row_of(origin, plane, d.listed[i], 0).address()
+                for j in range(rows):
+                    place[j] = at + listed[j] * pitch
+                place += rows
+    for i in range(count, count + MOST_ROWS_TOGETHER if count else 0):
+        origins[i] = origins[count - 1]
+    stack(out, slices, rows)
+    turn(out, w.is_later_part)
+    resize_rows(job.stages.across, out, origins, count, w, program, job.units)
 
 
 def read_origins(origins: Pointer, count: int) -> list[Pointer]:

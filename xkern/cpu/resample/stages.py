@@ -121,6 +121,8 @@ def finish() -> Source:
         stages, channels = job.stages, job.result_channels
         if stages.divide:
             run_stage(stages.divide, job, tile)
+        if stages.fill:
+            run_stage(stages.fill, job, tile)
         if stages.regroup:
             run_stage(stages.regroup, job, tile)
         ready, first = Block(tile.regrouped if stages.regroup else tile.values), tile.group * channels.step

@@ -1,9 +1,11 @@
 """What the driver learns of the taps before it plans: how long the windows are, and the order of the sums."""
 
-from xkern.cpu.jit import inline
+from xkern.cpu.jit import inline, traced
 from xkern.cpu.resample.rules import BATCH, LANES, evaluate
 from xkern.cpu.resample.tables import ENDLESS, RECENT, Axis, Table, Workspace, build_table, forget
+from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Integers, Struct
+from xkern.formulas.remap import REFLECT, fold
 from xkern.plans.resample_operations import Census, is_rows_first
 
 MOST_ROWS_KEPT = 64  # with more taps for one output, `is_rows_first` holds whatever the others are
@@ -12,7 +14,7 @@ COUNTED_TAPS = COUNTED_OUTPUTS * MOST_ROWS_KEPT
 # A gradient's axis has a cell for each sample up to this many. Longer ones share them, so that cells stay small.
 _MOST_CELLS, _MOST_CELL_BITS = 2**15, 8
 
-_is_rows_first = inline(is_rows_first)
+_is_rows_first, _fold = inline(is_rows_first), traced(fold)
 
 
 class Surveyor(Struct):
@@ -32,6 +34,11 @@ def cell_bytes(axis: Axis) -> int:
 
 
 @inline
+def _note_reader(cells: Pointer, cell: int, output: int) -> None:
+    cells[2 * cell], cells[2 * cell + 1] = min(cells[2 * cell], output), output + 1
+
+
+@inline
 def measure_windows(axis: Axis, workspace: Workspace, most_outputs: int) -> None:
     """Forward, of up to `most_outputs` in the middle. For a gradient of all, and it fills the cells."""
     batch, cells, bits, top, longest = workspace.short, axis.cells, axis.cell_bits, axis.length - 1, 1
@@ -47,9 +54,12 @@ def measure_windows(axis: Axis, workspace: Workspace, most_outputs: int) -> None
             longest = max(longest, batch.longest[j])
         for j in range(min(first + count - start, BATCH) if is_transposed else 0):
             low, end = batch.firsts[j], batch.ends[j]
-            if end > low:
+            if axis.border >= REFLECT and (low < 0 or end > axis.length):
+                for index in range(low, min(end, low + 2 * axis.length)):
+                    _note_reader(cells, _fold(index, axis.length, axis.border) >> bits, start + j)
+            elif end > low:
                 for cell in range(max(min(low, top), 0) >> bits, (max(min(end - 1, top), 0) >> bits) + 1):
-                    cells[2 * cell], cells[2 * cell + 1] = min(cells[2 * cell], start + j), start + j + 1
+                    _note_reader(cells, cell, start + j)
     axis.window, axis.most = longest, ENDLESS if is_transposed else longest
 
 
@@ -98,5 +108,8 @@ def blends_rows_first(surveyor: Surveyor, first: Axis) -> bool:
         return False
     for i in range(2):
         if i or first.length > 1 or first.most > 1:
-            d, h = h, _count(surveyor, first.after(i), h, i == 1)
+            axis = first.after(i)
+            border, axis.border = axis.border, 0  # the order does not depend on it
+            d, h = h, _count(surveyor, axis, h, i == 1)
+            axis.border = border
     return bool(_is_rows_first(d, h))

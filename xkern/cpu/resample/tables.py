@@ -13,6 +13,8 @@ from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Bytes, Integers, Reals, Struct
 from xkern.cpu.simd.windows import scatter
+from xkern.formulas.remap import REFLECT, reads_fill
+from xkern.formulas.taps import sample_of
 from xkern.formulas.value import Value, clamp, maximum, minimum, where
 
 ENDLESS = 2**62
@@ -29,6 +31,7 @@ class Axis(Struct):
     first_output: int  # both of the forward pass, for a window
     first_sample: int
     normalises: bool
+    border: int  # its place in BORDERS
     cells: Integers  # for a gradient: the range of the forward outputs that read each 2**cell_bits samples
     cell_bits: int
     window: int  # the longest that the survey saw
@@ -55,6 +58,7 @@ class Table(Struct):
     positions: Integers
     weights: Bytes
     outside: Bytes
+    may_turn: bool  # an output's positions need not rise, since a border folds them
     least: int  # taps of an output
     most: int
     low: int  # it reads no sample before this one
@@ -224,16 +228,31 @@ class _Scan(NamedTuple):
     positions: Pointer
     weights: Pointer
     room: int
+    source: int  # the length of the whole axis
+    border: int
 
 
-def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _locate(scan: Any, index: Value, transposed: bool, has_border: bool) -> tuple[Value, Value]:
+    """Returns the sample that a tap reads, counted from the scan's origin, and whether the tap is wanted."""
+    if not has_border:
+        is_wanted = (index >= scan.low) & (index < scan.high) if transposed else index == index
+        return clamp(index - scan.origin, 0, scan.top), is_wanted
+    is_read = ~reads_fill(index, scan.source, scan.border)
+    if not transposed:
+        return sample_of(index, scan.source, scan.origin, scan.top + 1, scan.border), is_read
+    sample = sample_of(index, scan.source, index.like(0), scan.source, scan.border) - scan.origin
+    return sample, is_read & (sample >= 0) & (sample <= scan.top)
+
+
+def _listers(work: DType, transposed: bool, has_border: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The code that lists the taps of a vector of outputs with short windows, and that for any one output."""
+    locate = traced(_locate, transposed=transposed, has_border=has_border)
 
     @traced
     def tap(batch: Any, scan: Any, j: Value, k: Value, count: Value) -> list[Value]:
         index, weight = (batch.firsts + j).load(LANES) + k, (batch.weights + (j + k * BATCH)).load(LANES).astype(work)
-        is_kept = (weight != 0) & (lanes.vector(j, range(LANES), int64) < count - j)
-        return [index, weight, is_kept & (index >= scan.low) & (index < scan.high) if transposed else is_kept]
+        sample, is_wanted = _locate(scan, index, transposed, has_border)
+        return [sample, weight, is_wanted & (weight != 0) & (lanes.vector(j, range(LANES), int64) < count - j)]
 
     @traced
     def count_tap(counts: Value, found: list[Value]) -> Value:
@@ -249,8 +268,8 @@ def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callabl
 
     @traced
     def write_tap(table: Any, scan: Any, output: Value, places: Value, found: list[Value]) -> Value:
-        index, weight, is_kept = found
-        sample, at = clamp(index - scan.origin, 0, scan.top), where(is_kept, places, scan.room)
+        sample, weight, is_kept = found
+        at = where(is_kept, places, scan.room)
         scatter(scan.positions, at, output + lanes.vector(output, range(LANES), int64) if transposed else sample)
         scatter(scan.weights, at, weight)
         if transposed:
@@ -277,6 +296,8 @@ def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callabl
         batch, long = workspace.short, workspace.long
         first, end = batch.firsts[j], batch.ends[j]
         index, stop = max(first, scan.low, resumed), min(end, scan.high)
+        if has_border and scan.border >= REFLECT and (first < 0 or end > scan.source):  # any tap may fold to there
+            index, stop = max(first, resumed), end
         if not transposed:
             table.starts[output - scan.own], table.outside[output - scan.own] = taps, batch.outside[j]
         while index < stop:
@@ -286,11 +307,11 @@ def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callabl
                 evaluate(axis.stretch.routine, axis.stretch, long, output, 1, SHORT_WINDOW, 1)
                 at, pitch, last = long.weights, 1, min(stop, index + LONG_PIECE)
             while index < last:
-                weight, sample = to_work(at[0]), max(min(index - scan.origin, scan.top), 0)
+                weight, (sample, is_wanted) = to_work(at[0]), locate(scan, index)
                 scan.positions[taps], scan.weights[taps] = output if transposed else sample, weight
                 if transposed:
                     table.owners[taps] = sample
-                taps += weight != 0
+                taps += is_wanted & (weight != 0)
                 if taps > scan.room:
                     table.next_output, table.next_index = output, index
                     return taps
@@ -301,20 +322,24 @@ def _listers(work: DType, transposed: bool) -> tuple[Callable[..., Any], Callabl
 
 
 @build_table.routine
-def table_builder(work: DType, transposed: bool) -> Source:
-    list_vector, list_output = _listers(work, transposed)
+def table_builder(work: DType, transposed: bool, has_border: bool) -> Source:
+    """Unless it `has_border`, the edge repeats."""
+    list_vector, list_output = _listers(work, transposed, has_border)
 
     @inline
     def list_taps(table: Table, axis: Axis, workspace: Workspace, output: int, resumed: int, room: int) -> int:
         """Those of the forward pass in order, from an index of an output on. It stops once they exceed the `room`."""
         batch, first, own, taps = workspace.short, table.first, axis.first_output + table.first, 0
+        whole, border = axis.stretch.source, axis.border
         if transposed:  # taps beyond the ends belong to the samples there
             low, high = first or -ENDLESS, first + table.count if first + table.count < axis.length else ENDLESS
-            scan = _Scan(low, high, first, table.count - 1, 0, table.unsorted, table.unsorted_weights.view(work), room)
+            weights = table.unsorted_weights.view(work)
+            scan = _Scan(low, high, first, table.count - 1, 0, table.unsorted, weights, room, whole, border)
             begin, last = _readers(axis, first, table.count)
         else:
             weights, begin, last = table.weights.view(work), own, own + table.count
-            scan = _Scan(-ENDLESS, ENDLESS, axis.first_sample, axis.held - 1, own, table.positions, weights, room)
+            origin, top = axis.first_sample, axis.held - 1
+            scan = _Scan(-ENDLESS, ENDLESS, origin, top, own, table.positions, weights, room, whole, border)
         for start in range(max(output, begin), last, BATCH):
             count = min(last - start, BATCH)
             evaluate(axis.stretch.routine, axis.stretch, batch, start, count, SHORT_WINDOW, 0)
@@ -335,7 +360,7 @@ def table_builder(work: DType, transposed: bool) -> Source:
         if resumes:
             output, index = table.next_output, table.next_index
         count, longest = min(end - first, table.guess), axis.longest
-        table.first, table.is_later_part = first, resumes != 0
+        table.first, table.is_later_part, table.may_turn = first, resumes != 0, axis.border >= REFLECT
         while True:
             table.count = count
             room = axis.capacity if count > 1 else longest

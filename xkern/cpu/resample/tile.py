@@ -16,6 +16,7 @@ from xkern.cpu.simd.windows import LONGEST_WINDOW
 from xkern.formulas.value import Value
 
 MOST_ROWS_TOGETHER = 8
+SLID_ROWS = 4  # that a filter makes together
 # Layouts are changed in pieces of this many channels, which divides every block size, by this many pixels.
 PIECE_CHANNELS, PIECE_PIXELS = 4, 8
 _LINE = 64
@@ -53,11 +54,11 @@ class PostStep(Struct):
 
 
 class Extras(Struct):
-    """A call's numbers. Each element has 8 bytes. Then come the α and β of each post-op."""
+    """A call's numbers. Each element has 8 bytes. Then come the α and β of each post-op, and a `fill_table`."""
 
     channels: int  # if a blocked layout has padding
     order: int  # 1 for D and H first, -1 for W first, or 0 to decide
-    fill: int
+    fill_count: int
     source_nodata: int
     result_nodata: int
     least_weight: float
@@ -81,9 +82,10 @@ class Stages(Struct):
     spread_alpha: int
     down: int
     across: int
-    finish: int  # which divides, regroups and applies the post-ops
+    finish: int  # which divides, fills, regroups and applies the post-ops
     divide: int
     divide_sums: int
+    fill: int
     regroup: int
     round: int
     overwrite: int
@@ -113,6 +115,8 @@ class ResizeJob(Struct):
     units: int  # in a pixel: elements, or bytes when bits are only copied
     sums: int  # for each element: 1, or 2 if its weights are summed as well
     box_factor: int  # if it is not 0, the shortcut makes every tile, and needs no taps
+    slides: bool  # so does that of a filter
+    votes: bool  # on labels, which a shortcut does for every tile
     rows_first: bool
     regroups_into_result: bool
     together: int  # rows that are resized along W at once
@@ -150,6 +154,18 @@ class ShuffleProgram(Struct):
     sums: Bytes
 
 
+class Slide(Struct):
+    """What the shortcut of a filter lists for a tile, in place of tables."""
+
+    rows: Integers  # the offset in bytes of each row that the windows cover, unless it is the fill
+    is_empty: Integers  # for each row of the tile, whether it has no taps
+    down_weights: Bytes  # between zeros
+    offsets: Integers  # in elements, of the taps along W that have a weight
+    across_weights: Bytes
+    runs: Integers  # of pixels that are read from the source: the place in scratch, the first sample and the length
+    twins: Integers  # elements that repeat another in scratch: the place, and that of the other
+
+
 class Tile(Struct):
     """The start of a thread's scratch."""
 
@@ -167,6 +183,10 @@ class Tile(Struct):
     origins: Integers  # the addresses of the rows that are resized along W
     fresh: Integers  # what `walk` finds for each row, once for a table of H
     knows_fresh: bool
+    pairs: Table  # for labels: it picks the first tap of each output along W, and then the second of each
+    shares: Bytes  # their weights, for each element
+    knows_pairs: bool
+    slide: Slide
     source: Block
     result: Block
     weighed: Block
@@ -238,6 +258,21 @@ def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_t
 
 
 @inline
+def tap_count(axis: Axis) -> int:
+    """Returns that of a filter. An axis that is kept has no numbers."""
+    return max(int(axis.stretch.numbers[1]), 1)
+
+
+@inline
+def _place_slide(slide: Slide, arena: Arena, job: ResizeJob) -> None:
+    down, across, rows = tap_count(job.h), tap_count(job.w), job.h.tile + 2 * SLID_ROWS
+    slide.rows, slide.is_empty = take(arena, 8 * (rows + down)), take(arena, 8 * rows)
+    slide.down_weights = take(arena, 8 * (down + 2 * SLID_ROWS))
+    slide.offsets, slide.across_weights = take(arena, 8 * across), take(arena, 8 * across)
+    slide.runs, slide.twins = take(arena, 24 * job.w.reach), take(arena, 16 * job.w.reach * job.units)
+
+
+@inline
 def lay_out(job: ResizeJob, tile: Tile) -> int:
     """Shares out the scratch that follows `tile`, writing only to that. Returns the bytes of both."""
     d, h, w, arena, program, stages = job.d, job.h, job.w, tile.arena, tile.program, job.stages
@@ -262,7 +297,14 @@ def lay_out(job: ResizeJob, tile: Tile) -> int:
     program.sums = take(arena, transposed * (pixels * pixel + _LINE))
     tile.origins, tile.fresh = take(arena, 8 * (resized + MOST_ROWS_TOGETHER)), take(arena, 8 * h.tile)
     _place(tile.weighed, arena, planes * d.reach * h.reach if stages.weigh else 0, w.reach, pixel, False)
-    _place(tile.middle, arena, padded, w.reach if job.rows_first else pixels, pixel, True)
+    if job.slides:
+        _place_slide(tile.slide, arena, job)
+    if job.votes:
+        pairs, size = tile.pairs, 16 * (pixels + _LINE)
+        pairs.starts, pairs.positions, pairs.weights = take(arena, size), take(arena, size), take(arena, size)
+        tile.shares = take(arena, size * of.lanes)
+    kept, length = SLID_ROWS if job.slides else padded, w.reach if job.rows_first else pixels << job.votes
+    _place(tile.middle, arena, kept, length, pixel, not job.slides)
     values = padded if job.rows_first else planes * made if stages.round else 0
     regrouped = 0
     if stages.regroup:  # whole pieces are moved

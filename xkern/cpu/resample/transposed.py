@@ -51,7 +51,7 @@ def blend_transposed(work: DType, channels: int) -> Source:
     def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, units: int) -> None:
         starts, positions, weights, pitch, carry = w.starts, w.positions, w.weights.view(work), out.row, out.carry
         samples, sums, low, count = program.samples.view(work), program.sums.view(work), w.low, w.count
-        spanned, first_pixel = w.span * channels, samples - low * channels * ROWS
+        spanned, first_pixel, may_turn = w.span * channels, samples - low * channels * ROWS, w.may_turn
         for row in range(0, rows, ROWS):
             at, taps, ready, written = out.at + row * pitch, origins_at(origins + row), 0, 0
             for i in range(channels * ROWS if carry else 0):  # a chain in parts has a table to itself
@@ -59,6 +59,7 @@ def blend_transposed(work: DType, channels: int) -> Source:
             for pixel in range(count):
                 first, end = starts[pixel], starts[pixel + 1]
                 needed = (positions[end - 1] + 1 - low) * channels if end > first else 0
+                needed = spanned if may_turn else needed
                 if ready < needed:
                     while ready < min(needed + _LEAD, spanned):
                         transpose_in(samples, taps, ready)

@@ -16,6 +16,7 @@ class Stretch(NamedTuple):
     """What differs between the images of one launch. The last three are those of the axis's `Envelope`."""
 
     source: Long
+    held: Long  # samples in the source array, or for a gradient in the result
     numbers: Annotated[Sequence[Real], NUMBERS]
     slope: Real
     low: Real
@@ -25,10 +26,12 @@ class Stretch(NamedTuple):
 class AxisRule(NamedTuple):
     rule: Int  # among the call's distinct ones
     normalises: Int
+    border: Int  # its place in BORDERS
+    rim: Long  # see `stray_rim`
     size: Long
     first_output: Long
     first_sample: Long
-    held: Long  # samples in the source array
+    weights: Annotated[Memory, "const float64*"]  # if the rule lists them
     totals: Annotated[Memory, "const float64*"]  # of each output's raw weights, if they have been added up
     stretch: Stretch
 
@@ -72,7 +75,8 @@ class Source(NamedTuple):
 class Target(NamedTuple):
     data: Annotated[Memory, "Out*"]
     post: Post
-    fill: Bits  # of an output that is outside, or has too little data
+    nodata: Bits  # for an output that has too little data
+    fills: Annotated[Memory, "const uint64*"]  # a `fill_table` of every lane, if an output may be outside
     least: Annotated[float, "Weight"]
     strides: Strides
     lanes: Divider

@@ -20,13 +20,14 @@ from xkern.cuda.runtime.post import Post, PostOps, Strides
 from xkern.formulas.taps import KEPT, may_be_outside, own_taps
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Launch, Steps
-from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize
+from xkern.plans.resample_operations import NO_NUMBERS, Array, Axis, Geometry, Plan, Resize, fill_table
 
 # A call with fewer elements than this takes no time, so it shares the plainest variant and compiles no other.
 SMALL_CALL = 8192
 FREE_TABLE_BYTES = 2 << 20  # tables may take this much, or half as much as the data
 # With more taps for one output, and fewer blocks, the two stages are launched apart to have more threads.
 _LONG_CHAIN, _FEWEST_BLOCKS = 1024, 132
+_MOST_DIRECT_TAPS = 25
 # A kernel's arguments hold 4 KB: the addresses of this many images, or of fewer beside more post-op operands.
 _MOST_IMAGES, _MOST_OPERANDS, _FEWER_IMAGES = 256, 16, 32
 
@@ -115,8 +116,8 @@ def _variant(
     chunk = 1 if is_small or usual <= 1 else 2 if usual == 2 else 4
     counts = [len(each.axes) * each.entries(chunk)[2] for each in bounds]
     extents = (each if isinstance(each, View) else each.size for each in operands)
-    fills = not geometry.transposed and any(may_be_outside(axis.rule, geometry.work) for axis in geometry.axes)
-    has_own_rules = all(axis.rule.formula is own_taps or axis.rule is KEPT for axis in geometry.axes)
+    rules = [axis.rule for axis in geometry.axes]
+    has_own_rules = all(rule is KEPT or (rule.formula is own_taps and rule.border != "constant") for rule in rules)
     return Variant(
         source=plan.source.dtype,
         target=plan.target.dtype,
@@ -125,17 +126,29 @@ def _variant(
         weighs_by=None if plan.masking is None else "alpha" if plan.masking.alpha else "presence",
         image_room=1 if batch.slots is None else _image_room(plan),
         is_volume=len(bounds) == 3,
-        fills=fills,
-        may_be_empty=is_small or geometry.transposed or not has_own_rules,
+        fills=_fills(geometry),
+        may_be_empty=is_small or geometry.transposed or not has_own_rules or _fills(geometry),
         chunk=chunk,
         long_chains=is_small or widest > chunk,
         post_ops=PostOps.of(plan.steps, plan.source.dtype if plan.copies else geometry.work),
+        votes=any(rule.votes for rule in rules),
     )
+
+
+def _fills(geometry: Geometry) -> bool:
+    return not geometry.transposed and any(may_be_outside(axis.rule.compiled, geometry.work) for axis in geometry.axes)
+
+
+def _is_wide_filter(bounds: Sequence[Bounds]) -> bool:
+    """Tells whether it would cost much to take the product of the axes' taps, as `direct` does, and not their sum."""
+    return bounds[-1].axes[0].rule.is_listed and math.prod(each.width for each in bounds) > _MOST_DIRECT_TAPS
 
 
 def _tiled(job: Workload, rows_first: bool) -> Choice | None:
     """Chooses a tiled kernel, or returns None for `direct` or for two passes."""
-    if job.is_small or tiling.packed_pixels(job):
+    if job.is_small or job.variant.votes or any(each.strays for each in job.bounds):
+        return None
+    if tiling.packed_pixels(job) and not _is_wide_filter(job.bounds):
         return None
     if rows_first:
         return tiling.rows_first(job)
@@ -147,7 +160,7 @@ def _tiled(job: Workload, rows_first: bool) -> Choice | None:
 
 
 def _is_unchanged(axis: Axis) -> bool:
-    is_whole = axis.rule.formula is own_taps and axis.numbers == NO_NUMBERS
+    is_whole = axis.rule.formula is own_taps and axis.numbers == NO_NUMBERS and "bspline" not in axis.rule.options
     return axis.rule is KEPT or (is_whole and axis.source == axis.size)
 
 
@@ -157,8 +170,9 @@ def _suits_two_passes(batch: _Batch, job: Workload) -> bool:
         return False
     blended_bytes = target.shape.d * target.shape.h * geometry.work.itemsize
     is_slim = 10 * blended_bytes <= source.shape.d * source.shape.h * source.dtype.itemsize
-    fills = any(may_be_outside(axis.rule, geometry.work) for axis in geometry.axes)
-    return is_slim and not fills and math.prod(each.width for each in bounds) > _LONG_CHAIN
+    if any(each.strays for each in bounds) and _is_wide_filter(bounds):
+        return True
+    return is_slim and not _fills(geometry) and math.prod(each.width for each in bounds) > _LONG_CHAIN
 
 
 def _in_two_passes(geometry: Geometry, plan: Plan, src: View, out: View, operands: Operands) -> Steps:
@@ -185,11 +199,15 @@ def _source(batch: _Batch, plan: Plan, variant: Variant) -> Source:
 
 
 def _target(geometry: Geometry, plan: Plan, out: View, operands: Operands) -> Target:
-    masking = plan.masking
+    masking, fills = plan.masking, None
+    if _fills(geometry):
+        fills = fill_table(geometry.fill, plan.source.dtype, None if plan.copies else geometry.work, masking)
+        fills = np.resize(fills, (plan.target.shape.block * plan.target.shape.lane, 2))
     return Target(
         data=out,
         post=Post.of(plan.steps, operands),
-        fill=int.from_bytes(masking.result_nodata if masking else geometry.fill, "little"),
+        nodata=int.from_bytes(masking.result_nodata if masking else b"", "little"),
+        fills=fills,
         least=masking.least(geometry.work) if masking else 0,
         strides=Strides(*plan.target.strides),
         lanes=plan.target.shape.lane,

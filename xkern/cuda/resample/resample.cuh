@@ -251,10 +251,13 @@ INLINE void finish(const Sums<N>& sums, unsigned outside, const Line& line, Inde
 #pragma unroll
     for (int i = 0; i < N; ++i) {
         Index w = element + i;
-        const bool is_alpha = ALPHA && line.block * target.lanes.divisor + target.lanes.take(w) == target.channels - 1;
-        const auto [value, is_missing] = divided(element_of<N>(sums, i), is_alpha, target.least);
-        const bool is_filled = is_missing || (FILLS && (outside >> i & 1));
-        results[i] = narrowed(post_ops(value, scalars, operands[i]), is_filled, target.fill);
+        const Index channel = line.block * target.lanes.divisor + target.lanes.take(w);
+        auto [value, is_missing] = divided(element_of<N>(sums, i), ALPHA && channel == target.channels - 1, target.least);
+        if (FILLS && (outside >> i & 1)) {
+            const uint64* fill = target.fills + 2 * channel;
+            value = as_work(fill[0]), is_missing = fill[1] != 0;
+        }
+        results[i] = narrowed(post_ops(value, scalars, operands[i]), is_missing, target.nodata);
     }
     store(target.data + (offset_of(line, target.strides) + element), results);
 }

@@ -1,6 +1,21 @@
 // Each thread makes WIDTH consecutive channels of one pixel straight from the source, in a few consecutive rows.
 #include "resample.cuh"
 
+// An output's two linear taps along one axis. With only one, the second repeats it with no weight.
+struct Pair {
+    Tap first = {0, 0}, second = {0, 0};
+
+    struct Note {
+        Pair& pair;
+        INLINE void operator()(Index, const Tap& tap) const {
+            if (pair.first.weight == 0) pair.first = tap, pair.second.index = tap.index;
+            else pair.second = tap;
+        }
+    };
+
+    INLINE Index index(int tap) const { return tap ? second.index : first.index; }
+};
+
 // One plane of the source, or the same few channels of each pixel.
 template <class Taps>
 struct Plane {
@@ -44,8 +59,30 @@ struct Plane {
         INLINE ResizedRows operator()(Index, Index slice) const { return {plane, slice}; }
     };
 
+    INLINE Sums<WIDTH> winners() const {
+        Pair w, h, d;
+        across.for_each(Pair::Note{w});
+        rows.down.for_each(Pair::Note{h});
+        if constexpr (VOLUME) rows.deep.for_each(Pair::Note{d});
+        const List<Weight, 6> weights = {
+            {w.first.weight, w.second.weight, h.first.weight, h.second.weight, d.first.weight, d.second.weight}};
+        List<List<Work, 8>, WIDTH> labels = {};
+#pragma unroll
+        for (int k = 0; k < (VOLUME ? 8 : 4); ++k) {
+            const Index at = d.index(k & 4) * image.of.d + h.index(k & 2) * image.of.h + w.index(k & 1) * image.of.w;
+            const Sums<WIDTH> samples = read_samples<WIDTH>(image.data + (offset + at), 0, source);
+#pragma unroll
+            for (int i = 0; i < WIDTH; ++i) labels[i][k] = samples[i];
+        }
+        Sums<WIDTH> found;
+#pragma unroll
+        for (int i = 0; i < WIDTH; ++i) found[i] = voted(labels[i], weights);
+        return found;
+    }
+
     INLINE Sums<WIDTH> output() const {
-        if constexpr (ROWS_FIRST) return chain<WIDTH>(across, BlendedRow{*this});
+        if constexpr (VOTES) return winners();
+        else if constexpr (ROWS_FIRST) return chain<WIDTH>(across, BlendedRow{*this});
         else return rows.template chain<WIDTH>(ResizedSlices{*this});
     }
 };

@@ -29,6 +29,7 @@ struct Output {
 
     INLINE float64 raw_weight(int64 index) const {
         if (axis.rule == KEPT) return 1;
+        if (LISTED && axis.weights) return axis.weights[index - window.first];
         return RULES > 2 && axis.rule == 2   ? weight_2(index, number, stretch.source, axis.size, stretch.numbers)
                : RULES > 1 && axis.rule == 1 ? weight_1(index, number, stretch.source, axis.size, stretch.numbers)
                                              : weight_0(index, number, stretch.source, axis.size, stretch.numbers);
@@ -47,25 +48,38 @@ struct Output {
     }
 
     INLINE Weight weight(int64 index, float64 total) const {
+        if (BORDERED && reads_fill(index, stretch.source, axis.border)) return 0;
         const float64 raw = raw_weight(index);
         return Weight(is_normalised() && total != 0 ? raw / total : raw);
     }
 
     // Where a tap reads in the array at hand.
     INLINE Index sample(int64 index) const {
-        return Index(min(max(index, int64(0)), stretch.source - 1) - axis.first_sample);
+        if (BORDERED) return Index(sample_of(index, stretch.source, axis.first_sample, stretch.held, axis.border));
+        return Index(min(max(index - axis.first_sample, int64(0)), stretch.held - 1));
     }
 
-    // The taps that fall on one sample: several, where the edge repeats.
+    INLINE bool is_folded() const {
+        return BORDERED && axis.border >= FIRST_PERIODIC && (window.first < 0 || window.end > stretch.source);
+    }
+
+    // The taps that may fall on one sample: several where the edge repeats, and any where a border folds them.
     INLINE Interval taps_on(int64 sample) const {
+        if (is_folded()) return window;
         return {sample == 0 ? window.first : max(window.first, sample),
                 sample == stretch.source - 1 ? window.end : min(window.end, sample + 1)};
+    }
+
+    // The weight of one of those, which is 0 if it falls elsewhere.
+    INLINE Weight weight_on(int64 on, int64 index, float64 total) const {
+        return is_folded() && sample(index) != on ? 0 : weight(index, total);
     }
 };
 
 // The outputs that may have a tap on a sample, according to the envelope.
 INLINE Interval readers_of(const AxisRule& axis, const Stretch& stretch, int64 sample) {
-    if (stretch.slope == 0) return {0, axis.size};
+    const bool is_on_rim = BORDERED && (sample < axis.rim || sample >= stretch.source - axis.rim);
+    if (stretch.slope == 0 || is_on_rim) return {0, axis.size};
     const float64 far = stretch.slope > 0 ? 0x1p62 : -0x1p62;
     const float64 before = sample == 0 ? -far : (float64(sample) - stretch.high) / stretch.slope;
     const float64 after = sample == stretch.source - 1 ? far : (float64(sample) - stretch.low) / stretch.slope;

@@ -44,7 +44,8 @@ struct RuledTaps {
             const float64 divisor = TRANSPOSED && taps.first < taps.end ? output.total() : total;
 #pragma unroll 1
             for (int64 index = taps.first; index < taps.end; ++index) {
-                const Weight weight = output.weight(index, divisor);
+                const Weight weight =
+                    TRANSPOSED ? output.weight_on(number, index, divisor) : output.weight(index, divisor);
                 if (weight == 0) continue;
                 step(0, Tap{TRANSPOSED ? Index(reader) : output.sample(index), weight});
                 if (only_first) return;

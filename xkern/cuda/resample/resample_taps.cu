@@ -47,8 +47,12 @@ INLINE void list_taps(const Output& output, float64 total, const Team& team, Tap
         if (!nonzero) continue;
         const Index place = range.count + __popc(nonzero & ((1u << team.own) - 1));
         if (weight != 0) put(entries + place, output.sample(index), weight);
-        if (!range.count) range.low = output.sample(first + __ffs(nonzero) - 1);
-        range.high = output.sample(first + 31 - __clz(nonzero));
+        if (!range.count) range.low = range.high = output.sample(first + __ffs(nonzero) - 1);
+        // Unless a border folds them, the last tap is the highest.
+        for (unsigned left = output.is_folded() ? nonzero : 1u << (31 - __clz(nonzero)); left; left &= left - 1) {
+            const Index sample = output.sample(first + __ffs(left) - 1);
+            range.low = min(range.low, sample), range.high = max(range.high, sample);
+        }
         range.count += __popc(nonzero);
     }
     if (output.is_outside) range.count = OUTSIDE;
@@ -66,7 +70,7 @@ INLINE void list_readers(const AxisRule& axis, const Stretch& stretch, int64 sam
         for (int is_writing = 0; is_writing < 2; ++is_writing) {
 #pragma unroll 1
             for (int64 index = taps.first; index < taps.end; ++index) {
-                const Weight weight = output.weight(index, total);
+                const Weight weight = output.weight_on(sample, index, total);
                 if (weight == 0) continue;
                 if (is_writing) put(entries + place++, Index(output.number), weight);
                 else ++count;
@@ -106,8 +110,7 @@ extern "C" __global__ void resample_taps(PARAMETERS) {
             return;
         }
         list_taps(output, total, team, table.entries + range.first, range);
-        const int64 held = stretches ? stretch.source : axis.held;
-        enveloped = {within(ceil(moved + stretch.low), held), within(moved + stretch.high, held) + 1};
+        enveloped = {within(ceil(moved + stretch.low), stretch.held), within(moved + stretch.high, stretch.held) + 1};
     }
     if (team.own) return;
     const bool is_across = blockIdx.y == gridDim.y - 1;

@@ -12,6 +12,7 @@ from xkern.core.integers import ceil_div, round_up
 from xkern.core.view import Buffer, View
 from xkern.cuda.resample import variants
 from xkern.cuda.resample.arguments import AxisRule, NewTable, Stretch, Table, TapsArguments
+from xkern.formulas.remap import BORDERS
 from xkern.formulas.taps import KEPT, NUMBERS
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Launch
@@ -23,7 +24,7 @@ _KEPT_NUMBER = -1  # KEPT in resample_rule.cuh
 _MOST_SUMMED = 64  # weights that a gradient adds up again for each tap. A wider output's sum is looked up
 _MOST_ALONE = 4  # taps that one thread lists. A team takes more, since each costs it a few divisions in float64
 _ENOUGH_TEAMS = 1 << 15  # single threads then fill the GPU anyway
-_STRETCH = np.dtype([("source", int64), ("numbers", float64, NUMBERS), ("envelope", float64, 3)])
+_STRETCH = np.dtype([("source", int64), ("held", int64), ("numbers", float64, NUMBERS), ("envelope", float64, 3)])
 _ABSENT = Axis(KEPT, 1, 1)
 
 
@@ -38,6 +39,11 @@ class Bounds(NamedTuple):
     width: int  # the most taps of an output
     edge_width: int  # of the first or the last
     transposed: bool
+
+    @property
+    def strays(self) -> bool:
+        """Tells whether a border folds a tap to beyond its envelope, so that no tile can hold what it reads."""
+        return any(map(survey.stray_rim, self.axes, self.envelopes))
 
     @property
     def widest(self) -> int:
@@ -88,8 +94,9 @@ def table_bytes(bounds: Sequence[Bounds], index_type: DType, work: DType, chunk:
 
 
 def rules_of(bounds: Sequence[Bounds], work: DType, index_type: DType) -> variants.Rules:
-    distinct = dict.fromkeys(each.axes[0].rule for each in bounds if each.axes[0].rule is not KEPT)
-    return variants.Rules(tuple(distinct), work, index_type, bounds[0].transposed)
+    distinct = dict.fromkeys(each.axes[0].rule.compiled for each in bounds if each.axes[0].rule is not KEPT)
+    has_border = any(each.axes[0].rule.border != "replicate" for each in bounds)
+    return variants.Rules(tuple(distinct), work, index_type, bounds[0].transposed, has_border)
 
 
 def axis_rules(bounds: Sequence[Bounds], rules: variants.Rules, place: int) -> tuple[list[AxisRule], list[Launch]]:
@@ -98,14 +105,16 @@ def axis_rules(bounds: Sequence[Bounds], rules: variants.Rules, place: int) -> t
     for each in bounds:
         axis, envelope = each.axes[0], each.envelopes[0]
         record = AxisRule(
-            rule=_KEPT_NUMBER if axis.rule is KEPT else rules.rules.index(axis.rule),
+            rule=_KEPT_NUMBER if axis.rule is KEPT else rules.rules.index(axis.rule.compiled),
             normalises=axis.rule.normalises,
+            border=BORDERS.index(axis.rule.border),
+            rim=survey.stray_rim(axis, envelope),
             size=axis.size,
             first_output=axis.first_output,
             first_sample=axis.first_sample,
-            held=each.samples,
+            weights=np.frombuffer(axis.weights) if axis.weights else None,
             totals=None,
-            stretch=Stretch(axis.source, axis.numbers, *envelope[:3]),
+            stretch=Stretch(axis.source, axis.source if each.transposed else each.samples, axis.numbers, *envelope[:3]),
         )
         if each.transposed and axis.rule.normalises and envelope.width > _MOST_SUMMED:
             summed.append(record)
@@ -136,7 +145,8 @@ def build(
         stretches = np.empty((images, len(bounds)), _STRETCH)
         for column, each in zip(stretches.T, bounds, strict=True):
             column[:] = [
-                (axis.source, axis.numbers, own[:3]) for axis, own in zip(each.axes, each.envelopes, strict=True)
+                (axis.source, axis.source, axis.numbers, own[:3])
+                for axis, own in zip(each.axes, each.envelopes, strict=True)
             ]
     launches.append(_launch(rules, records, new, stretches, chunk))
     return [Table(each.ranges, each.entries, each.outputs) for each in new], launches, memory.owner

@@ -13,7 +13,8 @@ from xkern.cuda.runtime.post import PostOps
 from xkern.formulas import masking
 from xkern.formulas.convert import convert
 from xkern.formulas.graph import Graph
-from xkern.formulas.taps import NUMBERS, Rule, graphs
+from xkern.formulas.remap import REFLECT, reads_fill, vote_on_labels
+from xkern.formulas.taps import NUMBERS, Rule, graphs, sample_of
 from xkern.formulas.value import Value, fma, where
 
 SPREAD = 4  # single elements that a thread takes together, where it cannot take a pack
@@ -35,11 +36,15 @@ class Rules(NamedTuple):
     work: DType
     index_type: DType
     transposed: bool
+    has_border: bool  # or else the edges repeat
 
     def definitions(self) -> Definitions:
         names: dict[str, DType | int | Formula] = {
             **{"Index": self.index_type, "Weight": self.work, "TRANSPOSED": self.transposed},
             **{"RULES": len(self.rules), "NORMALISES": any(rule.normalises for rule in self.rules)},
+            **{"LISTED": any(rule.is_listed for rule in self.rules), "BORDERED": self.has_border},
+            **{"sample_of": Formula(sample_of, *[int64] * 5), "reads_fill": Formula(reads_fill, *[int64] * 3)},
+            "FIRST_PERIODIC": REFLECT,
         }
         for number in range(3):
             pair = graphs(self.rules[number], self.work) if number < len(self.rules) else (None, None)
@@ -77,6 +82,7 @@ class Variant(NamedTuple):
     chunk: int  # taps that are fetched together
     long_chains: bool  # whether one may need more than a chunk
     post_ops: PostOps
+    votes: bool  # on labels, which only `direct` and `ruled` do
     width: int = 1  # elements in a pack
     packed_operands: int = 0  # a bit for each operand that is read in packs
 
@@ -100,8 +106,19 @@ class Variant(NamedTuple):
         value = where(is_alpha, sums[1], masking.straight_colour(*sums)) if self.weighs_by else sums[0]
         return _Divided(value, is_alpha.like(False))
 
-    def _narrowed(self, value: Value, is_filled: Value, fill: Value) -> Value:
-        return where(is_filled, _element(fill, self.target), convert(value, self.target))
+    def _voted(self, labels: Sequence[Value], weights: Sequence[Value]) -> Value:
+        """The labels have W fastest, and the weights are a pair for each of W, H and D."""
+        if not self.votes:
+            return labels[0]
+
+        def read_row(taps: tuple[int, ...]) -> list[Value]:
+            first = sum(tap << axis for axis, tap in enumerate(taps, 1))
+            return [*labels[first : first + 2]]
+
+        return vote_on_labels(read_row, [weights[i : i + 2] for i in range(0, 4 + 2 * self.is_volume, 2)], 1)[0]
+
+    def _narrowed(self, value: Value, is_missing: Value, nodata: Value) -> Value:
+        return where(is_missing, _element(nodata, self.target), convert(value, self.target))
 
     def definitions(self) -> Definitions:
         work, weight = self.work, float32 if self.copies else self.work
@@ -118,6 +135,9 @@ class Variant(NamedTuple):
             "weigh": Formula(self._weigh, self.source, self.source, uint64),
             "multiply_add": Formula((lambda a, b, c: b) if self.copies else fma, weight, work, work),
             "divided": Formula(self._divided, (work, self.parts), bool_, weight),
+            "VOTES": self.votes,
+            "voted": Formula(self._voted, (work, 8), (weight, 6)),
+            "as_work": Formula(lambda bits: _element(bits, work), uint64),
             "narrowed": Formula(self._narrowed, work, bool_, uint64),
         }
 

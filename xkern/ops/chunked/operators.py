@@ -22,6 +22,7 @@ from xkern.ops.primitive import AnyPrimitive, Shape
 from xkern.ops.remap import Remap
 from xkern.ops.reorder import Reorder
 from xkern.ops.resample import Resample
+from xkern.ops.separable import Separable
 from xkern.ops.warp import Warp
 from xkern.plans.post import Constant, PostOp, PostOps
 from xkern.plans.resample_boxes import Window, box_edges, listed
@@ -179,26 +180,35 @@ def _group_local(primitive: GroupLocal, split: Split, call: Call) -> Call:
     return call._replace(arrays=[src, weight, None if bias is None else split.add("bias", bias, {0: channel}, groups)])
 
 
-@divided.register
-def _resample(primitive: Resample, split: Split, call: Call) -> Call:
-    given, (src, *operands), (_, _, box, _) = call
+@divided.register(Separable)
+def _separable(primitive: Separable[Any], split: Split, call: Call) -> Call:
+    """Serves `resample` and the filters."""
+    given, (src, *operands), (*numbers, border_value, _) = call
     layout, result = primitive.layout, primitive.output.layout
     images = _Images(split, src, layout, result, given.channels, not (given.alpha or has_alpha(src)))
     src_size, size, gathered = layout.spatial_size(images.shape), result.spatial_size(split.shape), None
+    box = numbers[2] if isinstance(primitive, Resample) else None
     if images.is_cut_in_space:
         chunks = _resampled_chunks(layout.spatial_size(src.chunks), size, box)
-        runs = [primitive.reach(src_size, size, box, axis, edges_of(each)) for axis, each in enumerate(chunks)]
-        reaches = [[Reach((run,), run[0]) for run in each] for each in runs]
+        runs = [primitive.reach(src_size, size, call.numbers, axis, edges_of(each)) for axis, each in enumerate(chunks)]
+        reaches = [[_wrapped(*run, length) for run in own] for own, length in zip(runs, src_size, strict=True)]
         gathered = images.gathered(chunks, lambda _, block: Need(list(map(list.__getitem__, reaches, block))), runs)
     src = images.add("src") if gathered is None else local(_samples, gathered)
     post_ops = images.post_ops(primitive.output.post_ops.ops)
     given = given._replace(layout=layout.name, channels=images.channels(given.channels), post_ops=post_ops)
-    return Call(given, [src, *images.operands(operands)], (size, None, box, images.window(Window, gathered)))
+    if isinstance(primitive, Resample):
+        numbers[:2] = size, None
+    numbers += images.per_channel(border_value), images.window(Window, gathered)
+    return Call(given, [src, *images.operands(operands)], tuple(numbers))
+
+
+def _wrapped(first: int, end: int, length: int) -> Reach:
+    return Reach(((first, end),) if end <= length else ((first, length), (0, end - length)), first)
 
 
 def _resampled_chunks(src_chunks: Any, size: Shape, box: object) -> list[Shape]:
     """Cuts the result where the source is cut."""
-    chunks, boxed = [], box_edges("box", box, list(map(sum, src_chunks)))
+    chunks, boxed = [], box_edges("box", box, list(map(sum, src_chunks)), has_border=True)
     for own, length, (left, right) in zip(src_chunks, size, boxed, strict=True):
         edges = [round((edge - left) * length / (right - left)) for edge in edges_of(own)[1:-1]]
         chunks.append(chunks_between(edges, length))
