@@ -56,7 +56,7 @@ def blend(
 
     def with_term(factor: Value, x: Value, total: Value) -> Value:
         added = fma(factor, x, total)
-        return where(factor == 0, total, added) if skips_idle else added
+        return where(factor != 0, added, total) if skips_idle else added
 
     def along(axis: int, outer: tuple[Any, ...]) -> list[Value]:
         row = [] if axis else read_row(outer)

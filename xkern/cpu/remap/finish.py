@@ -14,6 +14,7 @@ from xkern.cpu.remap.sample import FEW_LANES
 from xkern.cpu.remap.tiles import GROUP, Strided, Tile, offset_of, plane_at
 from xkern.cpu.runtime.driver import Arrays, image, item
 from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import either
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.records import interleave
 from xkern.formulas.convert import convert_ties_away
@@ -85,18 +86,23 @@ def storer(real: DType, dtype: DType, count: int) -> Source:
 
     @traced
     def spread(at: Pointer, staged: Pointer, step: Value, pixels: Value) -> None:
-        """Lanes beyond the last pixel go to its place, before its own does."""
         values = rounded(staged)
-        for i in reversed(range(GROUP)):
-            (at + minimum(pixels - 1, i) * step).view(dtype).store(lanes.lane(values, i))
+        with either(pixels >= GROUP) as (whole, partial):
+            with whole:
+                for i in range(GROUP):
+                    (at + i * step).view(dtype).store(lanes.lane(values, i))
+            with partial:  # lanes beyond the last pixel go to its place, before its own does
+                for i in reversed(range(GROUP)):
+                    (at + minimum(pixels - 1, i) * step).view(dtype).store(lanes.lane(values, i))
 
     def store(staged: Pointer, patch: Patch, plane: int) -> None:
         for row in range(patch.rows):
             values, at = moved(staged, row * patch.scratch_pitch), bytes_at(patch.address + row * patch.pitch)
-            for i in range(0, patch.length, GROUP):
-                if count > 1 or patch.step == pixel_bytes:
+            if count > 1 or patch.step == pixel_bytes:
+                for i in range(0, patch.length, GROUP):
                     write(at + i * pixel_bytes, values + i, plane, patch.length - i)
-                else:
+            else:
+                for i in range(0, patch.length, GROUP):
                     spread(at + i * patch.step, values + i, patch.step, patch.length - i)
 
     return source(store, staged=real)

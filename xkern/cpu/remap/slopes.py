@@ -134,10 +134,13 @@ def slope_many(form: Table, dtype: DType, skips_idle: bool) -> Source:
         for _ in range(tile.rows):
             for column in range(tile.columns):
                 pixel, totals = find(table, column, image, block), fetch(sums + column * pixel_sums)
-                for wanted in range(0, end, CHANNELS):
+                factor = upstream + column * block.lanes
+                for wanted in range(0, end if pixel[1] else 0, CHANNELS):
                     start = min(wanted, block.lanes - CHANNELS)
-                    slopes = blend(pixel, start) if pixel[1] else blend(pixel, start, fill)
-                    totals = add(totals, slopes, upstream + column * block.lanes, wanted, start, end)
+                    totals = add(totals, blend(pixel, start), factor, wanted, start, end)
+                for wanted in range(0, 0 if pixel[1] else end, CHANNELS):
+                    start = min(wanted, block.lanes - CHANNELS)
+                    totals = add(totals, blend(pixel, start, fill), factor, wanted, start, end)
                 keep(sums + column * pixel_sums, totals)
             table, upstream = table + groups_in(tile.columns) * group_bytes, moved(upstream, factors.pitch)
             sums += groups_in(tile.columns) * GROUP * pixel_sums
