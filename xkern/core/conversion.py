@@ -53,6 +53,24 @@ def is_foreign(given: Any) -> bool:
     return _is_xarray(given) or hasattr(given, "__dlpack__") or hasattr(given, "__cuda_array_interface__")
 
 
+def is_store(given: Any) -> bool:
+    """Tells whether this stands for an array that is read by slicing it, as a dataset of HDF5 or Zarr does."""
+    if _is_xarray(given):
+        return not is_lazy(given) and not getattr(getattr(given, "variable", given), "_in_memory", True)
+    is_sliceable = hasattr(type(given), "__getitem__") and isinstance(getattr(given, "shape", None), tuple)
+    is_own_kind = isinstance(given, np.ndarray | np.generic | memoryview) or is_foreign(given) or _labels(given)
+    return is_sliceable and not is_own_kind and not hasattr(type(given), "__dask_graph__")
+
+
+def read_box(name: str, store: Any, box: tuple[slice, ...]) -> np.ndarray:
+    """Returns a part of a store, which may have another dtype than the store declares."""
+    _check_meaning(name, store)
+    part = store[box]
+    if is_instance(part, "numpy.ma", "MaskedArray") and not np.ma.is_masked(part):  # as from a netCDF variable
+        part = part.data
+    return to_numpy(name, part)
+
+
 def has_alpha(image: Any) -> bool:
     """Tells whether this is a Pillow image with straight alpha."""
     return is_instance(image, "PIL.Image", "Image") and image.mode in ("RGBA", "LA")

@@ -7,7 +7,7 @@ as a tuple uses more than the first of the three.
 import abc
 import math
 from collections.abc import Generator, Hashable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,11 @@ from xkern.core.conversion import check_labels
 from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.core.errors import named
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
+from xkern.formulas.positions import Placing
 from xkern.ops import backends
 from xkern.ops.primitive import HostRun, Inputs, Outs, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
+from xkern.plans.footprints import Footprints, Reach, reach_of_map
 from xkern.plans.operations import converted
 from xkern.plans.remap_operations import Map, Matrices, Positions
 
@@ -28,6 +30,21 @@ if TYPE_CHECKING:
 
 X, Y, Z, INDEX = range(1, 5)  # among the inputs
 MATRIX_RANKS = {(2, 3): 2, (3, 3): 2, (3, 4): 3, (4, 4): 3}  # the number of spatial axes, by a matrix's shape
+
+
+class Reading(NamedTuple):
+    """What decides, besides the positions, which samples a call reads. Sizes come slowest axis first."""
+
+    placing: Placing
+    border: str
+    samples: int
+    src_size: Shape
+    size: Shape
+
+
+def has_values(given: Operand | None) -> bool:
+    """Tells whether an input can be read while planning. On a GPU that would wait, and a traced one has none."""
+    return not isinstance(given, View) or (given.place == CPU and bool(given.address))
 
 
 class GivenPositions(abc.ABC):
@@ -52,6 +69,10 @@ class GivenPositions(abc.ABC):
     @abc.abstractmethod
     def output_size(self, inputs: Inputs) -> Shape | None:
         """Returns the result's spatial size, if the positions decide it."""
+
+    @abc.abstractmethod
+    def reaches(self, arrays: Sequence[np.ndarray], reading: Reading) -> list[Reach]:
+        """Returns the window of the source that these positions read."""
 
     @abc.abstractmethod
     def driver_form(self) -> "Form": ...
@@ -114,7 +135,7 @@ class GivenPositions(abc.ABC):
             raise ValueError(
                 f"index must have shape ({shape[0]},), like the leading axis of {self.name}, got {index.shape}"
             )
-        if isinstance(index, View) and (index.place != CPU or not index.address):
+        if not has_values(index):
             return
         entries = as_numpy(index).tolist()
         if entries and not 0 <= min(entries) <= max(entries) < images:
@@ -162,6 +183,11 @@ class GivenMap(GivenPositions):
         if self.parts > 1 and not shape == inputs[Y].shape == inputs[self.parts].shape:
             _check_alike([part.shape for part in inputs[X : X + self.parts]])
         return shape[self._spatial]
+
+    def reaches(self, arrays: Sequence[np.ndarray], reading: Reading) -> list[Reach]:
+        planes = arrays if self.parts > 1 else [arrays[0][..., i] for i in range(self.rank)]
+        axes = zip(planes[::-1], reading.src_size, reading.size, strict=True)
+        return [reach_of_map(plane, reading.placing, reading.border, *lengths) for plane, *lengths in axes]
 
     def driver_form(self) -> "Form":
         with backends.importing:
@@ -217,6 +243,12 @@ class GivenMatrices(GivenPositions):
 
     def output_size(self, inputs: Inputs) -> None:
         return None
+
+    def reaches(self, arrays: Sequence[np.ndarray], reading: Reading) -> list[Reach]:
+        placing, border, samples, src_size, size = reading
+        matrices = arrays[0].reshape(-1, *arrays[0].shape[-2:])
+        footprints = Footprints(matrices, src_size, placing.interpolation, border, samples)
+        return footprints.reaches(slice(None), [(0, length) for length in size])
 
     def driver_form(self) -> "Form":
         with backends.importing:

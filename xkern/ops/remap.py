@@ -6,6 +6,7 @@ The primitives are those of `ops.sampling`, and `ops.positions` gives the order 
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
+from xkern.core.arrays import NATIVE
 from xkern.core.hints import (
     ArrayLike,
     ArrayT,
@@ -23,6 +24,7 @@ from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMap, X, map_parts
 from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
+from xkern.ops.stores import apply_to_footprint
 from xkern.plans import post
 from xkern.plans.post import PostOp
 
@@ -83,7 +85,10 @@ def remap(
         out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped, doubts_layout=True,
     )  # fmt: skip
     arrays = stored, *map_parts("remap", map_xy), index, *operands
-    return apply(Remap, options, arrays, (fill_for(border_value, nodata), None, None), out, device)
+    numbers = fill_for(border_value, nodata), None, None
+    if type(src) in NATIVE:
+        return apply(Remap, options, arrays, numbers, out, device)
+    return apply_to_footprint(Remap, Remap, options, arrays, numbers, out, device)
 
 
 def remap_backward_data(
@@ -128,4 +133,6 @@ def remap_backward_map(
     """
     options = Options(interpolation, border, coordinates, 1, layout, channels, doubts_layout=True)
     arrays = src, *map_parts("remap_backward_map", map_xy), index, grad_out
-    return apply(RemapBackwardMap, options, arrays, (fill_for(border_value),), out, device)
+    if type(src) in NATIVE:
+        return apply(RemapBackwardMap, options, arrays, (fill_for(border_value),), out, device)
+    return apply_to_footprint(RemapBackwardMap, Remap, options, arrays, (fill_for(border_value),), out, device)

@@ -1,6 +1,8 @@
 """Sampling an image or a volume at the positions that a map or a matrix gives, which remap and warp share."""
 
 import abc
+import math
+import operator
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, SupportsFloat, SupportsIndex, get_args
 
@@ -11,18 +13,20 @@ from xkern.core.arrays import Order
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
 from xkern.core.hints import Integers, Reals
+from xkern.core.integers import round_up
 from xkern.core.layouts import Axes, Layout
 from xkern.core.lru import keep
-from xkern.core.view import View
+from xkern.core.view import View, as_numpy
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.positions import EXTENT, REFLECTED, Domain, Placing
 from xkern.formulas.remap import BORDERS
 from xkern.ops import backends
 from xkern.ops.output import Output
-from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Y, Z
+from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Reading, X, Y, Z, has_values
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
 from xkern.plans import post, spline
 from xkern.plans.backend import Fetch, Operation, any_strides
+from xkern.plans.footprints import Reach
 from xkern.plans.operations import converted, zero_padding
 from xkern.plans.post import NO_POST_OPS, PostOp
 from xkern.plans.remap_fill import FillRule, check_length, is_long
@@ -34,6 +38,9 @@ if TYPE_CHECKING:
 
 MOST_SAMPLES = 16
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
+# Finding a footprint takes about as long as prefiltering this many samples, and so many more for each entry of a map.
+_LEAST_CROPPED, _COST_OF_ENTRY = 1 << 16, 4
+_CROP_STEP = 32  # a crop's edges are multiples of this, so that positions that differ little share their launches
 # The interpolations that give one of the samples, with the filter that places their taps.
 _PICKING = {"nearest": "nearest", "nearest_up": "nearest", "label": "linear"}
 
@@ -65,6 +72,16 @@ class Options(NamedTuple):
     margin: int = 0  # samples that pad each side of the source, and lie before position 0. It excludes a `domain`
 
 
+# The options that say what becomes of a blended value, besides the post-ops, with their defaults.
+FINISH = {name: Options._field_defaults[name] for name in ("out_layout", "out_dtype", "nodata", "min_valid", "alpha")}
+_finish_of, _NO_FINISH = operator.attrgetter(*FINISH), tuple(FINISH.values())
+
+
+def unfinished(options: Options) -> Options:
+    """Returns the options without those in `FINISH`."""
+    return options if _finish_of(options) == _NO_FINISH else options._replace(**FINISH)
+
+
 class Window(NamedTuple):
     """Makes a call one block of a larger one, with that call's bits. Each is given slowest axis first.
 
@@ -88,6 +105,7 @@ class Sizes(NamedTuple):
     channels: int
     fill: bytes
     window: Window | None = None
+    crop: tuple[tuple[int, int], ...] | None = None  # the part of the source that the window is, if it is not all of it
 
 
 class Sampling(Primitive[Options, Sizes]):
@@ -130,7 +148,7 @@ class Sampling(Primitive[Options, Sizes]):
         self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
         self._may_be_mistaken = options.doubts_layout and options.layout is None and self.layout.has_channels
-        self.measures_alike = INDEX not in types.arrays
+        self.measures_alike = INDEX not in types.arrays and not self.is_prefiltered
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
         self._drivers: dict[int, BoundDriver] = {}  # by the number of channels
 
@@ -166,6 +184,36 @@ class Sampling(Primitive[Options, Sizes]):
     def _check_not_empty(self, shape: Shape, result: Shape) -> None:
         if 0 not in result and 0 in (self.layout.batch_size(shape), *self.layout.spatial_size(shape)):
             raise ValueError(f"{self.source_name} must have at least one pixel to sample, got shape {shown(shape)}")
+
+    def position_values(self, inputs: Inputs) -> list[np.ndarray] | None:
+        """Returns the arrays of the positions, if they are at hand and tell which samples are read."""
+        arrays = inputs[X : X + self.positions.parts]
+        is_plain = not (self._margin or self.placing.folds_positions or self.placing.coordinates in REFLECTED)
+        return [*map(as_numpy, arrays)] if is_plain and all(map(has_values, arrays)) else None
+
+    def footprint(self, positions: Sequence[np.ndarray], src_size: Shape, size: Shape) -> list[Reach]:
+        """Returns the window that is read for a result of this spatial size. It has at least one sample."""
+        reaches = self.positions.reaches(positions, Reading(self.placing, self.border, self.samples, src_size, size))
+        return [each if each.runs else Reach(((0, 1),)) for each in reaches]
+
+    def _cropped_to_footprint(self, sizes: Sizes, inputs: Inputs, size: Shape) -> Sizes:
+        """Has only that part of the source prefiltered which the call reads, if finding it may pay."""
+        shape, positions = inputs[0].shape, self.position_values(inputs)
+        if positions is None or sizes.window or 0 in (*size, *inputs[X].shape):
+            return sizes
+        if not any(inputs[0].strides):  # it stands in for a source that is not in memory, and is only checked
+            return sizes
+        src_size = self.layout.spatial_size(shape)
+        if math.prod(shape) < _LEAST_CROPPED + _COST_OF_ENTRY * sum(each.size for each in positions):
+            return sizes
+        crop, starts = [], []
+        for (runs, start), length in zip(self.footprint(positions, src_size, size), src_size, strict=True):
+            first, end = runs[0]
+            if len(runs) > 1 or start != first:  # the border brings these samples from another period
+                first, end = 0, length
+            crop.append((first - first % _CROP_STEP, min(round_up(end, _CROP_STEP), length)))
+            starts.append(crop[-1][0])
+        return sizes._replace(window=Window(src_size, tuple(starts), (0,) * len(size)), crop=tuple(crop))
 
     def _plan(self, source_size: Shape, output_size: Shape, sizes: Sizes) -> Plan:
         zeros = (0,) * len(source_size)
@@ -291,7 +339,8 @@ class Sample(Sampling):
         result = self.output.result(sampled, images, channels, size, inputs[INDEX + 1 :])
         if 0 in shape:
             self._check_not_empty(shape, result[0])
-        return (result,), Sizes(stored, channels, fill, window)
+        sizes = Sizes(stored, channels, fill, window)
+        return (result,), self._cropped_to_footprint(sizes, inputs, size) if self.is_prefiltered else sizes
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if sizes.window or not self._is_one_step:
@@ -314,7 +363,7 @@ class Sample(Sampling):
         return bind(plan, arrangement, types, self._finish._replace(steps=post_ops.steps(work)), operand_types)
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
-        (out,), image, stored, work = outs, inputs[0], sizes.stored, self._finish.work
+        (out,), image, stored, work = outs, source_of(inputs, sizes), sizes.stored, self._finish.work
         written = self.output.as_written(self._for_result(stored), out)
         plan = self._plan(stored.spatial_size(image.shape), written.spatial_size(out.shape), sizes)
         if self.is_prefiltered:
@@ -351,6 +400,13 @@ def in_native_order(src: object, interpolation: object) -> tuple[object, bool]:
         if src.dtype.kind in "iuf" and not (known and known.prefiltered):
             return np.asarray(src).view(src.dtype.newbyteorder("=")), True
     return src, False
+
+
+def source_of(inputs: Inputs, sizes: Sizes) -> View:
+    image: View = inputs[0]
+    for axis, (first, end) in zip(sizes.stored.spatial, sizes.crop or (), strict=False):
+        image = image.slice(axis, first, end)
+    return image
 
 
 def repeated_for(src: View, result: View) -> View:

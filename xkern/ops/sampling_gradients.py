@@ -15,7 +15,16 @@ from xkern.core.view import View
 from xkern.ops import backends
 from xkern.ops.positions import INDEX
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
-from xkern.ops.sampling import Options, Sampling, Sizes, fetch_packed, has_lines, repeated_for
+from xkern.ops.sampling import (
+    Options,
+    Sampling,
+    SamplingNumbers,
+    Sizes,
+    fetch_packed,
+    has_lines,
+    repeated_for,
+    source_of,
+)
 from xkern.plans import spline
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import converted, fill, zero_padding
@@ -125,10 +134,13 @@ class PositionGradient(_Gradient):
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         channels, fill = self._measured(inputs[0].shape, inputs[GRAD_OUT].shape, inputs, numbers[0])
-        return self.positions.gradients(inputs), Sizes(self.layout.as_stored(inputs[0]), channels, fill)
+        sizes = Sizes(self.layout.as_stored(inputs[0]), channels, fill, SamplingNumbers(*numbers).window)
+        if self.is_prefiltered:
+            sizes = self._cropped_to_footprint(sizes, inputs, self.sampled.spatial_size(inputs[GRAD_OUT].shape))
+        return self.positions.gradients(inputs), sizes
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
-        if not self._is_one_step:
+        if sizes.window or not self._is_one_step:
             return None
         driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self._fill_rule.held)
 
@@ -146,7 +158,7 @@ class PositionGradient(_Gradient):
         return bind(plan, arrangement, types, arrangement.positions)
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
-        image, grad_out, stored = inputs[0], inputs[GRAD_OUT], sizes.stored
+        image, grad_out, stored = source_of(inputs, sizes), inputs[GRAD_OUT], sizes.stored
         if not grad_out.size or self.picks:
             yield from map(fill, outs)
             return

@@ -6,6 +6,7 @@ The primitives are those of `ops.sampling`, and `ops.positions` gives the order 
 from collections.abc import Sequence
 from typing import SupportsIndex
 
+from xkern.core.arrays import NATIVE
 from xkern.core.hints import (
     ArrayLike,
     ArrayT,
@@ -22,6 +23,7 @@ from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMatrices
 from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
+from xkern.ops.stores import apply_to_footprint
 from xkern.plans import post
 from xkern.plans.post import PostOp
 
@@ -78,14 +80,10 @@ def warp(
         interpolation, border, "pixel", samples, layout, channels, False,
         out_layout, out_dtype, steps, nodata, min_valid, alpha, swapped, doubts_layout=True,
     )  # fmt: skip
-    return apply(
-        Warp,
-        options,
-        (stored, matrix, None, None, index, *operands),
-        (fill_for(border_value, nodata), size, None),
-        out,
-        device,
-    )
+    arrays, numbers = (stored, matrix, None, None, index, *operands), (fill_for(border_value, nodata), size, None)
+    if type(src) in NATIVE:
+        return apply(Warp, options, arrays, numbers, out, device)
+    return apply_to_footprint(Warp, Warp, options, arrays, numbers, out, device)
 
 
 def warp_backward_data(
@@ -138,6 +136,7 @@ def warp_backward_matrix(
     A matrix that serves a whole batch gets the batch's sum.
     """
     options = Options(interpolation, border, "pixel", samples, layout, channels, doubts_layout=True)
-    return apply(
-        WarpBackwardMatrix, options, (src, matrix, None, None, index, grad_out), (fill_for(border_value),), out, device
-    )
+    arrays, numbers = (src, matrix, None, None, index, grad_out), (fill_for(border_value),)
+    if type(src) in NATIVE:
+        return apply(WarpBackwardMatrix, options, arrays, numbers, out, device)
+    return apply_to_footprint(WarpBackwardMatrix, Warp, options, arrays, numbers, out, device)

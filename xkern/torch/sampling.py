@@ -1,7 +1,6 @@
 """What remap and warp share. Both are affine in the source, and differ only in their positions: a map or a matrix."""
 
 import abc
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -16,28 +15,20 @@ from xkern.core.errors import named
 from xkern.core.layouts import Layout
 from xkern.ops.positions import INDEX, X
 from xkern.ops.primitive import Shape
-from xkern.ops.sampling import Options
+from xkern.ops.sampling import FINISH, Options
 from xkern.torch.operators import Arrays, Fields, TorchOperator
 from xkern.torch.public import as_tuple
 
 Fill: TypeAlias = float | tuple[float, ...]
 
-# The options that only the forward pass takes, with their defaults.
-_FINISH = {name: Options._field_defaults[name] for name in ("out_layout", "out_dtype", "nodata", "min_valid", "alpha")}
-_finish_of, _NO_FINISH = operator.attrgetter(*_FINISH), tuple(_FINISH.values())
 _FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")  # of other libraries
-
-
-def unfinished(options: Options) -> Options:
-    """Returns the options without those that only the forward pass takes."""
-    return options if _finish_of(options) == _NO_FINISH else options._replace(**_FINISH)
 
 
 class SamplingOperator(TorchOperator[Options]):
     """One of the three passes of a `family`."""
 
     first_parameters: ClassVar[str]  # with {} for the name of the positions
-    omitted = (*_FINISH, *_FOR_ADAPTERS, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
+    omitted = (*FINISH, *_FOR_ADAPTERS, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
 
     def __init__(self, primitive: Any, family: "Family") -> None:
         self.family, self._positions = family, primitive.positions_type.name

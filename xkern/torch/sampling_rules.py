@@ -9,11 +9,11 @@ from xkern.core import layouts
 from xkern.core.arrays import Order
 from xkern.ops.positions import INDEX, X
 from xkern.ops.primitive import Numbers
-from xkern.ops.sampling import Options
+from xkern.ops.sampling import Options, unfinished
 from xkern.ops.sampling_gradients import GRAD_OUT
 from xkern.torch.operators import Arrays, Kept, Tensors, for_all, spread, total
 from xkern.torch.resample_op import reorder
-from xkern.torch.sampling import Family, Fill, SamplingOperator, unfinished
+from xkern.torch.sampling import Family, Fill, SamplingOperator
 from xkern.torch.sampling_derivatives import SamplingDerivatives
 
 _TENSORS = "Tensor {}, Tensor? index"

@@ -12,9 +12,9 @@ from xkern.core import checks
 from xkern.core.conversion import has_alpha
 from xkern.core.layouts import Layout
 from xkern.ops import sampling
-from xkern.ops.chunked.footprints import Footprints
 from xkern.ops.chunked.split import Call, Local, Split, local, require_whole
-from xkern.ops.chunked.windows import Gathered, Need, Reach, chunks_between, edges_of, gather
+from xkern.ops.chunked.warped_chunks import warped_chunks
+from xkern.ops.chunked.windows import Gathered, Need, chunks_between, edges_of, gather
 from xkern.ops.group_local import GroupLocal
 from xkern.ops.lrn import Lrn
 from xkern.ops.positions import INDEX, X
@@ -24,6 +24,7 @@ from xkern.ops.reorder import Reorder
 from xkern.ops.resample import Resample
 from xkern.ops.separable import Separable
 from xkern.ops.warp import Warp
+from xkern.plans.footprints import Footprints, Reach
 from xkern.plans.post import Constant, PostOp, PostOps
 from xkern.plans.resample_boxes import Window, box_edges, listed
 
@@ -280,14 +281,15 @@ def _gather_for_warp(primitive: Warp, images: _Images, matrices: np.ndarray) -> 
     layout, src, split = images.layout, images.src, images.split
     reading = primitive.placing.interpolation, primitive.border, primitive.samples
     footprints = Footprints(matrices, layout.spatial_size(src.shape), *reading)
-    chunks = footprints.chunks([src.chunks[axis] for axis in layout.spatial], images.result.spatial_size(split.shape))
+    src_chunks = [src.chunks[axis] for axis in layout.spatial]
+    chunks = warped_chunks(footprints.matrices, src_chunks, images.result.spatial_size(split.shape))
     spans = [list(itertools.pairwise(edges_of(each))) for each in chunks]
     if len(matrices) > layout.sizes(src.shape).n:  # each result has its own window of the one image
         split.chunks[0] = (1,) * len(matrices)
 
     def need(results: slice, block: Sequence[int]) -> Need:
         box = list(map(list.__getitem__, spans, block))
-        reaches, reads = footprints.reaches(results if len(matrices) > 1 else slice(1), box)
+        reaches, reads = footprints.reaches_and_reads(results if len(matrices) > 1 else slice(1), box)
         return Need(reaches, None if reads is None else reads.any_of)
 
     return images.gathered(chunks, need, (matrices, reading))

@@ -11,12 +11,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 
-
-class Reach(NamedTuple):
-    """What a window holds along one axis: runs of the source's samples, end to end. Or, with none, a single zero."""
-
-    runs: tuple[tuple[int, int], ...]
-    start: int = 0  # the index by which the operator knows its first sample
+from xkern.plans.footprints import Reach
 
 
 class Need(NamedTuple):
@@ -81,7 +76,7 @@ def gather(src: da.Array, counts: Sequence[int], need: Callable[[tuple[int, ...]
             graph[piece] = Task(piece, _cut, TaskRef((source_name, *chunk)), taken)
             places.append(placed)
             pieces.append(TaskRef(piece))
-        shape = tuple([sum(end - first for first, end in reach.runs) or 1 for reach in reaches])
+        shape = tuple([reach.length for reach in reaches])
         start = tuple([reach.start for reach in reaches])
         graph[key] = Task(key, _assemble, shape, start, tuple(places), *pieces or [TaskRef(nothing)])
     layers = HighLevelGraph.from_collections(name, graph, dependencies=[src])

@@ -1,17 +1,18 @@
-"""Which samples of its source a box of a warp's outputs reads. Axes come slowest first, in the matrices too."""
+"""Which samples of its source a warp or a map reads. Axes come slowest first, in the matrices too."""
 
 import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from xkern.core.dtypes import float64
 from xkern.formulas.filters import FILTERS, SPLINE_REACH
-from xkern.formulas.positions import FARTHEST
-from xkern.ops.chunked.windows import Reach, chunks_between, edges_of
+from xkern.formulas.positions import FARTHEST, Placing
+
+Box: TypeAlias = Sequence[tuple[int, int]]  # for each axis, the first output and the end
 
 # A position may be off by this, for its rounding to a fixed point, plus this share of its terms, for theirs.
 _SLACK = 2.0**-20  # pixels
@@ -19,10 +20,37 @@ _RELATIVE_SLACK = 2.0**-28
 _LEAST_DIVISOR = 2.0**-20  # as a share of its terms. Nearer to the horizon, a position may be anywhere
 _HORIZON_CELLS = 16  # along each axis of a box that the horizon crosses
 _WORST_CONDITION = 1e6  # of a matrix whose inverse is trusted to well within a pixel
-# The source's chunks, scaled, are kept unless one would span more chunks of the source than this, or less.
-_WIDEST_SPAN = 2
-_NARROWEST_SPAN = 1 / 4
-_MOST_REFINEMENT = 4  # of an axis's chunks. A matrix that calls for more sends most of the result beyond the source
+
+
+class Reach(NamedTuple):
+    """What a window holds along one axis: runs of the source's samples, end to end. Or, with none, a single zero."""
+
+    runs: tuple[tuple[int, int], ...]
+    start: int = 0  # the index by which the operator knows its first sample
+
+    @property
+    def length(self) -> int:
+        return sum(end - first for first, end in self.runs) or 1
+
+
+def _radius(interpolation: str) -> float:
+    """Sample i is read from positions at up to this distance, whichever type the source turns out to have."""
+    filter = FILTERS[interpolation]
+    return filter.support / 2 + (SPLINE_REACH[float64] + 1 if filter.prefiltered else 0)
+
+
+def reach_of_map(entries: np.ndarray, placing: Placing, border: str, length: int, outputs: int) -> Reach:
+    """Returns what a map's entries for an axis read of its `length` samples. The result has `outputs` along it."""
+    ends = np.nan_to_num([float(extreme.reduce(entries, axis=None)) for extreme in (np.fmin, np.fmax)])
+    ends = ends.clip(-FARTHEST, FARTHEST)
+    if placing.coordinates == "offset":
+        ends[1] += outputs - 1
+    elif placing.coordinates == "normalized":
+        ends = (ends + 1) * length / 2 - 0.5
+    elif placing.coordinates == "normalized_align_corners":
+        ends = (ends + 1) * (length - 1) / 2
+    margin = _radius(placing.interpolation) + _SLACK * (length + abs(ends).max())  # kernels may scale in float32
+    return _folded(border, math.ceil(ends[0] - margin), math.floor(ends[1] + margin) + 1, length)
 
 
 class Footprints:
@@ -31,39 +59,33 @@ class Footprints:
     def __init__(
         self, matrices: np.ndarray, src_size: Sequence[int], interpolation: str, border: str, samples: int
     ) -> None:
-        rank, filter = len(src_size), FILTERS[interpolation]
+        rank = len(src_size)
         square, order = np.tile(np.eye(rank + 1), (len(matrices), 1, 1)), [*reversed(range(rank)), rank]
         square[:, : matrices.shape[1]] = matrices
-        self._matrices, self._src_size, self._border = square[:, order][:, :, order], src_size, border
-        # Sample i is read from positions at up to this distance, whichever type the chunks turn out to have.
-        self._radius = filter.support / 2 + (SPLINE_REACH[float64] + 1 if filter.prefiltered else 0)
+        self.matrices, self._src_size, self._border = square[:, order][:, :, order], src_size, border
+        self._radius = _radius(interpolation)
         self._spread = (1 - 1 / samples) / 2  # of an output's samples about its centre
-        self._inverses = list(map(_affine_inverse, self._matrices))
 
-    def chunks(self, src_chunks: Sequence[Sequence[int]], size: Sequence[int]) -> list[tuple[int, ...]]:
-        """Returns the result's chunks: the source's, scaled by the sizes, or by the matrix if that differs much."""
-        centre = np.append((np.array(size) - 1) / 2, 1)
-        with np.errstate(all="ignore"):
-            moved = self._matrices @ (centre + np.eye(len(centre))[:-1]).T  # by one pixel along each axis
-            found = self._matrices @ centre[:, None]
-            steps = np.nan_to_num(abs(moved[:, :-1] / moved[:, -1:] - found[:, :-1] / found[:, -1:]), posinf=0)
-        crossed = [1 / max(chunks) if len(chunks) > 1 else 0 for chunks in src_chunks]  # chunks for each sample
-        rates, result = (steps * np.array(crossed)[:, None]).max(axis=(0, 1)), []
-        most = _MOST_REFINEMENT * max(map(len, src_chunks))
-        for chunks, length, rate in zip(src_chunks, size, rates.tolist(), strict=True):
-            edges, longest = [round(edge * length / sum(chunks)) for edge in edges_of(chunks)], max(chunks)
-            span = rate * longest * length / sum(chunks)
-            if span > _WIDEST_SPAN or (span < _NARROWEST_SPAN and length < sum(chunks)):
-                step = round(1 / rate if rate * longest > 1 else longest)
-                edges = list(range(0, length, max(step, math.ceil(length / most))))
-            result.append(chunks_between(edges, length))
-        return result
+    @functools.cached_property
+    def _inverses(self) -> list[np.ndarray | None]:
+        return list(map(_affine_inverse, self.matrices))
 
-    def reaches(self, which: slice, box: Sequence[tuple[int, int]]) -> tuple[list[Reach], "Reads | None"]:
-        """Returns what the matrices `which` read for the outputs from each first up to each end in `box`."""
-        low, high = np.array(box).T + [[-self._spread], [self._spread - 1]]
-        first, end = self._bounds(self._matrices[which], low, high)
-        reaches = list(map(functools.partial(_folded, self._border), first, end, self._src_size))
+    def reaches(self, which: slice, box: Box) -> list[Reach]:
+        """Returns the window that the matrices `which` read for the outputs in `box`."""
+        return self._window(*self._bounds(self.matrices[which], *self._corners_of(box)))
+
+    def _window(self, first: Sequence[float], end: Sequence[float]) -> list[Reach]:
+        return list(map(functools.partial(_folded, self._border), first, end, self._src_size))
+
+    def _corners_of(self, box: Box) -> np.ndarray:
+        """Returns the positions of its first sample and its last."""
+        return np.array(box).T + [[-self._spread], [self._spread - 1]]
+
+    def reaches_and_reads(self, which: slice, box: Box) -> tuple[list[Reach], "Reads | None"]:
+        """Also returns, if that can be told, which parts of the window are read."""
+        low, high = self._corners_of(box)
+        first, end = self._bounds(self.matrices[which], low, high)
+        reaches = self._window(first, end)
         is_inside = all(0 <= a and b <= n for a, b, n in zip(first, end, self._src_size, strict=True))
         inverses = self._inverses[which]
         if (self._border != "constant" and not is_inside) or any(each is None for each in inverses):
