@@ -65,7 +65,7 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     x, photo = random(2, 12, 60, 70), random(2, 60, 70, 3, dtype=uint8)
     where, upstream = rng.uniform(-5, 75, (2, 50, 90, 2)).astype(float32), random(2, 12, 50, 90)
     yield "reorder", call(xk.reorder, x, "NCHW", "nChw8c")
-    for border in get_args(hints.Border):
+    for border in get_args(hints.SamplingBorder):
         yield f"remap, {border}, uint8", call(xk.remap, photo, where, border=border, layout="NHWC")
     for interpolation in ("nearest", "linear", "cubic"):
         chosen: dict[str, Any] = {"interpolation": interpolation}
@@ -76,6 +76,7 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
         yield f"resample_backward, {interpolation}", call(xk.resample_backward, upstream, (60, 70), **chosen)
     matrices = np.array([[[0.8, 0.3, -4], [-0.2, 1.1, 6]], [[1.3, 0, 2], [0.1, 0.7, -3]]], float32)
     yield "warp, uint8", call(xk.warp, photo, matrices, (50, 90), layout="NHWC")
+    yield "warp, labels", call(xk.warp, photo >> 6, matrices, (50, 90), interpolation="label", layout="NHWC")
     yield "warp_backward_data", call(xk.warp_backward_data, matrices, upstream, x.shape)
     yield "warp_backward_matrix", call(xk.warp_backward_matrix, x, matrices, upstream)
     formula = xk.fuse(lambda a, b, c: xk.math.tanh(a * b + c) - a)

@@ -13,7 +13,7 @@ from tests.support.process import python
 
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
-BORDERS = ["constant", "replicate", "reflect", "reflect_101", "wrap"]
+BORDERS = ["constant", "replicate", "reflect", "reflect_101", "wrap", "fill"]
 
 
 @pytest.fixture(autouse=True)
@@ -112,6 +112,15 @@ def test_warp(interpolation, border, rng):
         samples = 1 if interpolation == "nearest" else int(rng.integers(1, 3))
         lazy = _check(lambda x, m=matrix, n=samples: xk.warp(x, m, samples=n, **options), x, (19, 23))
         assert lazy.npartitions >= 25
+
+
+@pytest.mark.parametrize("border", ["constant", "fill"])
+def test_labels_control_grids_and_a_fill_of_the_results_type(border, rng):
+    x, points = rng.integers(0, 4, (40, 50)), rng.uniform(-3, 53, (20, 30, 2))
+    for options in {"interpolation": "label"}, {"interpolation": "bspline", "out_dtype": "float32"}:
+        options |= {"border": border, "border_value": -1.5}
+        _check(lambda x, options=options: xk.warp(x, _turn(30, 20), **options), x, (9, 13))
+        _check(lambda at, options=options: xk.remap(x, at, **options), points, (9, 13, 2))
 
 
 @pytest.mark.parametrize("border", BORDERS)

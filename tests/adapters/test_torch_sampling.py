@@ -28,10 +28,41 @@ def check_to_second_order(function, inputs):
     assert gradgradcheck(function, inputs, fast_mode=True, check_fwd_over_rev=True, rtol=1e-6, atol=1e-7)
 
 
-@pytest.mark.parametrize("interpolation", ["nearest", "catmull_rom", "lanczos", "spline"])
+@pytest.mark.parametrize("interpolation", ["nearest", "catmull_rom", "lanczos", "spline", "bspline", "nearest_up"])
 def test_filters(interpolation):
     options = {"interpolation": interpolation, "border": "constant", "border_value": 3}
     check_to_second_order(lambda x, at: xt.remap(x, 2 * at + 2, **options), leaves((4, 5), (3, 4, 2)))
+
+
+@pytest.mark.parametrize("interpolation", ["linear", "cubic", "spline"])
+def test_the_fill_border(interpolation):
+    """Some positions lie beyond the extent, and some between it and the outer pixels' centres."""
+    options = {"interpolation": interpolation, "border": "fill", "border_value": 3}
+    near = torch.tensor([[[-0.3, 1.2], [4.4, 3.3], [-0.7, 1.5], [2.2, 3.6], [2.6, 1.4]]], dtype=torch.float64)
+    check_to_second_order(lambda x, at: xt.remap(x, near + at / 50, **options), leaves((4, 5), (1, 5, 2)))
+    check_to_second_order(lambda x, m: xt.warp(x, torch.eye(2, 3) + m / 4, **options), leaves((4, 5), (2, 3)))
+
+
+@pytest.mark.parametrize("interpolation, columns", [("linear", [4, 5]), ("cubic", [4, 6]), ("lanczos", [3, 4, 6, 7])])
+def test_no_derivative_reads_a_tap_of_weight_zero(interpolation, columns):
+    x, flow = torch.randn(4, 11), torch.zeros(4, 11, 2)
+    x[2, 5], direction = math.nan, torch.tensor([1.0, 0]).expand(4, 11, 2)
+
+    def function(flow):
+        return xt.remap(x, flow, coordinates="offset", interpolation=interpolation)
+
+    tangent, gradient = func.jvp(function, (flow,), (direction,))[1], func.grad(lambda at: function(at).sum())(flow)
+    for slopes in (tangent, gradient[..., 0]):
+        assert slopes.isnan().nonzero().tolist() == [[2, column] for column in columns]
+
+
+def test_labels_and_long_integers_pass_through():
+    labels, (matrix,) = torch.randint(5, (2, 1, 6, 7)) + 2**40, leaves((2, 2, 3))
+    for interpolation in ("label", "linear"):
+        got = xt.warp(labels, matrix.detach(), interpolation=interpolation, border="fill")
+        assert_equal(got, xk.warp(labels, matrix.detach(), interpolation=interpolation, border="fill"))
+    with pytest.raises(ValueError, match="'label' has no gradient"):
+        xt.warp(labels, matrix, interpolation="label", out_dtype="float64").sum().backward()
 
 
 def test_a_volume():

@@ -97,7 +97,7 @@ def channels_last(x):
 
 def weighed(weight, x):
     """A tap of weight 0 is not read. That allows for the rounding of Lanczos' sines."""
-    return weight * np.where(abs(weight) < 1e-15, 0, x)
+    return weight * np.where(abs(weight) < 1e-14, 0, x)
 
 
 @np.errstate(invalid="ignore")

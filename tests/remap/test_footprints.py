@@ -7,6 +7,7 @@ import xkern as xk
 from tests.remap.support import BORDERS
 from tests.support.compare import assert_same_bits
 from tests.support.data import random
+from tests.support.launches import forget_calls
 from xkern.plans import spline
 
 
@@ -105,8 +106,9 @@ def test_a_spline_prefilters_its_footprint_with_the_bits_of_the_whole(rng, borde
         return xk.warp(x, matrix, (20, 20), **options), xk.warp_backward_matrix(x, matrix, upstream, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr("xkern.ops.sampling._LEAST_CROPPED", np.inf)
+        patch.setattr("xkern.ops.sampling._COST_OF_FOOTPRINT", np.inf)
         expected = [results(turn(*place)) for place in PLACES]
+    forget_calls()
     prefilter = spline.prefilter
     monkeypatch.setattr(spline, "prefilter", lambda image, *more: sizes.append(image.size) or prefilter(image, *more))
     for place, wanted in zip(PLACES, expected, strict=True):

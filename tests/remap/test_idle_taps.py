@@ -37,7 +37,9 @@ def test_the_identity_and_zero_flow_keep_every_value(rng, interpolation, dtype, 
     assert_close(xk.warp_backward_data(np.eye(rank, rank + 1), x, shape, **options), x)
 
 
-@pytest.mark.parametrize("interpolation, channels", [("linear", 2), ("linear", 9), ("cubic", 9), ("bspline", 1)])
+@pytest.mark.parametrize(
+    "interpolation, channels", [("linear", 2), ("linear", 9), ("cubic", 9), ("bspline", 1), ("lanczos", 1)]
+)
 def test_positions_that_are_whole_along_some_axes(rng, interpolation, channels, device):
     x, upstream = spoiled(rng, (1, channels, 14, 19)), random(rng, (1, channels, 9, 37))
     points = np.float32(rng.integers(-2, (40, 30), (1, 9, 37, 2)) / 2)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from xkern.core.dtypes import unsigned
+from xkern.formulas.filters import Filter
 from xkern.formulas.labels import vote
 from xkern.formulas.value import Value, clamp, fma, maximum, quotient, rarely, where
 
@@ -35,6 +36,12 @@ def fold(index: Value, length: Value, border: Value) -> Value:
 
     nearest = clamp(index, 0, length - 1)
     return rarely((border >= REFLECT) & (nearest != index), periodic, nearest)
+
+
+def slopes_of(filter: Filter, fraction: Value) -> list[Value]:
+    """On a sample, a smooth filter has no slope there or at its last tap. A fitted polynomial's is only nearly 0."""
+    flat = (filter.support // 2 - 1, filter.support - 1) if filter.support > 4 and filter.support % 2 == 0 else ()
+    return [where(fraction == 0, 0, each) if tap in flat else each for tap, each in enumerate(filter.slopes(fraction))]
 
 
 def blend(

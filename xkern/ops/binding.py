@@ -140,7 +140,8 @@ def check_call(
     call.library = NUMPY if type(leader) is ndarray else kind_of(arrays[primitive.leader])
     place = leader.place if type(leader) is View else CPU
     call.allocate = call.library.allocator(results[0], place) if len(results) == 1 else None
-    if next(_turns) and primitive.is_kept and primitive.measures_alike and key[-1] is not None and _are_plain(numbers):
+    is_turn = next(_turns) and primitive.is_kept and key[-1] is not None
+    if is_turn and primitive.may_recall(call.sizes) and _are_plain(numbers):
         keep(recent, key, call, _MOST_ENTRIES)
     return call
 

@@ -91,6 +91,10 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
         symbolic, so sizes are compared and computed with here, but never hashed.
         """
 
+    def may_recall(self, sizes: SizesT) -> bool:
+        """Tells whether these sizes hold for later calls. A primitive that only sometimes reads values overrides it."""
+        return self.measures_alike
+
     def on_host(self, outs: Outs, sizes: SizesT) -> HostRun | None:
         """Returns how to hand arrays that lie like those of this call to one of the CPU's drivers, if one can serve."""
         return None

@@ -71,10 +71,11 @@ def remap(
     an array for each of x, y and z. Without N, or with N = 1, it serves the whole batch. Many maps may sample one
     image, or map k the image `index[k]`.
 
-    `interpolation` is "nearest", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4" or "spline". `border` is
-    "replicate", "reflect", "reflect_101", "wrap" or "constant", which reads `border_value`: one number, or one for each
-    channel, by default `nodata` or else 0. `coordinates` is "pixel", "offset" (from the output pixel, as optical flow),
-    or torch's "normalized" or "normalized_align_corners".
+    `interpolation` is "nearest" (ties to even), "nearest_up", "linear", "cubic", "catmull_rom", "lanczos", "lanczos4",
+    "spline", "bspline", or "label" for a vote among integers. `border` is "replicate", "reflect", "reflect_101",
+    "wrap", "constant", whose taps beyond the edge read `border_value`, or "fill", whose positions beyond it give that.
+    It is one number, or one for each channel, by default `nodata` or else 0. `coordinates` is "pixel", "offset" (from
+    the output pixel, as optical flow), or torch's "normalized" or "normalized_align_corners".
 
     Samples that equal `nodata` are left out, and with `alpha` the last channel weighs the others. Each value goes
     through `post_ops` (see `xkern.post`), and is rounded once to `out_dtype` and written in `out_layout`.

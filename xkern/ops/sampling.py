@@ -39,7 +39,8 @@ if TYPE_CHECKING:
 MOST_SAMPLES = 16
 _MOST_KEPT = 64  # fills, and drivers, of one primitive
 # Finding a footprint takes about as long as prefiltering this many samples, and so many more for each entry of a map.
-_LEAST_CROPPED, _COST_OF_ENTRY = 1 << 16, 4
+_COST_OF_FOOTPRINT, _COST_OF_ENTRY = 1 << 16, 4
+_SPECULATION = 16  # a large result seldom has a small footprint, so the search must be this many times cheaper
 _CROP_STEP = 32  # a crop's edges are multiples of this, so that positions that differ little share their launches
 # The interpolations that give one of the samples, with the filter that places their taps.
 _PICKING = {"nearest": "nearest", "nearest_up": "nearest", "label": "linear"}
@@ -148,7 +149,7 @@ class Sampling(Primitive[Options, Sizes]):
         self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
         self._may_be_mistaken = options.doubts_layout and options.layout is None and self.layout.has_channels
-        self.measures_alike = INDEX not in types.arrays and not self.is_prefiltered
+        self.measures_alike = INDEX not in types.arrays
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
         self._drivers: dict[int, BoundDriver] = {}  # by the number of channels
 
@@ -198,13 +199,15 @@ class Sampling(Primitive[Options, Sizes]):
 
     def _cropped_to_footprint(self, sizes: Sizes, inputs: Inputs, size: Shape) -> Sizes:
         """Has only that part of the source prefiltered which the call reads, if finding it may pay."""
-        shape, positions = inputs[0].shape, self.position_values(inputs)
+        image, positions = inputs[0], self.position_values(inputs)
         if positions is None or sizes.window or 0 in (*size, *inputs[X].shape):
             return sizes
-        if not any(inputs[0].strides):  # it stands in for a source that is not in memory, and is only checked
+        if not any(image.strides):  # it stands in for a source that is not in memory, and is only checked
             return sizes
-        src_size = self.layout.spatial_size(shape)
-        if math.prod(shape) < _LEAST_CROPPED + _COST_OF_ENTRY * sum(each.size for each in positions):
+        src_size = self.layout.spatial_size(image.shape)
+        cost = _COST_OF_FOOTPRINT + _COST_OF_ENTRY * sum(each.size for each in positions)
+        may_be_small = 2 * math.prod(size) <= math.prod(src_size)
+        if math.prod(image.shape) < (cost if may_be_small else _SPECULATION * cost):
             return sizes
         crop, starts = [], []
         for (runs, start), length in zip(self.footprint(positions, src_size, size), src_size, strict=True):
@@ -214,6 +217,9 @@ class Sampling(Primitive[Options, Sizes]):
             crop.append((first - first % _CROP_STEP, min(round_up(end, _CROP_STEP), length)))
             starts.append(crop[-1][0])
         return sizes._replace(window=Window(src_size, tuple(starts), (0,) * len(size)), crop=tuple(crop))
+
+    def may_recall(self, sizes: Sizes) -> bool:
+        return self.measures_alike and sizes.crop is None
 
     def _plan(self, source_size: Shape, output_size: Shape, sizes: Sizes) -> Plan:
         zeros = (0,) * len(source_size)

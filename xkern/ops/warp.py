@@ -73,7 +73,7 @@ def warp(
     from its own image, all from one image, or result k from image `index[k]`. `size` is the result's (H, W) or
     (D, H, W), by default the source's. `samples=n` averages n samples along each axis of an output pixel.
 
-    The other keywords are those of `remap`, but the default `border` is "constant".
+    The other keywords are those of `remap`, but the default `border` is "constant", and "nearest" takes ties up.
     """
     (stored, swapped), (steps, operands) = in_native_order(src, interpolation), post.separate("warp", post_ops)
     options = Options(

@@ -23,6 +23,7 @@ from xkern.formulas.positions import FARTHEST
 
 _DEGREE = 20  # of the polynomials that stand for a filter's weights: Lanczos' then agree to rounding
 _DIGITS = 14  # of their coefficients. The rest is the noise of the fit
+_NOISE = 1e-9  # more than that adds up to in a derivative
 
 
 def _weights(interpolation: str, fractions: np.ndarray) -> np.ndarray:
@@ -56,10 +57,15 @@ def _along(position: Tensor, interpolation: str, order: int) -> list[tuple[Tenso
         return [(position, 1.0)]
     whole = position.detach().floor()
     centred = 2 * (position - whole) - 1
-    return [
-        (whole + node, functools.reduce(lambda high, low: high * centred + low, reversed(powers)))
-        for node, powers in _stencil(interpolation, order)
-    ]
+    return [(whole + node, _evaluated(powers, centred)) for node, powers in _stencil(interpolation, order)]
+
+
+def _evaluated(powers: Sequence[float], centred: Tensor) -> Tensor:
+    """On a sample, a weight that is only the fit's noise is made 0, so that no NaN is read. Its slope stays."""
+    weight = torch.full_like(centred, powers[-1])
+    for power in reversed(powers[:-1]):
+        weight = weight * centred + power
+    return weight - torch.where((centred == -1) & (weight.abs() < _NOISE), weight, 0).detach()
 
 
 def terms(positions: Tensor, interpolation: str, axes: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:

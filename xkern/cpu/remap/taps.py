@@ -205,8 +205,8 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
             return from_map(locator, shared.matrix, tile, row, column)
         return from_matrix(shared, output_indices(locator.axes[:rank], tile, row, column, float64))
 
-    def pairs_of(positions: Any, locator: Any, indices: Any) -> tuple[list[tuple[Value, Value]], Value]:
-        """Each axis's first tap and fraction, and which pixels have no position."""
+    def pairs_of(positions: Any, locator: Any, indices: Any) -> tuple[list[tuple[Value, Value]], list[Value]]:
+        """Each axis's first tap and fraction, and which pixels have no position along it."""
         axes = locator.axes[:rank]
         units = [axis.unit.astype(form.offset) for axis in axes]
         if kind < AFFINE:
@@ -217,14 +217,14 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
             (each.first + axis.shift.astype(form.offset), each.fraction)
             for each, axis in zip(splits, axes, strict=True)
         ]
-        return pairs, _any(each.is_void for each in splits)
+        return pairs, [each.is_void for each in splits]
 
     def put_weights(group: Pointer, pairs: Any) -> list[Value]:
         """Gives the first taps."""
         for number, (_, fraction) in enumerate(pairs):
             factors = [fraction.astype(form.real)]
             if form.is_wide:
-                factors = filter.weights(*factors) + (filter.slopes(*factors) if form.sloped else [])
+                factors = filter.weights(*factors) + (formulas.slopes_of(filter, *factors) if form.sloped else [])
             for i in range(form.factors_per_axis):
                 form.factors(group, number, i).store(factors[i])
         return [first for first, _ in pairs]
@@ -232,8 +232,8 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
     @traced
     def split_positions(group: Pointer, positions: Any, locator: Any, tile: Any, row: Value, column: Value) -> Any:
         """Writes the weights. Also gives which pixels have no position."""
-        pairs, void = pairs_of(positions, locator, output_indices(locator.axes, tile, row, column, form.offset))
-        return put_weights(group, pairs), void
+        pairs, voids = pairs_of(positions, locator, output_indices(locator.axes, tile, row, column, form.offset))
+        return put_weights(group, pairs), _any(voids)
 
     @traced
     def split_steps(group: Pointer, steps: Pointer, start: Any) -> Any:
@@ -250,13 +250,17 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
         width, height = ((tile.columns - 1) | GROUP - 1).astype(float64), (tile.rows - 1).astype(float64)
         x = lanes.lane(x, 0) + width * lanes.vector(x, (0, 1, 0, 1), float64)
         positions = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
-        pairs, void = pairs_of(positions, locator, None)
+        pairs, voids = pairs_of(positions, locator, None)
         firsts = [first for first, _ in pairs]
-        is_near = ~lanes.any_lane(void | _any(~(abs(each) < FARTHEST) for each in positions))
+        is_near = ~lanes.any_lane(_any(~(abs(each) < FARTHEST) for each in positions) | _any(voids))
         has_steps = is_near & affine.has_short_steps(shared.matrix, width)
         is_inside = ~lanes.any_lane(_needs_border(form, firsts, locator, shared.is_absent))
         is_outside = _any(map(lanes.all_lanes, _beyond_edges(form, firsts, locator)))
-        return has_steps, has_steps & is_inside, is_near & is_outside & (locator.border == formulas.CONSTANT)
+        is_outside &= is_near & (locator.border == formulas.CONSTANT)
+        if domain := placing.domain:
+            for x, void in zip(positions, voids, strict=True):
+                is_outside |= lanes.all_lanes(x < domain.low) | lanes.all_lanes(void & (x >= domain.low))
+        return has_steps, has_steps & is_inside, is_outside
 
     return find, split_positions, split_steps, survey
 

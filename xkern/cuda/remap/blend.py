@@ -31,7 +31,7 @@ def blend(
         weights = [filter.weights(each) for each in fractions]
         if votes:
             return formulas.vote_on_labels(read_row, weights, fields)
-        slopes = [filter.slopes(each) for each in fractions] if sloped else None
+        slopes = [formulas.slopes_of(filter, each) for each in fractions] if sloped else None
         looped_from = 2 if filter.support**2 <= _MOST_UNROLLED_TAPS else 1
         return formulas.blend(read_row, weights, slopes, fields, rolled, looped_from, skips_idle)
 
