@@ -14,8 +14,15 @@ from xkern.formulas.graph import record
 from xkern.formulas.on_arrays import evaluate
 from xkern.formulas.value import Operand, Value, floor, fma, maximum, minimum, rint, where
 
-# The interpolating spline's weights shrink by this factor with each sample, until the arithmetic cannot hold them.
-SPLINE_POLE = math.sqrt(3) - 2
+# By the order of a B-spline: the roots within (-1, 0) of the polynomial whose coefficients are its samples.
+SPLINE_POLES = {
+    2: (math.sqrt(8) - 3,),
+    3: (math.sqrt(3) - 2,),
+    4: (-0.36134122590022016, -0.013725429297339121),
+    5: (-0.4305753470999738, -0.04309628820326465),
+}
+# The interpolating cubic spline's weights shrink by this factor with each sample, until the arithmetic cannot hold them.
+SPLINE_POLE = SPLINE_POLES[3][0]
 SPLINE_REACH = {float32: 12, float64: 28}
 _LANCZOS_TERMS = {float32: 5, float64: 10}  # of each fitted polynomial, whose error is then below a rounding
 

@@ -3,6 +3,8 @@
 Each is a fixed, finite sum of the samples around it, so a part of an image gives the bits of the whole.
 """
 
+import functools
+import math
 from collections.abc import Generator, Iterator
 from typing import TypeAlias
 
@@ -13,11 +15,12 @@ from xkern.core.dtypes import DType
 from xkern.core.layouts import Axes, Layout
 from xkern.core.view import View
 from xkern.formulas.convert import convert
-from xkern.formulas.filters import SPLINE_POLE, SPLINE_REACH, spline_decay
+from xkern.formulas.filters import SPLINE_POLE, SPLINE_POLES, SPLINE_REACH, spline_decay
 from xkern.formulas.graph import record
 from xkern.formulas.taps import KEPT, Rule, Stretch, Taps
 from xkern.formulas.value import Value
 from xkern.plans.backend import Operation
+from xkern.plans.kernels import Kernel
 from xkern.plans.operations import Elementwise, copy, fill
 from xkern.plans.resample_operations import Array, Axis, Geometry, Plan, Resize
 
@@ -26,6 +29,23 @@ _CANONICAL = Layout("canonical", 0, 1, (2, 3, 4), 5)
 _W = Axes._fields.index("w")
 
 Yielding: TypeAlias = Generator[Operation, None, View]
+
+
+@functools.cache
+def prefilter_kernel(order: int, work: DType) -> Kernel:
+    """Returns the weights that turn samples into the coefficients of a B-spline of order 2 to 5.
+
+    By partial fractions, each pole adds a share of its powers. They end where they are as small as the cubic's last.
+    """
+    poles = SPLINE_POLES[order]
+    reach = math.ceil(SPLINE_REACH[work] * math.log(-SPLINE_POLE) / math.log(-poles[0]) - 1e-9)
+    terms = [1 / (z - 1 / z) / math.prod([z + 1 / z - y - 1 / y for y in poles if y != z]) for z in poles]
+    half = []
+    for _ in range(reach + 1):
+        half.append(math.fsum(terms))
+        terms = [term * pole for term, pole in zip(terms, poles, strict=True)]
+    weights = [*half[:0:-1], *half]
+    return -reach, (np.array(weights) / math.fsum(weights)).tobytes()
 
 
 def margin(border: str, work: DType) -> int:

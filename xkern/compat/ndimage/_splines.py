@@ -1,0 +1,58 @@
+"""The coefficients of B-splines, as SciPy finds them for each mode."""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xkern.compat.ndimage._arguments import axis_index, borders_of, spline_order
+from xkern.compat.ndimage._arrays import Array, Output, produce, read
+from xkern.compat.ndimage._passes import Pass, Passes
+from xkern.core import dtypes
+from xkern.core.dtypes import DType
+from xkern.plans.spline import prefilter_kernel
+
+# The coefficients of an image that is not periodic go on beyond its edges. SciPy keeps so many.
+_MARGINS = {"nearest": 12, "grid-constant": 12}
+
+
+@functools.lru_cache(maxsize=256)
+def _prefilter(rank: int, axes: tuple[int, ...], order: int, border: str, work: DType, margin: int = 0) -> Passes:
+    start, weights = prefilter_kernel(order, work)
+    return Passes(rank, [Pass(axis, (start - margin, weights), border) for axis in axes])
+
+
+def coefficients(
+    src: Array, axes: tuple[int, ...], order: int, mode: str, cval: float, result: DType
+) -> tuple[Array, int]:
+    """Returns what is interpolated along these axes for a result of some type, and its margin around the source."""
+    work, margin, border = dtypes.blending(src.dtype, result), _MARGINS.get(mode, 0), borders_of(mode).of_taps
+    if cval and src.dtype.kind in "iu":  # SciPy pads the source before it converts it
+        with np.errstate(all="ignore"):
+            cval = float(np.array(cval).astype(np.int64).astype(src.dtype))
+    return _prefilter(src.ndim, axes, order, border, work, margin).run(src, work, cval, None, margin), margin
+
+
+def _filtered(src: Array, axes: tuple[int, ...], order: int, output: Output, mode: str) -> Array:
+    def compute(src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
+        work = dtypes.blending(src.dtype, dtype) if dtypes.is_float(dtype) else dtypes.float64
+        return _prefilter(src.ndim, axes, order, border, work).run(src, dtype, cval, out)
+
+    border = borders_of(mode).in_prefilter
+    return produce(compute, src, output, src.shape, 0.0)
+
+
+def spline_filter1d(
+    input: ArrayLike, order: int = 3, axis: int = -1, output: Output = np.float64, mode: str = "mirror"
+) -> Array:
+    """Returns the coefficients of the B-spline that passes through the samples along one axis."""
+    order, src = spline_order(order), read("input", input)
+    if order < 2:
+        return produce(Passes(src.ndim, []).run, src, output, src.shape, 0.0)
+    return _filtered(src, (axis_index(axis, src.ndim),), order, output, mode)
+
+
+def spline_filter(input: ArrayLike, order: int = 3, output: Output = np.float64, mode: str = "mirror") -> Array:
+    """Returns the coefficients of the B-spline that passes through the samples, for use with `prefilter=False`."""
+    order, src = spline_order(order, least=2), read("input", input)
+    return _filtered(src, tuple(range(src.ndim)), order, output, mode)
