@@ -20,7 +20,7 @@ from xkern.formulas.graph import record
 from xkern.formulas.taps import KEPT, Rule, Stretch, Taps
 from xkern.formulas.value import Value
 from xkern.plans.backend import Operation
-from xkern.plans.kernels import Kernel
+from xkern.plans.kernels import Kernel, kernel_of
 from xkern.plans.operations import Elementwise, copy, fill
 from xkern.plans.resample_operations import Array, Axis, Geometry, Plan, Resize
 
@@ -45,7 +45,8 @@ def prefilter_kernel(order: int, work: DType) -> Kernel:
         half.append(math.fsum(terms))
         terms = [term * pole for term, pole in zip(terms, poles, strict=True)]
     weights = [*half[:0:-1], *half]
-    return -reach, (np.array(weights) / math.fsum(weights)).tobytes()
+    total = math.fsum(weights)
+    return kernel_of(-reach, [each / total for each in weights])
 
 
 def margin(border: str, work: DType) -> int:

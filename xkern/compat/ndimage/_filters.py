@@ -22,18 +22,14 @@ from xkern.compat.ndimage._arguments import (
 from xkern.compat.ndimage._arrays import Array, Output, produce, read
 from xkern.compat.ndimage._passes import Pass, Passes
 from xkern.core.checks import shown
-from xkern.plans.kernels import Kernel, box_kernel, gaussian_kernel
+from xkern.plans.kernels import Kernel, box_kernel, gaussian_kernel, kernel_of
 
 _LEAST_SIGMA = 1e-15  # SciPy leaves an axis alone up to this
 _kept = functools.lru_cache(maxsize=256, typed=True)
 
 
-def _three_taps(*weights: int) -> Kernel:
-    return -1, np.array(weights, np.float64).tobytes()
-
-
-_DIFFERENCE, _SECOND_DIFFERENCE = _three_taps(-1, 0, 1), _three_taps(1, -2, 1)
-_SOBEL, _PREWITT = _three_taps(1, 2, 1), _three_taps(1, 1, 1)
+_DIFFERENCE, _SECOND_DIFFERENCE = kernel_of(-1, [-1, 0, 1]), kernel_of(-1, [1, -2, 1])
+_SOBEL, _PREWITT = kernel_of(-1, [1, 2, 1]), kernel_of(-1, [1, 1, 1])
 
 
 def _placed(weights: bytes, origin: int) -> Kernel:

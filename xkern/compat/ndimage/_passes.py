@@ -17,7 +17,7 @@ from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
 from xkern.ops.filtering import FilterByKernels, KernelOptions
 from xkern.ops.primitive import Shape
-from xkern.plans.kernels import Kernel
+from xkern.plans.kernels import IDENTITY, Kernel
 from xkern.plans.post import NO_POST_OPS, PostOps
 
 MOST_CHANNELS = 4  # Up to so many elements after the last filtered axis are a pixel's channels. More are a row.
@@ -175,7 +175,7 @@ def folded(shape: Shape, first: int, end: int) -> Shape:
     return (*(before and [math.prod(before)]), *shape[first:end], *(after and [math.prod(after)]))
 
 
-_UNCHANGED = Passes(1, [Pass(0, (0, np.ones(1).tobytes()), "replicate")])
+_UNCHANGED = Passes(1, [Pass(0, IDENTITY, "replicate")])
 
 
 def assigned(src: Array, dtype: DType, out: Array | None) -> Array:

@@ -25,7 +25,7 @@ from xkern.ops.fuse import fuse
 from xkern.ops.primitive import Shape
 from xkern.ops.remap import Remap
 from xkern.ops.resizing import ResizeByRule, RuleNumbers, RuleOptions
-from xkern.ops.sampling import Options, Window
+from xkern.ops.sampling import Options
 from xkern.ops.warp import Warp
 from xkern.plans.post import NO_POST_OPS, PostOps
 
@@ -96,8 +96,8 @@ def _resize_options(order: int, mode: str, layout: str, source: DType, result: D
 
 
 @functools.cache
-def _sampling_options(order: int, mode: str, layout: str, result: DType, reads_all_taps: bool) -> Options:
-    options = Options(_FILTERS[order], borders_of(mode).of_taps, layout=layout, out_dtype=result)
+def _sampling_options(order: int, mode: str, layout: str, margin: int, result: DType, reads_all_taps: bool) -> Options:
+    options = Options(_FILTERS[order], borders_of(mode).of_taps, layout=layout, out_dtype=result, margin=margin)
     return pinned(options._replace(domain=_domain(order, mode), as_scipy=True, reads_all_taps=reads_all_taps))
 
 
@@ -184,12 +184,12 @@ def warping(spline: Spline, axes: tuple[int, ...], size: Shape, matrix: Matrix) 
 
     def sampler(src: Array, layout: str, margin: int, dtype: DType, fill: float, out: Array | None) -> Array:
         added, lacking = rank - len(axes), rank - len(size)
-        rows = [[*row[-2::-1], *[0.0] * lacking, row[-1] + margin] for row in reversed(matrix)]
+        rows = [[*row[-2::-1], *[0.0] * lacking, row[-1]] for row in reversed(matrix)]
         if not added and not lacking:
-            options = _sampling_options(spline.order, spline.mode, layout, dtype, True)
+            options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, True)
             return apply(_Warp, options, (src, np.array(rows), None, None, None), (fill, size, None), out)  # type: ignore[no-any-return]
-        rows += [[0.0] * rank + [_ADDED_REACH]] * added
-        options = _sampling_options(spline.order, spline.mode, "DHW"[-rank:], dtype, not added)
+        rows += [[0.0] * rank + [_ADDED_REACH - margin]] * added
+        options = _sampling_options(spline.order, spline.mode, "DHW"[-rank:], margin, dtype, not added)
         arrays = _widened(src, added), np.array(rows), None, None, None
         return apply(_Warp, options, arrays, (fill, (1,) * lacking + size, None)).reshape(size)  # type: ignore[no-any-return]
 
@@ -207,11 +207,8 @@ def mapping(spline: Spline, coordinates: Array) -> Interpolation:
         if count == 1:
             src, layout = _widened(src, 1), "HW"
             maps.append(_filled_like(maps[0], _ADDED_REACH - margin, out_dtype=coordinates.dtype))
-        window = None
-        if margin:
-            window = Window(tuple([length - 2 * margin for length in src.shape]), (-margin,) * rank, (0,) * rank)
-        options = _sampling_options(spline.order, spline.mode, layout, dtype, count > 1)
-        arrays, numbers = (src, *maps, None, None)[:5], (fill, None, window)
+        options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, count > 1)
+        arrays, numbers = (src, *maps, None, None)[:5], (fill, None, None)
         if size is shape:
             return apply(_Remap, options, arrays, numbers, out)  # type: ignore[no-any-return]
         return apply(_Remap, options, arrays, numbers).reshape(shape)  # type: ignore[no-any-return]
