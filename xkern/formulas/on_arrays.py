@@ -13,7 +13,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "abs": np.abs,
     "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "shr": np.right_shift,
     "lt": np.less, "le": np.less_equal, "eq": np.equal, "ne": np.not_equal, "where": np.where,
-    "floor": np.floor, "rint": np.rint, "quotient": lambda a, b: (a - np.fmod(a, b)) // b, "cast": np.asarray,
+    "floor": np.floor, "rint": np.rint, "trunc": np.trunc, "cast": np.asarray,
+    "quotient": lambda a, b: (a - np.fmod(a, b)) // b,
 }  # fmt: skip
 
 
