@@ -25,6 +25,7 @@ from xkern.ops.remap import remap, remap_backward_data, remap_backward_map
 from xkern.ops.reorder import reorder
 from xkern.ops.resample import resample, resample_backward
 from xkern.ops.resample_many import resample_many
+from xkern.ops.spline import spline_coefficients
 from xkern.ops.warp import warp, warp_backward_data, warp_backward_matrix
 
 __version__ = "0.1.0"
@@ -58,6 +59,7 @@ __all__ = [
     "resample_backward",
     "resample_many",
     "set_num_threads",
+    "spline_coefficients",
     "to_device",
     "warp",
     "warp_backward_data",

@@ -62,6 +62,8 @@ def draw(rng: np.random.Generator) -> tuple[str, str, tuple, dict]:
     if name.endswith("1d") or name in ("sobel", "prewitt"):
         keywords["axis"] = int(rng.integers(image.ndim))
     arguments = _geometric(rng, name, image.shape) if name in GEOMETRIC else _filter(rng, name)
-    shown = [str(each) for each in arguments if np.ndim(each) == 0] + [f"{key}={each}" for key, each in keywords.items()]
+    shown = [str(each) for each in arguments if np.ndim(each) == 0] + [
+        f"{key}={each}" for key, each in keywords.items()
+    ]
     label = " ".join([name, image.dtype.name, "x".join(map(str, image.shape)), *shown])
     return label, name, (image, *arguments), keywords

@@ -88,6 +88,8 @@ def check_geometric(rng, name, order, mode, dtype, rank):
     x = image(rng, rng.integers(18, 26, rank), dtype)
     arguments, keywords = geometric_call(rng, name, x.shape)
     keywords.update(order=order, mode=mode, cval=rng.choice([0, 0.5, -3]), prefilter=rng.random() < 0.8)
+    if x.dtype.kind == "c":
+        keywords.pop("grid_mode", None)  # which SciPy drops for complex numbers
     padded = order > 1 and keywords["prefilter"] and mode in ("nearest", "grid-constant")
     compare(name, x, *arguments, levels=min(order, 1), padded=padded, **keywords)
 
@@ -174,7 +176,8 @@ def test_a_matrix_may_change_the_rank(rank, result_rank, rng):
 
 CALLS = {
     "gaussian": lambda x, **given: ndimage.gaussian_filter(x, 1.5, **given),
-    "laplace": lambda x, **given: ndimage.laplace(x, mode="constant", cval=3, **given),
+    "laplace": lambda x, **given: ndimage.laplace(x, mode="constant", **given),
+    "sobel": lambda x, **given: ndimage.sobel(x, mode="constant", cval=3, **given),
     "magnitude": lambda x, **given: ndimage.gaussian_gradient_magnitude(x, 1, **given),
     "spline": lambda x, output=None: ndimage.spline_filter(x, output=x.dtype if output is None else output),
     "shift": lambda x, **given: ndimage.shift(x, 1.3, mode="nearest", **given),
@@ -209,7 +212,7 @@ def test_cupy_arrays_give_the_same_bits(name, shape, dtype, rng, cuda):
     assert_same_bits(xk.to_device(on_gpu, "cpu"), call(x))
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"sobel"}))  # which pads a copy with its fill
 def test_new_shapes_are_planned_by_the_drivers(name, rng, only_directly):
     with only_directly():
         assert CALLS[name](image(rng, (12, 14), "float64")).shape == (12, 14)

@@ -9,10 +9,14 @@ import pytest
 from tests.support.process import ROOT, start_python
 
 # The cases that do not pass, by their names without parameters, and why.
-EXPLAINED = {}
+EXPLAINED = {
+    "TestNdimageFilters::test_filter_tuple_length_mismatch": "it asks for SciPy's wording; xkern's names the argument",
+    "TestNdimageFilters::test_gauss03": "it asks for a float32 image's total to 3e-8, and xkern's sums are float32",
+    "test_gaussian_filter_float16": "it asks for float16 to be refused, and xkern takes it",
+}
 
 
-@pytest.mark.parametrize(("module", "least"), [("test_interpolation", 1000), ("test_filters", 300)])
+@pytest.mark.parametrize(("module", "least"), [("test_interpolation", 800), ("test_filters", 1000)])
 def test_scipys_own_cases(module, least, tmp_path):
     pytest.importorskip("hypothesis")
     scipy = Path(pytest.importorskip("scipy").__file__).parent

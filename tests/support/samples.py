@@ -39,6 +39,7 @@ SAMPLES = {
     "box_filter_backward": _sample(xk.box_filter_backward, [_IMAGE], (3, 5)),
     "correlate": _sample(xk.correlate, [_IMAGE], [[1, 2], [-1, 0, 1]], border="wrap"),
     "correlate_backward": _sample(xk.correlate_backward, [_IMAGE], [[1, 2], None], border="replicate"),
+    "spline_coefficients": _sample(xk.spline_coefficients, [_IMAGE], layout="NCHW"),
     "warp": _sample(xk.warp, [_IMAGE, (2, 2, 3)], (7, 11)),
     "warp_backward_data": _sample(_warp_backward_data, [_WARPED, (2, 2, 3)], _IMAGE),
     "warp_backward_matrix": _sample(xk.warp_backward_matrix, [_IMAGE, (2, 2, 3), _WARPED]),

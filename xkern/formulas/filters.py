@@ -21,7 +21,7 @@ SPLINE_POLES = {
     4: (-0.36134122590022016, -0.013725429297339121),
     5: (-0.4305753470999738, -0.04309628820326465),
 }
-# The interpolating cubic spline's weights shrink by this factor with each sample, until the arithmetic cannot hold them.
+# The interpolating cubic's weights shrink by this factor with each sample, until the arithmetic cannot hold them.
 SPLINE_POLE = SPLINE_POLES[3][0]
 SPLINE_REACH = {float32: 12, float64: 28}
 _LANCZOS_TERMS = {float32: 5, float64: 10}  # of each fitted polynomial, whose error is then below a rounding

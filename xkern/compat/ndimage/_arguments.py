@@ -2,9 +2,10 @@
 
 import operator
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xkern.core.checks import shown
 from xkern.core.conversion import is_instance
@@ -49,9 +50,11 @@ def spline_order(order: int, least: int = 0) -> int:
     return operator.index(order)
 
 
-def on_host(given: T) -> T:
-    """Returns a small argument such as a matrix, as a NumPy array if it is one of CuPy."""
-    return to_device(given, "cpu") if type(given) is not np.ndarray and is_instance(given, "cupy", "ndarray") else given
+def on_host(given: ArrayLike) -> np.ndarray:
+    """Returns a small argument, such as a matrix, as a NumPy array. It may be one of CuPy."""
+    if type(given) is not np.ndarray and is_instance(given, "cupy", "ndarray"):
+        return to_device(cast(np.ndarray, given), "cpu")
+    return np.asarray(given)
 
 
 def frozen(given: object) -> Hashable:
@@ -59,7 +62,7 @@ def frozen(given: object) -> Hashable:
     if type(given) in _PLAIN:
         return given
     if type(given) is not tuple and hasattr(given, "tolist"):
-        given = on_host(given).tolist()
+        given = on_host(cast(np.ndarray, given)).tolist()
     if isinstance(given, str) or not isinstance(given, Iterable):
         return given
     entries = tuple(given)
@@ -75,9 +78,14 @@ def per_axis(name: str, given: PerAxis[T], count: int) -> tuple[T, ...]:
     return entries
 
 
+def filter_borders(mode: PerAxis[str], count: int) -> list[str]:
+    modes: tuple[object, ...] = per_axis("mode", mode, count)
+    return [borders_of(each).in_filters for each in modes]
+
+
 def axis_index(axis: int, rank: int) -> int:
     if not -rank <= (index := operator.index(axis)) < rank:
-        raise np.exceptions.AxisError(index, rank)
+        raise np.exceptions.AxisError(f"axis {index} is out of range for an input of {rank} axes")
     return index % rank
 
 

@@ -55,7 +55,7 @@ def _supported(name: str, dtype: DType) -> DType:
 
 def converted(array: Array, dtype: DType, out: Array | None = None) -> Array:
     """Returns a copy in C's order, which is made by xkern's kernels on either device."""
-    return apply(Fuse, Options(_SAME, dtype), (array,), (tuple(range(array.ndim)),), out)  # type: ignore[no-any-return]
+    return apply(Fuse, Options(_SAME, dtype), (array,), (tuple(range(array.ndim)),), out)
 
 
 def dense(array: Array) -> Array:

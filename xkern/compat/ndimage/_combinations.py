@@ -83,8 +83,6 @@ def _filtered_parts(passes: Passes, src: Array, dtype: DType, cval: complex) -> 
 def complex_product(real: Passes, imaginary: Passes, src: Array, output: Output, cval: complex) -> Array:
     """Filters with complex weights, given their two parts."""
     out, dtype = destination(src, output, src.shape, True)
-    if src.dtype.kind != "c" and isinstance(cval, complex):
-        raise ValueError(f"cval must be real for a real input, got {cval}")
     by_real, by_imaginary = (_filtered_parts(each, src, dtype, cval) for each in (real, imaginary))
     if src.dtype.kind != "c":
         return delivered([*by_real, *by_imaginary], dtype, out)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import TypedDict, Unpack
 
 import numpy as np
@@ -15,6 +15,7 @@ from xkern.compat.ndimage._arguments import (
     axis_index,
     axis_indices,
     borders_of,
+    filter_borders,
     frozen,
     on_host,
     per_axis,
@@ -45,22 +46,19 @@ def _correlation(rank: int, weights: bytes, axis: int, mode: str, origin: int) -
     return Passes(rank, [Pass(axis_index(axis, rank), _placed(weights, origin), borders_of(mode).in_filters)])
 
 
-def _weights(given: ArrayLike) -> np.ndarray:
-    weights = np.asarray(on_host(given))
-    if weights.ndim != 1 or not weights.size:
-        raise RuntimeError(f"weights must be a sequence of at least one number, got shape {weights.shape}")
-    return weights
-
-
 def _correlate(
     src: Array, weights: np.ndarray, axis: int, output: Output, mode: str, cval: complex, origin: int
 ) -> Array:
     def passes(real: np.ndarray) -> Passes:
+        if real.ndim != 1 or not real.size:
+            raise RuntimeError(f"weights must be a sequence of at least one number, got shape {real.shape}")
         return _correlation(src.ndim, real.astype(np.float64).tobytes(), frozen(axis), mode, frozen(origin))
 
-    if weights.dtype.kind == "c":
-        return combinations.complex_product(passes(weights.real), passes(weights.imag), src, output, cval)
-    return produce(passes(weights).run, src, output, src.shape, cval)
+    if weights.dtype.kind != "c":
+        return produce(passes(weights).run, src, output, src.shape, cval)
+    if src.dtype.kind != "c" and np.iscomplexobj(cval):
+        raise ValueError(f"cval must be real for a real input, got {cval}")
+    return combinations.complex_product(passes(weights.real), passes(weights.imag), src, output, cval)
 
 
 def correlate1d(
@@ -73,7 +71,7 @@ def correlate1d(
     origin: int = 0,
 ) -> Array:
     """Correlates with `weights` along one axis. A positive `origin` moves them toward the start."""
-    taps = _weights(weights)
+    taps = on_host(weights)
     conjugates = taps.conj() if taps.dtype.kind == "c" else taps
     return _correlate(read("input", input), conjugates, axis, output, mode, cval, origin)
 
@@ -88,11 +86,11 @@ def convolve1d(
     origin: int = 0,
 ) -> Array:
     """Convolves with `weights` along one axis. A positive `origin` moves them toward the end."""
-    taps = _weights(weights)
+    taps = on_host(weights)
     return _correlate(read("input", input), taps[::-1], axis, output, mode, cval, len(taps) % 2 - 1 - origin)
 
 
-def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None) -> Pass:
+def _gaussian_pass(axis: int, sigma: float, order: int, border: str, truncate: float, radius: int | None) -> Pass:
     reach = int(truncate * sigma + 0.5) if radius is None else radius
     if not isinstance(reach, int) or reach < 0:
         raise ValueError(f"the radius must be an integer of at least 0, got {shown(reach)}")
@@ -100,7 +98,7 @@ def _gaussian_pass(axis: int, sigma: float, order: int, mode: str, truncate: flo
         raise ValueError(f"order must be at least 0, got {shown(order)}")
     if not sigma:
         raise ZeroDivisionError("sigma must not be 0")
-    return Pass(axis, gaussian_kernel(float(sigma), operator.index(order), reach), borders_of(mode).in_filters)
+    return Pass(axis, gaussian_kernel(float(sigma), operator.index(order), reach), border)
 
 
 @_kept
@@ -116,10 +114,10 @@ def _gaussian(
     indices = axis_indices(axes, rank)
     count = len(indices)
     sigmas, orders = per_axis("sigma", sigma, count), per_axis("order", order, count)
-    modes, radii = per_axis("mode", mode, count), per_axis("radius", radius, count)
+    borders, radii = filter_borders(mode, count), per_axis("radius", radius, count)
     blurred = [i for i in range(count) if sigmas[i] > _LEAST_SIGMA]
     return Passes(
-        rank, [_gaussian_pass(indices[i], sigmas[i], orders[i], modes[i], truncate, radii[i]) for i in blurred]
+        rank, [_gaussian_pass(indices[i], sigmas[i], orders[i], borders[i], truncate, radii[i]) for i in blurred]
     )
 
 
@@ -127,7 +125,9 @@ def _gaussian(
 def _gaussian1d(
     rank: int, axis: int, sigma: float, order: int, mode: str, truncate: float, radius: int | None
 ) -> Passes:
-    return Passes(rank, [_gaussian_pass(axis_index(axis, rank), sigma, order, mode, truncate, radius)])
+    return Passes(
+        rank, [_gaussian_pass(axis_index(axis, rank), sigma, order, borders_of(mode).in_filters, truncate, radius)]
+    )
 
 
 def gaussian_filter1d(
@@ -168,28 +168,25 @@ def gaussian_filter(
     return produce(passes.run, src, output, src.shape, cval)
 
 
-def _box_pass(axis: int, size: int, mode: str, origin: int) -> Pass:
+def _box_pass(axis: int, size: int, border: str, origin: int) -> Pass:
     if size < 1:
         raise RuntimeError(f"size must be at least 1, got {shown(size)}")
-    return Pass(axis, _placed(box_kernel(operator.index(size))[1], origin), borders_of(mode).in_filters)
+    return Pass(axis, _placed(box_kernel(operator.index(size))[1], origin), border)
 
 
 @_kept
 def _box(rank: int, axes: Axes, size: PerAxis[int], mode: PerAxis[str], origin: PerAxis[int]) -> Passes:
     indices = axis_indices(axes, rank)
     count = len(indices)
-    sizes, modes, origins = (
-        per_axis("size", size, count),
-        per_axis("mode", mode, count),
-        per_axis("origin", origin, count),
-    )
+    sizes, origins = per_axis("size", size, count), per_axis("origin", origin, count)
+    borders = filter_borders(mode, count)
     averaged = [i for i in range(count) if sizes[i] > 1]
-    return Passes(rank, [_box_pass(indices[i], int(sizes[i]), modes[i], origins[i]) for i in averaged])
+    return Passes(rank, [_box_pass(indices[i], int(sizes[i]), borders[i], origins[i]) for i in averaged])
 
 
 @_kept
 def _box1d(rank: int, axis: int, size: int, mode: str, origin: int) -> Passes:
-    return Passes(rank, [_box_pass(axis_index(axis, rank), size, mode, origin)])
+    return Passes(rank, [_box_pass(axis_index(axis, rank), size, borders_of(mode).in_filters, origin)])
 
 
 def uniform_filter1d(
@@ -224,7 +221,7 @@ def uniform_filter(
 
 @_kept
 def _edges(rank: int, axis: int, mode: PerAxis[str], smoothing: Kernel) -> Passes:
-    across, borders = axis_index(axis, rank), [borders_of(each).in_filters for each in per_axis("mode", mode, rank)]
+    across, borders = axis_index(axis, rank), filter_borders(mode, rank)
     others = [Pass(i, smoothing, borders[i]) for i in range(rank) if i != across]
     return Passes(rank, [Pass(across, _DIFFERENCE, borders[across]), *others])
 
@@ -248,8 +245,8 @@ def prewitt(
 @_kept
 def _second_differences(rank: int, axes: Axes, mode: PerAxis[str]) -> Sequence[Passes]:
     indices = axis_indices(axes, rank)
-    pairs = zip(indices, per_axis("mode", mode, len(indices)), strict=True)
-    return [Passes(rank, [Pass(axis, _SECOND_DIFFERENCE, borders_of(own).in_filters)]) for axis, own in pairs]
+    pairs = zip(indices, filter_borders(mode, len(indices)), strict=True)
+    return [Passes(rank, [Pass(axis, _SECOND_DIFFERENCE, border)]) for axis, border in pairs]
 
 
 def laplace(
@@ -275,9 +272,10 @@ def _derivatives(
     if order == 2 and len(indices) < rank:  # SciPy's Laplacian blurs only these axes, and its gradient all
         sigmas = dict(zip(indices, per_axis("sigma", sigma, len(indices)), strict=True))
         sigma = tuple([sigmas.get(axis, 0) for axis in range(rank)])
+    modes: tuple[Hashable, ...] = per_axis("mode", mode, len(indices))
+    orders = [tuple([order * (i == axis) for i in range(rank)]) for axis in indices]
     return [
-        _gaussian(rank, None, sigma, tuple([order * (i == axis) for i in range(rank)]), own, truncate, radius)
-        for axis, own in zip(indices, per_axis("mode", mode, len(indices)), strict=True)
+        _gaussian(rank, None, frozen(sigma), *own, truncate, frozen(radius)) for own in zip(orders, modes, strict=True)
     ]
 
 

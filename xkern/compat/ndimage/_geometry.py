@@ -71,7 +71,7 @@ def _with_offsets(matrix: np.ndarray, offset: PerAxis[float], rank: int, result_
         rows = [[*row, float(own)] for row, own in zip(rows, offsets, strict=True)] if len(rows) == rank else []
     if not rows or columns != result_rank:
         raise RuntimeError(f"matrix must map {result_rank} axes of the output to {rank}, got shape {matrix.shape}")
-    return rows  # type: ignore[no-any-return]
+    return rows
 
 
 def _affine(spline: Spline, source: Shape, shape: Shape, rows: Matrix) -> Interpolation:
@@ -125,7 +125,7 @@ def affine_transform(
         shape = tuple(map(operator.index, output_shape))
     else:
         shape = output.shape if isinstance(output, library_of(src).ndarray) else src.shape
-    entries = np.asarray(on_host(matrix), np.float64)
+    entries = on_host(matrix).astype(np.float64, copy=False)
     call = _transformation(spline, src.shape, shape, entries.tobytes(), entries.shape, frozen(offset))
     return produce(call.run, src, output, shape, cval)
 

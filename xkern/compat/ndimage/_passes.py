@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -64,13 +64,13 @@ def _cast(itemsize: int, nudge: tuple[float, float]) -> PostOps:
     """C's cast as SciPy meets it, to a signed type: the fraction is dropped, and then the bits that do not fit."""
     modulus, (amount, share) = 2.0 ** (8 * itemsize), nudge
 
-    def cast(value: Term) -> Term:
+    def stored(value: Term) -> Term:
         if amount:
             size = xm.floor(xm.fma(abs(value), 1 + share, amount))
             value = xm.where(value < 0, -size, size)
-        return xm.fma(xm.floor(xm.fma(value, 1 / modulus, 0.5)), -modulus, value)  # type: ignore[no-any-return]
+        return xm.fma(xm.floor(xm.fma(value, 1 / modulus, 0.5)), -modulus, value)
 
-    return PostOps([post.formula(cast)])
+    return PostOps([post.formula(stored)])
 
 
 @functools.cache
@@ -158,7 +158,7 @@ class Passes:
                 shape = (*shape[:first], *[length + 2 * margin for length in shape[first:end]], *shape[end:])
                 size = folded(shape, first, end)[first > 0 :][: len(kernels)]
             if out is not None and step is steps[-1]:
-                target = out.reshape(src.shape).view(options.out_dtype)
+                target = out.reshape(src.shape).view(cast(DType, options.out_dtype))
                 apply(_Filter, options, (src,), (kernels, size, fill), target)
                 return out
             src = apply(_Filter, options, (src,), (kernels, size, fill))

@@ -126,7 +126,7 @@ class Interpolation(NamedTuple):
         (order, mode, prefilter), axes, size, sampler = self
         first, end, shape = axes[0], axes[-1] + 1, src.shape
         if dtype.kind == "b":
-            return _truncated(self.run(src, dtypes.float64, cval, None))  # type: ignore[no-any-return]
+            return _truncated(self.run(src, dtypes.float64, cval, None))
         if end - first > len(axes):
             return self._gathered(src, dtype, cval, out)
         fill, margin = cval if mode in _FILLED else 0.0, 0
@@ -168,14 +168,14 @@ def stretching(spline: Spline, source: Shape, shape: Shape, numbers: RuleNumbers
     def sampler(src: Array, layout: str, margin: int, dtype: DType, fill: float, out: Array | None) -> Array:
         options = _resize_options(spline.order, spline.mode, layout, src.dtype, dtype)
         moved = tuple([(a, b, c + margin) for a, b, c in numbers]) if margin else numbers
-        return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), (shape, moved), out)  # type: ignore[no-any-return]
+        return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), (shape, moved), out)
 
     return _checked(spline, axes, shape, sampler)
 
 
 def _widened(src: Array, count: int) -> Array:
     """Returns a view with so many more leading axes, along which it is constant."""
-    return library_of(src).broadcast_to(src, (2 * _ADDED_REACH + 1,) * count + src.shape)  # type: ignore[no-any-return]
+    return library_of(src).broadcast_to(src, (2 * _ADDED_REACH + 1,) * count + src.shape)
 
 
 def warping(spline: Spline, axes: tuple[int, ...], size: Shape, matrix: Matrix) -> Interpolation:
@@ -187,11 +187,11 @@ def warping(spline: Spline, axes: tuple[int, ...], size: Shape, matrix: Matrix) 
         rows = [[*row[-2::-1], *[0.0] * lacking, row[-1]] for row in reversed(matrix)]
         if not added and not lacking:
             options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, True)
-            return apply(_Warp, options, (src, np.array(rows), None, None, None), (fill, size, None), out)  # type: ignore[no-any-return]
+            return apply(_Warp, options, (src, np.array(rows), None, None, None), (fill, size, None), out)
         rows += [[0.0] * rank + [_ADDED_REACH - margin]] * added
         options = _sampling_options(spline.order, spline.mode, "DHW"[-rank:], margin, dtype, not added)
         arrays = _widened(src, added), np.array(rows), None, None, None
-        return apply(_Warp, options, arrays, (fill, (1,) * lacking + size, None)).reshape(size)  # type: ignore[no-any-return]
+        return apply(_Warp, options, arrays, (fill, (1,) * lacking + size, None)).reshape(size)
 
     return _checked(spline, axes, size, sampler)
 
@@ -210,7 +210,7 @@ def mapping(spline: Spline, coordinates: Array) -> Interpolation:
         options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, count > 1)
         arrays, numbers = (src, *maps, None, None)[:5], (fill, None, None)
         if size is shape:
-            return apply(_Remap, options, arrays, numbers, out)  # type: ignore[no-any-return]
-        return apply(_Remap, options, arrays, numbers).reshape(shape)  # type: ignore[no-any-return]
+            return apply(_Remap, options, arrays, numbers, out)
+        return apply(_Remap, options, arrays, numbers).reshape(shape)
 
     return _checked(spline, tuple(range(count)), (), sampler)
