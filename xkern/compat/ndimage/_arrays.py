@@ -27,6 +27,7 @@ Compute: TypeAlias = Callable[[Array, DType, float, Array | None], Array]
 _NUMBERS = frozenset([*dtypes.INTEGERS, *dtypes.FLOATS])
 _PARTS = {np.dtype(np.complex64): dtypes.float32, np.dtype(np.complex128): dtypes.float64}
 _TYPES = frozenset([dtypes.bool_, *_NUMBERS, *_PARTS])
+_NAMING = type, np.dtype, str  # what `output` is if it names a type
 _SAME = fuse(lambda x: x).expression(1).text
 
 
@@ -72,13 +73,13 @@ def parts_of(array: Array) -> list[Array]:
 def _result_type(source: DType, output: Output, is_complex: bool) -> DType:
     if output is None:
         return np.promote_types(source, np.complex64) if is_complex else source
-    if isinstance(output, type | np.dtype):
+    if isinstance(output, _NAMING):
         dtype = np.dtype(output)
-        if is_complex and dtype.kind != "c":
+        if is_complex and dtype.kind != "c" and not isinstance(output, str):
             warnings.warn("promoting specified output dtype to complex", stacklevel=5)
             dtype = np.promote_types(dtype, np.complex64)
     else:
-        dtype = np.dtype(output) if isinstance(output, str) else as_array(output).dtype
+        dtype = as_array(output).dtype
     dtype = _supported("output", dtype)
     if is_complex != (dtype.kind == "c"):
         raise RuntimeError(f"output must have {'complex' if is_complex else 'real'} dtype for this input, got {dtype}")
@@ -88,7 +89,7 @@ def _result_type(source: DType, output: Output, is_complex: bool) -> DType:
 def destination(src: Array, output: Output, shape: Shape, is_complex: bool) -> tuple[Array | None, DType]:
     """Checks `output`. Returns it if it is an array, and the result's dtype."""
     dtype = _result_type(src.dtype, output, is_complex)
-    if output is None or isinstance(output, type | np.dtype | str):
+    if output is None or isinstance(output, _NAMING):
         return None, dtype
     out = as_array(output)
     if out.shape != shape:
@@ -103,7 +104,7 @@ def destination(src: Array, output: Output, shape: Shape, is_complex: bool) -> t
 def produce(compute: Compute, src: Array, output: Output, shape: Shape, cval: complex) -> Array:
     """Returns a result of this shape, in the type or the array that `output` asks for."""
     if output is None and src.dtype in _NUMBERS and 0 not in shape:  # as in nearly all calls
-        return compute(dense(src), src.dtype, float(cval), None)  # type: ignore[arg-type]
+        return compute(src if src.flags.c_contiguous else dense(src), src.dtype, float(cval), None)  # type: ignore[arg-type]
     is_complex = src.dtype.kind == "c"
     out, dtype = destination(src, output, shape, is_complex)
     if 0 in shape:

@@ -10,7 +10,9 @@ from xkern.compat.ndimage._passes import Passes, assigned
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.formulas.expression import Term
-from xkern.ops.fuse import fuse
+from xkern.ops.apply import apply
+from xkern.ops.binding import pinned
+from xkern.ops.fuse import Fuse, Fused, Options, fuse
 
 
 @fuse
@@ -44,12 +46,22 @@ def _complex_root(real: Term, imaginary: Term) -> tuple[Term, Term]:
     return xm.where(real < 0, smaller, larger), xm.where(imaginary < 0, -second, second)
 
 
+@functools.cache
+def _options(formula: Fused, count: int, dtype: DType) -> Options:
+    return pinned(Options(formula.expression(count).text, dtype))
+
+
+def _combined(formula: Fused, terms: Sequence[Array], out: Array | None) -> Array:
+    """Writes a formula of the terms to `out`, or else over the first of them."""
+    return apply(Fuse, _options(formula, len(terms), terms[0].dtype), terms, (), terms[0] if out is None else out)
+
+
 def total(terms: Sequence[Passes], src: Array, output: Output, cval: complex) -> Array:
     def compute(src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
         if not terms:
             return assigned(src, dtype, out)
         results = [each.run(src, dtype, cval, None) for each in terms]
-        return (_any if dtype == dtypes.bool_ else _sum)(*results, out=results[0] if out is None else out)
+        return _combined(_any if dtype.kind == "b" else _sum, results, out)
 
     return produce(compute, src, output, src.shape, cval)
 
@@ -57,10 +69,9 @@ def total(terms: Sequence[Passes], src: Array, output: Output, cval: complex) ->
 def magnitude(terms: Sequence[Passes], src: Array, output: Output, cval: complex) -> Array:
     def compute(src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
         results = [each.run(src, dtype, cval, None) for each in terms]
-        target = results[0] if out is None else out
         if dtypes.is_float(dtype):
-            return _length(*results, out=target)
-        return _whole_root(_sum_of_squares(*results, out=results[0]), out_dtype=dtype, out=target)
+            return _combined(_length, results, out)
+        return _combined(_whole_root, [_combined(_sum_of_squares, results, None)], out)
 
     if not terms or src.dtype.kind == "b" and output is None:
         return total(terms, src, output, cval)

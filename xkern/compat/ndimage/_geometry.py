@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from xkern.compat.ndimage._arguments import PerAxis, borders_of, frozen, on_host, per_axis, spline_order
 from xkern.compat.ndimage._arrays import Array, Output, converted, library_of, produce, read
 from xkern.compat.ndimage._passes import Passes
-from xkern.compat.ndimage._sampling import Interpolation, Matrix, Spline, mapping, stretching, warping
+from xkern.compat.ndimage._sampling import Interpolation, Mapping, Matrix, Spline, Stretching, Warping
 from xkern.core import dtypes
 from xkern.core.arrays import place_name, view_of
 from xkern.core.checks import shown
@@ -25,7 +25,7 @@ _kept = functools.lru_cache(maxsize=256)
 @functools.lru_cache(maxsize=256, typed=True)
 def _spline(order: int, mode: str, prefilter: bool) -> Spline:
     borders_of(mode)
-    return Spline(spline_order(order), mode, bool(prefilter))
+    return Spline(spline_order(order), mode, prefilter)
 
 
 def _source(given: ArrayLike) -> Array:
@@ -45,7 +45,7 @@ def map_coordinates(
     prefilter: bool = True,
 ) -> Array:
     """Interpolates at the points whose positions along axis i are `coordinates[i]`."""
-    spline, src = _spline(frozen(order), frozen(mode), frozen(prefilter)), _source(input)
+    spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
     points = read("coordinates", coordinates)
     if points.dtype.kind == "c":
         raise TypeError(f"coordinates must be real, got {points.dtype}")
@@ -55,7 +55,7 @@ def map_coordinates(
         points = converted(points, dtypes.float64)
     if library_of(points) is not library_of(src):
         points = to_device(points, place_name(view_of("input", src.real).place))
-    return produce(mapping(spline, points).run, src, output, points.shape[1:], cval)
+    return produce(Mapping(spline, points).run, src, output, points.shape[1:], cval)
 
 
 def _with_offsets(matrix: np.ndarray, offset: PerAxis[float], rank: int, result_rank: int) -> Matrix:
@@ -78,15 +78,15 @@ def _affine(spline: Spline, source: Shape, shape: Shape, rows: Matrix) -> Interp
     """Leaves out the axes that do not move, and takes the axes one by one if they do not mix."""
     axes = range(len(source))
     if len(shape) != len(source):
-        return warping(spline, tuple(axes), shape, rows)
+        return Warping(spline, len(source), tuple(axes), shape, rows)
     mixed = {axis for i in axes for j in axes if i != j and rows[i][j] for axis in (i, j)}
     if not mixed:
-        return stretching(spline, source, shape, tuple([(0.0, rows[i][i], rows[i][-1]) for i in axes]))
+        return Stretching(spline, source, shape, tuple([(0.0, rows[i][i], rows[i][-1]) for i in axes]))
     if len(mixed) == len(source) or not spline.interpolates:
-        return warping(spline, tuple(axes), shape, rows)
+        return Warping(spline, len(source), tuple(axes), shape, rows)
     moving = tuple([i for i in axes if i in mixed or rows[i][i] != 1 or rows[i][-1] or source[i] != shape[i]])
     matrix = [[rows[i][j] for j in (*moving, -1)] for i in moving]
-    return warping(spline, moving, tuple([shape[i] for i in moving]), matrix)
+    return Warping(spline, len(source), moving, tuple([shape[i] for i in moving]), matrix)
 
 
 @_kept
@@ -102,7 +102,7 @@ def _transformation(
         raise RuntimeError(f"matrix must be 2-D, or the diagonal for {rank} axes, got shape {matrix_shape}")
     pairs = zip(matrix.tolist(), map(float, per_axis("offset", offset, rank)), strict=True)
     numbers = [(own / factor, factor, 0.0) if factor else (0.0, 0.0, own) for factor, own in pairs]
-    return stretching(spline, source, shape, tuple(numbers))
+    return Stretching(spline, source, shape, tuple(numbers))
 
 
 def affine_transform(
@@ -120,7 +120,7 @@ def affine_transform(
 
     The matrix may also be homogeneous, hold the offset as its last column, or be only a diagonal.
     """
-    spline, src = _spline(frozen(order), frozen(mode), frozen(prefilter)), _source(input)
+    spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
     if output_shape is not None:
         shape = tuple(map(operator.index, output_shape))
     else:
@@ -133,7 +133,7 @@ def affine_transform(
 @_kept
 def _shifting(spline: Spline, shape: Shape, shift: PerAxis[float]) -> Interpolation:
     numbers = [(-float(each), 1.0, 0.0) for each in per_axis("shift", shift, len(shape))]
-    return stretching(spline, shape, shape, tuple(numbers))
+    return Stretching(spline, shape, shape, tuple(numbers))
 
 
 def shift(
@@ -146,7 +146,7 @@ def shift(
     prefilter: bool = True,
 ) -> Array:
     """Moves the contents by `shift` samples toward the end of each axis."""
-    spline, src = _spline(frozen(order), frozen(mode), frozen(prefilter)), _source(input)
+    spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
     return produce(_shifting(spline, src.shape, frozen(shift)).run, src, output, src.shape, cval)
 
 
@@ -165,7 +165,7 @@ def _zooming(
         numbers = [(0.5, old / new if new else 1.0, -0.5) for old, new in pairs]
     else:
         numbers = [(0.0, (old - 1) / (new - 1) if new != 1 else 1.0, 0.0) for old, new in pairs]
-    return stretching(spline, source, shape, tuple(numbers)), shape
+    return Stretching(spline, source, shape, tuple(numbers)), shape
 
 
 def zoom(
@@ -180,9 +180,9 @@ def zoom(
     grid_mode: bool = False,
 ) -> Array:
     """Resizes by a factor. The centres of the corner pixels are aligned, or with `grid_mode` their outer edges."""
-    spline, src = _spline(frozen(order), frozen(mode), frozen(prefilter)), _source(input)
+    spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
     call, shape = _zooming(spline, src.shape, frozen(zoom), bool(grid_mode))
-    if grid_mode and mode in ("constant", "wrap") and type(call) is Interpolation:
+    if grid_mode and mode in ("constant", "wrap") and isinstance(call, Stretching):
         warnings.warn(f"It is recommended to use mode 'grid-{mode}' with grid_mode, and not {mode!r}", stacklevel=2)
     return produce(call.run, src, output, shape, cval)
 
@@ -222,7 +222,7 @@ def _rotation(
     matrix = [[cosine, sine, (height - 1) / 2 - down], [-sine, cosine, (width - 1) / 2 - across]]
     shape = list(source)
     shape[first], shape[second] = size
-    return warping(spline, plane, size, matrix), tuple(shape)
+    return Warping(spline, len(source), plane, size, matrix), tuple(shape)
 
 
 def rotate(
@@ -237,6 +237,6 @@ def rotate(
     prefilter: bool = True,
 ) -> Array:
     """Turns the plane of two `axes` by an `angle` in degrees. With `reshape`, the result grows to hold all of it."""
-    spline, src = _spline(frozen(order), frozen(mode), frozen(prefilter)), read("input", input)
+    spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), read("input", input)
     call, shape = _rotation(spline, src.shape, float(angle), frozen(axes), bool(reshape))
     return produce(call.run, src, output, shape, cval)

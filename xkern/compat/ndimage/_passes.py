@@ -117,8 +117,9 @@ def _paired(passes: Sequence[Pass], rank: int, has_channels: bool) -> list[Seque
 class Passes:
     """A separable filter for arrays of some rank. Its passes are in SciPy's order."""
 
-    def __init__(self, rank: int, passes: Sequence[Pass]) -> None:
-        self._rank, self._passes = rank, passes
+    def __init__(self, rank: int, passes: Sequence[Pass], margin: int = 0) -> None:
+        """With a `margin`, the result is so much longer at both ends of each filtered axis, and gets no `out`."""
+        self._rank, self._passes, self._margin = rank, passes, margin
         self._has_fill = any([each.border == "constant" for each in passes])
         self._may_have_channels = all([each.axis < rank - 1 for each in passes])
         self._steps: dict[tuple[DType, DType, bool, bool], list[_Step]] = {}
@@ -142,11 +143,11 @@ class Passes:
             steps.append(_Step(first, end, _options(layout, borders, dtype, nudge, work), kernels, dtype))
         return steps
 
-    def run(self, src: Array, dtype: DType, cval: float, out: Array | None, margin: int = 0) -> Array:
-        """A `Compute`. With a `margin`, the result is so much longer at both ends of each filtered axis."""
+    def run(self, src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
+        """A `Compute`."""
         if not self._passes:
             return assigned(src, dtype, out)
-        shape, fill = src.shape, cval if self._has_fill else 0.0
+        shape, fill, margin = src.shape, cval if self._has_fill else 0.0, self._margin
         key = src.dtype, dtype, self._may_have_channels and shape[-1] <= MOST_CHANNELS, fill != 0
         steps = self._steps.get(key) or self._steps.setdefault(key, self._plan(*key))
         for step in steps:

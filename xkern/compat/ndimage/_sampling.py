@@ -1,8 +1,9 @@
 """Interpolation along up to three axes, at positions that stretches, a matrix or coordinates give."""
 
+import abc
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +13,7 @@ from xkern import post
 from xkern.compat.ndimage._arguments import borders_of
 from xkern.compat.ndimage._arrays import Array, converted, dense, library_of
 from xkern.compat.ndimage._passes import folded
-from xkern.compat.ndimage._splines import coefficients
+from xkern.compat.ndimage._splines import MARGINS, coefficients
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.formulas.filters import FILTERS
@@ -109,108 +110,107 @@ def _rounded(number: float, dtype: DType) -> float:
     return 0 if math.isnan(number) else int(min(max(number + math.copysign(0.5, number), limits.min), limits.max))
 
 
-# Given the samples or coefficients, their layout and margin, the result's dtype, the fill and `out`, it samples them.
-Sampler: TypeAlias = Callable[[Array, str, int, DType, float, Array | None], Array]
+class Interpolation(abc.ABC):
+    """A call in which some `axes` of a source of some `rank` give way to the result's `size`. The others stay."""
 
+    def __init__(self, spline: Spline, rank: int, axes: tuple[int, ...], size: Shape) -> None:
+        if (count := max(len(axes), len(size))) > 3:
+            raise NotImplementedError(f"xkern interpolates along at most 3 axes, and {count} move here")
+        self._order, self._mode, self._size = spline.order, spline.mode, size
+        self._is_prefiltered = spline.prefilter and spline.order > 1
+        self._margin = MARGINS.get(spline.mode, 0) if self._is_prefiltered else 0
+        self._transposition: list[int] = []
+        if axes[-1] - axes[0] >= len(axes):  # a layout has no room for other axes between them, so a copy has them last
+            self._transposition = [*[axis for axis in range(rank) if axis not in axes], *axes]
+            axes = tuple(range(rank - len(axes), rank))
+        self._axes, first, end = axes, axes[0], axes[-1] + 1
+        self._layout = "N" * (first > 0) + "DHW"[first - end :] + "C" * (end < rank)
+        self._is_folded = first > 1 or end < rank - 1
 
-class Interpolation(NamedTuple):
-    """A call in which the source's `axes` give way to the result's `size`. Its other axes stay as they are."""
-
-    spline: Spline
-    axes: tuple[int, ...]
-    size: Shape
-    sampler: Sampler
+    @abc.abstractmethod
+    def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
+        """Samples the source or its coefficients, which have the call's layout and margin. It need not use `out`."""
 
     def run(self, src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
         """A `Compute`."""
-        (order, mode, prefilter), axes, size, sampler = self
-        first, end, shape = axes[0], axes[-1] + 1, src.shape
         if dtype.kind == "b":
             return _truncated(self.run(src, dtypes.float64, cval, None))
-        if end - first > len(axes):
-            return self._gathered(src, dtype, cval, out)
-        fill, margin = cval if mode in _FILLED else 0.0, 0
-        if fill and (mode == "constant" or not order):
+        fill, order = cval if self._mode in _FILLED else 0.0, self._transposition
+        if fill and (self._mode == "constant" or not self._order):
             fill = _rounded(fill, dtype)
-        if prefilter and order > 1:
-            src, margin = coefficients(src, axes, order, mode, fill, dtype)
-        layout = "N" * (first > 0) + "DHW"[first - end :] + "C" * (end < len(shape))
-        if first <= 1 and end >= len(shape) - 1:
-            return sampler(src, layout, margin, dtype, fill, out)
-        result = (*shape[:first], *size, *shape[end:])
-        target = None if out is None else out.reshape(folded(result, first, end))
-        sampled = sampler(src.reshape(folded(src.shape, first, end)), layout, margin, dtype, fill, target)
-        return sampled.reshape(result) if out is None else out
-
-    def _gathered(self, src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
-        """Runs on a copy in which the axes that move come last, since a layout has no room for others between them."""
-        order = [*[axis for axis in range(src.ndim) if axis not in self.axes], *self.axes]
-        last = self._replace(axes=tuple(range(src.ndim - len(self.axes), src.ndim)))
-        result = last.run(dense(src.transpose(order)), dtype, cval, None)
-        return converted(result.transpose([order.index(axis) for axis in range(src.ndim)]), dtype, out)
+        if order:
+            src = dense(src.transpose(order))
+        if self._is_prefiltered:
+            src = coefficients(src, self._axes, self._order, self._mode, fill, dtype)
+        if not (self._is_folded or order):
+            return self._sample(src, dtype, fill, out)
+        first, end = self._axes[0], self._axes[-1] + 1
+        result = self._sample(src.reshape(folded(src.shape, first, end)), dtype, fill, None)
+        result = result.reshape(*src.shape[:first], *self._size, *src.shape[end:])
+        return converted(result.transpose([*map(order.index, range(src.ndim))]), dtype, out) if order else result
 
 
-def _checked(spline: Spline, axes: tuple[int, ...], size: Shape, sampler: Sampler) -> Interpolation:
-    if len(axes) > 3 or len(size) > 3:
-        raise NotImplementedError(f"xkern interpolates along at most 3 axes, and {max(len(axes), len(size))} move here")
-    return Interpolation(spline, axes, size, sampler)
-
-
-def stretching(spline: Spline, source: Shape, shape: Shape, numbers: RuleNumbers) -> Interpolation:
+class Stretching(Interpolation):
     """Each axis moves on its own, by the three numbers that `_taps` reads."""
-    axes = tuple(range(len(shape)))
-    if spline.interpolates:
-        moving = [i for i, (a, b, c) in enumerate(numbers) if b != 1 or a + c or source[i] != shape[i]]
-        if len(moving) < len(axes):
-            axes = tuple(moving) or axes[-1:]
-            shape, numbers = tuple([shape[i] for i in axes]), tuple([numbers[i] for i in axes])
 
-    def sampler(src: Array, layout: str, margin: int, dtype: DType, fill: float, out: Array | None) -> Array:
-        options = _resize_options(spline.order, spline.mode, layout, src.dtype, dtype)
-        moved = tuple([(a, b, c + margin) for a, b, c in numbers]) if margin else numbers
-        return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), (shape, moved), out)
+    def __init__(self, spline: Spline, source: Shape, shape: Shape, numbers: RuleNumbers) -> None:
+        axes = tuple(range(len(shape)))
+        if spline.interpolates:
+            moving = [i for i, (a, b, c) in enumerate(numbers) if b != 1 or a or c or source[i] != shape[i]]
+            if len(moving) < len(axes):
+                axes = tuple(moving) or axes[-1:]
+                shape, numbers = tuple([shape[i] for i in axes]), tuple([numbers[i] for i in axes])
+        super().__init__(spline, len(source), axes, shape)
+        self._numbers = shape, tuple([(a, b, c + self._margin) for a, b, c in numbers]) if self._margin else numbers
 
-    return _checked(spline, axes, shape, sampler)
+    def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
+        options = _resize_options(self._order, self._mode, self._layout, src.dtype, dtype)
+        return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), self._numbers, out)
 
 
 def _widened(src: Array, count: int) -> Array:
     """Returns a view with so many more leading axes, along which it is constant."""
-    return library_of(src).broadcast_to(src, (2 * _ADDED_REACH + 1,) * count + src.shape)
+    return library_of(src).broadcast_to(src, (2 * _ADDED_REACH + 1,) * count + src.shape) if count else src
 
 
-def warping(spline: Spline, axes: tuple[int, ...], size: Shape, matrix: Matrix) -> Interpolation:
-    """The matrix has a column for each axis of `size`. If those are not as many as the `axes`, no others may exist."""
-    rank = max(len(axes), len(size), 2)
+class Warping(Interpolation):
+    """The matrix has a column for each axis of `size`. If those are not as many as the `axes`, there are no others."""
 
-    def sampler(src: Array, layout: str, margin: int, dtype: DType, fill: float, out: Array | None) -> Array:
-        added, lacking = rank - len(axes), rank - len(size)
+    def __init__(self, spline: Spline, rank: int, axes: tuple[int, ...], size: Shape, matrix: Matrix) -> None:
+        super().__init__(spline, rank, axes, size)
+        count = max(len(axes), len(size))
+        self._added, lacking = count - len(axes), count - len(size)  # axes of the source, and of the result
         rows = [[*row[-2::-1], *[0.0] * lacking, row[-1]] for row in reversed(matrix)]
-        if not added and not lacking:
-            options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, True)
-            return apply(_Warp, options, (src, np.array(rows), None, None, None), (fill, size, None), out)
-        rows += [[0.0] * rank + [_ADDED_REACH - margin]] * added
-        options = _sampling_options(spline.order, spline.mode, "DHW"[-rank:], margin, dtype, not added)
-        arrays = _widened(src, added), np.array(rows), None, None, None
-        return apply(_Warp, options, arrays, (fill, (1,) * lacking + size, None)).reshape(size)
+        self._matrix = np.array(rows + [[0.0] * count + [_ADDED_REACH - self._margin]] * self._added)
+        self._warped_size = (1,) * lacking + size
+        if self._added:
+            self._layout = "DHW"[-count:]
 
-    return _checked(spline, axes, size, sampler)
+    def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
+        options = _sampling_options(self._order, self._mode, self._layout, self._margin, dtype, not self._added)
+        arrays, numbers = (_widened(src, self._added), self._matrix, None, None, None), (fill, self._warped_size, None)
+        if self._warped_size == self._size:
+            return apply(_Warp, options, arrays, numbers, out)
+        return apply(_Warp, options, arrays, numbers).reshape(self._size)
 
 
-def mapping(spline: Spline, coordinates: Array) -> Interpolation:
+class Mapping(Interpolation):
     """`coordinates` has a leading entry for each axis of the source, and any shape after that."""
-    count, shape = coordinates.shape[0], coordinates.shape[1:]
-    rank = max(count, 2)
 
-    def sampler(src: Array, layout: str, margin: int, dtype: DType, fill: float, out: Array | None) -> Array:
-        size = shape if len(shape) == rank else (1,) * (rank - 1) + (math.prod(shape),)
-        maps: list[Array | None] = [*dense(coordinates).reshape(count, *size)[::-1]]
-        if count == 1:
-            src, layout = _widened(src, 1), "HW"
-            maps.append(_filled_like(maps[0], _ADDED_REACH - margin, out_dtype=coordinates.dtype))
-        options = _sampling_options(spline.order, spline.mode, layout, margin, dtype, count > 1)
-        arrays, numbers = (src, *maps, None, None)[:5], (fill, None, None)
-        if size is shape:
-            return apply(_Remap, options, arrays, numbers, out)
-        return apply(_Remap, options, arrays, numbers).reshape(shape)
+    def __init__(self, spline: Spline, coordinates: Array) -> None:
+        super().__init__(spline, len(coordinates), tuple(range(len(coordinates))), ())
+        self._coordinates = coordinates
 
-    return _checked(spline, tuple(range(count)), (), sampler)
+    def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
+        points, rank = dense(self._coordinates), src.ndim
+        shape, is_shaped = points.shape[1:], points.ndim - 1 == rank > 1
+        if not is_shaped:  # they become one row
+            points = points.reshape(rank, *(1,) * max(rank - 1, 1), -1)
+        if rank == 1:
+            middle = _filled_like(points[0], _ADDED_REACH - self._margin, out_dtype=points.dtype)
+            layout, arrays = "HW", (_widened(src, 1), points[0], middle, None, None)
+        else:
+            layout, arrays = self._layout, (src, points[-1], points[-2], points[0] if rank == 3 else None, None)
+        options = _sampling_options(self._order, self._mode, layout, self._margin, dtype, rank > 1)
+        result = apply(_Remap, options, arrays, (fill, None, None), out if is_shaped else None)
+        return result if is_shaped else result.reshape(shape)

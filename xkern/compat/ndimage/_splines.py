@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xkern.compat.ndimage._arguments import axis_index, borders_of, spline_order
+from xkern.compat.ndimage._arguments import axis_index, borders_of, frozen, spline_order
 from xkern.compat.ndimage._arrays import Array, Output, produce, read
 from xkern.compat.ndimage._passes import Pass, Passes
 from xkern.core import dtypes
@@ -13,32 +13,34 @@ from xkern.core.dtypes import DType
 from xkern.plans.spline import prefilter_kernel
 
 # The coefficients of an image that is not periodic go on beyond its edges. SciPy keeps so many.
-_MARGINS = {"nearest": 12, "grid-constant": 12}
+MARGINS = {"nearest": 12, "grid-constant": 12}
 
 
 @functools.lru_cache(maxsize=256)
-def _prefilter(rank: int, axes: tuple[int, ...], order: int, border: str, work: DType, margin: int = 0) -> Passes:
+def _prefilter(
+    rank: int, axes: tuple[int, ...], order: int, mode: str, source: DType, result: DType, is_padded: bool
+) -> tuple[Passes, DType]:
+    """Returns it with the type in which the coefficients are computed."""
+    borders, work = borders_of(mode), dtypes.blending(source, result)
+    border, margin = (borders.of_taps, MARGINS.get(mode, 0)) if is_padded else (borders.in_prefilter, 0)
     start, weights = prefilter_kernel(order, work)
-    return Passes(rank, [Pass(axis, (start - margin, weights), border) for axis in axes])
+    return Passes(rank, [Pass(axis, (start - margin, weights), border) for axis in axes], margin), work
 
 
-def coefficients(
-    src: Array, axes: tuple[int, ...], order: int, mode: str, cval: float, result: DType
-) -> tuple[Array, int]:
-    """Returns what is interpolated along these axes for a result of some type, and its margin around the source."""
-    work, margin, border = dtypes.blending(src.dtype, result), _MARGINS.get(mode, 0), borders_of(mode).of_taps
+def coefficients(src: Array, axes: tuple[int, ...], order: int, mode: str, cval: float, result: DType) -> Array:
+    """Returns what is interpolated along these axes for a result of some type, with the mode's margin."""
     if cval and src.dtype.kind in "iu":  # SciPy pads the source before it converts it
         with np.errstate(all="ignore"):
             cval = float(np.array(cval).astype(np.int64).astype(src.dtype))
-    return _prefilter(src.ndim, axes, order, border, work, margin).run(src, work, cval, None, margin), margin
+    passes, work = _prefilter(src.ndim, axes, order, mode, src.dtype, result, True)
+    return passes.run(src, work, cval, None)
 
 
 def _filtered(src: Array, axes: tuple[int, ...], order: int, output: Output, mode: str) -> Array:
     def compute(src: Array, dtype: DType, cval: float, out: Array | None) -> Array:
-        work = dtypes.blending(src.dtype, dtype) if dtypes.is_float(dtype) else dtypes.float64
-        return _prefilter(src.ndim, axes, order, border, work).run(src, dtype, cval, out)
+        result = dtype if dtypes.is_float(dtype) else dtypes.float64
+        return _prefilter(src.ndim, axes, order, frozen(mode), src.dtype, result, False)[0].run(src, dtype, cval, out)
 
-    border = borders_of(mode).in_prefilter
     return produce(compute, src, output, src.shape, 0.0)
 
 
