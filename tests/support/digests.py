@@ -43,6 +43,9 @@ def _calls():
     yield "remap_backward_data", xk.remap_backward_data(where, _data(2, 5, 17, 59), planes.shape)
     yield "remap_backward_map", xk.remap_backward_map(pixels, where / 4, _data(2, 17, 59, 37), layout="NHWC")
     yield "warp", xk.warp(photo, [[0.8, 0.3, -4], [-0.2, 1.1, 6], [0.001, 0.002, 1]], (23, 67), layout="HWC")
+    turn, doubled = [[0.8, 0.3, -4], [-0.2, 1.1, 6]], [xk.post.eltwise("linear", 2, 1)]
+    yield "warp nodata", xk.warp(photo >> 4, turn, (23, 67), layout="HWC", nodata=3, post_ops=doubled)
+    yield "warp labels", xk.warp(photo >> 6, turn, (23, 67), layout="HWC", out_layout="CHW", interpolation="label")
 
     yield "resample pixels", xk.resample(photo, (33, 101), layout="HWC")
     yield "resample halved", xk.resample(photo[:40, :82], (20, 41), layout="HWC", interpolation="area")

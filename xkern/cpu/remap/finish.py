@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int64, uint8
 from xkern.core.layouts import Axes
-from xkern.cpu.epilogue import Operands, Patch, apply_post_op, divide_sums, mark_missing, spread_operand
+from xkern.cpu.epilogue import VECTOR, Operands, Patch, apply_post_op, divide_sums, mark_missing, spread_operand
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import bytes_at, moved
 from xkern.cpu.remap.sample import FEW_LANES
@@ -110,9 +110,12 @@ def storer(real: DType, dtype: DType, count: int) -> Source:
 
 @traced
 def staged_pitch(columns: Value, count: Value, real_size: Value) -> Value:
-    """Returns the bytes of a tile's row in the stage, for pixels of `count` lanes."""
+    """Returns the bytes of a tile's row in the stage, for pixels of `count` lanes.
+
+    It holds whole groups, and whole vectors of the epilogue, which may be longer.
+    """
     elements = columns * where(count > FEW_LANES, count, 1)
-    return ((elements + GROUP - 1) & -GROUP) * real_size
+    return (((elements + GROUP - 1) & -GROUP) * real_size + VECTOR - 1) & -VECTOR
 
 
 @traced

@@ -135,7 +135,7 @@ def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tupl
     fields = where(count > FEW_LANES, 1, where(constants.masking == UNMASKED, count, 2 * count))
     step, start = fields * plane, round_up(table_bytes, CACHE_LINE)
     together = where(finisher.samples > 1, maximum(quotient(_STAGE_BYTES, step), 1), 1)
-    spare, overrun = start + together * step, GROUP * finisher.real_size
+    spare, overrun = start + together * step, maximum(GROUP * finisher.real_size, epilogue.VECTOR)
     size = where(route.staged, spare + constants.most_operands * plane + overrun, table_bytes)
     return Stage(start, step, spare), together, size
 
