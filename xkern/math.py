@@ -118,8 +118,9 @@ def atan2(y: _Any, x: _Any) -> _Any:
 
 
 def pow(a: _Any, b: _Any) -> _Any:
-    """a ** b, by the rules of C99."""
-    return _apply("pow", a, b)
+    """a ** b, by the rules of C99. Two Python numbers give a float."""
+    are_numbers = isinstance(a, int | float) and isinstance(b, int | float)
+    return _apply("pow", a, float(b) if are_numbers else b)
 
 
 def floor(x: _Any) -> _Any:

@@ -13,6 +13,7 @@ from xkern.core import float_mode as _float_mode
 from xkern.core import hints as _hints
 from xkern.formulas import post as _formulas
 from xkern.ops.fuse import fuse as _fuse
+from xkern.ops.post_formula import post_op as _formula_post_op
 from xkern.plans.post import PostOp as _PostOp
 from xkern.plans.post import as_operand as _as_operand
 from xkern.plans.post import as_statistic as _as_statistic
@@ -81,11 +82,7 @@ def binary(name: _hints.BinaryName, operand: _Any, condition: _Any = None) -> _P
 @_float_mode.default()
 def formula(function: _Callable[..., _Any], *operands: _Any) -> _PostOp:
     """`function(v, *operands)`, for a function of `xkern.fuse` that gives one value."""
-    expression = _fuse(function).expression(1 + len(operands))
-    if expression.is_tuple:
-        raise ValueError("post.formula: function must return one value, got a tuple")
-    given = [_as_operand(f"post.formula: {name}", x) for name, x in zip(expression.names[1:], operands, strict=True)]
-    return _PostOp("formula", operands=tuple(given), formula=expression.text)
+    return _formula_post_op(_fuse(function), operands)
 
 
 @_float_mode.default()

@@ -12,6 +12,7 @@ from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, random
 from tests.support.process import python
 from xkern.core import cache
+from xkern.formulas.promotion import Rules, with_types
 from xkern.formulas.typed import typed
 
 m, INF, NAN = xk.math, np.inf, np.nan
@@ -27,8 +28,9 @@ def swiglu(x, gate, bias):
 @pytest.mark.parametrize(
     ("formula", "arguments", "expected"),
     [
-        # The floats alone choose the type, and are rounded once.
-        (lambda a, b: a + b, (f16([1]), i64([3])), f16([4])),
+        # 16-bit floats are rounded once.
+        (lambda a, b: a + b, (f16([1]), i8([3])), f16([4])),
+        (lambda a, b: a + b, (f16([1]), i64([3])), f64([4])),
         (lambda a, b: a + b, (f16([1]), np.array([256], bfloat16)), f32([257])),
         (lambda a, b: a + b, (f16([1]), f64(0.1)), f64([1.1])),
         (lambda a, n: a * n, (f16([0.25, 0]), 65536), f16([16384, 0])),
@@ -36,7 +38,7 @@ def swiglu(x, gate, bias):
         (lambda a, n: a * n, (f32([1]), 10**30), f32([1e30])),
         (lambda x, i, j: x * (i + j), (f32([1]), u8([200]), u8([100])), f32([300])),
         (lambda x, i: x * ((i + 1) >> 1 & 3), (f32([1, 1]), u8([5, 255])), f32([3, 0])),
-        # Integers promote together and wrap, unless anything needs floats.
+        # Integers promote together and wrap, unless they feed a float.
         (lambda a, b: a + b, (u8([200]), u8([100])), u8([44])),
         (lambda a, b: a * b - 1, (u8([200]), i8([-100])), np.int16([-20001])),
         (lambda a, b: (a + b) / 2, (u8([200]), u8([100])), f64([150])),
@@ -44,7 +46,7 @@ def swiglu(x, gate, bias):
         (lambda a: m.sqrt(a), (u8([4]),), f64([2])),
         (lambda a: a**5 + a**0, (i8([2, -3]),), i8([33, 14])),
         (lambda a: a**-1, (i8([2]),), f64([0.5])),
-        (lambda a, n: a**n, (i8([2]), 10), f64([1024])),
+        (lambda a, n: a**n, (i8([2]), 5), i8([32])),
         (lambda a, n: a * n, (u64([3]), 2**63 + 1), u64([2**63 + 3])),
         (
             lambda a, b: a // b * 100 + a % b * 10 + m.fmod(a, b),
@@ -56,7 +58,7 @@ def swiglu(x, gate, bias):
         (lambda a, b: a + b, (1, 2), i64(3)),
         # Bools
         (lambda a, b: ~a | (b > 1) ^ a, (np.array([False, True, True]), f32([0, 2, 0])), np.array([True, False, True])),
-        (lambda a, b: a + b, (u8([2]).view(bool), np.array([True])), u8([2])),
+        (lambda a, b: a + b, (u8([2]).view(bool), np.array([True])), np.array([True])),
         (lambda a: m.where(a, 300, -1), (np.array([True, False]),), i64([300, -1])),
         (lambda a, flag: m.where(flag, a, 0) * (a > 1), (f32([1, 2]), True), f32([0, 2])),
         (lambda a: m.isnan(a), (f16([NAN, INF]),), np.array([True, False])),
@@ -338,4 +340,5 @@ def test_a_long_formula_calls_its_large_functions_and_keeps_their_bits(dtype, rn
     for _ in range(60):
         expected = once(expected, device=device)
     assert_same_bits(fused(x, device=device), expected)
-    assert len(typed(fused.expression(1), (x.dtype,), x.dtype, (x.dtype,)).graph.nodes) < 3500
+    stepped = with_types(fused.traced(1).expression, (x.dtype,), Rules())
+    assert len(typed(stepped.expression, (x.dtype,), stepped.results).graph.nodes) < 3500

@@ -1,12 +1,14 @@
 """`xt.fuse`, and the numbers and saved tensors of `xt.elemwise`. tests/adapters has torch's transforms."""
 
 import contextlib
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 
 import xkern as xk
+from tests.fuse import stepwise
 
 torch = pytest.importorskip("torch")
 xt = pytest.importorskip("xkern.torch")
@@ -36,7 +38,93 @@ def test_a_number_is_not_rounded_to_16_bits(number, dtype):
     for y in (xt.elemwise("mul", x, number), xt.elemwise("mul", number, x), xt.fuse(lambda x, n: x * n)(x, number)):
         _assert_equal(y, torch.tensor([16384, 0], dtype=dtype))
         _assert_equal(torch.autograd.grad(y, x, x.detach())[0], y)
-    _assert_equal(xt.elemwise("lt", torch.ones(1, dtype=dtype), 1.0001), torch.ones(1, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("number", [0.3, np.float64(0.3), torch.tensor(0.3)], ids=repr)
+def test_a_comparison_gives_a_number_the_tensors_type(number, dtype):
+    x = torch.tensor([0.25, 0.3, 0.35], dtype=dtype)
+    for mode, compare in [("lt", torch.lt), ("leq", torch.le), ("eq", torch.eq)]:
+        _assert_equal(xt.elemwise(mode, x, number), compare(x, 0.3).to(dtype))
+    _assert_equal(xt.elemwise("lt", number, x), (x > 0.3).to(dtype))
+    _assert_equal(xt.fuse(lambda x, n: (x == n, n < x))(x, number), (x == 0.3, x > 0.3))
+
+
+_TORCH_TYPES = [np.dtype(each) for each in "? i1 u1 i2 i4 i8 f2 f4 f8".split()]
+
+
+class _InTorchsWords:
+    def __getattr__(self, name):
+        renamed = {"equal": "eq", "power": "pow", "invert": "bitwise_not"}.get(name, name)
+        function = getattr(torch, f"bitwise_{name}" if name.endswith("shift") else renamed)
+
+        def call(*operands):
+            if not any(isinstance(each, torch.Tensor) for each in operands[name == "where" :]) and name != "where":
+                raise RuntimeError("a step between numbers is not torch's")
+            if name == "where":
+                return function(operands[0] != 0, *operands[1:])
+            if name in ("minimum", "maximum"):  # they take no numbers
+                return torch.add(*operands)
+            return function(*operands)
+
+        return call
+
+
+def check_result_types(seed):
+    """Tensors without values are enough, so nothing is compiled. Returns how many formulas torch took."""
+    rng, count = np.random.default_rng(seed), 0
+    arguments = [stepwise.random_argument(rng, 5, _TORCH_TYPES) for _ in range(6)]
+    arguments = [
+        torch.tensor(x) if isinstance(x, np.ndarray) else np.asarray(x).item() for x in [np.ones(5), *arguments]
+    ]
+    arguments = [x.bfloat16() if getattr(x, "dtype", 0) == torch.half and rng.random() < 0.5 else x for x in arguments]
+    on_meta = [x.to("meta") if isinstance(x, torch.Tensor) else x for x in arguments]
+    for _ in range(40):
+        tree = stepwise.random_tree(rng, len(arguments), rng.integers(1, 4))
+        try:
+            expected = stepwise.applied(tree, arguments, _InTorchsWords())
+        except (RuntimeError, TypeError):
+            continue
+        try:
+            got = xt.fuse(lambda *values, tree=tree: stepwise.applied(tree, values))(*on_meta)
+        except ValueError as error:  # torch wraps a number that does not fit
+            assert "must be from" in str(error)
+            continue
+        assert got.dtype == expected.dtype, (tree, arguments)
+        count += 1
+    return count
+
+
+def test_random_formulas_have_torchs_types():
+    assert sum(map(check_result_types, range(12))) > 150
+
+
+def test_elemwise_has_torchs_types():
+    dtypes = [torch.bool, torch.uint8, torch.int8, torch.int64, torch.half, torch.bfloat16, torch.float, torch.double]
+    tensors = [torch.ones(shape, dtype=dtype, device="meta") for dtype in dtypes for shape in [(), (2,)]]
+    for a, b in itertools.product(tensors, [*tensors, True, 2, 0.5]):
+        assert xt.elemwise("mul", b, a).dtype == torch.result_type(a, b)
+        assert xt.elemwise("true_div", a, b).dtype == (a / b).dtype
+
+
+def test_values_and_gradients_in_torchs_types():
+    levels, times, rate = torch.tensor([0, 255], dtype=torch.uint8), torch.tensor([1_800_000_005]), torch.ones(1)
+    _assert_equal(xt.fuse(lambda x: (x - 128) / 255)(levels), (levels.float() - 128) / 255)
+    y = xt.fuse(lambda t1, t0, rate: (t1 - t0) * rate)(times, times - 5, rate.requires_grad_())
+    _assert_equal((y, *torch.autograd.grad(y, rate)), (torch.tensor([5.0]),) * 2)
+    _assert_equal(xt.elemwise("add", levels > 0, levels > 0), levels > 0)
+    torch.set_default_dtype(torch.float64)
+    try:
+        _assert_equal((xt.fuse(lambda x: x / 7)(levels), xt.elemwise("true_div", levels, 7)), (levels / 7,) * 2)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_vmap_keeps_the_types_of_one_sample():
+    x, gains = torch.ones(3), torch.tensor([[0.1, 0.2]], dtype=torch.float64)
+    for product in (xt.fuse(lambda a, b: a * b), lambda a, b: xt.elemwise("mul", a, b)):
+        got = torch.vmap(torch.vmap(product, (None, 0)), (None, 0))(x, gains)
+        _assert_equal(got, gains.float()[..., None] * x)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -4,7 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
+from xkern.core.dtypes import DType, arithmetic, is_float
+from xkern.formulas.expression import COMPARISONS as COMPARISON_STEPS
 from xkern.formulas.expression import Expression, Term, apply, trace, where
+from xkern.formulas.promotion import EXACT, rounded
 
 Formula = Callable[[Term, Term], Term]
 
@@ -47,7 +50,7 @@ MODES: dict[str, Mode] = {
     "shr": Mode(lambda a, b: a >> b, None),
     "rmulh": Mode(lambda a, b: apply("rmulh", a, b), None),
     "true_div": Mode(None, lambda a, b: a / b),
-    "pow": Mode(None, lambda a, b: a**b),
+    "pow": Mode(None, lambda a, b: apply("float", a) ** b),
     "atan2": Mode(None, lambda a, b: apply("atan2", a, b)),
     "log_sum_exp": Mode(None, lambda a, b: apply("log_sum_exp", a, b)),
     "fuse_add_sigmoid": Mode(None, lambda a, b: apply("sigmoid", a + b)),
@@ -63,7 +66,19 @@ STEPS = (*COMPARISONS, "floor_div")
 
 
 @functools.cache
-def expression(mode: str, on_floats: bool) -> Expression:
-    formula = MODES[mode].on_floats if on_floats else MODES[mode].on_integers
+def expression(mode: str, dtype: DType, rounds: tuple[bool, ...] = (False, False)) -> Expression:
+    """Returns a mode whose steps are all computed as `dtype` is. The operands that it `rounds` first become one."""
+    formula = MODES[mode].on_floats if is_float(dtype) else MODES[mode].on_integers
     assert formula is not None
-    return trace(formula, ("a", "b"))
+
+    def in_one_type(*operands: Term) -> Term:
+        operands[0].trace.step_type = (arithmetic(dtype) if is_float(dtype) else dtype).name
+        return formula(
+            *[rounded(x, dtype) if is_rounded else x for x, is_rounded in zip(operands, rounds, strict=True)]
+        )
+
+    traced = trace(in_one_type, ("a", "b"))
+    if is_float(dtype):
+        return traced
+    nodes = [node._replace(spelling=EXACT) if node.function in COMPARISON_STEPS else node for node in traced.nodes]
+    return Expression(nodes, traced.results, False)

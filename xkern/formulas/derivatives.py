@@ -2,6 +2,8 @@
 
 A gradient travels with the condition under which it arrives at all. Where that fails it counts as exactly 0, whatever
 it has been multiplied by since, so a branch that was not taken cannot contribute its NaNs.
+
+The slope of a step is computed in that step's type. What joins the gradients of several steps gets its type later.
 """
 
 import functools
@@ -68,6 +70,7 @@ _RULES: dict[str, Callable[..., Sequence[Term | _Flow | None]]] = {
     "at_least": lambda g, y, x, low: (_Flow(g, ~(x < low)), _Flow(g, x < low)),
     "at_most": lambda g, y, x, high: (_Flow(g, ~(x > high)), _Flow(g, x > high)),
     "relu": lambda g, y, x: (_Flow(g, y > 0),),
+    "float": lambda g, y, x: (g,),
     "sqrt": lambda g, y, x: (g * 0.5 / y,),
     "rsqrt": lambda g, y, x: (g * (y * -0.5 / x),),
     "exp": lambda g, y, x: (g * y,),
@@ -110,8 +113,10 @@ def _pull_back(expression: Expression, terms: list[Term], seeds: dict[int, Term]
     for index in sorted(varying.difference(wrt), reverse=True):
         if index not in flows:
             continue
-        (g, arrives), (function, operands, _) = _joined(flows[index]), expression.nodes[index]
+        (g, arrives), (function, operands, step_type) = _joined(flows[index]), expression.nodes[index]
+        g.trace.step_type = "" if function == "where" else step_type  # a condition has a type of its own
         parts = _RULES[function](g, terms[index], *[terms[each] for each in operands])
+        g.trace.step_type = ""
         for operand, part in zip(operands, parts, strict=True):
             if part is not None and operand in varying:
                 flow = part if isinstance(part, _Flow) else _Flow(part)
@@ -119,6 +124,10 @@ def _pull_back(expression: Expression, terms: list[Term], seeds: dict[int, Term]
                     flow = flow._replace(arrives=arrives if flow.arrives is None else arrives & flow.arrives)
                 flows.setdefault(operand, []).append(flow)
     return tuple([_joined(flows[each]).settled() if each in flows else 0.0 for each in wrt])
+
+
+def seed_name(expression: Expression, result: int) -> str:
+    return f"grad_out[{result}]" if expression.is_tuple else "grad_out"
 
 
 @functools.lru_cache(maxsize=256)
@@ -136,7 +145,7 @@ def gradient(
         terms = expression.replay(given[:count], dict(zip(expression.results, results, strict=False)))
         return _pull_back(expression, terms, dict(zip(seeded, seeds, strict=True)), wrt)
 
-    seeds = [f"grad_out[{each}]" if expression.is_tuple else "grad_out" for each in seeded]
+    seeds = [seed_name(expression, each) for each in seeded]
     return trace(backward, [*expression.names, *seeds, *["result"] * (reads_results * len(expression.results))])
 
 

@@ -1,6 +1,7 @@
 """A formula as its author wrote it, before any type is known: a graph of whole functions such as `sigmoid`.
 
-Derivatives are taken here, and `formulas.typed` then turns an expression into the `Graph` that back ends compile.
+`formulas.promotion` writes a type into each of its steps, and derivatives are taken from that. `formulas.typed` then
+turns an expression into the `Graph` that back ends compile.
 """
 
 from __future__ import annotations
@@ -13,11 +14,13 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 import numpy as np
 
 from xkern.core import checks, float_mode
-from xkern.core.dtypes import bfloat16
+from xkern.core.dtypes import CANONICAL, bfloat16
 from xkern.formulas.graph import reached
 
 MOST_NODES = 2000
 MOST_LITERAL_BITS = 1023  # a larger integer is beyond float64 too
+COMPARISONS = ("lt", "le", "eq", "ne")
+LOGICAL = ("and", "or", "xor", "invert")
 
 Number: TypeAlias = bool | int | float
 
@@ -25,9 +28,9 @@ Number: TypeAlias = bool | int | float
 class Node(NamedTuple):
     """The arguments come first. A literal is a Python number, spelled in JSON, which tells 1, 1.0 and True apart."""
 
-    function: str  # or "argument" or "literal"
+    function: str  # or "argument", "literal", or "scalar" for a literal operand that was one of NumPy's
     operands: tuple[int, ...] = ()
-    spelling: str = ""  # an argument's name, or a literal
+    spelling: str = ""  # an argument's name, a literal, a scalar's dtype, or how a step is computed once that is known
 
     @property
     def number(self) -> Number | None:
@@ -94,6 +97,7 @@ class _Trace:
         self.nodes: list[Node] = []
         self._indices: dict[Node, int] = {}
         self._most_nodes = most_nodes
+        self.step_type = ""  # of the steps that `apply` adds, other than logical ones
 
     def add(self, node: Node) -> Term:
         if node not in self._indices:
@@ -105,7 +109,9 @@ class _Trace:
 
     def term(self, given: Any) -> Term:
         if not isinstance(given, Term):
-            return self.add(Node("literal", (), json.dumps(_literal(given))))
+            literal = self.add(Node("literal", (), json.dumps(_literal(given))))
+            has_type = isinstance(given, np.generic) and given.dtype in CANONICAL
+            return self.add(Node("scalar", (literal.index,), given.dtype.name)) if has_type else literal
         if given.trace is not self:
             raise TypeError("a formula cannot use a value of another fused function; pass it as an argument")
         return given
@@ -141,7 +147,13 @@ def _terms(operands: Sequence[Any]) -> list[Term]:
 def apply(function: str, *operands: Operand) -> Term:
     """Applies one of `formulas.functions`, "where" or a comparison. At least one operand is a `Term`."""
     terms = _terms(operands)
-    return terms[0].trace.add(Node(function, tuple([each.index for each in terms])))
+    return step(function, "" if function in LOGICAL else terms[0].trace.step_type, *terms)
+
+
+def step(function: str, step_type: str, *operands: Operand) -> Term:
+    """Does what `apply` does, and says how the step is computed. "convert" only brings a value to that type."""
+    terms = _terms(operands)
+    return terms[0].trace.add(Node(function, tuple([each.index for each in terms]), step_type))
 
 
 def where(condition: Operand, chosen: Operand, other: Operand) -> Term:
@@ -174,9 +186,13 @@ class Term:
         self.trace, self.index = trace, index
 
     @property
+    def node(self) -> Node:
+        return self.trace.nodes[self.index]
+
+    @property
     def number(self) -> Number | None:
         """Returns its value, if it is a literal."""
-        return self.trace.nodes[self.index].number
+        return self.node.number
 
     def __repr__(self) -> str:
         return "<a value of a formula that is being traced>"
@@ -260,7 +276,7 @@ def _refuse_numpy(name: str, has_keywords: bool) -> NoReturn:
 
 _UFUNC_NAMES = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floor_div",
-    "remainder": "mod", "power": "pow", "negative": "neg", "absolute": "abs", "rint": "round", "arctan2": "atan2",
+    "remainder": "mod", "power": "pow", "negative": "neg", "absolute": "abs", "arctan2": "atan2",
     "logaddexp": "log_sum_exp", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne",
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "left_shift": "shl", "right_shift": "shr",
     **{name: name for name in "fmod minimum maximum sqrt exp expm1 log log1p tanh sin cos floor ceil sign".split()},
@@ -270,7 +286,8 @@ _UFUNCS: dict[Any, Callable[..., Term]] = {
     np.invert: lambda x: ~x,
     np.positive: lambda x: x,
     np.square: lambda x: x * x,
-    np.fabs: lambda x: abs(x * 1.0),
+    np.fabs: lambda x: abs(apply("float", x)),
+    np.rint: lambda x: apply("round", apply("float", x)),
     np.greater: lambda a, b: a > b,
     np.greater_equal: lambda a, b: a >= b,
     np.isnan: lambda x: x != x,

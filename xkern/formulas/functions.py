@@ -6,13 +6,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import signed, unsigned
+from xkern.core.dtypes import is_float, signed, unsigned
 from xkern.formulas import activations, elementary, trigonometry
 from xkern.formulas.elementary import INF, copysign, fmod
 from xkern.formulas.graph import inline_or_call
-from xkern.formulas.value import Value, floor, fma, largest, maximum, minimum, quotient, rint, smallest, sqrt, where
+from xkern.formulas.value import (
+    Value,
+    floor,
+    fma,
+    largest,
+    maximum,
+    minimum,
+    quotient,
+    rarely,
+    rint,
+    smallest,
+    sqrt,
+    where,
+)
 
 _MOST_MULTIPLIED = 4  # up to this power, multiplying is more accurate than the general function
+_USUAL_EXPONENT_BITS = 6
 
 
 class Function(NamedTuple):
@@ -83,6 +97,25 @@ def whole_power(x: Value, exponent: int) -> Value:
     return result
 
 
+def _squarings(x: Value, exponent: Value, bits: int) -> Value:
+    """x to the power of an unsigned integer's lowest bits."""
+    result, square = x.like(1), x
+    for bit in range(bits):
+        result, square = where(exponent & 1 << bit != 0, result * square, result), square * square
+    return result
+
+
+def power_by_squaring(x: Value, exponent: Value) -> Value:
+    """A whole number to the power of an integer. If x is an integer, a negative power is rounded toward 0."""
+    size = abs(exponent).view(unsigned(exponent.dtype.itemsize))
+    usual, is_large = _squarings(x, size, _USUAL_EXPONENT_BITS), size >> _USUAL_EXPONENT_BITS != 0
+    if is_float(x.dtype):
+        usual = where(exponent < 0, 1 / usual, usual)
+        return rarely(is_large, lambda: elementary.power(x, exponent.astype(x.dtype)), usual)
+    result = rarely(is_large, lambda: _squarings(x, size, 8 * size.dtype.itemsize), usual)
+    return where((exponent < 0) & (abs(x) != 1), 0, result)
+
+
 def literal_power(x: Value, exponent: float) -> Value:
     """A float to a power that is known while compiling."""
     if exponent in range(_MOST_MULTIPLIED + 1):
@@ -119,7 +152,7 @@ FUNCTIONS: dict[str, Function] = {
     "floor_div": Function(lambda a, b: _integer_divmod(a, b)[0], lambda a, b: _float_divmod(a, b)[0]),
     "mod": Function(lambda a, b: _integer_divmod(a, b)[1], lambda a, b: _float_divmod(a, b)[1]),
     "fmod": Function(lambda a, b: _truncating_divmod(a, b)[1], fmod),
-    "pow": _on_floats(elementary.power),
+    "pow": Function(power_by_squaring, elementary.power),
     "maximum": _both(largest),
     "minimum": _both(smallest),
     "at_least": _both(lambda x, low: largest(low, x)),
@@ -136,6 +169,7 @@ FUNCTIONS: dict[str, Function] = {
     "shl": Function(lambda a, b: _shift(a, b, left=True), None),
     "shr": Function(lambda a, b: _shift(a, b, left=False), None),
     "rmulh": Function(_rmulh, None),
+    "float": _on_floats(lambda x: x),
     "sqrt": _on_floats(sqrt),
     "rsqrt": _on_floats(lambda x: 1 / sqrt(x)),
     "exp": _on_floats(elementary.exp),

@@ -15,6 +15,7 @@ from xkern.core.conversion import has_alpha
 from xkern.core.dtypes import DType
 from xkern.core.lru import keep
 from xkern.core.view import CPU, View
+from xkern.formulas.bounds import SMALL_INTEGERS
 from xkern.ops.placement import Placement, settle
 from xkern.ops.primitive import (
     AnyPrimitive,
@@ -157,6 +158,10 @@ def _are_plain(numbers: Sequence[object]) -> bool:
     return True
 
 
+class LargeInt:
+    """The type of a Python integer that int64 holds, but that is not among a formula's small ones."""
+
+
 class UnsignedInt:
     """The type of a Python integer that only uint64 holds."""
 
@@ -166,8 +171,10 @@ class HugeInt:
 
 
 def number_type(number: object) -> type:
-    if type(number) is not int or -(2**63) <= number < 2**63:
+    if type(number) is not int or -SMALL_INTEGERS <= number < SMALL_INTEGERS:
         return type(number)
+    if -(2**63) <= number < 2**63:
+        return LargeInt
     return UnsignedInt if 0 < number < 2**64 else HugeInt
 
 

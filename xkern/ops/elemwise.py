@@ -1,25 +1,30 @@
 """Binary elementwise operators, which promote as NumPy's do."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core import checks, dtypes
-from xkern.core.dtypes import DType, bfloat16, float16, float32, float64, int64, is_float, uint8
+from xkern.core import checks
+from xkern.core.dtypes import DType, bool_, int8, is_float, uint8
 from xkern.core.hints import ArrayT, Device, Mode, Plain
 from xkern.formulas import binary
 from xkern.formulas.binary import COMPARISONS, MODES
 from xkern.formulas.convert import stored
-from xkern.formulas.typed import ArgumentType, Typed, typed
+from xkern.formulas.promotion import ArgumentType, Rules, argument_kinds, default_float, promoted
+from xkern.formulas.typed import Typed, typed
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
-from xkern.ops.formula import Formula, argument_types
+from xkern.ops.formula import Formula, argument_types, rules_for
 from xkern.ops.primitive import Types
+
+_BOOLS_IN_TORCH = ("add", "mul", "max", "min", *COMPARISONS)  # the modes that give a bool there for two bools
 
 
 class Options(NamedTuple):
     mode: str
-    rounds_numbers: bool = True  # a number beside 16-bit floats becomes one of those first, as in NumPy but not torch
+    default_float: str = ""  # the name of torch's default dtype, for torch's rules in place of NumPy's
+    no_axes: int = 0  # under those, a bit for each operand that counts as having no axes although it has some
 
 
 class Elemwise(Formula[Options]):
@@ -29,7 +34,8 @@ class Elemwise(Formula[Options]):
 
     def __init__(self, options: Options, types: Types) -> None:
         mode = checks.choice("mode", options.mode, MODES)
-        super().__init__(self.inputs, types, _typed(mode, options.rounds_numbers, argument_types(types)))
+        rules = rules_for(options.default_float, options.no_axes, types)
+        super().__init__(self.inputs, types, typed_mode(mode, argument_types(types), rules))
 
     @classmethod
     def only_picks(cls, options: Options, position: int) -> bool:
@@ -47,37 +53,32 @@ def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: object = 
     return apply(Elemwise, (type(mode) is str and _OPTIONS.get(mode)) or Options(mode), (a, b), (), out, device)
 
 
-def _typed(mode: str, rounds_numbers: bool, types: tuple[ArgumentType, ...]) -> Typed:
-    a, b = (int if each is np.uint64 else each if isinstance(each, type) else stored(each) for each in types)
-    dtype = _result_type(mode, a, b)
+@functools.lru_cache(maxsize=256)
+def typed_mode(mode: str, types: tuple[ArgumentType, ...], rules: Rules) -> Typed:
+    kinds, is_torch = argument_kinds(types, rules), rules.default_float is not None
+    dtype = _result_type(mode, types, rules)
+    if mode in COMPARISONS and not any(is_float(each.dtype) for each in kinds):  # exactly, even int64 with uint64
+        return typed(binary.expression(mode, uint8), types, (dtype,))
     if not is_float(dtype):
-        return typed(binary.expression(mode, False), types, dtype, (dtype,))
-    work, types = dtypes.arithmetic(dtype), tuple([float if isinstance(each, type) else each for each in types])
-    return typed(binary.expression(mode, True), types, work, (dtype,), dtype if rounds_numbers else work)
+        return typed(binary.expression(mode, stored(dtype)), types, (dtype,))
+    # torch rounds a number to a 16-bit type only to compare with it.
+    highest, may_round = (
+        max(each.standing for each in kinds),
+        dtype.itemsize == 2 and (mode in COMPARISONS or not is_torch),
+    )
+    expression = binary.expression(mode, dtype, tuple([may_round and each.standing < highest for each in kinds]))
+    return typed(expression, tuple([float if isinstance(each, type) else each for each in types]), (dtype,))
 
 
-def _promote(a: DType | type, b: DType | type) -> DType:
-    if isinstance(a, type):
-        if isinstance(b, type):
-            return float64 if float in (a, b) else int64 if int in (a, b) else uint8
-        return float64 if a is float and not is_float(b) else b
-    if isinstance(b, type):
-        return _promote(b, a)
-    if bfloat16 not in (a, b):
-        return dtypes.CANONICAL[np.promote_types(a, b)]
-    if float16 in (a, b):
-        return float32
-    as_half = _promote(*(float16 if each == bfloat16 else each for each in (a, b)))
-    return bfloat16 if as_half == float16 else as_half
-
-
-def _result_type(mode: str, a: DType | type, b: DType | type) -> DType:
-    """Returns the dtype of a mode's result. The type of a Python number stands for such a number."""
-    dtype = _promote(a, b)
+def _result_type(mode: str, types: tuple[ArgumentType, ...], rules: Rules) -> DType:
+    kinds = argument_kinds([int if each is np.uint64 else each for each in types], rules)
+    dtype = promoted(kinds, rules)
+    if dtype == bool_ and (rules.default_float is None or mode not in _BOOLS_IN_TORCH):
+        dtype = int8 if mode == "sub" else uint8
     if not is_float(dtype) and MODES[mode].on_integers is None:
-        return float64
+        return default_float(rules)
     if is_float(dtype) and MODES[mode].on_floats is None:
-        names = " and ".join(each.__name__ if isinstance(each, type) else each.name for each in (a, b))
+        names = " and ".join(each.__name__ if isinstance(each, type) else each.name for each in types)
         raise TypeError(f"mode {mode!r} needs a and b to promote to an integer type, got {names}, which give {dtype}")
     if mode == "rmulh" and dtype.itemsize > 4:
         raise TypeError(f"mode 'rmulh' needs a and b to be integers of at most 32 bits, got {dtype}")

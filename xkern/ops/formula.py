@@ -12,15 +12,18 @@ from xkern.core.dtypes import DType, is_float
 from xkern.core.view import View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
-from xkern.formulas.typed import ArgumentType, Typed, check_range, typed
+from xkern.formulas.promotion import ArgumentType, Rules
+from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
-from xkern.ops.binding import HugeInt, UnsignedInt, number_type
+from xkern.ops.binding import HugeInt, LargeInt, UnsignedInt, number_type
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise
 
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
+
+_READ_AS: dict[type | None, type] = {int: int, LargeInt: int, float: float}
 
 
 def broadcast_shapes(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
@@ -45,15 +48,25 @@ def _mismatch(names: Sequence[str], shapes: Sequence[Shape], second: int, axis: 
     )
 
 
-def argument_types(types: Types, huge: type = int) -> tuple[ArgumentType, ...]:
-    """Returns the inputs' types as `formulas.typed` takes them. An integer of more than 64 bits counts as `huge`."""
+def scalar_type(kind: type, huge: type = np.int64) -> ArgumentType:
+    """Returns a `number_type` as formulas take it. An integer of more than 64 bits counts as `huge`."""
+    if issubclass(kind, np.generic):
+        return dtypes.CANONICAL[np.dtype(kind)]
+    return {LargeInt: np.int64, UnsignedInt: np.uint64, HugeInt: huge}.get(kind, kind)
+
+
+def argument_types(types: Types, huge: type = np.int64) -> tuple[ArgumentType, ...]:
     found: dict[int, ArgumentType] = {position: each.dtype for position, each in types.arrays.items()}
-    for position, kind in types.scalars.items():
-        if issubclass(kind, np.generic):
-            found[position] = dtypes.CANONICAL[np.dtype(kind)]
-        else:
-            found[position] = np.uint64 if kind is UnsignedInt else huge if kind is HugeInt else kind
+    found |= {position: scalar_type(kind, huge) for position, kind in types.scalars.items()}
     return tuple([found[position] for position in sorted(found)])
+
+
+def rules_for(default_float: str, no_axes: int, types: Types) -> Rules:
+    """Returns torch's rules if its default dtype is named, and otherwise NumPy's."""
+    if not default_float:
+        return Rules()
+    no_axes |= sum([1 << position for position, each in types.arrays.items() if not each.rank])
+    return Rules(dtypes.parse("default_float", default_float, dtypes.FLOATS), no_axes)
 
 
 class FormulaNumbers(NamedTuple):
@@ -73,12 +86,12 @@ class Formula(Primitive[OptionsT, Hashable]):
         self._array_names = [names[i] for i in self._arrays]
         self._is_contiguous = all(each.is_contiguous for each in types.arrays.values())
         self.leader = min(types.arrays, default=0)
-        self._ranges = [(self._positions[i], dtype, np.iinfo(dtype)) for i, dtype in formula.ranges]
+        self._checks = formula.checks
         self._huge = [i for i, kind in types.scalars.items() if kind is HugeInt]
-        self.measures_alike = not self._ranges and not self._huge
+        self.measures_alike = not self._checks and not self._huge
         # A driver reads Python's floats and its integers of 64 bits. Any other number is handed to it as an array.
         kinds = [types.scalars.get(position) for position in self._positions]
-        self._read_numbers = {i: kind for i, kind in enumerate(kinds) if kind is int or kind is float}
+        self._read_numbers = {i: _READ_AS[kind] for i, kind in enumerate(kinds) if kind in _READ_AS}
         self._wrapped = [i for i, kind in enumerate(kinds) if kind and i not in self._read_numbers]
         self._driver: BoundDriver | None = None
 
@@ -88,7 +101,7 @@ class Formula(Primitive[OptionsT, Hashable]):
             if inputs[position].shape != shape:
                 shape = broadcast_shapes(self._array_names, [inputs[i].shape for i in self._arrays])
                 break
-        if self._ranges or self._huge:
+        if self._checks or self._huge:
             self._check_numbers(inputs)
         order = numbers[0] if numbers else None
         if order is None and not self._is_contiguous:
@@ -96,9 +109,11 @@ class Formula(Primitive[OptionsT, Hashable]):
         return [(shape, dtype, order) for dtype in self._formula.results], None
 
     def _check_numbers(self, inputs: Inputs) -> None:
-        for position, dtype, limits in self._ranges:
-            if not limits.min <= inputs[position] <= limits.max:
-                check_range(self._names[position], inputs[position], dtype)
+        for check in self._checks:
+            if check.node >= len(self._positions):
+                enforce_computed(check, self._formula.expression, [inputs[i] for i in self._positions])
+            elif not check.low <= inputs[position := self._positions[check.node]] <= check.high:
+                enforce(check, self._names[position], inputs[position])
         for i, position in enumerate(self._positions):
             if position in self._huge and self._formula.types[i] is float:
                 _number(self._names[position], inputs[position], dtypes.float64)
@@ -137,14 +152,14 @@ class Formula(Primitive[OptionsT, Hashable]):
     ) -> tuple[Typed, tuple[View, ...]]:
         """Returns a formula of the inputs at `positions` as it is to run, and a view of each of those in `shape`."""
         names, given = [self._names[i] for i in positions], [inputs[i] for i in positions]
-        huge = {i: x for i, x in enumerate(given) if number_type(x) is HugeInt and formula.types[i] is int}
+        huge = {i: x for i, x in enumerate(given) if number_type(x) is HugeInt and formula.types[i] is not float}
         if huge:  # they are only compared, with an outcome that is known already
             huge = _within_floats(huge)
 
             def with_literals(*terms: expression.Term) -> tuple[expression.Term, ...]:
                 return tuple(formula.expression(*[huge.get(i, x) for i, x in enumerate(terms)], beside=terms[0]))
 
-            formula = typed(expression.trace(with_literals, names), formula.types, formula.work, formula.results)
+            formula = typed(expression.trace(with_literals, names), formula.types, formula.results)
         views = [
             each if isinstance(each, View) else _number(names[i], 0 if i in huge else each, formula.graph.inputs[i])
             for i, each in enumerate(given)

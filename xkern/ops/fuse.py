@@ -1,12 +1,13 @@
 """Users' own elementwise formulas, with derived gradients."""
 
 import contextlib
+import copy
 import functools
 import inspect
 import itertools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,15 @@ from xkern.core.dtypes import DType, is_float
 from xkern.core.errors import named
 from xkern.core.hints import Device
 from xkern.formulas import derivatives
-from xkern.formulas.expression import MOST_NODES, Expression, Term, parse, trace
-from xkern.formulas.typed import data_type, result_types, typed
+from xkern.formulas.captures import Read, Wrapper, are_unchanged, reads_of
+from xkern.formulas.expression import MOST_NODES, Expression, Number, Term, parse, trace
+from xkern.formulas.lifting import Lifter
+from xkern.formulas.promotion import ArgumentType, Rules, Stepped, float_type, with_types
+from xkern.formulas.typed import typed
 from xkern.ops import dynamo, sums
 from xkern.ops.apply import apply
-from xkern.ops.formula import Formula, argument_types, broadcast_shapes
+from xkern.ops.binding import HugeInt, number_type
+from xkern.ops.formula import Formula, argument_types, broadcast_shapes, rules_for, scalar_type
 from xkern.ops.primitive import Shape, Types
 
 MOST_ARGUMENTS = MOST_RESULTS = 16
@@ -35,6 +40,21 @@ _numbers = itertools.count()
 class Options(NamedTuple):
     formula: str  # an expression's text
     out_dtype: object = None
+    default_float: str = ""  # the name of torch's default dtype, for torch's rules in place of NumPy's
+    no_axes: int = 0  # under those, a bit for each argument that counts as having no axes although it has some
+    outs: tuple[DType, ...] = ()  # the dtypes of a tuple `out`
+
+
+def stepped(options: Options, arguments: tuple[ArgumentType, ...], rules: Rules, outs: Sequence[DType] = ()) -> Stepped:
+    """Returns a call's formula with its types. An `out` of floats does what an `out_dtype` does."""
+    expression, results = parse(options.formula), None
+    if options.out_dtype is not None:
+        results = wanted = (dtypes.parse("out_dtype", options.out_dtype),) * len(expression.results)
+    elif len(outs) == len(expression.results):
+        pairs = list(zip(outs, with_types(expression, arguments, rules).results, strict=True))
+        results = tuple([out if is_float(out) and own != dtypes.bool_ else own for out, own in pairs])
+        wanted = tuple([out for out, own in pairs if out != own])
+    return with_types(expression, arguments, rules, results, dtypes.arithmetic(*wanted if results else ()))
 
 
 class Fuse(Formula[Options]):
@@ -42,17 +62,13 @@ class Fuse(Formula[Options]):
     options_type = Options
 
     def __init__(self, options: Options, types: Types) -> None:
-        expression = parse(options.formula)
-        # In a formula of floats, an integer of more than 64 bits is a float.
-        arguments = argument_types(types, huge=float if is_float(data_type(expression, argument_types(types))) else int)
-        work = dtype = data_type(expression, arguments)
-        if options.out_dtype is None:
-            results = result_types(expression, arguments, dtype)
-        else:
-            results = (dtypes.parse("out_dtype", options.out_dtype),) * len(expression.results)
-        if is_float(dtype):
-            work = dtypes.arithmetic(dtype, dtype if options.out_dtype is None else results[0])
-        super().__init__(expression.names, types, typed(expression, arguments, work, results))
+        rules, outs = rules_for(options.default_float, options.no_axes, types), options.outs
+        arguments, outs = argument_types(types), outs if types.out is None else (types.out,)
+        expression, results = stepped(options, arguments, rules, outs)
+        if HugeInt in types.scalars.values() and any(map(float_type, expression.nodes)):
+            arguments = argument_types(types, huge=float)  # beside floats, an integer of more than 64 bits is one too
+            expression, results = stepped(options, arguments, rules, outs)
+        super().__init__(expression.names, types, typed(expression, arguments, results))
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
@@ -73,17 +89,27 @@ def _parameters(function: Callable[..., Any]) -> tuple[list[str], range]:
     return [each.name for each in positional], range(max(least, 1), min(most, MOST_ARGUMENTS) + 1)
 
 
-class Fused:
-    """What `xkern.fuse` gives. A pickle of it holds the traced formula, and not the function."""
+class Traced(NamedTuple):
+    """A function as it was last traced."""
+
+    expression: Expression  # of its arguments, and then of `numbers`
+    numbers: tuple[Number, ...]  # those from outside that have been seen to change
+    reads: tuple[Read, ...] | None  # what it read from outside. If that is not known, each call traces it again
+    options: Options
+
+
+class Fused(Wrapper):
+    """What `xkern.fuse` gives. A pickle of it holds the formula as it is now, and not the function."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(f"fuse: function must be callable, got {checks.shown(function)}")
         functools.update_wrapper(self, function, updated=())
-        self._function: Callable[..., Any] | None = function
+        self.function = function
         self._names, counts = _parameters(function)
         self._counts: Sequence[int] = counts
-        self.expressions: dict[int, Expression] = {}  # by the number of arguments
+        self.traces: dict[int, Traced] = {}  # by the number of arguments
+        self._lifter = Lifter()
         self._enrol()
 
     def _enrol(self) -> None:
@@ -98,25 +124,34 @@ class Fused:
         return f"<fused function {getattr(self, '__name__', '')}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        traces = {}
         for count in self._counts:
             with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
-                self.expression(count)
-        kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "expressions")}
-        return {**kept, "_function": None, "_names": self._names, "_counts": sorted(self.expressions)}
+                traces[count] = self.traced(count)._replace(reads=())
+        kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "_names")}
+        return {**kept, "function": None, "traces": traces, "_counts": sorted(traces)}
 
-    def expression(self, count: int) -> Expression:
-        """Returns the formula of so many arguments, which is traced when it is first needed."""
-        if count not in self.expressions:
-            if count not in self._counts or self._function is None:
-                wanted = " to ".join(map(str, dict.fromkeys([*self._counts[:1], *self._counts[-1:]])))
-                raise TypeError(f"fuse: {self!r} takes {wanted} positional arguments, got {count}")
-            names = [self._names[i] if i < len(self._names) else f"argument {i}" for i in range(count)]
-            with named("fuse"):
-                expression = trace(self._function, names, MOST_NODES)
-                if not 1 <= len(expression.results) <= MOST_RESULTS:
-                    raise ValueError(f"a formula must return 1 to {MOST_RESULTS} values, got {len(expression.results)}")
-            self.expressions.setdefault(count, expression)
-        return self.expressions[count]
+    def __deepcopy__(self, memo: dict[int, object]) -> "Fused":
+        """The method of an object that is being copied goes on to read the copy."""
+        return self if self.function is None else Fused(copy.deepcopy(self.function, memo))
+
+    def traced(self, count: int) -> Traced:
+        """Returns the formula of so many arguments. It is traced at first, and when what it reads has changed."""
+        last = self.traces.get(count)
+        if last is not None and last.reads is not None and are_unchanged(last.reads):
+            return last
+        if count not in self._counts or self.function is None:
+            wanted = " to ".join(map(str, dict.fromkeys([*self._counts[:1], *self._counts[-1:]])))
+            raise TypeError(f"fuse: {self!r} takes {wanted} positional arguments, got {count}")
+        names = [self._names[i] if i < len(self._names) else f"argument {i}" for i in range(count)]
+        with named("fuse"):
+            expression = trace(self.function, names, MOST_NODES)
+            if not 1 <= len(expression.results) <= MOST_RESULTS:
+                raise ValueError(f"a formula must return 1 to {MOST_RESULTS} values, got {len(expression.results)}")
+        reads = None if last is not None and last.reads is None else reads_of(self.function)
+        expression, numbers = self._lifter.lifted(expression)
+        self.traces[count] = found = Traced(expression, numbers, reads, Options(expression.text))
+        return found
 
     def __call__(self, *arguments: Any, out_dtype: Any = None, out: Any = None, device: Device = None) -> Any:
         """Returns the result, or a tuple of them, in one pass. It takes arrays that broadcast, and numbers."""
@@ -124,7 +159,10 @@ class Fused:
             return dynamo.outside_graph(
                 functools.partial(self, out_dtype=out_dtype, out=out, device=device), *arguments
             )
-        expression = self.expressions.get(len(arguments)) or self.expression(len(arguments))
+        traced = self.traces.get(len(arguments))
+        expression, numbers, _, options = traced if traced and traced.reads == () else self.traced(len(arguments))
+        if numbers:
+            arguments += numbers
         if Term in map(type, arguments):
             if out_dtype is not None or out is not None or device is not None:
                 raise TypeError("a fused function takes no out_dtype, out or device within another formula")
@@ -133,7 +171,11 @@ class Fused:
         is_tuple_of_one = expression.is_tuple and len(expression.results) == 1
         if is_tuple_of_one:
             (out,) = _entries("fuse", "out", out, 1, "result")
-        result = apply(Fuse, Options(expression.text, out_dtype), arguments, (), out, device)
+        if out_dtype is not None:
+            options = Options(expression.text, out_dtype)
+        elif type(out) is tuple:
+            options = Options(expression.text, None, "", 0, tuple([x for x in map(dtype_of, out) if x is not None]))
+        result = apply(Fuse, options, arguments, (), out, device)
         return (result,) if is_tuple_of_one else result
 
     def backward(
@@ -146,7 +188,7 @@ class Fused:
         if "torch._dynamo" in sys.modules and dynamo.is_tracing():
             settings = {"grad_out": grad_out, "wrt": wrt, "out": out, "device": device}
             return dynamo.outside_graph(functools.partial(self.backward, **settings), *arguments)
-        expression, name = self.expression(len(arguments)), "fuse.backward"
+        (expression, captured, *_), name, count = self.traced(len(arguments)), "fuse.backward", len(arguments)
         if expression.is_tuple and grad_out is None:
             raise TypeError(f"{name}: grad_out must be a tuple with an entry for each result, got None")
         seeds = (
@@ -154,28 +196,33 @@ class Fused:
             if expression.is_tuple
             else [grad_out]
         )
-        outs = _entries(name, "out", out, len(arguments), "argument")
+        outs = _entries(name, "out", out, count, "argument")
+        arguments += captured
         with named(name):
             shapes, types = zip(*map(_shape_and_type, expression.names, arguments), strict=True)
-            shape, positions = broadcast_shapes(expression.names, shapes), _differentiated(arguments, types, wrt)
-            seeded = tuple([i for i, seed in enumerate(seeds) if seed is not None or not expression.is_tuple])
-            gradient = derivatives.gradient(expression, seeded, positions)
-            for seed_name, i in zip(gradient.names[len(arguments) :], seeded, strict=True):
-                if (own := _shape_and_type(seed_name, seeds[i])[0]) != shape:
+            shape, positions = (
+                broadcast_shapes(expression.names, shapes),
+                _differentiated(arguments[:count], types, wrt),
+            )
+            seeded, seed_types = [i for i, x in enumerate(seeds) if x is not None or not expression.is_tuple], []
+            for i in seeded:
+                own, seed_type = _shape_and_type(seed_name := derivatives.seed_name(expression, i), seeds[i])
+                if own != shape:
                     raise ValueError(f"{seed_name} must have the result's shape {shape}, got {own}")
+                seed_types.append(seed_type)
+            gradient, work = _gradient(expression, types, tuple(seeded), tuple(seed_types), positions)
             for i, each in enumerate(outs if out is not None else ()):
                 if (each is None) == (i in positions):
                     raise ValueError(f"out must have an array for each gradient and otherwise None; out[{i}] does not")
         if not positions:
-            return (None,) * len(arguments)
-        work = dtypes.arithmetic(*[each for each in types if each is not None])
+            return (None,) * count
         options = sums.Options(gradient.text, work, tuple([types[i] for i in positions]))
         inputs, numbers = (*arguments, *[seeds[i] for i in seeded]), (shape, [shapes[i] for i in positions], None)
         if len(positions) == 1:
             found = [apply(sums.Sums, options, inputs, numbers, outs[positions[0]], device)]
         else:
             found = apply(sums.Sums, options, inputs, numbers, out and tuple([outs[i] for i in positions]), device)
-        return tuple([found[positions.index(i)] if i in positions else None for i in range(len(arguments))])
+        return tuple([found[positions.index(i)] if i in positions else None for i in range(count)])
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -196,19 +243,45 @@ def _entries(operator: str, name: str, given: Any, count: int, what: str) -> Seq
     return given
 
 
-def _shape_and_type(name: str, given: object) -> tuple[Shape, DType | None]:
-    """A Python number has no dtype."""
+def dtype_of(array: object) -> DType | None:
+    """Returns the dtype that an array of any library declares, if it is one of xkern's. Nothing is read."""
+    declared = getattr(array, "dtype", None)
+    return _dtype_named(declared) if isinstance(declared, Hashable) else None
+
+
+@functools.lru_cache(maxsize=64)
+def _dtype_named(declared: Hashable) -> DType | None:
+    return dtypes.BY_NAME.get(getattr(declared, "name", None) or str(declared).removeprefix("torch."))
+
+
+def _shape_and_type(name: str, given: object) -> tuple[Shape, ArgumentType]:
     if type(given) in (bool, int, float):
-        return (), None
+        return (), scalar_type(number_type(given), huge=float)
     array = given if type(given) is np.ndarray and given.dtype in dtypes.CANONICAL else view_of(name, given)
     return array.shape, array.dtype
 
 
-def _differentiated(arguments: Sequence[object], types: Sequence[DType | None], wrt: object) -> tuple[int, ...]:
+@functools.lru_cache(maxsize=256)
+def _gradient(
+    expression: Expression,
+    types: tuple[ArgumentType, ...],
+    seeded: tuple[int, ...],
+    seed_types: tuple[ArgumentType, ...],
+    wrt: tuple[int, ...],
+) -> tuple[Expression, DType]:
+    """Returns a gradient, and the type of its sums. A float32 `grad_out` tells of a call with that `out_dtype`."""
+    is_single = all(isinstance(each, np.dtype) and each == dtypes.float32 for each in seed_types)
+    results = (dtypes.float32,) * len(expression.results) if is_single else None
+    forward = with_types(expression, types, Rules(), results)
+    work = dtypes.arithmetic(*[each for each in types if isinstance(each, np.dtype)], *forward.results)
+    return derivatives.gradient(forward.expression, seeded, wrt), work
+
+
+def _differentiated(arguments: Sequence[object], types: Sequence[ArgumentType], wrt: object) -> tuple[int, ...]:
     """Returns the positions of the arguments that get a gradient: the arrays of floats among those in `wrt`."""
     everything = range(len(arguments))
     wanted = everything if wrt is None else checks.integers("wrt", wrt)
     if not all(each in everything for each in wanted):
         raise ValueError(f"wrt must hold positions from 0 to {len(arguments) - 1}, got {checks.shown(wrt)}")
-    floats = [i for i, dtype in enumerate(types) if dtype is not None and is_float(dtype)]
+    floats = [i for i, dtype in enumerate(types) if isinstance(dtype, np.dtype) and is_float(dtype)]
     return tuple([i for i in floats if i in wanted and not isinstance(arguments[i], np.generic)])

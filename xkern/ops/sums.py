@@ -4,30 +4,27 @@ import functools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from xkern.core.arrays import Order
-from xkern.core.dtypes import DType
+from xkern.core.dtypes import DType, float32
 from xkern.core.view import View
 from xkern.formulas.expression import Expression, parse
-from xkern.formulas.typed import Typed, has_bitwise, typed
+from xkern.formulas.promotion import Rules, with_types
+from xkern.formulas.typed import Typed, typed
 from xkern.ops.formula import Formula, argument_types, as_stored
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise, fill
 
+# A gradient's steps have their types, but for those that join others. These rules keep such a step in the working type.
+_RULES = Rules(float32)
+
 
 @functools.lru_cache(maxsize=256)
-def part(expression: Expression, results: tuple[int, ...], integers: tuple[int, ...]) -> tuple[Expression, Shape]:
-    """Returns the expression of some results, and the positions of the arguments that it needs, or else of the last.
-
-    `integers` are those that decide the type of its bitwise operators, and which it keeps if it has any.
-    """
+def part(expression: Expression, results: tuple[int, ...]) -> tuple[Expression, Shape]:
+    """Returns the expression of some results, and the positions of the arguments that it needs, or else of the last."""
     chosen = Expression(expression.nodes, [expression.results[each] for each in results], True)
     positions = chosen.used or (len(chosen.names) - 1,)
-    if integers and has_bitwise(chosen.taking(positions)):
-        positions = tuple(sorted({*positions, *integers}))
     return chosen.taking(positions), positions
 
 
@@ -55,15 +52,15 @@ class Sums(Formula[Options]):
             parse(options.formula),
             argument_types(types, huge=float),
         )
-        self._integers = tuple([i for i, x in enumerate(self._types) if isinstance(x, np.dtype) and x.kind in "iu"])
         super().__init__(self._expression.names, types, *self._pass(range(len(options.results)), ()))
 
     def _pass(self, whole: Sequence[int], summed: Sequence[int]) -> tuple[Typed, Shape]:
         """Returns the formula of these results, and the positions of its inputs."""
         _, work, results = self._options
-        expression, positions = part(self._expression, (*whole, *summed), self._integers)
+        expression, positions = part(self._expression, (*whole, *summed))
         gives = (*[results[i] for i in whole], *[work] * len(summed))
-        return typed(expression, tuple([self._types[i] for i in positions]), work, gives), positions
+        types = tuple([self._types[i] for i in positions])
+        return typed(with_types(expression, types, _RULES, gives, work).expression, types, gives), positions
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Hashable]:
         shape, shapes, order = numbers

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,8 +17,7 @@ from xkern.formulas.convert import widen
 from xkern.formulas.expression import parse
 from xkern.formulas.graph import Graph, record
 from xkern.formulas.masking import off_nodata
-from xkern.formulas.typed import typed
-from xkern.formulas.value import Value
+from xkern.plans import post_formula
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.masking import neighbours
 from xkern.plans.operations import Elementwise
@@ -48,6 +47,8 @@ class PostOp(NamedTuple):
     beta: float = 0.0
     operands: tuple[Any, ...] = ()
     formula: str = ""  # a user's, as the text of its expression
+    number_types: tuple[type | None, ...] = ()  # of each of that formula's operands that is a number
+    remake: Callable[[], "PostOp"] | None = None  # for each call, if it depends on something that may change
 
 
 @keys.Frozen.register
@@ -77,7 +78,7 @@ def separate(function: str, post_ops: object) -> tuple[Sequence[PostOp], Sequenc
         if not isinstance(op, PostOp):
             given = checks.shown(op)
             raise TypeError(f"{function}: post_ops[{index}] must come from a function of xkern.post, got {given}")
-        count = len(arrays)
+        count, op = len(arrays), op if op.remake is None else op.remake()
         for operand in op.operands:
             if type(operand) is Constant:
                 is_small = is_small and len(operand.float64_bytes) <= _MOST_KEPT_BYTES
@@ -193,8 +194,12 @@ class BoundPostOps:
     def steps(self, work: DType) -> tuple[Step, ...]:
         steps = []
         for op, operands in zip(self.ops, self._operands, strict=True):
-            types = [dtypes.bool_ if each is dtypes.bool_ else work for each in operands]
-            graph = _users_graph(op.formula, (work, *types)) if op.formula else post.graph(op.name, work)
+            if op.formula:
+                pairs = zip(operands, op.number_types, strict=True)
+                types = [kind or work if isinstance(each, Constant) else each for each, kind in pairs]
+                graph = post_formula.graph(op.formula, work, tuple(types))
+            else:
+                graph = post.graph(op.name, work)
             # Adding 0 turns a tiny negative number, which rounds to -0, into the 0 that it equals.
             alpha, beta = (float(dtypes.rounded(scalar, work)) + 0.0 for scalar in (op.alpha, op.beta))
             steps.append(Step(graph, alpha, beta))
@@ -237,18 +242,6 @@ def with_arrays(tables: list[Any], arrays: Sequence[Operand]) -> list[Operand]:
 @functools.cache
 def _avoiding_graph(work: DType) -> Graph:
     return record(off_nodata, work, work, work)
-
-
-@functools.lru_cache(maxsize=256)
-def _users_graph(formula: str, types: tuple[DType, ...]) -> Graph:
-    """As for any post-op, its operands arrive in the working type, bools too."""
-    work = types[0]
-    graph = typed(parse(formula), types, work, (work,)).graph
-
-    def evaluate(v: Value, alpha: Value, beta: Value, *operands: Value) -> list[Value]:
-        return graph(*[x.astype(dtype) for x, dtype in zip((v, *operands), graph.inputs, strict=True)])
-
-    return record(evaluate, *[work] * (len(types) + 2))
 
 
 def _fetched(fetch: Fetch, operand: View, target: View, layout: Layout) -> Generator[Operation, None, View]:

@@ -18,8 +18,9 @@ _NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
 
 
 class _Elemwise(sums.FormulaOperator[Options]):
-    released = "str mode, Tensor? a, Tensor? b, Scalar? number"  # the number stands in for the operand that is None
-    omitted = ("rounds_numbers", "order")
+    # The number stands in for the operand that is None.
+    released = "str mode, Tensor? a, Tensor? b, Scalar? number, str default_float='float32', int no_axes=0"
+    omitted = ("order",)
     may_read_result = True
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
@@ -30,11 +31,11 @@ class _Elemwise(sums.FormulaOperator[Options]):
 
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         operands = [fields["number"] if fields[name] is None else fields[name] for name in "ab"]
-        return {**fields, "rounds_numbers": False}, operands
+        return fields, operands
 
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor) -> sums.Evaluation:
-        expression = binary.expression(options.mode.lower(), True)
-        return sums.Evaluation(expression, sums.working_type([result]), (*result.shape,))
+        expression = binary.expression(options.mode.lower(), work := sums.working_type([result]))
+        return sums.Evaluation(expression, work, (*result.shape,))
 
     def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
         saved, note = super().keep(options, arrays, numbers, result, wanted)
@@ -61,13 +62,13 @@ _elemwise = _Elemwise(Elemwise)
 def elemwise(mode: str, a: Tensor | float, b: Tensor | float) -> Tensor:
     """`xkern.elemwise`, differentiable in both operands to any order. One may be a number, also one of NumPy's.
 
-    A number is not rounded to a 16-bit type. Comparisons and "floor_div" have no derivative, and raise if asked for it.
+    Types promote as in torch. Comparisons and "floor_div" have no derivative, and raise if asked for it.
     """
     if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return call(_elemwise, Options(mode, False), (a, b))
+        return call(_elemwise, Options(mode, sums.default_float()), (a, b))
     if (isinstance(a, Tensor) and is_number(b)) or (isinstance(b, Tensor) and is_number(a)):
         operands = as_operand("elemwise", "number", a), as_operand("elemwise", "number", b)
-        return call(_elemwise, Options(mode, False), operands)
+        return call(_elemwise, Options(mode, sums.default_float()), operands)
     kinds = f"{type(a).__name__} and {type(b).__name__}"
     raise TypeError(f"elemwise: a and b must be torch tensors, or one of them a number, got {kinds}")
 

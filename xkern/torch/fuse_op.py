@@ -6,19 +6,23 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from xkern.formulas.expression import parse
-from xkern.ops.fuse import BY_KEY, Fuse, Fused, Options
+from xkern.formulas.expression import Expression
+from xkern.formulas.promotion import ArgumentType, Rules
+from xkern.ops.fuse import Fuse, Fused, Options, stepped
 from xkern.ops.fuse import fuse as fuse_for_arrays
 from xkern.ops.primitive import Numbers
-from xkern.torch import sums
+from xkern.torch import captures, sums
 from xkern.torch.elemwise_op import as_operand, is_number
 from xkern.torch.operators import Arrays, Fields, Results, alias
 from xkern.torch.public import result_type, traceable
 
 
 class _Fuse(sums.FormulaOperator[Options]):
-    released = "str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, ScalarType? out_dtype, str fixed=''"
-    omitted = ("order",)
+    released = (
+        "str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, ScalarType? out_dtype, str fixed='', "
+        "str default_float='float32', int no_axes=0"
+    )
+    omitted = ("order", "outs")
     gives_list = True
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
@@ -28,7 +32,14 @@ class _Fuse(sums.FormulaOperator[Options]):
         return fields, sums.read_arguments(fields)
 
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
-        return sums.Evaluation(parse(options.formula), sums.working_type([*arrays, *result]), (*result[0].shape,))
+        arrays = self.operands(options, arrays, reads_values=False)
+        expression = _expression(options, *sums.types_and_rules(arrays, options.default_float, options.no_axes))
+        return sums.Evaluation(expression, sums.working_type([*arrays, *result]), (*result[0].shape,))
+
+
+@functools.lru_cache(maxsize=256)
+def _expression(options: Options, types: tuple[ArgumentType, ...], rules: Rules) -> Expression:
+    return stepped(options, types, rules).expression
 
 
 _fuse = _Fuse(Fuse)
@@ -55,20 +66,13 @@ def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *argum
     is_integer = out_dtype is not None and not out_dtype.is_floating_point
     if is_integer and torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):
         raise TypeError(f"fuse: an input requires grad, but a result of {out_dtype} has no derivative; detach() it")
-    results = _fuse(Options(formula, out_dtype), arguments)
+    results = _fuse(Options(formula, out_dtype, sums.default_float()), arguments)
     return tuple(results) if is_tuple else results[0]
 
 
-@torch.compiler.assume_constant_result
-def _traced(key: str, count: int) -> tuple[str, bool]:
-    """Dynamo runs this and does not look inside. It guards the key, so another formula is compiled anew."""
-    expression = BY_KEY[key].expression(count)
-    return expression.text, expression.is_tuple
-
-
 def _call(fused: Fused, *arguments: object, out_dtype: object = None) -> Results:
-    formula, is_tuple = _traced(fused.key, len(arguments))
-    return evaluate(formula, is_tuple, result_type("fuse", out_dtype, ()), *arguments)
+    formula, is_tuple, numbers = captures.current(fused, len(arguments))
+    return evaluate(formula, is_tuple, result_type("fuse", out_dtype, ()), *arguments, *numbers)
 
 
 def fuse(function: Callable[..., object]) -> Callable[..., Results]:

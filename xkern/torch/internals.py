@@ -16,11 +16,14 @@ __all__ = [
     "allow_single_level",
     "below_autograd",
     "forward_mode",
+    "guard_attribute",
     "is_autocast_on",
     "is_forward_mode_on",
     "is_tracing",
     "needs_of",
     "older_vmap_level",
+    "outside_transforms",
+    "pending_changes",
     "primal",
     "remove_batch_axis",
     "schema_of",
@@ -32,6 +35,7 @@ forward_mode = forward_ad._set_fwd_grad_enabled
 is_autocast_on = torch._C._is_any_autocast_enabled
 is_tracing = torch._C._is_tracing
 is_forward_mode_on = torch._C._is_fwd_grad_enabled
+outside_transforms = torch._C._DisableFuncTorch
 
 _OLDER_VMAP_LEVELS = 64
 NOTHING, BACKWARD, DISPATCHER = "nothing", "backward", "dispatcher"
@@ -81,3 +85,31 @@ def older_vmap_level(tensor: torch.Tensor) -> int:
 
 def schema_of(overload: torch._ops.OpOverload) -> torch.FunctionSchema:
     return overload._schema
+
+
+def guard_attribute(module: str, *names: str) -> None:
+    """While Dynamo traces, ties its graph to the value of an attribute, which is read anew before each call."""
+    from torch._dynamo.guards import GuardBuilder, install_guard
+    from torch._dynamo.source import AttrSource
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    source: torch._guards.Source = InstructionTranslator.current_tx().import_source(module)
+    for name in names:
+        source = AttrSource(source, name)
+    install_guard(source.make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def pending_changes() -> list[tuple[int | None, set[str]]]:
+    """Returns the id of each object that the code which Dynamo is tracing has changed, and the attributes it has set.
+
+    None stands for a module's globals.
+    """
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+    from torch._dynamo.variables import NewGlobalVariable
+
+    effects = InstructionTranslator.current_tx().output.side_effects
+    return [
+        (None if isinstance(variable, NewGlobalVariable) else key, {*effects.store_attr_mutations.get(variable, ())})
+        for key, variable in effects.id_to_variable.items()
+        if effects.is_modified(variable)
+    ]

@@ -84,6 +84,15 @@ class TorchOperator(Generic[OptionsT]):
         order = self.order(options, arrays)
         return [each._replace(order=order) for each in measured(self.primitive_type, options, arrays, numbers)]
 
+    def placed(self, arguments: Sequence[Any]) -> Sequence[Tensor]:
+        """Returns the tensors among the schema's arguments that must be on the result's device."""
+        # An index on the host serves any device: there it can be checked without waiting.
+        placed = [
+            None if name == "index" and x is not None and x.is_cpu else x
+            for name, x in zip(self.schema.names, arguments, strict=True)
+        ]
+        return [x for x in self.schema.tensors(placed) if x is not None]
+
     # The rules.
 
     def keep(
@@ -164,12 +173,7 @@ class TorchOperator(Generic[OptionsT]):
 
     def _fake_kernel(self, *given: Any) -> Results:
         arguments = self.schema.completed(given)
-        # An index on the host serves any device: there it can be checked without waiting.
-        placed = [
-            None if name == "index" and x is not None and x.is_cpu else x
-            for name, x in zip(self.schema.names, arguments, strict=True)
-        ]
-        devices = list(dict.fromkeys(x.device for x in self.schema.tensors(placed) if x is not None))
+        devices = list(dict.fromkeys(x.device for x in self.placed(arguments)))
         if len(devices) > 1:
             raise ValueError(f"{self.name}: all tensors must be on one device, got {' and '.join(map(str, devices))}")
         results = [each.empty(devices[0]) for each in self.predict(*self.decode(arguments))]

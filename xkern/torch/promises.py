@@ -38,7 +38,9 @@ def measured(
 def _without_values(name: str, given: object) -> object:
     if isinstance(given, Tensor):
         return View(0, tuple(given.shape), (0,) * given.ndim, dtypes.parse(name, given.dtype), CPU, None, True)
-    return 0.0 if type(given) is torch.SymFloat else 0 if type(given) is torch.SymInt else given
+    if isinstance(given, torch.SymInt):  # its example value, which passes a formula's checks if the real call does
+        return int(given.node.hint or 0)
+    return 0.0 if type(given) is torch.SymFloat else given
 
 
 def in_order(result: Tensor, order: Order) -> Tensor:

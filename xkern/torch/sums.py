@@ -18,14 +18,16 @@ from xkern.core.arrays import Order
 from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
 from xkern.formulas.expression import Expression, Number, parse, trace
+from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT
 from xkern.ops.sums import Options, Sums, part
+from xkern.torch.captures import with_numbers
 from xkern.torch.operators import Arrays, Fields, Kept, Results, Tensors, TorchOperator
 from xkern.torch.promises import Promise, measured, order_of
 
 _NUMPY_TYPES = {getattr(torch, dtype.name): dtype for dtype in dtypes.ALL}
-_INTEGERS = {each for each, dtype in _NUMPY_TYPES.items() if dtype.kind in "iu"}
+_FLOAT_NAMES = {each: dtype.name for each, dtype in _NUMPY_TYPES.items() if dtypes.is_float(dtype)}
 _IDENTITY = trace(lambda x: x, ["gradient"])
 
 
@@ -87,6 +89,22 @@ def working_type(arguments: Arrays) -> DType:
     return dtypes.arithmetic(*[_NUMPY_TYPES[each.dtype] for each in floats])
 
 
+def default_float() -> str:
+    return _FLOAT_NAMES[torch.get_default_dtype()]
+
+
+def types_and_rules(arguments: Arrays, default_float: str, no_axes: int) -> tuple[tuple[ArgumentType, ...], Rules]:
+    """Returns what decides the types of a formula's steps. The size of an integer does not."""
+    types: list[ArgumentType] = []
+    for position, each in enumerate(arguments):
+        if isinstance(each, Tensor):
+            types.append(_NUMPY_TYPES[each.dtype])
+            no_axes |= (not each.ndim) << position
+        else:
+            types.append(float if isinstance(each, float | torch.SymFloat) else bool if type(each) is bool else int)
+    return tuple(types), Rules(dtypes.BY_NAME[default_float], no_axes)
+
+
 class Evaluation(NamedTuple):
     """A call of a formula, as its derivatives see it."""
 
@@ -98,7 +116,6 @@ class Evaluation(NamedTuple):
 class _Note(NamedTuple):
     evaluation: Evaluation
     numbers: Arrays  # the arguments, with None for each tensor
-    integers: tuple[int, ...]  # the positions of the tensors of integers
     kept: list[int]  # the positions of the saved tensors, unless the result is saved in their place
     reads_result: bool
     promises: dict[int, Promise]  # of the gradients, by position
@@ -116,27 +133,37 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
         order = promised_order(arrays)
         return () if order is None else (order,)
 
+    def operands(self, options: OptionsT, arrays: Arrays, reads_values: bool) -> Arrays:
+        """Returns the arrays as the primitive takes them."""
+        return with_numbers(options[0], arrays, reads_values)  # type: ignore[index]
+
+    def placed(self, arguments: Sequence[object]) -> Sequence[Tensor]:
+        options, arrays, _ = self.decode(arguments)
+        return [each for each in self.operands(options, arrays, reads_values=False) if isinstance(each, Tensor)]
+
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
+        arrays = self.operands(options, arrays, reads_values=True)
         result = apply(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
         return result if not self.gives_list else list(result) if type(result) is tuple else [result]
 
     def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
+        arrays = self.operands(options, arrays, reads_values=False)
         return measured(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
 
     def keep(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
     ) -> Kept:
         """Keeps only what the gradients read."""
-        evaluation, integers = self.evaluation(options, arrays, numbers, result), _integers(arrays)
+        evaluation = self.evaluation(options, arrays, numbers, result)
         promises = {i: Promise((*x.shape,), x.dtype) for i, x in enumerate(arrays) if wanted[i]}
-        reads_result, needed = _needs(evaluation.expression, tuple(promises), integers, self.may_read_result)
+        reads_result, needed = _needs(evaluation.expression, tuple(promises), self.may_read_result)
         kept = [i for i in needed if isinstance(arrays[i], Tensor)]
         others = [None if isinstance(each, Tensor) else each for each in arrays]
         saved = [result] if reads_result else [arrays[i] for i in kept]
-        return saved, _Note(evaluation, others, integers, kept, reads_result, promises)
+        return saved, _Note(evaluation, others, kept, reads_result, promises)
 
     def gradients(self, note: _Note, saved: Sequence[Tensor], wanted: Sequence[bool], grads: Tensors) -> Tensors:
-        (expression, work, shape), numbers, integers, kept, reads_result, promises = note
+        (expression, work, shape), numbers, kept, reads_result, promises = note
         seeded, wrt = tuple([i for i, each in enumerate(grads) if each is not None]), tuple(promises)
         gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
         given = [*numbers, *[grads[i] for i in seeded], *(saved if reads_result else ())]
@@ -150,7 +177,7 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
             if isinstance(own, Tensor) and own.shape == promise.shape == shape and own.dtype == promise.dtype:
                 found[i] = own
         missing = {i: keys[i][1] for i in firsts if i not in found}
-        found |= _evaluate(Evaluation(gradient, work, shape), given, integers, missing)
+        found |= _evaluate(Evaluation(gradient, work, shape), given, missing)
         return [found[firsts[wrt.index(i)]] if i in promises else None for i in range(len(numbers))]
 
     def tangent(
@@ -161,29 +188,27 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
         moving = {position: each for position, each in enumerate(tangents) if each is not None}
         wanted = {i: Promise((*each.shape,), each.dtype) for i, each in enumerate(results) if each.is_floating_point()}
         derivative = Evaluation(derivatives.tangent(expression, tuple(moving)), work, shape)
-        found = _evaluate(derivative, [*arrays, *moving.values()], _integers(arrays), wanted)
+        found = _evaluate(derivative, [*arrays, *moving.values()], wanted)
         return [found.get(i) for i in range(len(results))] if self.gives_list else found.get(0)
 
     def batching_rule(
         self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
     ) -> Results:
+        """A sample of no axes must go on to promote as one."""
+        pairs = enumerate(zip(arrays, batched, strict=True))
+        no_axes = sum([1 << i for i, (x, is_batched) in pairs if is_batched and x.ndim == 1])
+        options = options._replace(no_axes=options.no_axes | no_axes)  # type: ignore[attr-defined]
         return self(options, _aligned(arrays, batched))
 
 
-def _integers(arguments: Arrays) -> tuple[int, ...]:
-    return tuple([i for i, each in enumerate(arguments) if getattr(each, "dtype", None) in _INTEGERS])
-
-
 @functools.lru_cache(maxsize=256)
-def _needs(
-    expression: Expression, wrt: tuple[int, ...], integers: tuple[int, ...], may_read_result: bool
-) -> tuple[bool, tuple[int, ...]]:
+def _needs(expression: Expression, wrt: tuple[int, ...], may_read_result: bool) -> tuple[bool, tuple[int, ...]]:
     """Returns whether the gradient reads the result, and which arguments. It does if that spares it all of those."""
     count, seeded = len(expression.names), tuple(range(len(expression.results)))
 
     def arguments(reads_result: bool) -> tuple[int, ...]:
         gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
-        return tuple([i for i in part(gradient, tuple(range(len(wrt))), integers)[1] if i < count])
+        return tuple([i for i in part(gradient, tuple(range(len(wrt))))[1] if i < count])
 
     return (True, ()) if may_read_result and arguments(False) and not arguments(True) else (False, arguments(False))
 
@@ -228,13 +253,11 @@ class _Sums(FormulaOperator[Options]):
 _sums = _Sums(Sums, "sums")
 
 
-def _evaluate(
-    evaluation: Evaluation, arguments: Arrays, integers: tuple[int, ...], wanted: dict[int, Promise]
-) -> dict[int, Tensor]:
+def _evaluate(evaluation: Evaluation, arguments: Arrays, wanted: dict[int, Promise]) -> dict[int, Tensor]:
     """Returns some results, by their positions. The arguments that those do not need may be None."""
     if not wanted:
         return {}
-    expression, positions = part(evaluation.expression, tuple(wanted), integers)
+    expression, positions = part(evaluation.expression, tuple(wanted))
     options = Options(expression.text, evaluation.work, tuple([_NUMPY_TYPES[each.dtype] for each in wanted.values()]))
     numbers = evaluation.shape, [each.shape for each in wanted.values()]
     return dict(zip(wanted, _sums(options, [arguments[i] for i in positions], numbers), strict=True))
@@ -245,4 +268,4 @@ def unbroadcast(gradient: Tensor, shape: Sequence[int]) -> Tensor:
     if gradient.shape == shape:
         return gradient
     evaluation = Evaluation(_IDENTITY, working_type([gradient]), (*gradient.shape,))
-    return _evaluate(evaluation, [gradient], (), {0: Promise((*shape,), gradient.dtype)})[0]
+    return _evaluate(evaluation, [gradient], {0: Promise((*shape,), gradient.dtype)})[0]

@@ -43,19 +43,26 @@ def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int) -> None:
     """`arrays` has the `Rows` of the results, and then those of the inputs."""
 
 
+def _varying(formula: Graph, numbers: tuple[int, ...]) -> list[bool | None]:
+    """Tells whether each node depends on an array. That is None for a constant."""
+    varies: list[bool | None] = []
+    for node in formula.nodes:
+        kinds = [varies[each] for each in node.operands if varies[each] is not None]
+        varies.append(node.detail not in numbers if node.operation == "input" else any(kinds) if kinds else None)
+    return varies
+
+
 def _lanes(formula: Graph, numbers: tuple[int, ...]) -> int:
+    """What is computed from numbers alone leaves the loop, and so has no say."""
     arrays = [*formula.results, *(dtype for i, dtype in enumerate(formula.inputs) if i not in numbers)]
-    arithmetic = [node.dtype for node in formula.nodes if node.dtype in (float32, float64)]
+    pairs = zip(formula.nodes, _varying(formula, numbers), strict=True)
+    arithmetic = [node.dtype for node, varies in pairs if varies and node.dtype in (float32, float64)]
     return min(_STEP_BYTES // max(dtype.itemsize for dtype in arrays + arithmetic), _MOST_LANES)
 
 
 def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
     """The positions of the inputs that are numbers, if anything is computed from those alone, and otherwise none."""
-    varies: list[bool | None] = []  # None for a constant
-    for node in formula.nodes:
-        kinds = [varies[each] for each in node.operands if varies[each] is not None]
-        varies.append(node.detail not in numbers if node.operation == "input" else any(kinds) if kinds else None)
-    pairs = zip(formula.nodes, varies, strict=True)
+    pairs = zip(formula.nodes, _varying(formula, numbers), strict=True)
     is_wide = any(formula.inputs[each].itemsize * _lanes(formula, numbers) > _STEP_BYTES for each in numbers)
     return numbers if is_wide or any(node.operands and each is False for node, each in pairs) else ()
 

@@ -1,0 +1,88 @@
+"""Under torch.compile, follows the numbers that a formula reads from outside.
+
+A guard has the formula traced again whenever an eager call would. The numbers that have been seen to change enter the
+graph as tensors on the host, so that a new value compiles nothing, and turn back into numbers before a kernel runs.
+"""
+
+import torch
+from torch import Tensor
+
+from xkern.formulas import lifting
+from xkern.formulas.captures import reach_of
+from xkern.formulas.expression import parse
+from xkern.ops.fuse import BY_KEY, Fused
+from xkern.torch import internals
+from xkern.torch.operators import Arrays
+
+_TENSOR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
+_NUMBER_TYPES = {dtype: kind for kind, dtype in _TENSOR_TYPES.items()}
+
+
+class _Formulas:
+    """Its attribute `<key>_<count>` is the text that a fused function now has for so many arguments."""
+
+    def __getattr__(self, name: str) -> str:
+        key, _, count = name.partition("_")
+        if key not in BY_KEY:
+            raise AttributeError(name)
+        fused = BY_KEY[key]
+        traced = fused.traced(int(count))
+        if vars(fused).get(f"held_trace_{count}") is not traced:
+            with torch.inference_mode(False), internals.outside_transforms():
+                tensors = [torch.tensor(x, dtype=_TENSOR_TYPES[type(x)], device="cpu") for x in traced.numbers]
+            vars(fused).update({f"held_trace_{count}": traced, f"held_numbers_{count}": tuple(tensors)})
+        return traced.expression.text
+
+
+formulas = _Formulas()
+
+
+@torch.compiler.assume_constant_result
+def _guarded(key: str, count: int) -> tuple[str, bool, bool]:
+    """Returns the formula, whether it gives a tuple, and whether it takes held numbers. Dynamo does not look inside.
+
+    The formula is empty if the compiled code has changed what it reads, since that takes effect only after the graph.
+    """
+    fused = BY_KEY[key]
+    expression, numbers, reads, _ = fused.traced(count)
+    if reads == ():
+        return lifting.fixed(expression, numbers).text, expression.is_tuple, False
+    objects, names = reach_of(fused)
+    for changed, attributes in internals.pending_changes():
+        if (changed is None or changed in objects) and (not attributes or attributes & names):
+            return "", False, False
+    if torch.compiler.is_exporting():
+        return lifting.fixed(expression, numbers).text, expression.is_tuple, False
+    text = getattr(formulas, f"{key}_{count}")
+    internals.guard_attribute(__name__, "formulas", f"{key}_{count}")
+    return text, parse(text).is_tuple, len(parse(text).names) > count
+
+
+def _now(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
+    expression, numbers, _, _ = fused.traced(count)
+    return expression.text, expression.is_tuple, numbers
+
+
+_outside_graph = torch.compiler.disable(_now, reason="the compiled code changes a number that a fused function reads")
+
+
+def current(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
+    """Returns a function's formula for so many arguments, whether it gives a tuple, and its further arguments."""
+    if not torch.compiler.is_dynamo_compiling():
+        return _now(fused, count)
+    formula, is_tuple, takes_numbers = _guarded(fused.key, count)
+    if not formula:
+        return _outside_graph(fused, count)
+    return formula, is_tuple, getattr(fused, f"held_numbers_{count}") if takes_numbers else ()
+
+
+def with_numbers(formula: str, arguments: Arrays, reads_values: bool = True) -> Arrays:
+    """Returns a formula's arguments, with a number for each tensor that holds one. Without values, each is 1."""
+    if lifting.NAME not in formula:
+        return arguments
+    return [
+        (x.item() if reads_values else _NUMBER_TYPES[x.dtype](1))
+        if name == lifting.NAME and isinstance(x, Tensor)
+        else x
+        for name, x in zip(parse(formula).names, arguments, strict=True)
+    ]
