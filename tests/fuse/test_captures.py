@@ -181,24 +181,21 @@ def torch():
 
 
 def test_torch_compiles_once_more_when_a_number_first_changes(torch, ways):
-    xt, (watched, others, set_gain), graphs = pytest.importorskip("xkern.torch"), ways, []
+    xt, (watched, others, set_gain) = pytest.importorskip("xkern.torch"), ways
     formulas = [xt.fuse(each) for each in (watched["global"], watched["method"], others["array"])]
-
-    def backend(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
     def total(x):
         return sum([each(x) for each in formulas])
 
-    compiled, x, results = torch.compile(total, backend=backend, fullgraph=True), torch.ones(1, requires_grad=True), []
+    compiled, x = torch.compile(total, backend="aot_eager", fullgraph=True), torch.ones(1, requires_grad=True)
+    results = []
     for gain in (2.0, 3.0, np.pi, 5.0):
         set_gain(gain)
-        results += compiled(x), total(x)
+        with torch.compiler.set_stance("fail_on_recompile" if gain > 3 else "default"):
+            results += compiled(x), total(x)
     # A backward pass has the numbers of its own forward pass.
     slopes = [torch.autograd.grad(each, x)[0].item() for each in results]
     assert slopes == [each.item() for each in results] == [3 * np.float32(x) for x in (2, 3, np.pi, 5) for _ in "ab"]
-    assert len(graphs) == 2
 
 
 def test_compiled_code_may_change_the_number_itself(torch):

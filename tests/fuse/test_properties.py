@@ -101,7 +101,7 @@ def test_many_arrays_with_any_strides(device, rng):
     for shape in _shapes(rng, *((150, 100_000) if device == "cpu" else (12, 8000))):
         a = strided(rng, shape, "float32")
         b, mask, count = (strided(rng, _broadcast_from(rng, shape, 0.3), x) for x in ("float16", "bool", "int64"))
-        expected = np.where(mask, a - b, count.astype("f4")) * np.float32(0.1), a < b, (count & 3).astype("f4")
+        expected = np.where(mask, a - b, count) * 0.1, a < b, count & 3
         outs = [as_it_lies(strided(rng, shape, each.dtype), device) for each in expected]
         arrays = [as_it_lies(each, device) for each in (a, b, mask, count)]
         with threads(int(rng.choice([1, 2, 5]))):

@@ -9,6 +9,7 @@ import xkern as xk
 from tests.fuse import stepwise
 from tests.support.compare import assert_same_bits
 from tests.support.data import bfloat16, random
+from xkern.formulas.hoisting import hoisted
 from xkern.formulas.promotion import Rules, with_types
 from xkern.formulas.typed import typed
 
@@ -153,6 +154,18 @@ def test_lanes_are_no_wider_than_they_must_be(formula, types, result, absent):
     )
     nodes = typed(expression, types, results).graph.nodes
     assert not [x for x in nodes if x.operation != "input" and x.dtype in map(np.dtype, ["i8", *absent])]
+
+
+def test_steps_between_numbers_are_done_once(device, rng):
+    """That is before the CPU's loop, and on the host for a GPU, which so has the same bits."""
+    fused = xk.fuse(lambda x, beta, t: m.where(t % 2.5 > 1, x / (1 - beta**t), x % (beta * t)))
+    x, types = random(rng, (3, 70)), (np.dtype("f4"), float, int)
+    for t, expected in [(7, x / f32(1 - 0.999**7)), (5, x % f32(0.999 * 5))]:
+        assert_same_bits(fused(x, 0.999, t, device=device), expected)
+    slope = fused.backward(x[0], 0.999, 7, grad_out=x[1], device=device)[0]
+    assert_same_bits(slope, x[1] / f32(1 - 0.999**7))
+    expression, results = with_types(fused.traced(3).expression, types, Rules())
+    assert all(node.dtype != f64 for node in hoisted(typed(expression, types, results).graph, (1, 2)).rest.nodes)
 
 
 def test_gradients_see_the_forward_steps(device):

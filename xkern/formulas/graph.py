@@ -67,9 +67,12 @@ class Graph:
 
     def __call__(self, *arguments: Value) -> list[Value]:
         assert tuple(each.dtype for each in arguments) == self.inputs
-        known: dict[int, Value] = {}
-        self._emit(self.outputs, known, arguments)
-        return [known[index] for index in self.outputs]
+        return self.values(self.outputs, arguments, {})
+
+    def values(self, wanted: Sequence[int], arguments: Sequence[Value], known: _Known) -> list[Value]:
+        """Emits some nodes, and what they need that is not `known`."""
+        self._emit(wanted, known, arguments)
+        return [known[index] for index in wanted]
 
     def _emit(self, wanted: Sequence[int], known: _Known, arguments: Sequence[Value]) -> None:
         for index in reached(self.nodes, wanted, lambda node: node.needs, known):

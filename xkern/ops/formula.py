@@ -1,7 +1,8 @@
 """The primitives of elementwise formulas, whose inputs are arrays that broadcast together, and numbers."""
 
+import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.arrays import NUMPY, Order
 from xkern.core.dtypes import DType, is_float
-from xkern.core.view import View, as_view
+from xkern.core.view import CPU, View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
+from xkern.formulas.graph import Graph
+from xkern.formulas.hoisting import hoisted
 from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
@@ -128,10 +131,7 @@ class Formula(Primitive[OptionsT, Hashable]):
         if self._huge:
             return None
         if self._driver is None:
-            with backends.importing:
-                from xkern.cpu.elemwise.driver import bind
-
-            self._driver = bind(self._formula.graph, self._read_numbers)
+            self._driver = _driver(self._formula.graph, self._read_numbers)
         run = self._driver.run
         if not self._wrapped and len(self._positions) == len(self._names):
             return lambda outs, inputs: run(([*outs, *inputs],))
@@ -144,12 +144,12 @@ class Formula(Primitive[OptionsT, Hashable]):
         return inputs
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Hashable) -> Iterator[Operation]:
-        formula, views = self._bound(self._formula, self._positions, inputs, outs[0].shape)
-        yield Elementwise(formula.graph, as_stored(outs), views)
+        graph, views = self._bound(self._formula, self._positions, inputs, outs[0].shape)
+        yield Elementwise(graph, as_stored(outs), views)
 
     def _bound(
         self, formula: Typed, positions: Sequence[int], inputs: Inputs, shape: Shape
-    ) -> tuple[Typed, tuple[View, ...]]:
+    ) -> tuple[Graph, tuple[View, ...]]:
         """Returns a formula of the inputs at `positions` as it is to run, and a view of each of those in `shape`."""
         names, given = [self._names[i] for i in positions], [inputs[i] for i in positions]
         huge = {i: x for i, x in enumerate(given) if number_type(x) is HugeInt and formula.types[i] is not float}
@@ -164,13 +164,38 @@ class Formula(Primitive[OptionsT, Hashable]):
             each if isinstance(each, View) else _number(names[i], 0 if i in huge else each, formula.graph.inputs[i])
             for i, each in enumerate(given)
         ]
-        return formula, as_stored([view if view.shape == shape else view.broadcast_to(shape) for view in views])
+        graph, numbers = formula.graph, tuple([i for i, each in enumerate(given) if not isinstance(each, View)])
+        if any(view.place != CPU for view in views):
+            graph, views = _without_float64_numbers(graph, numbers, views)
+        return graph, as_stored([view if view.shape == shape else view.broadcast_to(shape) for view in views])
 
     def can_write(self, out: View, order: Order, sizes: Hashable) -> bool:
         return True
 
     def follows(self, shapes: Sequence[Shape], result: Shape) -> list[dict[int, int]]:
         return [{axis: len(result) - len(shape) + axis for axis in range(len(shape))} for shape in shapes]
+
+
+def _driver(graph: Graph, numbers: Mapping[int, type]) -> "BoundDriver":
+    with backends.importing:
+        from xkern.cpu.elemwise.driver import bind
+
+    return bind(graph, numbers)
+
+
+@functools.lru_cache(maxsize=256)
+def _driver_of_numbers(graph: Graph) -> "BoundDriver":
+    return _driver(graph, {})
+
+
+def _without_float64_numbers(graph: Graph, numbers: tuple[int, ...], views: list[View]) -> tuple[Graph, list[View]]:
+    """Does a GPU's float64 steps between numbers on the host. Each thread would be slow at them, with other bits."""
+    once, rest = hoisted(graph, numbers)
+    if once is None or all(node.dtype != dtypes.float64 for node in once.nodes):
+        return graph, views
+    results = [NUMPY.view("", np.empty((), dtype)) for dtype in once.results]
+    _driver_of_numbers(once).run(([*results, *[views[i] for i in numbers]],), is_checked=True)
+    return rest, [*views, *results]
 
 
 def _within_floats(numbers: dict[int, int]) -> dict[int, int]:

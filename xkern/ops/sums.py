@@ -85,12 +85,12 @@ class Sums(Formula[Options]):
             passes.setdefault(sums.first_axes(shape, target.shape), []).append(i)
         whole = passes.pop((), [])
         for summed in passes.values() or [[]]:
-            formula, views = self._bound(*self._pass(whole, summed), inputs, shape)
+            graph, views = self._bound(*self._pass(whole, summed), inputs, shape)
             written, whole = as_stored([targets[i] for i in whole]), []
             if summed:
-                yield from sums.evaluate_and_sum(formula.graph, written, tuple([targets[i] for i in summed]), views)
+                yield from sums.evaluate_and_sum(graph, written, tuple([targets[i] for i in summed]), views)
             else:
-                yield Elementwise(formula.graph, written, views)
+                yield Elementwise(graph, written, views)
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:

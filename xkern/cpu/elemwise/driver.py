@@ -32,6 +32,7 @@ from xkern.cpu.runtime.driver import KEY_BITS, Arrays, decline, item, must_stop,
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.graph import Graph
+from xkern.formulas.hoisting import hoisted
 from xkern.plans.backend import Steps
 from xkern.plans.sums import first_round
 
@@ -155,7 +156,8 @@ def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, O
     outputs, sizes = len(formula.outputs), [dtype.itemsize for dtype in (*formula.results, *formula.inputs)]
     table = np.array([operands.get(i - outputs, Operand(size, 0)) for i, size in enumerate(sizes)], int64)
     moved = [size for i, size in enumerate(sizes) if i - outputs not in numbers]
-    nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * formula.cost, sum(moved) / _ARRAYS_IN_ADDITION)
+    cost = hoisted(formula, numbers).rest.cost
+    nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * cost, sum(moved) / _ARRAYS_IN_ADDITION)
 
     def routines(kind: int, itemsize: int, detail: int) -> Routine:
         if kind == FORMULA:

@@ -12,6 +12,7 @@ from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer, moved, pointer_at
 from xkern.cpu.simd.streaming import write
 from xkern.formulas.graph import Graph
+from xkern.formulas.hoisting import hoisted
 from xkern.formulas.value import Value
 
 _STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
@@ -43,37 +44,26 @@ def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int) -> None:
     """`arrays` has the `Rows` of the results, and then those of the inputs."""
 
 
-def _varying(formula: Graph, numbers: tuple[int, ...]) -> list[bool | None]:
-    """Tells whether each node depends on an array. That is None for a constant."""
-    varies: list[bool | None] = []
-    for node in formula.nodes:
-        kinds = [varies[each] for each in node.operands if varies[each] is not None]
-        varies.append(node.detail not in numbers if node.operation == "input" else any(kinds) if kinds else None)
-    return varies
-
-
 def _lanes(formula: Graph, numbers: tuple[int, ...]) -> int:
-    """What is computed from numbers alone leaves the loop, and so has no say."""
     arrays = [*formula.results, *(dtype for i, dtype in enumerate(formula.inputs) if i not in numbers)]
-    pairs = zip(formula.nodes, _varying(formula, numbers), strict=True)
-    arithmetic = [node.dtype for node, varies in pairs if varies and node.dtype in (float32, float64)]
+    arithmetic = [node.dtype for node in hoisted(formula, numbers).rest.nodes if node.dtype in (float32, float64)]
     return min(_STEP_BYTES // max(dtype.itemsize for dtype in arrays + arithmetic), _MOST_LANES)
 
 
 def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
     """The positions of the inputs that are numbers, if anything is computed from those alone, and otherwise none."""
-    pairs = zip(formula.nodes, _varying(formula, numbers), strict=True)
     is_wide = any(formula.inputs[each].itemsize * _lanes(formula, numbers) > _STEP_BYTES for each in numbers)
-    return numbers if is_wide or any(node.operands and each is False for node, each in pairs) else ()
+    return numbers if is_wide or hoisted(formula, numbers).once else ()
 
 
 @apply_formula.routine
 def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> Source:
-    """The inputs at `numbers` are read before the loop, out of which LLVM then moves what depends on them alone.
+    """The inputs at `numbers` are read before the loop, and what depends on them alone is computed there.
 
     `streamed` has a bit for each result that is written past the caches. The caller fences those stores.
     """
     lanes, outputs, dtypes = _lanes(formula, numbers), len(formula.outputs), (*formula.results, *formula.inputs)
+    once, formula = hoisted(formula, numbers)
     has_plain_loop, plain_lanes = (
         formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE,
         min(_PLAIN_STEPS * lanes, _MOST_LANES),
@@ -84,7 +74,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
         arrays = [_read_rows(table, i) for i in range(len(dtypes))]
         for i in (outputs + each for each in numbers):
             arrays[i] = pointer_at(arrays[i].address, dtypes[i])[0]
-        return tuple(arrays)
+        return (*arrays, *(once(*[arrays[outputs + each] for each in numbers]) if once else ()))
 
     def prefetch(at: Pointer, width: int, lead: Value, is_result: bool) -> None:
         only_across_gaps = machine.FOLLOWS_ROWS and formula.operations <= _MOST_OPERATIONS_AT_MEMORY_SPEED
@@ -106,6 +96,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
                 prefetch(at(i), width, arrays[i].lead, i < outputs)
             given = range(outputs, len(dtypes))
             inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
+            inputs += [splat(each, width) for each in arrays[len(dtypes) :]]
             for i, result in enumerate(formula(*inputs)):
                 if bypassing >> i & 1:
                     write(at(i), splat(result, width), streams=True)
