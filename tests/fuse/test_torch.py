@@ -201,8 +201,9 @@ def test_refusals(arguments, settings, message):
         xt.fuse(swiglu)(*arguments, **settings)
 
 
-def test_a_mask_is_a_constant_in_both_modes():
-    positive, x = xt.fuse(lambda x: x > 0), torch.tensor([-1.0, 2])
+@pytest.mark.parametrize("formula", [lambda x: x > 0, lambda x: m.where(x > 0, 1, 0)])
+def test_a_mask_is_a_constant_in_both_modes(formula):
+    positive, x = xt.fuse(formula), torch.tensor([-1.0, 2])
     for jacobian in (torch.func.jacfwd, torch.func.jacrev):
         assert jacobian(lambda x: positive(x) * x)(x).tolist() == [[0, 0], [0, 1]]
 

@@ -66,6 +66,9 @@ def test_random_formulas_of_mixed_types_on_cuda(seed, cuda):
         (lambda x: 1 - 2 * (x < 10), (u8([5, 10]),), i64([-1, 1])),
         (lambda x, beta: x * (1 - beta), (f32([1]), 0.99999), f32([1 - 0.99999])),
         (lambda x, n: x / m.sqrt(n * n * n), (f32([1]), 10**10), f32([1]) / f32(1e15)),
+        (lambda x, n: x * (n * n // 4 + (1 << n // 10**9 * 7)), (f64([1]), 10**10), f64([2.5e19 + 2**70])),
+        (lambda x, n: (x < n * n) & (x > 2**-n), (i64([0, 1]), 10**10), np.array([False, True])),
+        (lambda t, k: t % 10**k / 2 + (t & 2 ** (k + 51) - 1) % 8, (i64([NOW * 10**9 + 5]), 9), f64([7.5])),
         (lambda x, n: x * 2**-n, (f32([8]), 3), f32([1])),
         (lambda x, n: x & (1 << n) - 1, (u8([255]), 8), u8([255])),
         (lambda x: x * f32(0.5), (u8([3]),), f32([1.5])),
@@ -88,6 +91,7 @@ def test_random_formulas_of_mixed_types_on_cuda(seed, cuda):
         (lambda x: m.maximum(x, -1) / 2, (u64([2**63]),), f64([2**62])),
         (lambda x: (x + 10**30) / 2, (u8([1]),), f64([5e29])),
         (lambda x, k: x * 10**k, (f64([1, 1, 1]), i8([-2, 20, 100])), f64([0.01, 1e20, 1e100])),
+        (lambda k: (2**k - 1) * 4 // 1 * 1.0, (i8([-1, 3]),), f64([-2, 28])),
         (lambda a, b: (a + b) / 2, (YES_NO, YES_NO), f64([1, 0])),
         # Others do.
         (lambda a, b: a**b, (i8([3, 3, -1, 2]), i8([5, 101, -3, -1])), i8([-13, 3**101 % 256, -1, 0])),

@@ -179,11 +179,12 @@ class _Search:
             self._method(path, value, parent if parent is not None and is_parents else path.then(".__self__"))
         elif isinstance(value, _PLAIN) or is_instance(value, "torch", "dtype"):
             self._watch(path)
-        elif isinstance(value, types.FunctionType) or _is_inert(value):
-            if path.source in path.namespace or not path.source.isidentifier() or path.cell:  # it is not built in
+        elif _is_inert(value):
+            if path.cell is not None or parent is not None:  # a global that names a library's function is an import
                 self._watch(path)
-            if isinstance(value, types.FunctionType) and not _is_inert(value):
-                self.function(value)
+        elif isinstance(value, types.FunctionType):
+            self._watch(path)
+            self.function(value)
         else:
             self._whole(path, value)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int8, int64, is_float, uint64
-from xkern.formulas.bounds import holds, limits
+from xkern.formulas.bounds import limits
 from xkern.formulas.expression import COMPARISONS, LOGICAL, Expression, Node, Number, Term, step, trace
 from xkern.formulas.functions import FUNCTIONS
 
@@ -168,9 +168,8 @@ class _Typing:
         return is_float(self.kinds[index].dtype)
 
     def _operand_uses(self, index: int, feeds_float: bool) -> list[tuple[int, bool]]:
-        node, feeds_float = self._nodes[index], feeds_float or self._is_on_floats(index)
-        compares = node.function in COMPARISONS  # then a number such as 2 ** -n need not be whole
-        return [(each, feeds_float or compares and self.kinds[each].standing == NUMBER) for each in node.operands]
+        operands = self._nodes[index].operands
+        return [(each, feeds_float or self._is_on_floats(index)) for each in operands]
 
     def rewritten(self, arguments: Sequence[Term], results: Sequence[DType], least: DType, narrows: bool) -> list[Term]:
         """An integer step is there twice if it is both a result, which wraps, and feeds a float."""
@@ -234,16 +233,12 @@ class _Typing:
             return step(function, dtype.name, *operands)
         if function == "invert" and dtype.kind == "u":  # it does not wrap, so it keeps its meaning
             function, operands = "xor", [*operands, operands[0].trace.term(limits(dtype)[1])]
-        may_be_fraction = function == "pow" and operands[1].number is None
-        is_beyond_integers = may_be_fraction or any(_is_float(each) or _is_huge(each) for each in data)
-        if feeds_float and is_beyond_integers and (function == "where" or FUNCTIONS[function].on_floats):
-            return step(function, "float64", *operands)
         return step(function, UNBOUNDED if standing == NUMBER or dtype == uint64 else WIDENED, *operands)
 
     def _comparison(self, index: int, operands: list[Term]) -> Term:
         node = self._nodes[index]
         if not self._is_on_floats(index):
-            return step(node.function, "float64" if any(map(_is_float, operands)) else EXACT, *operands)
+            return step(node.function, EXACT, *operands)
         dtype, standings = self._promoted(node), [each.standing for each in self._operand_kinds(node)]
         work = self._float_type(node, dtype)
         if work.itemsize > dtype.itemsize and standings[0] != standings[1]:
@@ -256,15 +251,6 @@ class _Typing:
             if is_float(self.kinds[node.operands[1 - lower]].dtype):
                 operands = [array, nearest] if lower else [nearest, array]
         return step(node.function, work.name, *operands)
-
-
-def _is_float(term: Term) -> bool:
-    return term.node.function not in COMPARISONS and float_type(term.node) is not None
-
-
-def _is_huge(term: Term) -> bool:
-    number = term.number
-    return type(number) is int and not holds(int64, number, number) and not holds(uint64, number, number)
 
 
 def rounded(number: Term, dtype: DType) -> Term:

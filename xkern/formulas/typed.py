@@ -45,8 +45,9 @@ def enforce(check: Check, name: str, number: Number) -> None:
         raise ValueError(f"{name} must be from {check.low} to {check.high} {check.purpose}, got {checks.shown(number)}")
 
 
-def enforce_computed(check: Check, expression: Expression, numbers: Sequence[object]) -> None:
-    """Does the steps between integers that lead to the checked one, exactly. `numbers` has every argument."""
+@functools.lru_cache(maxsize=256)
+def enforce_computed(check: Check, expression: Expression, numbers: tuple[int | None, ...]) -> None:
+    """Does the steps that lead to the checked one, exactly. `numbers` has None for each argument that is no integer."""
     spans: dict[int, Bounds] = {}
     for index in reached(expression.nodes, [check.node], lambda node: node.operands):
         node = expression.nodes[index]
@@ -93,7 +94,8 @@ def _widened_lanes(node: Node, operands: Sequence[Bounds], result: Bounds) -> DT
     low, high = bounds.hull([*operands, result])
     if holds(int32, low, high):
         return int32
-    if node.function in (*_MODULAR, *_CHOICES) and max(-low, high) <= _WHOLE_FLOATS and node.function != "pow":
+    is_multiplied_out = node.function != "pow" or operands[1] == (2, 2)
+    if node.function in (*_MODULAR, *_CHOICES) and is_multiplied_out and max(-low, high) <= _WHOLE_FLOATS:
         return float64  # most processors cannot convert vectors of int64
     if holds(uint64, low, high):
         return int64 if holds(int64, low, high) else uint64
@@ -111,7 +113,8 @@ class _Lowering:
         self._expression, self._types = expression, types
         self._values: list[Value | Number] = []
         self._bounds: dict[int, Bounds] = {}  # of the integers that are known to need less than their type
-        self._as_floats: dict[int, Value] = {}  # of the unbounded steps that may have wrapped
+        self._as_floats: dict[int, Value] = {}  # of the widened steps whose integer may be wrong
+        self._soundness: dict[int, Value] = {}  # whether at least the low bits of such an integer are right
         self._is_number = [isinstance(each, type) for each in types]
         for node in expression.nodes[len(types) :]:
             self._is_number.append(all(self._is_number[each] for each in node.operands))
@@ -178,7 +181,7 @@ class _Lowering:
         if (number := node.number) is not None:
             return number
         if node.spelling == EXACT:
-            return self._compare_integers(node.function, *node.operands)
+            return self._compare(node.function, *node.operands)
         if node.spelling in (WIDENED, UNBOUNDED):
             return self._widened(index, node)
         dtype = dtypes.BY_NAME[node.spelling]
@@ -203,7 +206,7 @@ class _Lowering:
                 return literal_power(read(operands[0], dtype), float(dtypes.rounded(exponent, dtype)))
             if not isinstance(exponent, Value) and exponent >= 0:
                 return whole_power(read(operands[0], dtype), int(exponent))
-            if not is_float(dtype):
+            if node.spelling == dtype.name and not is_float(dtype):
                 self._require(operands[1], 0, limits(dtype)[1], "as a power of integers")
             elif dtype == float64 and _is_integer(base) and _is_integer(exponent):
                 return inline_or_call(power_by_squaring, read(operands[0], dtype), self._as(operands[1], int64))
@@ -212,28 +215,66 @@ class _Lowering:
         return inline_or_call(compute, *[read(each, dtype) for each in operands])
 
     def _widened(self, index: int, node: Node) -> Value | Number:
-        spans = [self._span(each) for each in node.operands]
-        if node.function == "where":
-            spans[0] = 0, 1
+        has_condition = node.function == "where"
+        spans = [*[(0, 1)] * has_condition, *map(self._span, node.operands[has_condition:])]
         span = bounds.of_step(node.function, spans)
         if span[0] == span[1] and not any(isinstance(self._values[each], Value) for each in node.operands):
             return span[0]
         lanes = _widened_lanes(node, spans, span)
-        all_fit = is_float(lanes) or all(holds(lanes, *each) for each in spans)
-        value = self._computed(
-            node, lanes, self._as if all_fit or node.function in (*_MODULAR, *LOGICAL) else self._fitted
-        )
-        if is_float(lanes):
+        may_be_negative = lanes == uint64 and node.function not in (*_MODULAR, *LOGICAL)
+        value = self._computed(node, lanes, self._unsigned if may_be_negative else self._as)
+        if is_float(lanes) or holds(lanes, *span):
             self._bounds[index] = span
-            return value + 0 if node.function in ("mul", "neg", "fma") else value  # integers have no -0
-        if holds(lanes, *span):
-            self._bounds[index] = span
-        may_wrap = not holds(lanes, *span) or any(each in self._as_floats for each in node.operands)
-        if node.spelling == UNBOUNDED and may_wrap and node.function in _MODULAR:
-            estimate = self._computed(node, float64, self._as)
-            has_not_wrapped = abs(estimate) < limits(lanes)[1] * (1 - _ESTIMATE_ERROR)
-            self._as_floats[index] = where(has_not_wrapped, value.astype(float64), estimate)
+        if is_float(lanes) and node.function in ("mul", "neg", "fma"):
+            value += 0  # integers have no -0
+        self._estimate(index, value, may_wrap=index not in self._bounds)
         return value
+
+    def _unsigned(self, index: int, dtype: DType) -> Value:
+        return self._fitted(index, dtype) if self._span(index)[0] < 0 else self._as(index, dtype)
+
+    def _conditions(self, operands: Sequence[int], needs_all_bits: bool) -> list[Value]:
+        """Returns what must hold for the integers of some operands to be of use. An array's may wrap, as in int64."""
+        found = [self._soundness[each] for each in operands if each in self._soundness]
+        for each in operands if needs_all_bits else ():
+            if isinstance(value := self._values[each], Value):
+                if self._is_number[each] and each in self._as_floats:
+                    found.append(_is_within(self._as_floats[each], value.dtype))
+        return found
+
+    def _estimate(self, index: int, value: Value, may_wrap: bool) -> None:
+        """Does a widened step in float64 as well, if it may be beyond 64 bits, or a fraction as 2 ** -1 is."""
+        node = self._expression.nodes[index]
+        function, operands, step_type = node
+        is_modular, is_shift = function in _MODULAR, function == "shl" and self._is_number[index]
+        if not (is_modular or is_shift or FUNCTIONS[function].on_floats):
+            return
+        conditions = self._conditions(operands, needs_all_bits=not is_modular)
+        if function == "pow" and isinstance(self._values[operands[1]], Value):
+            conditions.append(self._as(operands[1], float64) >= 0)
+        if any(type(x := self._values[each]) is int and not -(2**63) <= x < 2**64 for each in operands):
+            conditions.append(self._any.target.constant(False, bool_))
+        may_wrap = may_wrap and step_type == UNBOUNDED or any(each in self._as_floats for each in operands)
+        if not conditions and not (may_wrap and (is_modular or is_shift)):
+            return
+        if is_shift:
+            two = self._any.target.constant(2.0, float64)
+            estimate = self._as(operands[0], float64) * power_by_squaring(two, self._as(operands[1], int64))
+            estimate = where(self._as(operands[1], int64) < 0, 0, estimate)
+        else:
+            estimate = self._computed(node, float64, self._as)
+        is_right = _is_within(estimate, value.dtype)
+        if conditions:
+            self._soundness[index] = functools.reduce(operator.and_, conditions)
+            is_right &= self._soundness[index]
+        self._as_floats[index] = where(is_right, convert(value, float64), estimate)
+
+    def _compare(self, function: str, *operands: int) -> Value:
+        exact = self._compare_integers(function, *operands)
+        if not (conditions := self._conditions(operands, needs_all_bits=True)):
+            return exact
+        estimated = _COMPARISONS[function](*[self._as(each, float64) for each in operands])
+        return where(functools.reduce(operator.and_, conditions), exact, estimated)
 
     def _compare_integers(self, function: str, *operands: int) -> Value:
         a, b = given = [self._values[each] for each in operands]
@@ -251,6 +292,10 @@ class _Lowering:
             if isinstance(x, Value)
         ]
         return _compare_within(function, exact[0], exact[1], max(ranked, key=lambda rank: rank[:2])[2], self._any)
+
+
+def _is_within(estimate: Value, lanes: DType) -> Value:
+    return abs(estimate) < limits(uint64 if lanes == uint64 else int64)[1] * (1 - _ESTIMATE_ERROR)
 
 
 def _is_integer(value: Value | Number) -> bool:

@@ -114,7 +114,8 @@ class Formula(Primitive[OptionsT, Hashable]):
     def _check_numbers(self, inputs: Inputs) -> None:
         for check in self._checks:
             if check.node >= len(self._positions):
-                enforce_computed(check, self._formula.expression, [inputs[i] for i in self._positions])
+                integers = [inputs[i] if type(inputs[i]) in (int, bool) else None for i in self._positions]
+                enforce_computed(check, self._formula.expression, tuple(integers))
             elif not check.low <= inputs[position := self._positions[check.node]] <= check.high:
                 enforce(check, self._names[position], inputs[position])
         for i, position in enumerate(self._positions):

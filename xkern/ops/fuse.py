@@ -20,7 +20,7 @@ from xkern.core.hints import Device
 from xkern.formulas import derivatives
 from xkern.formulas.captures import Read, Wrapper, are_unchanged, reads_of
 from xkern.formulas.expression import MOST_NODES, Expression, Number, Term, parse, trace
-from xkern.formulas.lifting import Lifter
+from xkern.formulas.lifting import Lifter, fixed
 from xkern.formulas.promotion import ArgumentType, Rules, Stepped, float_type, with_types
 from xkern.formulas.typed import typed
 from xkern.ops import dynamo, sums
@@ -117,19 +117,20 @@ class Fused(Wrapper):
         BY_KEY[self.key] = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, function=None)
+        self.traces = {count: Traced(x, (), (), Options(x.text)) for count, x in vars(self).pop("expressions").items()}
         self._enrol()
 
     def __repr__(self) -> str:
         return f"<fused function {getattr(self, '__name__', '')}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        traces = {}
+        expressions = {}
         for count in self._counts:
             with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
-                traces[count] = self.traced(count)._replace(reads=())
+                expressions[count] = fixed(*self.traced(count)[:2])
         kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "_names")}
-        return {**kept, "function": None, "traces": traces, "_counts": sorted(traces)}
+        return {**kept, "expressions": expressions, "_counts": sorted(expressions)}
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Fused":
         """The method of an object that is being copied goes on to read the copy."""
@@ -160,7 +161,9 @@ class Fused(Wrapper):
                 functools.partial(self, out_dtype=out_dtype, out=out, device=device), *arguments
             )
         traced = self.traces.get(len(arguments))
-        expression, numbers, _, options = traced if traced and traced.reads == () else self.traced(len(arguments))
+        if traced is None or (reads := traced.reads) is None or reads and not are_unchanged(reads):
+            traced = self.traced(len(arguments))
+        expression, numbers, _, options = traced
         if numbers:
             arguments += numbers
         if Term in map(type, arguments):
@@ -246,6 +249,8 @@ def _entries(operator: str, name: str, given: Any, count: int, what: str) -> Seq
 def dtype_of(array: object) -> DType | None:
     """Returns the dtype that an array of any library declares, if it is one of xkern's. Nothing is read."""
     declared = getattr(array, "dtype", None)
+    if type(array) is np.ndarray and declared in dtypes.CANONICAL:
+        return array.dtype
     return _dtype_named(declared) if isinstance(declared, Hashable) else None
 
 

@@ -37,7 +37,10 @@ def post_op(fused: Fused, operands: Sequence[object]) -> PostOp:
 
 def _remade(fused: Fused, operands: Sequence[object], lists: Sequence[bool], last: Traced | None, op: PostOp) -> PostOp:
     traced = fused.traced(1 + len(operands))
-    return op if traced is last else _made(traced, operands, lists)[0]
+    if traced is last:
+        return op
+    with float_mode.default():
+        return _made(traced, operands, lists)[0]
 
 
 def _type_of(name: str, given: object) -> ArgumentType:
@@ -47,7 +50,6 @@ def _type_of(name: str, given: object) -> ArgumentType:
     return view_of(name, given).dtype if declared is None else declared
 
 
-@float_mode.default()
 def _made(traced: Traced, given: Sequence[object], lists: Sequence[bool]) -> tuple[PostOp, bool]:
     """Returns the post-op, and whether it holds what was computed from arrays."""
     operands, lists = [*map(as_number, given), *traced.numbers], [*lists, *[False] * len(traced.numbers)]

@@ -31,6 +31,9 @@ class _Fuse(sums.FormulaOperator[Options]):
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         return fields, sums.read_arguments(fields)
 
+    def is_constant(self, options: Options, result: Tensor) -> bool:
+        return result.dtype == torch.bool or options.out_dtype is None and not result.is_floating_point()
+
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
         arrays = self.operands(options, arrays, reads_values=False)
         expression = _expression(options, *sums.types_and_rules(arrays, options.default_float, options.no_axes))

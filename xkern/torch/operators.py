@@ -95,6 +95,10 @@ class TorchOperator(Generic[OptionsT]):
 
     # The rules.
 
+    def is_constant(self, options: OptionsT, result: Tensor) -> bool:
+        """Tells whether a result has no derivative by nature, as a mask has none, and not because it was rounded."""
+        return result.dtype == torch.bool
+
     def keep(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
     ) -> Kept:
@@ -260,7 +264,7 @@ class Xkern(internals.SingleLevelFunction):
         )
         arrays = [next(saved) if each is Tensor else each for each in arrays]
         results = list(saved)
-        if all(each.dtype == torch.bool for each in results):  # masks are constants, as in backward mode
+        if all(operator.is_constant(options, each) for each in results):  # as in backward mode
             return (None,) * len(results) if operator.gives_list else None
         if not any(each.is_floating_point() for each in results):
             raise TypeError(
