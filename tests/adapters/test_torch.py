@@ -141,7 +141,7 @@ def test_mixed_types_give_each_operand_a_gradient_of_its_own_type():
     a = torch.full((3,), 2, dtype=torch.float16, requires_grad=True)
     y = xt.elemwise("mul", a, torch.arange(3, dtype=torch.int32))
     y.sum().backward()
-    assert y.dtype == torch.float64
+    assert y.dtype == torch.float16
     assert_equal(a.grad, torch.arange(3, dtype=torch.float16))
 
 

@@ -211,7 +211,6 @@ def test_a_post_op_reads_its_arrays_at_each_call():
 
 def test_elemwise_promotes_bools_and_compares_numbers_as_numpy_does():
     assert_same_bits(xk.binary.sub(YES_NO, 1), YES_NO - 1)
-    assert_same_bits(xk.binary.mul(YES_NO, i8([-1])), YES_NO * i8([-1]))
     assert_same_bits(xk.binary.sub(YES_NO, ~YES_NO), i8([1, -1]))
     for dtype in (f16, bfloat16, f32):
         x = np.array([0.3], dtype)

@@ -11,7 +11,7 @@ from xkern.core.hints import ArrayT, Device, Mode, Plain
 from xkern.formulas import binary
 from xkern.formulas.binary import COMPARISONS, MODES
 from xkern.formulas.convert import stored
-from xkern.formulas.promotion import ArgumentType, Rules, argument_kinds, default_float, promoted
+from xkern.formulas.promotion import ARRAY, ArgumentType, Rules, argument_kinds, default_float, promoted
 from xkern.formulas.typed import Typed, typed
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
@@ -75,6 +75,8 @@ def _result_type(mode: str, types: tuple[ArgumentType, ...], rules: Rules) -> DT
     dtype = promoted(kinds, rules)
     if dtype == bool_ and (rules.default_float is None or mode not in _BOOLS_IN_TORCH):
         dtype = int8 if mode == "sub" else uint8
+    elif rules.default_float is None and all(each.standing == ARRAY for each in kinds):
+        dtype = promoted([each._replace(dtype=stored(each.dtype)) for each in kinds], rules)
     if not is_float(dtype) and MODES[mode].on_integers is None:
         return default_float(rules)
     if is_float(dtype) and MODES[mode].on_floats is None:
