@@ -340,5 +340,5 @@ def test_a_long_formula_calls_its_large_functions_and_keeps_their_bits(dtype, rn
     for _ in range(60):
         expected = once(expected, device=device)
     assert_same_bits(fused(x, device=device), expected)
-    stepped = with_types(fused.traced(1).expression, (x.dtype,), Rules())
+    stepped = with_types(fused.expression(1), (x.dtype,), Rules())
     assert len(typed(stepped.expression, (x.dtype,), stepped.results).graph.nodes) < 3500

@@ -153,9 +153,7 @@ def test_a_float32_result_has_small_integers_computed_in_float32(device):
 )
 def test_lanes_are_no_wider_than_they_must_be(formula, types, result, absent):
     types = tuple([each if isinstance(each, type) else np.dtype(each) for each in types])
-    expression, results = with_types(
-        xk.fuse(formula).traced(len(types)).expression, types, Rules(), (np.dtype(result),)
-    )
+    expression, results = with_types(xk.fuse(formula).expression(len(types)), types, Rules(), (np.dtype(result),))
     nodes = typed(expression, types, results).graph.nodes
     assert not [x for x in nodes if x.operation != "input" and x.dtype in map(np.dtype, ["i8", *absent])]
 
@@ -168,7 +166,7 @@ def test_steps_between_numbers_are_done_once(device, rng):
         assert_same_bits(fused(x, 0.999, t, device=device), expected)
     slope = fused.backward(x[0], 0.999, 7, grad_out=x[1], device=device)[0]
     assert_same_bits(slope, x[1] / f32(1 - 0.999**7))
-    expression, results = with_types(fused.traced(3).expression, types, Rules())
+    expression, results = with_types(fused.expression(3), types, Rules())
     assert all(node.dtype != f64 for node in hoisted(typed(expression, types, results).graph, (1, 2)).rest.nodes)
 
 

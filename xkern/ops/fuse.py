@@ -128,13 +128,18 @@ class Fused(Wrapper):
         expressions = {}
         for count in self._counts:
             with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
-                expressions[count] = fixed(*self.traced(count)[:2])
+                expressions[count] = self.expression(count)
         kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "_names")}
         return {**kept, "expressions": expressions, "_counts": sorted(expressions)}
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Fused":
         """The method of an object that is being copied goes on to read the copy."""
         return self if self.function is None else Fused(copy.deepcopy(self.function, memo))
+
+    def expression(self, count: int) -> Expression:
+        """Returns the formula of so many arguments, with the numbers that it now reads as literals."""
+        traced = self.traced(count)
+        return fixed(traced.expression, traced.numbers)
 
     def traced(self, count: int) -> Traced:
         """Returns the formula of so many arguments. It is traced at first, and when what it reads has changed."""

@@ -44,15 +44,15 @@ def _guarded(key: str, count: int) -> tuple[str, bool, bool]:
     The formula is empty if the compiled code has changed what it reads, since that takes effect only after the graph.
     """
     fused = BY_KEY[key]
-    expression, numbers, reads, _ = fused.traced(count)
+    expression, _, reads, _ = fused.traced(count)
     if reads == ():
-        return lifting.fixed(expression, numbers).text, expression.is_tuple, False
+        return fused.expression(count).text, expression.is_tuple, False
     objects, names = reach_of(fused)
     for changed, attributes in internals.pending_changes():
         if (changed is None or changed in objects) and (not attributes or attributes & names):
             return "", False, False
     if torch.compiler.is_exporting():
-        return lifting.fixed(expression, numbers).text, expression.is_tuple, False
+        return fused.expression(count).text, expression.is_tuple, False
     text = getattr(formulas, f"{key}_{count}")
     internals.guard_attribute(__name__, "formulas", f"{key}_{count}")
     return text, parse(text).is_tuple, len(parse(text).names) > count

@@ -28,7 +28,7 @@ _NUMBERS = frozenset([*dtypes.INTEGERS, *dtypes.FLOATS])
 _PARTS = {np.dtype(np.complex64): dtypes.float32, np.dtype(np.complex128): dtypes.float64}
 _TYPES = frozenset([dtypes.bool_, *_NUMBERS, *_PARTS])
 _NAMING = type, np.dtype, str  # what `output` is if it names a type
-_SAME = fuse(lambda x: x).traced(1).expression.text
+_SAME = fuse(lambda x: x).expression(1).text
 
 
 def library_of(array: Array) -> ModuleType:
