@@ -2,8 +2,6 @@
 
 import sys
 
-import numpy as np
-
 from xkern import math
 from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
@@ -88,7 +86,7 @@ def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) ->
     ):
         # For nearest, a half goes up.
         bias, steps = (cv.INTER_TAB_SIZE / 2, 1) if is_nearest else (0, cv.INTER_TAB_SIZE)
-        x, y = _from_fixed_point(first[..., 0], first[..., 1], second, np.float32(bias), np.float32(steps))
+        x, y = _from_fixed_point(first[..., 0], first[..., 1], second, bias, steps, out_dtype=float32)
         return size, x, y
     raise ValueError(
         "map1 and map2 must be (H, W) floats of one type, or (H, W, 2) and None, or int16 (H, W, 2) and uint16 (H, W), "
