@@ -163,11 +163,11 @@ def test_a_fill_of_nodata_is_missing_though_the_source_rounds_it(device):
     assert got.tolist() == [[500, 500, -9999.9, 500, -9999.9]]
 
 
-@pytest.mark.parametrize("out_dtype", ["int64", "uint32"])
-def test_results_wider_than_the_arithmetic(rng, out_dtype, device):
+@pytest.mark.parametrize("out_dtype, work", [("int64", "float64"), ("uint32", "float32")])
+def test_long_integer_results_in_another_layout(rng, out_dtype, work, device):
     x, points = random(rng, (3, 9, 11), "uint16"), scattered(rng)
     options = {"layout": "CHW", "out_layout": "HWC", "device": device}
-    expected = np.floor(xk.remap(x, points, out_dtype="float32", **options).astype(float) + 0.5)
+    expected = np.floor(xk.remap(x, points, out_dtype=work, **options).astype(float) + 0.5)
     assert_same_bits(xk.remap(x, points, out_dtype=out_dtype, **options), expected.astype(out_dtype))
 
 

@@ -249,25 +249,31 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
 def across_channels(form: Table, dtype: DType, width: int, skips_idle: bool) -> tuple[Any, Any]:
     """Traced functions that find a pixel's taps, and that blend `width` of its channels.
 
-    What is found starts with the flags, and whether the pixel is plain: no tap reads the fill or is to be skipped.
-    The blend of a plain pixel is given no fill, and is quicker.
+    What is found starts with the flags, and whether the pixel is plain: all its taps are loaded alike, and none is to
+    be skipped. The blend of a plain pixel is given no fill, and is quicker.
     """
+    loads_fill = dtype == form.real  # then a tap may simply point at it
 
-    def row_of(outer: Any, group: Pointer, member: Value, image: Pointer) -> list[Pointer]:
-        offsets = [[each[member].astype(int64) for each in form.summands(group, (x, *outer))] for x in range(form.side)]
-        return [pointer_at(functools.reduce(operator.add, each, image.address()), image.dtype) for each in offsets]
+    def row_of(outer: Any, group: Pointer, member: Value, image: Pointer, fill: Pointer) -> list[Pointer]:
+        flags, row = form.flags(group)[member], []
+        for tap in range(form.side):
+            offsets = [each[member].astype(int64) for each in form.summands(group, (tap, *outer))]
+            at = functools.reduce(operator.add, offsets, image.address())
+            at = where((flags & tap_bits((tap, *outer))) != 0, fill.address(), at) if loads_fill else at
+            row.append(pointer_at(at, dtype))
+        return row
 
     @traced
-    def find(table: Pointer, column: Value, image: Pointer, block: Any) -> tuple[Any, ...]:
+    def find(table: Pointer, column: Value, image: Pointer, fill: Pointer, block: Any) -> tuple[Any, ...]:
         """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
         group, member = table + (groups_in(column + 1) - 1) * form.group_bytes, column & GROUP - 1
         flags, (weights, slopes) = form.flags(group)[member], form.weights(group, member)
-        is_plain = (flags & ANY_FILL) == 0
+        is_plain = (flags & (BLANK if loads_fill else ANY_FILL)) == 0
         if skips_idle and is_float(dtype):
             factors = [x for axis in (*weights, *(slopes if slopes and form.is_wide else ())) for x in axis]
             is_plain &= functools.reduce(operator.mul, factors) != 0
         vectors = [[[lanes.splat(x, width) for x in axis] for axis in each] for each in (weights, slopes) if each]
-        place: Any = group, member, image
+        place: Any = group, member, image, fill
         if not form.is_wide:
             place = [row_of(taps[1:], *place) for taps in form.taps[:: form.side]]
         row = block.strides[1]
@@ -281,7 +287,7 @@ def across_channels(form: Table, dtype: DType, width: int, skips_idle: bool) -> 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             row = row_of(outer, *place) if form.is_wide else place[sum(x * form.side**i for i, x in enumerate(outer))]
             taps = [convert((tap + start).load(width), form.real) for tap in row]
-            if fill is None:
+            if fill is None or loads_fill:
                 return taps
             beyond = (fill + start).load(width)
             return [where((flags & tap_bits((x, *outer))) == 0, tap, beyond) for x, tap in enumerate(taps)]
@@ -321,7 +327,7 @@ def sample_many(form: Table, dtype: DType, width: int, skips_idle: bool, staged:
         last = block.lanes - width
         for _ in range(tile.rows):
             for column in range(tile.columns):
-                pixel, target = find(table, column, image, block), out + column * block.lanes
+                pixel, target = find(table, column, image, fill, block), out + column * block.lanes
                 held_last = held(target + last)
                 if pixel[1]:
                     for start in range(0, block.lanes, width):

@@ -133,7 +133,7 @@ def slope_many(form: Table, dtype: DType, skips_idle: bool) -> Source:
         end = min(block.lanes, factors.channels)
         for _ in range(tile.rows):
             for column in range(tile.columns):
-                pixel, totals = find(table, column, image, block), fetch(sums + column * pixel_sums)
+                pixel, totals = find(table, column, image, fill, block), fetch(sums + column * pixel_sums)
                 factor = upstream + column * block.lanes
                 for wanted in range(0, end if pixel[1] else 0, CHANNELS):
                     start = min(wanted, block.lanes - CHANNELS)
