@@ -26,16 +26,19 @@ def elapsed(run: Run) -> float:
 
 
 class CpuClock:
+    def __init__(self, round_seconds: float = 0.04) -> None:
+        self.round_seconds = round_seconds
+
     def copies(self, traffic: int) -> int:
         return 1
 
     def seconds(self, runs: Sequence[Run]) -> float:
-        """One round: the median of about 40 ms of calls, after a call that wakes the contender's threads."""
+        """One round: the median of the calls that fill it, after a call that wakes the contender's threads."""
         time.sleep(0.03)  # lets the last contender's threads stop spinning
         first = elapsed(runs[0])
         if first > 0.1:
             return first
-        return statistics.median(elapsed(runs[0]) for _ in range(min(200, max(3, int(0.04 / first)))))
+        return statistics.median(elapsed(runs[0]) for _ in range(min(200, max(3, int(self.round_seconds / first)))))
 
     def copiers(self, traffic: int) -> list[list[Run]]:
         """Threaded copies that move this many bytes. The quickest is the floor."""

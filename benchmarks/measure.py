@@ -47,11 +47,12 @@ def _on_one_thread(clock: CpuClock, run: Run) -> float:
         xk.set_num_threads(threads)
 
 
-def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, with_peers: bool) -> dict[str, Any]:
-    """Times are in seconds. Each peer has its own, and that of the xkern call set against it."""
-    case = build()
-    copies = [case, *(build() for _ in range(clock.copies(case.traffic) - 1))]
-    first_call, expected = elapsed(case.ours), (case.checked or case.ours)()
+def _contenders(
+    copies: list[Case], with_peers: bool
+) -> tuple[dict[str, list[Run]], list[str], dict[str, str], list[str]]:
+    """Returns the calls to time, the peers among them, why others are skipped, and how results disagree."""
+    case = copies[0]
+    expected = (case.checked or case.ours)()
     contenders: dict[str, list[Run]] = {"xkern": [each.ours for each in copies]}
     names, skipped, disagreements = [], {}, []
     for name in case.peers if with_peers else ():
@@ -74,7 +75,29 @@ def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, 
         contenders[name] = [rival.run for rival in rivals]
         if peer.ours:
             contenders[f"xkern beside {name}"] = [rival.ours for rival in rivals]
-    del expected
+    return contenders, names, skipped, disagreements
+
+
+def race(case: Case, clock: CpuClock, rounds: int) -> dict[str, Any]:
+    """Times only the contenders, as there are many such cases. A peer that is far behind drops out."""
+    contenders, names, _, disagreements = _contenders([case], True)
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name in "xkern", *names:
+            samples[name].append(clock.seconds(contenders[name]))
+        times = {name: statistics.median(each) for name, each in samples.items()}
+        fastest = min(names, key=times.__getitem__)
+        names = [name for name in names if times[name] < 3 * times[fastest]]
+    ratio = times[fastest] / times["xkern"]
+    return {"xkern": times["xkern"], "fastest": fastest, "ratio": ratio, "disagreements": disagreements}
+
+
+def measure(build: Callable[[], Case], clock: CpuClock | GpuClock, rounds: int, with_peers: bool) -> dict[str, Any]:
+    """Times are in seconds. Each peer has its own, and that of the xkern call set against it."""
+    case = build()
+    copies = [case, *(build() for _ in range(clock.copies(case.traffic) - 1))]
+    first_call = elapsed(case.ours)
+    contenders, names, skipped, disagreements = _contenders(copies, with_peers)
     copiers = {f"copy {i}": runs for i, runs in enumerate(clock.copiers(case.traffic))}
     samples: dict[str, list[float]] = {name: [] for name in (*contenders, *copiers)}
     alone, rates = [], []

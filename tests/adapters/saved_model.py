@@ -35,6 +35,7 @@ class Model(nn.Module):
         results.append(xt.resample(levels, scale=0.5, layout="NCHW", out_layout="NHWC", out_dtype="float32", nodata=7))
         if self.with_gradients:
             results += _gradients(x, grid, matrix, self.local.weight)
+            results += [xt.gaussian(x, (1, 0.5)), xt.box_filter(x, (2, 3)), xt.correlate(x, [None, [1, -2]])]
         return tuple(results)
 
 

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from xkern.compat.cv2 import _constants as cv
 from xkern.core import checks, dtypes
 from xkern.core.arrays import kind_of, view_of
 from xkern.core.checks import shown
@@ -17,6 +18,14 @@ Image: TypeAlias = Any  # an array of NumPy, CuPy or torch, which share no type
 Pair: TypeAlias = Sequence[Any] | np.ndarray | None
 Scalar: TypeAlias = float | Sequence[float] | np.ndarray | None
 
+BORDERS = {
+    cv.BORDER_CONSTANT: "constant",
+    cv.BORDER_REPLICATE: "replicate",
+    cv.BORDER_REFLECT: "reflect",
+    cv.BORDER_WRAP: "wrap",
+    cv.BORDER_REFLECT_101: "reflect_101",
+}
+HINTS = {cv.ALGO_HINT_DEFAULT: "default", cv.ALGO_HINT_ACCURATE: "accurate", cv.ALGO_HINT_APPROX: "approx"}
 BLENDED = (*dtypes.FLOATS, dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.uint16)  # OpenCV refuses longer integers
 _PLAIN = 1e300  # a smaller number of Python needs no closer look
 

@@ -6,5 +6,6 @@ BORDER_CONSTANT, BORDER_REPLICATE, BORDER_REFLECT, BORDER_WRAP, BORDER_REFLECT_1
 BORDER_REFLECT101 = BORDER_DEFAULT = BORDER_REFLECT_101
 ALGO_HINT_DEFAULT, ALGO_HINT_ACCURATE, ALGO_HINT_APPROX = range(3)
 INTER_BITS, INTER_TAB_SIZE = 5, 32
-# These exist so that code which names them gets an error that explains itself.
+CV_8U, CV_8S, CV_16U, CV_16S, CV_32S, CV_32F, CV_64F = range(7)
+# The first exists so that code which names it gets an error that explains itself. The second goes only with filters.
 BORDER_TRANSPARENT, BORDER_ISOLATED = 5, 16

@@ -23,14 +23,6 @@ _INTERPOLATIONS = {
     cv.INTER_AREA: "area",
     cv.INTER_LANCZOS4: "lanczos4",
 }
-_BORDERS = {
-    cv.BORDER_CONSTANT: "constant",
-    cv.BORDER_REPLICATE: "replicate",
-    cv.BORDER_REFLECT: "reflect",
-    cv.BORDER_WRAP: "wrap",
-    cv.BORDER_REFLECT_101: "reflect_101",
-}
-_HINTS = {cv.ALGO_HINT_DEFAULT: "default", cv.ALGO_HINT_ACCURATE: "accurate", cv.ALGO_HINT_APPROX: "approx"}
 _SCALAR_LENGTH = 4
 _PLAIN_NUMBERS = frozenset([int, float])
 # Other images OpenCV 5 still samples by its older code, which first rounds positions to a fixed point.
@@ -63,9 +55,9 @@ def _translate(
     method = arguments.flag(name, interpolation, 0, "INTER", _INTERPOLATIONS).replace("area", "linear")
     if method != "nearest":
         dtypes.require(f"the dtype of src, for {method} interpolation,", dtype, arguments.BLENDED)
-    arguments.flag("hint", hint, 0, "ALGO_HINT", _HINTS)
+    arguments.flag("hint", hint, 0, "ALGO_HINT", arguments.HINTS)
     options = _options(
-        method, arguments.flag("borderMode", borderMode, 0, "BORDER", _BORDERS), is_relative, bool(channels)
+        method, arguments.flag("borderMode", borderMode, 0, "BORDER", arguments.BORDERS), is_relative, bool(channels)
     )
     if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
         return options, None
