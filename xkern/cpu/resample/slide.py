@@ -134,10 +134,11 @@ def _blend_down(origin_type: DType, work: DType, width: int, is_counted: bool) -
                     with only_if(band.weights.view(signed(work.itemsize))[j - row] != 0, likely=True):
                         total.value = fma(band.weights[j - row], terms, total.value)
         for row, total in enumerate(sums):
-            ((out + band.pitch * row).view(work) + i).store(total.value, count)
-            if not is_counted:  # the row that the next band is the first to read
-                later = (origin + band.rows[band.taps + SLID_ROWS - 1 + row]).view(origin_type) + i
-                fetch_ahead(later, width * origin_type.itemsize, 0)
+            with only_if(band.height > row, likely=True):
+                ((out + band.pitch * row).view(work) + i).store(total.value, count)
+                if not is_counted:  # the row that the next band is the first to read
+                    later = (origin + band.rows[band.taps + SLID_ROWS - 1 + row]).view(origin_type) + i
+                    fetch_ahead(later, width * origin_type.itemsize, 0)
 
     return blend
 
