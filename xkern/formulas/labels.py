@@ -9,6 +9,7 @@ import numpy as np
 
 from xkern.core.dtypes import is_float, unsigned
 from xkern.formulas.value import Value, maximum, rarely, where
+from xkern.formulas.value import smallest as smallest_of
 
 # Sums of weights that differ by no more than this many times their type's epsilon are tied. Equal ones may be that far
 # apart after rounding.
@@ -22,24 +23,29 @@ def vote(candidates: Sequence[tuple[Value, Value]], nearest: Value) -> Value:
     Labels are integers, or floats that they have been converted to.
     """
     labels, weights = zip(*candidates, strict=True)
+    is_nearest = [_are_same(label, nearest) for label in labels]
 
-    def count() -> Value:
+    def count(share: Value) -> Value:
         # A label's first total is its whole sum. Its later ones are smaller, and so decide nothing.
-        totals = list(weights)
-        for later, (label, weight) in enumerate(candidates):
-            for i in range(later):
-                totals[i] = where(_are_same(labels[i], label), totals[i] + weight, totals[i])
-        least = functools.reduce(maximum, totals) - _TIE_EPSILONS * float(np.finfo(totals[0].dtype).eps)
-        smallest = nearest.like(math.inf if is_float(nearest.dtype) else np.iinfo(nearest.dtype).max)
-        nearest_wins = []
+        totals = [_share(labels[i], weight, candidates[i + 1 :]) for i, weight in enumerate(weights)]
+        least = functools.reduce(maximum, totals) - _TIE_EPSILONS * float(np.finfo(share.dtype).eps)
+        smallest = largest = nearest.like(math.inf if is_float(nearest.dtype) else np.iinfo(nearest.dtype).max)
         for label, total in zip(labels, totals, strict=True):
-            wins = total >= least
-            smallest = where(wins & ~(label >= smallest), label, smallest)
-            nearest_wins.append(wins & _are_same(label, nearest))
-        return where(functools.reduce(operator.or_, nearest_wins), nearest, smallest)
+            smallest = smallest_of(smallest, where(total >= least, label, largest))
+        return where(share >= least, nearest, smallest)
 
-    is_unanimous = functools.reduce(operator.and_, [_are_same(label, nearest) for label in labels])
-    return rarely(~is_unanimous, count, nearest)
+    def unless_majority() -> Value:
+        share = _share(nearest, weights[0].like(0), candidates)
+        return rarely(share < 0.5, lambda: count(share), nearest)
+
+    return rarely(~functools.reduce(operator.and_, is_nearest), unless_majority, nearest)
+
+
+def _share(label: Value, total: Value, candidates: Sequence[tuple[Value, Value]]) -> Value:
+    """Adds the weights of the candidates with this label to `total`."""
+    for other, weight in candidates:
+        total = where(_are_same(label, other), total + weight, total)
+    return total
 
 
 def _are_same(a: Value, b: Value) -> Value:

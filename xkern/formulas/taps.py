@@ -11,10 +11,10 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from xkern.core.dtypes import DType, bool_, float64, int64
-from xkern.formulas.filters import FILTERS, SPLINE_REACH, Filter, cardinal_spline
+from xkern.formulas.filters import FILTERS, SPLINE_POLE, SPLINE_REACH, Filter, cardinal_spline
 from xkern.formulas.graph import Graph, record
 from xkern.formulas.remap import BORDERS, REFLECT, fold
-from xkern.formulas.value import Operand, Value, clamp, floor, maximum, minimum, quotient, where
+from xkern.formulas.value import Operand, Value, clamp, floor, maximum, minimum, quotient, rarely, where
 
 NUMBERS = 4  # that a rule may take for each axis, at run time
 WIDENED = ("linear", "cubic", "catmull_rom", "lanczos", "lanczos4")  # the interpolations that take `antialias`
@@ -231,8 +231,29 @@ def _filtered(at: Position, support: int, kernel: Callable[[Value], Value]) -> T
     return Taps(first, first + support, lambda i: kernel(at.distance(i) / real(at.unit)))
 
 
-def _spline(at: Position, reach: int) -> Taps:
-    return _filtered(at, 2 * reach, lambda distance: cardinal_spline(minimum(distance, reach)))
+def _spline(at: Position, axis: Stretch, is_extended: bool) -> Taps:
+    """Where the edge repeats, one tap stands for all those that read it. They are most of a short axis's."""
+    reach = SPLINE_REACH[axis.work]
+
+    def kernel(distance: Value) -> Value:
+        return cardinal_spline(minimum(distance, reach))
+
+    taps, top = _filtered(at, 2 * reach, kernel), axis.source - 1
+    if is_extended:
+        return taps
+
+    def weight(index: Value) -> Value:
+        def with_all_beyond() -> Value:
+            # From a distance of 1 on, the weights are a geometric series.
+            is_inward = where(index == 0, at.whole >= 0, at.whole < top)
+            nearest = where(is_inward, distance, distance + 1)
+            tail = kernel(nearest) + kernel(nearest + 1) / (1 - SPLINE_POLE)
+            return where(top == 0, 1, where(is_inward, tail, 1 - tail))
+
+        distance = at.distance(index) / real(at.unit)
+        return rarely((index == 0) | (index == top), with_all_beyond, kernel(distance))
+
+    return Taps(clamp(taps.first, 0, top), clamp(taps.end, 1, axis.source), weight)
 
 
 def _antialiased(at: Position, axis: Stretch, box: _Box, filter: Filter) -> Taps:
@@ -293,7 +314,7 @@ def own_taps(output: Value, axis: Stretch, name: str, coordinates: str, antialia
     elif name == "nearest":
         taps = pick(at.whole if coordinates == "asymmetric" else nearest)
     elif name == "spline":
-        taps = _spline(at, SPLINE_REACH[axis.work])
+        taps = _spline(at, axis, is_extended)
     else:
         taps = _linear(at, axis, is_extended) if name == "linear" else _filtered(at, *FILTERS[name][:2])
     return taps._replace(is_outside=(nearest < 0) | (nearest >= axis.source)) if beyond == "outside" else taps

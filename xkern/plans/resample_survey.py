@@ -64,7 +64,7 @@ def _own_envelope(axis: Axis, work: DType) -> Envelope:
         covered = 2 * SPLINE_REACH[work] if name == "spline" else FILTERS[str(name)].support
         covered *= widening if antialias else 1
     width = math.floor(covered + error) + 1 if axis.rule.averages else int(covered)
-    is_inside = axis.rule.averages and beyond != "extended"
+    is_inside = (axis.rule.averages or name == "spline") and beyond != "extended"
     if coordinates == "align_corners":
         slope = (axis.source - 1) / max(axis.size - 1, 1)
     radius = max(covered / 2, name == "nearest") + error

@@ -186,12 +186,7 @@ def _within(lane: Value, width: int) -> Value:
 @run_stage.routine
 def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
     vector = max(machine.VECTOR_BYTES, 32) // work.itemsize
-    tall, wide, origin_size, itemsize = (
-        _DOWN_VECTORS * vector,
-        _ACROSS_VECTORS * vector,
-        origin_type.itemsize,
-        work.itemsize,
-    )
+    tall, wide = _DOWN_VECTORS * vector, _ACROSS_VECTORS * vector
     blend_long, blend_short = _blend_down(origin_type, work, tall, False), _blend_down(origin_type, work, vector, True)
     filter_row, filter_band = _filter_row(work, out_type, wide), _filter_band(work, out_type, vector)
 
@@ -199,11 +194,8 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
     def extend_band(middle: Pointer, origin: Pointer, band: _Band, lists: Slide, counts: Any, units: int) -> None:
         for number in range(counts[0]):
             listed = lists.runs + 3 * number
-            out, first, run = (
-                middle + listed[0] * units * itemsize,
-                origin + listed[1] * units * origin_size,
-                listed[2] * units,
-            )
+            out, run = middle + listed[0] * units * work.itemsize, listed[2] * units
+            first = origin + listed[1] * units * origin_type.itemsize
             if run >= tall:
                 for done in range(0, run, tall):
                     blend_long(out, first, band, min(done, run - tall), run)  # the last overlaps the one before
@@ -218,12 +210,9 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
 
     @inline
     def filter_across(out: Pointer, pitch: int, middle: Pointer, band: _Band, taps: _Taps, run: int) -> None:
-        first = min(taps.first, run)
-        end = (
-            first + max(min(taps.end - taps.offsets[taps.length - 1], run) - first, 0) // wide * wide
-            if taps.length
-            else first
-        )
+        first = end = min(taps.first, run)  # of the outputs that are made row by row
+        if taps.length:
+            end += max(min(taps.end - taps.offsets[taps.length - 1], run) - first, 0) // wide * wide
         for row in range(band.height):
             for i in range(first, end, wide):
                 filter_row(out + row * pitch, middle + row * band.pitch, taps, i, SLID_ROWS * pitch)
