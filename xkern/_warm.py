@@ -50,6 +50,11 @@ def _resize(device: str, dtype: str, channels: int) -> None:
         xk.resample(image, size, layout="HWC", out_layout="CHW", out_dtype="float32", post_ops=normalised)
 
 
+def _blur(device: str, dtype: str) -> None:
+    xk.gaussian(_ones(device, _SIDE, _SIDE, 3, dtype=dtype), 2, layout="HWC")
+    xk.gaussian(_ones(device, 32, 64, 64, dtype=dtype), 2, layout="DHW")
+
+
 def _remap(device: str, dtype: str, channels: int) -> None:
     image, where = _ones(device, _SIDE, _SIDE, channels, dtype=dtype), _ones(device, _SIDE, _SIDE, 2)
     apart = _ones(device, _SIDE, _SIDE), _ones(device, _SIDE, _SIDE)
@@ -112,6 +117,8 @@ def steps(device: str) -> Iterator[Step]:
     for dtype, channels in _PIXELS:
         yield f"resample, {channels}-channel {dtype} images", step(_resize, device, dtype, channels)
         yield f"remap and warp, {channels}-channel {dtype} images", step(_remap, device, dtype, channels)
+    for dtype in dict(_PIXELS):
+        yield f"filters, {dtype} images and volumes", step(_blur, device, dtype)
     for layout in ("NCHW", "NHWC"):
         yield f"resample, remap and lrn with gradients, {layout}", step(_feature_maps, device, layout)
     yield "elemwise", step(_elemwise, device)

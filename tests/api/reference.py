@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from tests.elemwise import reference as elemwise
+from tests.filters import reference as filters
 from tests.group_local import reference as group_local
 from tests.lrn import reference as lrn
 from tests.remap import reference as remap
@@ -204,14 +205,43 @@ def warp_backward_matrix(src, matrix, grad_out, **options):
     return call.backward_positions(remap.warp_backward_matrix, src, grad_out, np.shape(matrix))
 
 
-def _resize(function, x, size, scale, layout, channels=None, box=None, **options):
-    """The standard result, and the letters of the source's layout."""
-    x, given = _array(x), scale if size is None else size
-    spatial = sum(map(layout.upper().count, "DHW")) if layout else np.size(given)
+def _separably(x, letters, matrices, total, reads_fill, picks, transposed, channels=None, border_value=None, **options):
+    """Applies a matrix to each spatial axis. The weights that they lack of the `total` go to the fill.
+
+    Where those may cancel, `reads_fill` says which outputs have any.
+    """
+    assert channels in (None, x.shape[1])
+    fill = np.array(options.get("nodata") or 0 if border_value is None else border_value, object)
+    fill = np.broadcast_to(np.vectorize(_bounded, "O")(fill).astype(float), x.shape[1])
+    if x.dtype.kind in "iu" and options.get("out_dtype") is None:
+        fill = np.nan_to_num(np.trunc(fill + np.copysign(0.5, fill))).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    elif options.get("out_dtype") is None:
+        fill = fill.astype(x.dtype)
+    matrices = [each.T for each in matrices] if transposed else matrices
+
+    def blend(x, fill):
+        finite = np.isfinite(x)  # the reference multiplies by whole matrices, whose zeros would spread a NaN
+        spoiled = resample.apply(~finite, [abs(each) for each in matrices])
+        lacking = 0 if transposed else total - resample.apply(np.ones(x.shape[2:]), matrices)
+        filled = np.where(abs(lacking) > 1e-12 if reads_fill is None else reads_fill, lacking * fill.reshape(-1, *[1] * len(matrices)), 0)
+        return np.where(spoiled, np.nan, resample.apply(np.where(finite, x, 0), matrices)) + filled
+
+    return _masked(blend, x, fill, picks, **options), letters
+
+
+def _images(x, per_axis, layout):
+    """The standard images, and the letters of their layout."""
+    x = _array(x)
+    spatial = sum(map(layout.upper().count, "DHW")) if layout else len(per_axis) if np.iterable(per_axis) else x.ndim
     letters = _letters(layout, x.ndim, spatial)
-    x = _standard(x, letters)
-    assert channels in (None, x.shape[1]) and (size is None) != (scale is None)
-    box = None if box is None else [float(each) for each in box]
+    return _standard(x, letters), letters
+
+
+def _resize(x, size, scale, layout, transposed=False, box=None, border=None, **options):
+    """The standard result, and the letters of the source's layout."""
+    assert (size is None) != (scale is None)
+    x, letters = _images(x, scale if size is None else size, layout)
+    spatial, box = x.ndim - 2, None if box is None else [float(each) for each in box]
     if size is None:
         lengths = x.shape[2:] if box is None else abs(np.subtract(box[spatial:], box[:spatial]))[::-1]
         factors = np.broadcast_to(np.array(scale, object), spatial)
@@ -219,25 +249,60 @@ def _resize(function, x, size, scale, layout, channels=None, box=None, **options
     rule = {name: options.pop(name) for name in ("interpolation", "coordinates", "antialias") if name in options}
     rule = {name: _word(value) if isinstance(value, str) else value for name, value in rule.items()}
     size = _whole(size, spatial)
-
-    def blend(x, fill):
-        if not (x.size and all(size)):
-            return np.zeros((*x.shape[:2], *size))
-        finite = np.isfinite(x)  # the reference multiplies by whole matrices, whose zeros would spread a NaN
-        spoiled, sound = (function(each, size, box=box, **rule) for each in (~finite, np.where(finite, x, 0)))
-        return np.where(spoiled, np.nan, sound)
-
-    return _masked(blend, x, 0, rule.get("interpolation") == "nearest", **options), letters
+    if not (x.size and all(size)):
+        return np.zeros((*x.shape[:2], *size)), letters
+    sizes = (size, x.shape[2:]) if transposed else (x.shape[2:], size)
+    matrices = resample.matrices(*sizes, box=box, border=border and _word(border), **rule)
+    return _separably(x, letters, matrices, 1, None, rule.get("interpolation") == "nearest", transposed, **options)
 
 
 def resample_(src, size=None, scale=None, out_layout=None, **options):
-    result, letters = _resize(resample.forward, src, size, scale, **options)
+    result, letters = _resize(src, size, scale, **options)
     return _as(result, (out_layout or letters).upper())
 
 
 def resample_backward(grad_out, src_size, out_layout, **options):
-    result, letters = _resize(resample.backward, grad_out, src_size, None, **options)
+    result, letters = _resize(grad_out, src_size, None, transposed=True, **options)
     return _as(result, (out_layout or letters).upper())
+
+
+def _filter(per_axis, kernel_of, layout, out_layout, border, src=None, grad_out=None, **options):
+    x, letters = _images(grad_out if src is None else src, per_axis, layout)
+    kernels = [kernel_of(axis) for axis in range(x.ndim - 2)]
+    matrices = [filters.matrix(*pair, _word(border)) for pair in zip(x.shape[2:], kernels, strict=True)]
+    counts = [filters.matrix(n, np.not_equal(each, 0), _word(border)) for n, each in zip(x.shape[2:], kernels, strict=True)]
+    reads_fill = src is not None and resample.apply(np.ones(x.shape[2:]), counts) < math.prod(map(np.count_nonzero, kernels))
+    result, _ = _separably(x, letters, matrices, math.prod(map(np.sum, kernels)), reads_fill, False, src is None, **options)
+    return _as(result, (out_layout or letters).upper())
+
+
+def _entry(given, axis):
+    return given[axis] if np.iterable(given) else given
+
+
+def gaussian(sigma, order, truncate, **options):
+    def kernel_of(axis):
+        own = float(_entry(sigma, axis))
+        return filters.gaussian_kernel(own, int(_entry(order, axis)), float(truncate)) if own > 1e-15 else [1]
+
+    return _filter(sigma if np.iterable(sigma) else order, kernel_of, **options)
+
+
+def box_filter(size, **options):
+    return _filter(size, lambda axis: np.full(_entry(size, axis), 1 / int(_entry(size, axis))), **options)
+
+
+def correlate(weights, **options):
+    return _filter(weights, lambda axis: np.array([1] if weights[axis] is None else weights[axis], float), **options)
+
+
+def spline_coefficients(src, border, layout):
+    x, letters = _images(src, None, layout)
+    inverses = [np.linalg.inv(filters.matrix(length, np.array([1, 4, 1]) / 6, _word(border))) for length in x.shape[2:]]
+    return _as(_separably(x, letters, inverses, 1, None, False, False)[0], letters)
+
+
+gaussian_backward, box_filter_backward, correlate_backward = gaussian, box_filter, correlate
 
 
 def resample_many(images, size, boxes, index, out_layout, **options):
@@ -245,7 +310,7 @@ def resample_many(images, size, boxes, index, out_layout, **options):
         index = range(len(images)) if boxes is None or len(images) > 1 else [0] * len(boxes)
     pairs = zip(index, [None] * len(index) if boxes is None else boxes, strict=True)
     results, letters = zip(
-        *(_resize(resample.forward, images[i], size, None, box=x, **options) for i, x in pairs), strict=True
+        *(_resize(images[i], size, None, box=x, **options) for i, x in pairs), strict=True
     )
     return _as(np.concatenate(results), (out_layout or "N" + letters[0]).upper())
 

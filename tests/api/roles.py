@@ -215,11 +215,35 @@ def roles(rng):
         "interpolation": word("linear", "nearest", "cubic", "lanczos", "area", bad=[("linear",) * 3, ("linear", 1)]),
         "coordinates": word("half_pixel", "align_corners", "asymmetric", bad=["pixel"]),
         "antialias": flag(False, True),
+        "border": word(None, *sampling["border"].good, bad=["zeros"]),
+        "border_value": sampling["border_value"],
         **shared,
         **finish,
         "layout": shared["layout"]._replace(good=["NCHW"]),
     }
     box = {"box": reals(None, *boxes, bad=[*wrong_boxes, 3])}
+    filtering = {
+        "border": word("constant", "replicate", "reflect", "reflect_101", "wrap", bad=["fill"]),
+        "border_value": reals(1, None, 0.5, (1, 2, 3, 127), bad=[(1, 2, 3), ()]),
+        **shared,
+        **finish,
+        "layout": resize["layout"],
+    }
+    bell = {
+        "sigma": reals(0.75, 0, (2, 0.5), 100, bad=[-1, NAN, INF, 1e300, (1, 1, 1)]),
+        "order": integers(0, 1, (2, 0), least=0, bad=[3]),
+        "truncate": real(4, 0, 2.5, bad=[-1, NAN, INF, 1e300]),
+        **filtering,
+    }
+    mean = {"size": integers((3, 4), 1, (255, 2), least=1, bad=[2**62]), **filtering}
+    kernels = {
+        "weights": Role(
+            [((1, 2), (-1, 0, 3)), (None, (2,))],
+            lambda given: [[each and np.array(each, dtype) for each in given] for dtype in ("i1", "f2", ">f8")],
+            [None, 3, "12", (1, 2), np.eye(2), [[1]], [[1], []], [[1], [NAN]], [[1], [1j]], [[1], "1"], [[1], [[1]]]],
+        ),
+        **filtering,
+    }
     window = {
         "size": integer(3, 4, 127, 255, least=1),
         "alpha": real(0.5, 2, np.float16(0.1)),
@@ -293,6 +317,17 @@ def roles(rng):
             **resize,
             **masking,
             "layout": word("CHW", bad=["NCHW", "HW"]),
+        },
+        "gaussian": {"src": bytes_too, **bell, **masking},
+        "gaussian_backward": {"grad_out": src, **bell},
+        "box_filter": {"src": bytes_too, **mean, **masking},
+        "box_filter_backward": {"grad_out": src, **mean},
+        "correlate": {"src": bytes_too, **kernels, "post_ops": masking["post_ops"]},
+        "correlate_backward": {"grad_out": src, **kernels},
+        "spline_coefficients": {
+            "src": bytes_too,
+            "border": word("reflect_101", "reflect", "wrap", bad=["constant", "replicate"]),
+            "layout": word("NCHW", "NHWC", "CDHW", bad=["HW"]),
         },
         "lrn": {"src": array(pixels, bad=[pixels.ravel(), pixels.astype("i4")]), **window},
         "lrn_backward": {"src": of_shape(image), "grad_out": of_shape(image), **window},

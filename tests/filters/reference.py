@@ -16,6 +16,13 @@ def correlate(x, kernels, border="reflect", fill=0):
     return result
 
 
+def matrix(length, kernel, border):
+    """Of one axis, without the weights that read the fill."""
+    samples = extended(np.arange(length), [len(kernel)], border, length).astype(int)
+    rows = (samples[i + len(kernel) - len(kernel) // 2 :][: len(kernel)] for i in range(length))
+    return np.array([np.bincount(row, kernel, length + 1)[:length] for row in rows])
+
+
 def gaussian_kernel(sigma, order=0, truncate=4.0):
     if not sigma:
         return None

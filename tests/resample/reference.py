@@ -84,10 +84,14 @@ def matrix(source, size, interpolation="linear", coordinates="half_pixel", antia
     return weights
 
 
-def matrices(src_size, size, interpolation="linear", box=None, **rule):
+def matrices(src_size, size, interpolation="linear", box=None, border=None, **rule):
     rank = len(size)
     names = [interpolation] * rank if isinstance(interpolation, str) else interpolation
     edges = [None if box is None else (box[rank - 1 - axis], box[2 * rank - 1 - axis]) for axis in range(rank)]
+    if border:
+        assert rule.pop("coordinates", "half_pixel") == "half_pixel"
+        axes = zip(src_size, size, names, edges, strict=True)
+        return [with_border(np.eye(i), (o,), border, 0, x, interpolation=name, **rule).T for i, o, name, x in axes]
     return [matrix(*each[:3], edges=each[3], **rule) for each in zip(src_size, size, names, edges, strict=True)]
 
 

@@ -206,7 +206,7 @@ def _fewest(axis: Axis, bounds: Envelope) -> tuple[int, int]:
         # Every sample has a weight, but for rounding at a box's ends. A triangle over 3 samples long holds 3.
         used = math.floor(abs(right - left)) - 1 if left != right else axis.source
         return max(axis.size, used, 3 * axis.size - 4 if antialias and step > 1.625 else 0), max(used, 0)
-    if name in ("nearest", "linear") or abs(right - left) not in (0, axis.source):
+    if name in ("nearest", "linear") or axis.source < 4 or abs(right - left) not in (0, axis.source):
         return axis.size, 0
     # An output has the 4 taps around it, unless it falls on a sample, as at most one in each period does.
     lost = 3 * math.gcd(axis.source, axis.size)

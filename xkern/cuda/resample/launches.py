@@ -78,7 +78,7 @@ def _launches(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Steps
             yield from _launches(halved, plan, out, operands)
         return
     tiled = _tiled(job, batch.rows_first) if has_tables else None
-    if (tiled is None or tiled.blocks < _FEWEST_BLOCKS) and _suits_two_passes(batch, job):
+    if (tiled is None or tiled.blocks < _FEWEST_BLOCKS) and _suits_two_passes(batch, job, tiled is not None):
         yield from _in_two_passes(geometry, plan, batch.sources[0], out, operands)
         return
 
@@ -102,7 +102,8 @@ def _job(batch: _Batch, plan: Plan, out: View, operands: Operands) -> Workload:
     shape = plan.target.shape if batch.slots is None else plan.target.shape._replace(n=len(batch.slots))
     bounds = tables.bounds_of(batch.geometries, batch.sources, shape)
     read, written = sum(each.size for each in batch.sources), math.prod(shape)
-    is_small, data_bytes = read + written < SMALL_CALL, read * plan.source.dtype.itemsize + written * out.dtype.itemsize
+    is_small = read + written < SMALL_CALL and not _is_wide_filter(bounds)
+    data_bytes = read * plan.source.dtype.itemsize + written * out.dtype.itemsize
     misalignments = tuple([each.address % 16 if isinstance(each, View) else 0 for each in (out, *operands)])
     variant = _variant(batch, plan, bounds, is_small, out, operands)
     return Workload(plan, variant, bounds, batch.sources, shape, misalignments, data_bytes, is_small)
@@ -164,13 +165,13 @@ def _is_unchanged(axis: Axis) -> bool:
     return axis.rule is KEPT or (is_whole and axis.source == axis.size)
 
 
-def _suits_two_passes(batch: _Batch, job: Workload) -> bool:
+def _suits_two_passes(batch: _Batch, job: Workload, has_tiles: bool) -> bool:
     geometry, source, target, bounds = batch.geometries[0], job.plan.source, job.plan.target, job.bounds
     if job.is_small or batch.slots is not None or job.plan.masking or not batch.rows_first or bounds[-1].width == 1:
         return False
     blended_bytes = target.shape.d * target.shape.h * geometry.work.itemsize
     is_slim = 10 * blended_bytes <= source.shape.d * source.shape.h * source.dtype.itemsize
-    if any(each.strays for each in bounds) and _is_wide_filter(bounds):
+    if not has_tiles and _is_wide_filter(bounds) and bounds[-2].width > 1:
         return True
     return is_slim and not _fills(geometry) and math.prod(each.width for each in bounds) > _LONG_CHAIN
 
