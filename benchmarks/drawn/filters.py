@@ -93,7 +93,9 @@ def _scipy(call: _Call) -> Run:
     if call.name != "correlate":
         function = ndimage.gaussian_filter if call.name == "gaussian" else ndimage.uniform_filter
         return functools.partial(function, call.x, call.parameter, mode=mode, axes=call.axes)
-    return lambda: functools.reduce(lambda x, axis: ndimage.correlate1d(x, call.weights, axis, mode=mode), call.axes, call.x)
+    return lambda: functools.reduce(
+        lambda x, axis: ndimage.correlate1d(x, call.weights, axis, mode=mode), call.axes, call.x
+    )
 
 
 def _torch(call: _Call) -> Peer:

@@ -53,7 +53,10 @@ def test_boxes(rng, dtype):
 def test_sep_filter(rng, dtype):
     for x, border in images(rng, dtype):
         across, down = (rng.standard_normal(n) / n for n in rng.integers(1, 12, 2))
-        anchor, bell = rng.integers(-1, [len(across), len(down)]).tolist(), cv2.getGaussianKernel(7, rng.uniform(0.5, 3))
+        anchor, bell = (
+            rng.integers(-1, [len(across), len(down)]).tolist(),
+            cv2.getGaussianKernel(7, rng.uniform(0.5, 3)),
+        )
         check("sepFilter2D", x, -1, across, down[:, None], anchor=anchor, delta=3.25, borderType=border)
         check("sepFilter2D", x, -1, bell, bell, borderType=border)
         check("sepFilter2D", x, cv2.CV_64F, np.float32([-1, 0, 1]), np.float32([1, 2, 1]), borderType=border)

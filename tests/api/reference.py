@@ -223,7 +223,11 @@ def _separably(x, letters, matrices, total, reads_fill, picks, transposed, chann
         finite = np.isfinite(x)  # the reference multiplies by whole matrices, whose zeros would spread a NaN
         spoiled = resample.apply(~finite, [abs(each) for each in matrices])
         lacking = 0 if transposed else total - resample.apply(np.ones(x.shape[2:]), matrices)
-        filled = np.where(abs(lacking) > 1e-12 if reads_fill is None else reads_fill, lacking * fill.reshape(-1, *[1] * len(matrices)), 0)
+        filled = np.where(
+            abs(lacking) > 1e-12 if reads_fill is None else reads_fill,
+            lacking * fill.reshape(-1, *[1] * len(matrices)),
+            0,
+        )
         return np.where(spoiled, np.nan, resample.apply(np.where(finite, x, 0), matrices)) + filled
 
     return _masked(blend, x, fill, picks, **options), letters
@@ -270,9 +274,15 @@ def _filter(per_axis, kernel_of, layout, out_layout, border, src=None, grad_out=
     x, letters = _images(grad_out if src is None else src, per_axis, layout)
     kernels = [kernel_of(axis) for axis in range(x.ndim - 2)]
     matrices = [filters.matrix(*pair, _word(border)) for pair in zip(x.shape[2:], kernels, strict=True)]
-    counts = [filters.matrix(n, np.not_equal(each, 0), _word(border)) for n, each in zip(x.shape[2:], kernels, strict=True)]
-    reads_fill = src is not None and resample.apply(np.ones(x.shape[2:]), counts) < math.prod(map(np.count_nonzero, kernels))
-    result, _ = _separably(x, letters, matrices, math.prod(map(np.sum, kernels)), reads_fill, False, src is None, **options)
+    counts = [
+        filters.matrix(n, np.not_equal(each, 0), _word(border)) for n, each in zip(x.shape[2:], kernels, strict=True)
+    ]
+    reads_fill = src is not None and resample.apply(np.ones(x.shape[2:]), counts) < math.prod(
+        map(np.count_nonzero, kernels)
+    )
+    result, _ = _separably(
+        x, letters, matrices, math.prod(map(np.sum, kernels)), reads_fill, False, src is None, **options
+    )
     return _as(result, (out_layout or letters).upper())
 
 
@@ -309,9 +319,7 @@ def resample_many(images, size, boxes, index, out_layout, **options):
     if index is None:
         index = range(len(images)) if boxes is None or len(images) > 1 else [0] * len(boxes)
     pairs = zip(index, [None] * len(index) if boxes is None else boxes, strict=True)
-    results, letters = zip(
-        *(_resize(images[i], size, None, box=x, **options) for i, x in pairs), strict=True
-    )
+    results, letters = zip(*(_resize(images[i], size, None, box=x, **options) for i, x in pairs), strict=True)
     return _as(np.concatenate(results), (out_layout or "N" + letters[0]).upper())
 
 

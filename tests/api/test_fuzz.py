@@ -9,7 +9,20 @@ from tests.api.roles import roles
 from tests.support.process import python
 from tests.support.samples import SAMPLES
 
-FAMILIES = ["elemwise", "fuse", "reorder", "remap", "warp", "resample", "lrn", "group_local", "gaussian", "box_filter", "correlate", "spline"]
+FAMILIES = [
+    "elemwise",
+    "fuse",
+    "reorder",
+    "remap",
+    "warp",
+    "resample",
+    "lrn",
+    "group_local",
+    "gaussian",
+    "box_filter",
+    "correlate",
+    "spline",
+]
 LABELS = list(roles(np.random.default_rng(0)))
 
 
