@@ -137,9 +137,12 @@ class Passes:
             axes, kernels, borders = zip(*group, strict=True)
             first, end, dtype = axes[0], axes[-1] + 1, result if casts or group is groups[-1] else work
             is_interleaved = has_channels and end == rank - 1
+            has_batch = first > 0
             if end < rank and not is_interleaved:  # all later axes make up one row, which is left alone
                 kernels, borders = (*kernels, None), (*borders, "replicate")
-            layout = "N" * (first > 0) + "HW"[-len(kernels) :] + "C" * is_interleaved
+            elif len(kernels) == 1 and has_batch:  # the rows of an image are filtered together, and a batch's are not
+                kernels, borders, has_batch = (None, *kernels), ("replicate", *borders), False
+            layout = "N" * has_batch + "HW"[-len(kernels) :] + "C" * is_interleaved
             steps.append(_Step(first, end, _options(layout, borders, dtype, nudge, work), kernels, dtype))
         return steps
 
@@ -157,7 +160,7 @@ class Passes:
                 src = src.reshape(folded(shape, first, end))
             if margin:
                 shape = (*shape[:first], *[length + 2 * margin for length in shape[first:end]], *shape[end:])
-                size = folded(shape, first, end)[first > 0 :][: len(kernels)]
+                size = folded(shape, first, end)["N" in options.layout :][: len(kernels)]
             if out is not None and step is steps[-1]:
                 target = out.reshape(src.shape).view(cast(DType, options.out_dtype))
                 apply(_Filter, options, (src,), (kernels, size, fill), target)
