@@ -119,6 +119,20 @@ def test_other_types_and_ranks(order, mode, dtype, rank, rng):
         check_geometric(rng, name, order, mode, dtype, rank)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_order_0_a_rounding_away_from_a_tie_or_an_edge(mode):
+    halves = np.arange(-60, 60) / 2
+    points = np.concatenate([halves, np.nextafter(halves, -99), np.nextafter(halves, 99)])
+    for length in (1, 2, 7, 16):
+        compare("map_coordinates", np.arange(float(length)), [points], order=0, mode=mode, cval=-1)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_ties_between_levels_go_away_from_zero(order):
+    x = np.array([0, 1, 4, -1, 0, -5], "int16")
+    assert_same_bits(*(each.shift(x, 0.5, order=order, prefilter=False) for each in (ndimage, scipy)))
+
+
 def check_filter(rng, name, dtype, rank):
     shortest = 18 if name.startswith("spline") else 1  # SciPy's prefilter is inexact on short axes
     x = image(rng, rng.integers(shortest, shortest + (40, 40, 14, 6)[rank - 1], rank), dtype)
@@ -147,6 +161,10 @@ def test_filters_of_whole_numbers_truncate_and_wrap_exactly(dtype, rng):
     for name, *arguments in [("sobel",), ("prewitt", 0), ("laplace",), ("uniform_filter", 3), ("uniform_filter", 7)]:
         theirs = getattr(scipy, name)(x, *arguments)
         assert_same_bits(getattr(ndimage, name)(x, *arguments), theirs.view("u1") != 0 if dtype == "bool" else theirs)
+
+
+def test_a_float32_factor_gives_scipys_shape(rng):
+    compare("zoom", image(rng, (25, 35), "float64"), np.array([0.1, 0.3], "float32"))
 
 
 def test_axes_that_do_not_move_may_be_many(rng):

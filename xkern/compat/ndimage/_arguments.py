@@ -70,9 +70,9 @@ def frozen(given: object) -> Hashable:
 
 
 def per_axis(name: str, given: PerAxis[T], count: int) -> tuple[T, ...]:
-    entries = given if type(given) in _PLAIN else frozen(given)
-    if type(entries) is not tuple:
-        return (entries,) * count  # type: ignore[return-value]
+    if type(given) in _PLAIN or isinstance(given, str) or not np.iterable(given):
+        return (given,) * count  # type: ignore[return-value]
+    entries = tuple(given)
     if len(entries) != count:
         raise RuntimeError(f"{name} must be one value or one for each of {count} axes, got {shown(given)}")
     return entries

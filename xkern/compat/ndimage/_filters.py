@@ -23,7 +23,7 @@ from xkern.compat.ndimage._arguments import (
 from xkern.compat.ndimage._arrays import Array, Output, produce, read
 from xkern.compat.ndimage._passes import Pass, Passes
 from xkern.core.checks import shown
-from xkern.plans.kernels import Kernel, box_kernel, gaussian_kernel, kernel_of
+from xkern.plans.kernels import MOST_TAPS, Kernel, box_kernel, gaussian_kernel, kernel_of
 
 _LEAST_SIGMA = 1e-15  # SciPy leaves an axis alone up to this
 _kept = functools.lru_cache(maxsize=256, typed=True)
@@ -31,6 +31,11 @@ _kept = functools.lru_cache(maxsize=256, typed=True)
 
 _DIFFERENCE, _SECOND_DIFFERENCE = kernel_of(-1, [-1, 0, 1]), kernel_of(-1, [1, -2, 1])
 _SOBEL, _PREWITT = kernel_of(-1, [1, 2, 1]), kernel_of(-1, [1, 1, 1])
+
+
+def _check_length(taps: int) -> None:
+    if taps > MOST_TAPS:
+        raise ValueError(f"a kernel may have up to {MOST_TAPS} weights, and this one would have {shown(taps)}")
 
 
 def _placed(weights: bytes, origin: int) -> Kernel:
@@ -96,6 +101,7 @@ def _gaussian_pass(axis: int, sigma: float, order: int, border: str, truncate: f
         raise ValueError(f"the radius must be an integer of at least 0, got {shown(reach)}")
     if order < 0:
         raise ValueError(f"order must be at least 0, got {shown(order)}")
+    _check_length(2 * reach + 1)
     if not sigma:
         raise ZeroDivisionError("sigma must not be 0")
     return Pass(axis, gaussian_kernel(float(sigma), operator.index(order), reach), border)
@@ -171,6 +177,7 @@ def gaussian_filter(
 def _box_pass(axis: int, size: int, border: str, origin: int) -> Pass:
     if size < 1:
         raise RuntimeError(f"size must be at least 1, got {shown(size)}")
+    _check_length(size)
     return Pass(axis, _placed(box_kernel(operator.index(size))[1], origin), border)
 
 

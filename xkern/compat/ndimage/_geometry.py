@@ -151,21 +151,15 @@ def shift(
 
 
 @_kept
-def _zooming(
-    spline: Spline, source: Shape, zoom: PerAxis[float], grid_mode: bool
-) -> tuple[Interpolation | Passes, Shape]:
-    factors = per_axis("zoom", zoom, len(source))
-    shape = tuple([round(length * factor) for length, factor in zip(source, factors, strict=True)])
+def _zooming(spline: Spline, source: Shape, shape: Shape, grid_mode: bool) -> Interpolation:
     if min(shape) < 0:
-        raise ValueError(f"zoom must not be negative, got {shown(zoom)}")
-    if spline.prefilter and all([factor == 1 for factor in factors]):
-        return Passes(len(source), []), shape
+        raise ValueError(f"zoom must not be negative, and would give the shape {shape}")
     pairs = zip(source, shape, strict=True)
     if grid_mode:
         numbers = [(0.5, old / new if new else 1.0, -0.5) for old, new in pairs]
     else:
         numbers = [(0.0, (old - 1) / (new - 1) if new != 1 else 1.0, 0.0) for old, new in pairs]
-    return Stretching(spline, source, shape, tuple(numbers)), shape
+    return Stretching(spline, source, shape, tuple(numbers))
 
 
 def zoom(
@@ -181,14 +175,21 @@ def zoom(
 ) -> Array:
     """Resizes by a factor. The centres of the corner pixels are aligned, or with `grid_mode` their outer edges."""
     spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
-    call, shape = _zooming(spline, src.shape, frozen(zoom), bool(grid_mode))
-    if grid_mode and mode in ("constant", "wrap") and isinstance(call, Stretching):
+    factors = per_axis("zoom", on_host(zoom) if isinstance(zoom, library_of(src).ndarray) else zoom, src.ndim)
+    if prefilter and factors.count(1) == src.ndim:
+        return produce(Passes(src.ndim, []).run, src, output, src.shape, cval)
+    # A factor that is a float32 is multiplied as one, which may decide the rounding.
+    shape = tuple(map(round, map(operator.mul, src.shape, factors)))
+    call = _zooming(spline, src.shape, shape, bool(grid_mode))
+    if grid_mode and mode in ("constant", "wrap"):
         warnings.warn(f"It is recommended to use mode 'grid-{mode}' with grid_mode, and not {mode!r}", stacklevel=2)
     return produce(call.run, src, output, shape, cval)
 
 
 def _cosine_and_sine(degrees: float) -> tuple[float, float]:
     """Whole quarter turns are taken out first, so that they are exact."""
+    if not math.isfinite(degrees):
+        raise ValueError(f"angle must be finite, got {degrees}")
     within_turn = abs(math.fmod(degrees, 360))
     quarters = math.floor(within_turn / 90 + 0.5)
     rest = math.radians(within_turn - 90 * quarters)

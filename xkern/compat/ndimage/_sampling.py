@@ -32,10 +32,14 @@ from xkern.plans.post import NO_POST_OPS, PostOps
 
 _FILTERS = ("nearest_up", "linear", "bspline2", "bspline", "bspline4", "bspline5")  # by order
 _DOMAINS = {"constant": Domain(0, -1), "wrap": Domain(0, -1, beyond="wrap")}
-# A position is mirrored before it is rounded, which matters only for the ties of order 0.
-_MIRRORED = {"reflect_101": Domain(0, -1, beyond="reflect"), "reflect": Domain(-0.5, -0.5, beyond="reflect")}
+# In the periodic modes too a position is folded before it is rounded, which matters only for the ties of order 0.
+_PERIODS = {
+    "reflect_101": Domain(0, -1, beyond="reflect"),
+    "reflect": Domain(-0.5, -0.5, beyond="reflect"),
+    "wrap": Domain(0, 0, beyond="wrap"),
+}
 _FILLED = ("constant", "grid-constant")
-_TIES_AWAY = PostOps([post.formula(lambda value: xm.sign(value) * xm.floor(abs(value) + 0.5))])
+_TIES_AWAY = PostOps([post.formula(lambda v: xm.where(abs(v - xm.round(v)) == 0.5, v + xm.sign(v) / 2, v))])
 # SciPy casts to bool by truncation. Weights that should add up to 1 may fall just short.
 _truncated = fuse(lambda value: abs(value) >= 1 - 2.0**-36)
 _filled_like = fuse(lambda like, value: value)
@@ -71,7 +75,7 @@ class _Remap(Remap):
 
 
 def _domain(order: int, mode: str) -> Domain | None:
-    return _DOMAINS.get(mode) or (None if order else _MIRRORED.get(borders_of(mode).of_taps))
+    return _DOMAINS.get(mode) or (None if order else _PERIODS.get(borders_of(mode).of_taps))
 
 
 def _taps(output: Value, axis: Stretch, order: int, domain: Domain | None) -> Taps:
@@ -89,10 +93,12 @@ def _taps(output: Value, axis: Stretch, order: int, domain: Domain | None) -> Ta
 
 
 @functools.cache
-def _resize_options(order: int, mode: str, layout: str, source: DType, result: DType) -> RuleOptions:
+def _resize_options(
+    order: int, mode: str, layout: str, source: DType, result: DType, is_prefiltered: bool
+) -> RuleOptions:
     rule = with_border(Rule(_taps, (order, _domain(order, mode)), picks=not order), borders_of(mode).of_taps)
-    # Only the weights of the lowest orders are exact, and so make ties that rounding errors do not decide.
-    has_ties = not dtypes.is_float(result) and (order == 1 or (order == 0 and dtypes.is_float(source)))
+    # Among coefficients, rounding errors decide every tie.
+    has_ties = not (dtypes.is_float(result) or is_prefiltered) and (order > 0 or dtypes.is_float(source))
     return pinned(RuleOptions(rule, layout, result, _TIES_AWAY if has_ties else NO_POST_OPS))
 
 
@@ -164,7 +170,7 @@ class Stretching(Interpolation):
         self._numbers = shape, tuple([(a, b, c + self._margin) for a, b, c in numbers]) if self._margin else numbers
 
     def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
-        options = _resize_options(self._order, self._mode, self._layout, src.dtype, dtype)
+        options = _resize_options(self._order, self._mode, self._layout, src.dtype, dtype, self._is_prefiltered)
         return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), self._numbers, out)
 
 

@@ -1,0 +1,16 @@
+import numpy as np
+
+import xkern as xk
+from tests.support.covering import Covering
+from xkern.compat import ndimage
+
+
+def _call(function, shape, dtype, *arguments, **keywords):
+    return Covering(lambda: function(xk.to_device(np.ones(shape, dtype), "cuda"), *arguments, **keywords), doubles=True)
+
+
+CALLS = {
+    "ndimage-zoom": _call(ndimage.zoom, (40, 50), "uint8", 1.5, order=1, mode="wrap"),
+    "ndimage-rotate": _call(ndimage.rotate, (40, 50), "float32", 20, order=4),
+    "ndimage-sobel": _call(ndimage.sobel, (40, 50), "int16"),
+}
