@@ -150,7 +150,8 @@ class Passes:
     def __init__(self, rank: int, passes: Sequence[Pass], margin: int = 0) -> None:
         """With a `margin`, the result is so much longer at both ends of each filtered axis, and gets no `out`."""
         self._rank, self._margin = rank, margin
-        self._axes, self._kernels, self._borders = zip(*passes, strict=True) if passes else ((), (), ())
+        self._axes, self._kernels = tuple([each.axis for each in passes]), [each.kernel for each in passes]
+        self._borders = tuple([each.border for each in passes])
         self._has_fill, self._may_have_channels = "constant" in self._borders, rank - 1 not in self._axes
         self._plans: dict[tuple[DType, DType, bool, bool], list[tuple[_Step, Kernels]]] = {}
 
