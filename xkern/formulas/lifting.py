@@ -7,7 +7,7 @@ from xkern.core.lru import keep
 from xkern.formulas.expression import Expression, Node, Number, Term, trace
 
 NAME = "each number in the formula"  # of such an argument, for messages
-_MOST_LIFTED = 32
+_MOST_OPERANDS = 40  # of a gradient's kernel, whose parameters on a GPU have 4 kB
 _MOST_OUTLINES = 16
 
 
@@ -76,9 +76,9 @@ class Lifter:
         distinct = [*dict.fromkeys(keys.values())]
         groups = {use: distinct.index(key) for use, key in keys.items()}
         keep(self._seen, outline, (first, groups), _MOST_OUTLINES)
-        if not groups or len(distinct) > _MOST_LIFTED:
-            return expression, ()
         count = len(expression.names)
+        if not groups or 2 * count + len(distinct) + len(expression.results) > _MOST_OPERANDS:
+            return expression, ()
 
         def with_arguments(*arguments: Term) -> Term | tuple[Term, ...]:
             terms, recording = dict(enumerate(arguments[:count])), arguments[0].trace

@@ -89,7 +89,7 @@ def _saturated(x: Value, dtype: DType) -> Value:
     return convert(x, dtype).astype(stored(dtype))
 
 
-def _widened_lanes(node: Node, operands: Sequence[Bounds], result: Bounds) -> DType:
+def _widened_lanes(node: Node, operands: Sequence[Bounds], result: Bounds, has_signed_array: bool) -> DType:
     """Returns the quickest type in which a step has the value that it has in int64, or a truer one."""
     low, high = bounds.hull([*operands, result])
     if holds(int32, low, high):
@@ -103,7 +103,7 @@ def _widened_lanes(node: Node, operands: Sequence[Bounds], result: Bounds) -> DT
         return int64
     if node.function in (*_MODULAR, *LOGICAL):
         return int64 if low < 0 else uint64
-    return float64 if node.function in _CHOICES else uint64
+    return float64 if node.function in _CHOICES else int64 if has_signed_array else uint64
 
 
 class _Lowering:
@@ -220,7 +220,8 @@ class _Lowering:
         span = bounds.of_step(node.function, spans)
         if span[0] == span[1] and not any(isinstance(self._values[each], Value) for each in node.operands):
             return span[0]
-        lanes = _widened_lanes(node, spans, span)
+        pairs = zip(node.operands, spans, strict=True)
+        lanes = _widened_lanes(node, spans, span, any(low < 0 and not self._is_number[x] for x, (low, _) in pairs))
         may_be_negative = lanes == uint64 and node.function not in (*_MODULAR, *LOGICAL)
         value = self._computed(node, lanes, self._unsigned if may_be_negative else self._as)
         if is_float(lanes) or holds(lanes, *span):
@@ -263,10 +264,11 @@ class _Lowering:
             estimate = where(self._as(operands[1], int64) < 0, 0, estimate)
         else:
             estimate = self._computed(node, float64, self._as)
-        is_right = _is_within(estimate, value.dtype)
         if conditions:
             self._soundness[index] = functools.reduce(operator.and_, conditions)
-            is_right &= self._soundness[index]
+        if is_modular or is_shift:
+            conditions.append(_is_within(estimate, value.dtype))
+        is_right = functools.reduce(operator.and_, conditions)
         self._as_floats[index] = where(is_right, convert(value, float64), estimate)
 
     def _compare(self, function: str, *operands: int) -> Value:

@@ -26,6 +26,7 @@ from xkern.plans.operations import Elementwise
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
 
+_MOST_OPERANDS = 32  # that fit the parameters of a GPU's kernel
 _READ_AS: dict[type | None, type] = {int: int, LargeInt: int, float: float}
 
 
@@ -192,7 +193,8 @@ def _driver_of_numbers(graph: Graph) -> "BoundDriver":
 def _without_float64_numbers(graph: Graph, numbers: tuple[int, ...], views: list[View]) -> tuple[Graph, list[View]]:
     """Does a GPU's float64 steps between numbers on the host. Each thread would be slow at them, with other bits."""
     once, rest = hoisted(graph, numbers)
-    if once is None or all(node.dtype != dtypes.float64 for node in once.nodes):
+    has_room = len(rest.inputs) + len(rest.outputs) <= _MOST_OPERANDS
+    if once is None or not has_room or all(node.dtype != dtypes.float64 for node in once.nodes):
         return graph, views
     results = [NUMPY.view("", np.empty((), dtype)) for dtype in once.results]
     _driver_of_numbers(once).run(([*results, *[views[i] for i in numbers]],), is_checked=True)

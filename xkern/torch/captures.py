@@ -11,6 +11,7 @@ from xkern.formulas import lifting
 from xkern.formulas.captures import reach_of
 from xkern.formulas.expression import parse
 from xkern.ops.fuse import BY_KEY, Fused
+from xkern.ops.primitive import Record
 from xkern.torch import internals
 from xkern.torch.operators import Arrays
 
@@ -66,18 +67,17 @@ def _now(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
 _outside_graph = torch.compiler.disable(_now, reason="the compiled code changes a number that a fused function reads")
 
 
-def current(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
-    """Returns a function's formula for so many arguments, whether it gives a tuple, and its further arguments."""
-    if not torch.compiler.is_dynamo_compiling():
-        return _now(fused, count)
+def compiled(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
+    """Returns the formula for so many arguments, whether it gives a tuple, and its further arguments, to Dynamo."""
     formula, is_tuple, takes_numbers = _guarded(fused.key, count)
     if not formula:
         return _outside_graph(fused, count)
     return formula, is_tuple, getattr(fused, f"held_numbers_{count}") if takes_numbers else ()
 
 
-def with_numbers(formula: str, arguments: Arrays, reads_values: bool = True) -> Arrays:
+def with_numbers(options: Record, arguments: Arrays, reads_values: bool) -> Arrays:
     """Returns a formula's arguments, with a number for each tensor that holds one. Without values, each is 1."""
+    formula = getattr(options, "formula", "")  # a binary mode has none
     if lifting.NAME not in formula:
         return arguments
     return [

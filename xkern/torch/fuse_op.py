@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from xkern.core import dtypes
+from xkern.core.dtypes import DType
 from xkern.formulas.expression import Expression
-from xkern.formulas.promotion import ArgumentType, Rules
+from xkern.formulas.promotion import Rules
 from xkern.ops.fuse import Fuse, Fused, Options, stepped
 from xkern.ops.fuse import fuse as fuse_for_arrays
 from xkern.ops.primitive import Numbers
@@ -15,6 +18,8 @@ from xkern.torch import captures, sums
 from xkern.torch.elemwise_op import as_operand, is_number
 from xkern.torch.operators import Arrays, Fields, Results, alias
 from xkern.torch.public import result_type, traceable
+
+_NUMBERS: dict[type, type] = {bool: bool, int: int, torch.SymInt: int}
 
 
 class _Fuse(sums.FormulaOperator[Options]):
@@ -35,14 +40,22 @@ class _Fuse(sums.FormulaOperator[Options]):
         return result.dtype == torch.bool or options.out_dtype is None and not result.is_floating_point()
 
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
-        arrays = self.operands(options, arrays, reads_values=False)
-        expression = _expression(options, *sums.types_and_rules(arrays, options.default_float, options.no_axes))
-        return sums.Evaluation(expression, sums.working_type([*arrays, *result]), (*result[0].shape,))
+        arrays = captures.with_numbers(options, arrays, False)
+        kinds = tuple([(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays])
+        return sums.Evaluation(*_stepped(options, kinds), (*result[0].shape,))
 
 
 @functools.lru_cache(maxsize=256)
-def _expression(options: Options, types: tuple[ArgumentType, ...], rules: Rules) -> Expression:
-    return stepped(options, types, rules).expression
+def _stepped(options: Options, kinds: tuple[tuple[torch.dtype, bool] | type, ...]) -> tuple[Expression, DType]:
+    """Returns the formula with its types, and the type of its gradients' sums.
+
+    A kind is a number's type, or a tensor's dtype and whether it has no axes. The size of an integer plays no part.
+    """
+    types = tuple([_NUMBERS.get(x, float) if isinstance(x, type) else dtypes.parse("dtype", x[0]) for x in kinds])
+    no_axes = sum([1 << position for position, x in enumerate(kinds) if not isinstance(x, type) and x[1]])
+    rules = Rules(dtypes.BY_NAME[options.default_float], options.no_axes | no_axes)
+    expression, results = stepped(options, types, rules)
+    return expression, dtypes.arithmetic(*[x for x in types if not isinstance(x, type)], *results)
 
 
 _fuse = _Fuse(Fuse)
@@ -74,8 +87,12 @@ def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *argum
 
 
 def _call(fused: Fused, *arguments: object, out_dtype: object = None) -> Results:
-    formula, is_tuple, numbers = captures.current(fused, len(arguments))
-    return evaluate(formula, is_tuple, result_type("fuse", out_dtype, ()), *arguments, *numbers)
+    dtype = None if out_dtype is None else result_type("fuse", out_dtype, ())
+    if is_dynamo_compiling():
+        formula, is_tuple, held = captures.compiled(fused, len(arguments))
+        return evaluate(formula, is_tuple, dtype, *arguments, *held)
+    expression, numbers, _, _ = fused.traced(len(arguments))
+    return evaluate(expression.text, expression.is_tuple, dtype, *arguments, *numbers)
 
 
 def fuse(function: Callable[..., object]) -> Callable[..., Results]:

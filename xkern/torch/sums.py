@@ -18,7 +18,6 @@ from xkern.core.arrays import Order
 from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
 from xkern.formulas.expression import Expression, Number, parse, trace
-from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT
 from xkern.ops.sums import Options, Sums, part
@@ -93,18 +92,6 @@ def default_float() -> str:
     return _FLOAT_NAMES[torch.get_default_dtype()]
 
 
-def types_and_rules(arguments: Arrays, default_float: str, no_axes: int) -> tuple[tuple[ArgumentType, ...], Rules]:
-    """Returns what decides the types of a formula's steps. The size of an integer does not."""
-    types: list[ArgumentType] = []
-    for position, each in enumerate(arguments):
-        if isinstance(each, Tensor):
-            types.append(_NUMPY_TYPES[each.dtype])
-            no_axes |= (not each.ndim) << position
-        else:
-            types.append(float if isinstance(each, float | torch.SymFloat) else bool if type(each) is bool else int)
-    return tuple(types), Rules(dtypes.BY_NAME[default_float], no_axes)
-
-
 class Evaluation(NamedTuple):
     """A call of a formula, as its derivatives see it."""
 
@@ -133,21 +120,17 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
         order = promised_order(arrays)
         return () if order is None else (order,)
 
-    def operands(self, options: OptionsT, arrays: Arrays, reads_values: bool) -> Arrays:
-        """Returns the arrays as the primitive takes them."""
-        return with_numbers(options[0], arrays, reads_values)  # type: ignore[index]
-
     def placed(self, arguments: Sequence[object]) -> Sequence[Tensor]:
         options, arrays, _ = self.decode(arguments)
-        return [each for each in self.operands(options, arrays, reads_values=False) if isinstance(each, Tensor)]
+        return [each for each in with_numbers(options, arrays, False) if isinstance(each, Tensor)]
 
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
-        arrays = self.operands(options, arrays, reads_values=True)
+        arrays = with_numbers(options, arrays, True)
         result = apply(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
         return result if not self.gives_list else list(result) if type(result) is tuple else [result]
 
     def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
-        arrays = self.operands(options, arrays, reads_values=False)
+        arrays = with_numbers(options, arrays, False)
         return measured(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
 
     def keep(
