@@ -1,7 +1,7 @@
 """Users' own formulas, differentiable to any order."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 from torch import Tensor
@@ -41,7 +41,9 @@ class _Fuse(sums.FormulaOperator[Options]):
 
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
         arrays = captures.with_numbers(options, arrays, False)
-        kinds = tuple([(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays])
+        kinds: tuple[Hashable, ...] = tuple(
+            [(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays]
+        )
         return sums.Evaluation(*_stepped(options, kinds), (*result[0].shape,))
 
 
@@ -69,19 +71,27 @@ alias(
 )
 
 
+def _with_plain_numbers(arguments: tuple[object, ...]) -> tuple[object, ...]:
+    has_tensor = False
+    for each in arguments:
+        if isinstance(each, Tensor):
+            has_tensor = True
+        elif not is_number(each):
+            raise TypeError(f"fuse: each argument must be a torch tensor or a number, got {type(each).__name__}")
+    if not has_tensor:
+        raise TypeError("fuse: at least one argument must be a torch tensor, got only numbers")
+    return tuple([as_operand("fuse", "numbers", each) for each in arguments])
+
+
 @traceable
 def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *arguments: object) -> Results:
-    tensors = [each for each in arguments if isinstance(each, Tensor)]
-    if len(tensors) < len(arguments):
-        for each in arguments:
-            if not isinstance(each, Tensor) and not is_number(each):
-                raise TypeError(f"fuse: each argument must be a torch tensor or a number, got {type(each).__name__}")
-        arguments = tuple([as_operand("fuse", "numbers", each) for each in arguments])
-    if not tensors:
-        raise TypeError("fuse: at least one argument must be a torch tensor, got only numbers")
-    is_integer = out_dtype is not None and not out_dtype.is_floating_point
-    if is_integer and torch.is_grad_enabled() and any([each.requires_grad for each in tensors]):
-        raise TypeError(f"fuse: an input requires grad, but a result of {out_dtype} has no derivative; detach() it")
+    for each in arguments:
+        if not isinstance(each, Tensor):
+            arguments = _with_plain_numbers(arguments)
+            break
+    if out_dtype is not None and not out_dtype.is_floating_point and torch.is_grad_enabled():
+        if any([isinstance(each, Tensor) and each.requires_grad for each in arguments]):
+            raise TypeError(f"fuse: an input requires grad, but a result of {out_dtype} has no derivative; detach() it")
     results = _fuse(Options(formula, out_dtype, sums.default_float()), arguments)
     return tuple(results) if is_tuple else results[0]
 
