@@ -1,7 +1,8 @@
 """Users' own formulas, differentiable to any order."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ from xkern.torch.elemwise_op import as_operand, is_number
 from xkern.torch.operators import Arrays, Fields, Results, alias
 from xkern.torch.public import result_type, traceable
 
+_Kind: TypeAlias = tuple[torch.dtype, bool] | type  # a tensor's dtype and whether it has no axes, or a number's type
 _NUMBERS: dict[type, type] = {bool: bool, int: int, torch.SymInt: int}
 
 
@@ -41,18 +43,13 @@ class _Fuse(sums.FormulaOperator[Options]):
 
     def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
         arrays = captures.with_numbers(options, arrays, False)
-        kinds: tuple[Hashable, ...] = tuple(
-            [(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays]
-        )
-        return sums.Evaluation(*_stepped(options, kinds), (*result[0].shape,))
+        kinds: list[_Kind] = [(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays]
+        return sums.Evaluation(*_stepped(options, tuple(kinds)), (*result[0].shape,))
 
 
 @functools.lru_cache(maxsize=256)
-def _stepped(options: Options, kinds: tuple[tuple[torch.dtype, bool] | type, ...]) -> tuple[Expression, DType]:
-    """Returns the formula with its types, and the type of its gradients' sums.
-
-    A kind is a number's type, or a tensor's dtype and whether it has no axes. The size of an integer plays no part.
-    """
+def _stepped(options: Options, kinds: tuple[_Kind, ...]) -> tuple[Expression, DType]:
+    """Returns the formula with its types, and the type of its gradients' sums. An integer's size plays no part."""
     types = tuple([_NUMBERS.get(x, float) if isinstance(x, type) else dtypes.parse("dtype", x[0]) for x in kinds])
     no_axes = sum([1 << position for position, x in enumerate(kinds) if not isinstance(x, type) and x[1]])
     rules = Rules(dtypes.BY_NAME[options.default_float], options.no_axes | no_axes)
