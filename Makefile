@@ -7,7 +7,7 @@ RUN := $(VENV)/bin/python
 DEPENDENCIES = $(shell $(RUN) -c 'import shlex, tomllib; \
 	print(shlex.join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))')
 
-.PHONY: demo test bounds lint bench sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
+.PHONY: demo test bounds lint bench drawn sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -27,6 +27,9 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(RUN) -m benchmarks $(FAMILY) $(ARGS)
+
+drawn: $(VENV)/.bench
+	$(RUN) -m benchmarks.drawn $(ARGS)
 
 sweeps: $(VENV)/.bench
 	$(RUN) -m benchmarks --sweeps $(FAMILY) $(ARGS)

@@ -17,6 +17,11 @@ JOBS = {
     "training": "Forward and backward through `xkern.torch`",
     "small": "Calls of a few thousand elements, through the adapters",
 }
+DRAWN = {
+    "filters": "Separable filters, against OpenCV, SciPy and torch",
+    "ndimage": "`compat.ndimage`, against SciPy",
+}
+_WORST_LISTED = 4
 
 
 def _load(name: str) -> Any:
@@ -75,6 +80,24 @@ def cases(results: Any) -> str:
         mean = statistics.geometric_mean(_ratios(rows))
         parts += [f"### {family}: geometric mean {mean:.2f}x", _table(head, lines)]
     return "\n\n".join(parts)
+
+
+def drawn(results: Any) -> str:
+    rows, worst = [], []
+    for name, each in results["interfaces"].items():
+        rows.append(
+            [DRAWN[name], each["calls"], f"{each['mean']:.1f}x", f"{each['tenth']:.2f}x", f"{each['lost']:.1%}"]
+        )
+        for call in each["worst"][:_WORST_LISTED]:
+            worst.append([call["label"], _duration(call["xkern"]), call["fastest"], f"{call['ratio']:.2f}"])
+    machine = f"{results['hardware']}, {results['threads']} threads"
+    return "\n\n".join(
+        [
+            f"Measured on {results['date']} with seed {results['seed']}: {machine}.",
+            _table(("Interface", "Calls", "Geometric mean", "Tenth percentile", "Lost"), rows),
+            _table(("The worst calls", "xkern", "Fastest peer", "Ratio"), worst),
+        ]
+    )
 
 
 def runtime(results: Any) -> str:
@@ -150,6 +173,7 @@ def updated_pages() -> dict[Path, str]:
     sections = {
         "headline": headline(_load("cpu")),
         "cpu": cases(_load("cpu")),
+        "drawn": drawn(_load("drawn")),
         "runtime": runtime(_load("runtime")),
         "sweeps": sweeps(_load("sweeps")),
         "cuda": cases(gpu) if gpu else "Nothing has been measured on a GPU.",

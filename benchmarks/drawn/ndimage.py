@@ -1,8 +1,12 @@
 """Ordinary calls of `scipy.ndimage`, drawn at random."""
 
-import math
+import functools
 
 import numpy as np
+
+from benchmarks.case import Case, Run
+from benchmarks.drawn import LONGEST_SIDE, SHORTEST_SIDE, spread
+from xkern.compat import ndimage
 
 TYPES = ("uint8", "uint16", "int16", "int32", "float32", "float64")
 _TYPE_SHARES = (0.2, 0.1, 0.07, 0.03, 0.3, 0.3)
@@ -13,16 +17,12 @@ FILTERS = (
     "spline_filter", "spline_filter1d", "gaussian_filter", "gaussian_filter1d", "uniform_filter", "uniform_filter1d",
     "correlate1d", "convolve1d", "sobel", "prewitt", "laplace", "gaussian_laplace", "gaussian_gradient_magnitude",
 )  # fmt: skip
-_SHORTEST, _LONGEST = 8, {2: 2500, 3: 160}  # sides, by rank. The largest volume is about as big as the largest image
-
-
-def _spread(rng: np.random.Generator, low: float, high: float) -> float:
-    return math.exp(rng.uniform(math.log(low), math.log(high)))
+_LONGEST = {2: LONGEST_SIDE, 3: 160}  # sides, by rank. The largest volume is about as big as the largest image
 
 
 def _image(rng: np.random.Generator) -> np.ndarray:
     rank = 2 if rng.random() < 0.75 else 3
-    shape = [round(_spread(rng, _SHORTEST, _LONGEST[rank])) for _ in range(rank)]
+    shape = [round(spread(rng, SHORTEST_SIDE, _LONGEST[rank])) for _ in range(rank)]
     dtype = np.dtype(rng.choice(TYPES, p=_TYPE_SHARES))
     return (rng.random(shape) * {"u": 255, "i": 2000, "f": 1}[dtype.kind]).astype(dtype)
 
@@ -30,7 +30,7 @@ def _image(rng: np.random.Generator) -> np.ndarray:
 def _geometric(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> tuple:
     rank = len(shape)
     if name == "zoom":
-        return (round(_spread(rng, 0.4, 2.5 if rank == 2 else 1.6), 2),)
+        return (round(spread(rng, 0.4, 2.5 if rank == 2 else 1.6), 2),)
     if name == "shift":
         return (tuple(rng.uniform(-5, 5, rank).round(2).tolist()),)
     if name == "rotate":
@@ -45,12 +45,12 @@ def _geometric(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> t
 
 def _filter(rng: np.random.Generator, name: str) -> tuple:
     if name.startswith("gaussian"):
-        return (round(_spread(rng, 0.5, 8), 2),)
+        return (round(spread(rng, 0.5, 8), 2),)
     if name.startswith("uniform"):
-        return (round(_spread(rng, 2, 25)),)
+        return (round(spread(rng, 2, 25)),)
     if name.startswith("spline"):
         return (int(rng.choice([2, 3, 3, 3, 4, 5])),)
-    return (rng.dirichlet(np.ones(round(_spread(rng, 2, 25)))),) if name.endswith("1d") else ()
+    return (rng.dirichlet(np.ones(round(spread(rng, 2, 25)))),) if name.endswith("1d") else ()
 
 
 def draw(rng: np.random.Generator) -> tuple[str, str, tuple, dict]:
@@ -67,3 +67,17 @@ def draw(rng: np.random.Generator) -> tuple[str, str, tuple, dict]:
     ]
     label = " ".join([name, image.dtype.name, "x".join(map(str, image.shape)), *shown])
     return label, name, (image, *arguments), keywords
+
+
+def case(rng: np.random.Generator) -> tuple[str, Case]:
+    label, name, arguments, keywords = draw(rng)
+    image = arguments[0]
+
+    def in_scipy() -> Run:
+        import scipy.ndimage
+
+        return functools.partial(getattr(scipy.ndimage, name), *arguments, **keywords)
+
+    ours = functools.partial(getattr(ndimage, name), *arguments, **keywords)
+    tolerance = 1e-4 if image.dtype.kind == "f" or name.startswith("spline") else image.ndim
+    return label, Case(ours, {"SciPy": in_scipy}, 2 * image.nbytes, tolerance=tolerance)

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from xkern.core import cache, conversion, dtypes, float_mode
+from xkern.core import conversion, dtypes, float_mode
 from xkern.core.arrays import FOREIGN, NATIVE, Kind, kind_of, place_name, view_of
 from xkern.core.checks import shown
 from xkern.core.dtypes import CANONICAL
 from xkern.core.errors import add_name
 from xkern.core.view import CPU, Operand, View
-from xkern.ops import binding, dynamo, prepared, transfers
+from xkern.ops import backends, binding, dynamo, prepared, transfers
 from xkern.ops.backends import parse_device
 from xkern.ops.binding import pinned_tokens, recent
 from xkern.ops.placement import ON_HOST, Site
@@ -152,7 +152,7 @@ def _lazily(
     out: object,
     device: object,
 ) -> object:
-    with cache.compile_lock:  # which a fork waits for: a child must not inherit an import in mid-flight
+    with backends.importing:
         from xkern.ops.chunked import map_over_chunks
 
     with float_mode.default():

@@ -192,8 +192,8 @@ def _gaussian(length: int, sigma: float, dtype: DType) -> Kernel:
 
 def _coarse(kernel: Kernel, steps: int) -> Kernel:
     """Rounds a symmetric kernel as OpenCV does: each weight takes on the error of the one before it."""
-    start, error, half = kernel[0], 0.0, []
-    for weight in memoryview(kernel[1]).cast("d")[:-start]:
+    start, error, half = kernel[0], 0.0, list[float]()
+    for weight in np.frombuffer(kernel[1])[:-start].tolist():
         wanted = weight * steps + error
         error = wanted - round(wanted)
         if half or round(wanted):  # the outermost ones mostly become 0
