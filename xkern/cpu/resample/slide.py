@@ -13,7 +13,7 @@ from xkern.cpu.resample.stages import run_stage
 from xkern.cpu.resample.tables import Axis
 from xkern.cpu.resample.tile import SLID_ROWS, Block, ResizeJob, Slide, Tile, fetch_ahead, row_of, stack, tap_count
 from xkern.cpu.simd import lanes
-from xkern.cpu.simd.control import Variable, counting, only_if
+from xkern.cpu.simd.control import Variable, counting, either, loop, only_if
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.packing import rounded
 from xkern.formulas.convert import convert
@@ -24,6 +24,8 @@ from xkern.formulas.value import Value, fma, where
 _LEFT_OUT = -(2**63)
 _DOWN_VECTORS = 4 if machine.VECTOR_REGISTERS >= 32 else 2  # of each row, whose sums fill half of the registers
 _ACROSS_VECTORS = 8
+_FEW_TAPS = 4  # along W. The time then goes to the stores, which are best made one row at a time
+_SHIFTS_VECTORS = machine.VECTOR_BYTES == 64  # nearly every load would span two cache lines, which a shuffle spares
 _sample_of, _reads_fill = traced(sample_of), traced(reads_fill)
 _converted = traced(lambda number, like: number.astype(like.dtype) + 0.0)  # -0 becomes 0, which is tested as bits
 
@@ -179,6 +181,48 @@ def _filter_band(work: DType, out_type: DType, width: int) -> Callable[..., None
     return filter_band
 
 
+def _filter_inside(work: DType, out_type: DType, width: int, count: int) -> Callable[..., None]:
+    """Returns the code for up to `count` vectors of outputs in each of a band's rows, which read no fill."""
+    shifts = width if _SHIFTS_VECTORS else 1
+
+    def add_taps(sums: list[list[Variable]], starts: list[Pointer], taps: Any, k: Variable) -> None:
+        """Adds tap k, and those after it that can be shifted out of the same loads."""
+        offset = taps.offsets[k.value]
+        loaded = [
+            [(start + offset + j * width).load(width) for j in range(count + _SHIFTS_VECTORS)] for start in starts
+        ]
+        with loop(offset) as leave_if:
+            for shift in range(shifts):
+                with only_if(taps.offsets[k.value] == offset + shift, likely=True):
+                    for own, vectors in zip(sums, loaded, strict=True):
+                        for j, total in enumerate(own):
+                            terms = lanes.shuffle(vectors[j], range(shift, shift + width), vectors[j + _SHIFTS_VECTORS])
+                            total.value = fma(taps.weights[k.value], terms, total.value)
+                    k.value += 1
+                    leave_if((k.value == taps.length) | (taps.offsets[k.value] >= offset + shifts))
+            leave_if(offset == offset)  # the loop is only there to be left early
+
+    @traced
+    def filter_inside(out: Pointer, pitch: Value, rows: Pointer, band: Any, taps: Any, i: Value, left: Value) -> None:
+        zero, k = lanes.splat(i.target.constant(-0.0, work), width), Variable(i.like(0))
+        sums = [[Variable(zero) for _ in range(count)] for _ in range(SLID_ROWS)]
+        with loop(i) as leave_if:
+            add_taps(sums, [(rows + band.pitch * row).view(work) + i for row in range(SLID_ROWS)], taps, k)
+            leave_if(k.value == taps.length)
+        for row, own in enumerate(sums):
+            with only_if(band.height > row, likely=True):
+                at = (out + pitch * row).view(out_type) + i
+                results = rounded(lanes.concat([each.value for each in own]), out_type)
+                with either(left >= count * width) as (whole, partial):
+                    with whole:
+                        at.store(results)
+                        fetch_ahead(at, count * width * out_type.itemsize, SLID_ROWS * pitch)
+                    with partial:
+                        at.store(results, left)
+
+    return filter_inside
+
+
 def _within(lane: Value, width: int) -> Value:
     return where(lane < 0, 0, where(lane > width, width, lane)).astype(int32)
 
@@ -189,6 +233,7 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
     tall, wide = _DOWN_VECTORS * vector, _ACROSS_VECTORS * vector
     blend_long, blend_short = _blend_down(origin_type, work, tall, False), _blend_down(origin_type, work, vector, True)
     filter_row, filter_band = _filter_row(work, out_type, wide), _filter_band(work, out_type, vector)
+    filter_one, filter_two = (_filter_inside(work, out_type, vector, count) for count in (1, 2))
 
     @inline
     def extend_band(middle: Pointer, origin: Pointer, band: _Band, lists: Slide, counts: Any, units: int) -> None:
@@ -203,19 +248,28 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
                 for done in range(0, run, vector):
                     blend_short(out, first, band, done, run)
         twins = lists.twins
-        for row in range(band.height):
-            elements = (middle + row * band.pitch).view(work)
-            for number in range(counts[1]):
-                elements[twins[2 * number]] = elements[twins[2 * number + 1]]
+        for number in range(counts[1]):
+            place, other = twins[2 * number], twins[2 * number + 1]
+            for row in range(SLID_ROWS):
+                elements = (middle + row * band.pitch).view(work)
+                elements[place] = elements[other]
 
     @inline
     def filter_across(out: Pointer, pitch: int, middle: Pointer, band: _Band, taps: _Taps, run: int) -> None:
-        first = end = min(taps.first, run)  # of the outputs that are made row by row
+        first = end = min(taps.first + vector - 1 & -vector, run)  # of the outputs that read no fill
         if taps.length:
-            end += max(min(taps.end - taps.offsets[taps.length - 1], run) - first, 0) // wide * wide
+            end = max(min(taps.end - taps.offsets[taps.length - 1], run), first)
+            end = end if end == run else max(end & -vector, first)
+        by_rows = band.height == 1 or taps.length <= _FEW_TAPS
+        i = first + (end - first) // wide * wide if by_rows else first
         for row in range(band.height):
-            for i in range(first, end, wide):
-                filter_row(out + row * pitch, middle + row * band.pitch, taps, i, SLID_ROWS * pitch)
+            for start in range(first, i, wide):
+                filter_row(out + row * pitch, middle + row * band.pitch, taps, start, SLID_ROWS * pitch)
+        while i + vector < end:
+            filter_two(out, pitch, middle, band, taps, i, end - i)
+            i += 2 * vector
+        if i < end:
+            filter_one(out, pitch, middle, band, taps, i, end - i)
         for side in range(2):
             stop = run if side else first
             for i in range(end if side else 0, stop, vector):
