@@ -87,6 +87,10 @@ def samples() -> Iterator[tuple[str, Callable[..., Any]]]:
     for border in get_args(hints.Border):
         yield f"gaussian, {border}", call(xk.gaussian, x, (1, 2, 3), layout="CDHW", border=border)
         yield f"gaussian_backward, {border}", call(xk.gaussian_backward, x, (2, 1), order=1, border=border)
+    yield "box_filter, uint8", call(xk.box_filter, photo, 4, layout="NHWC")
+    yield "box_filter_backward", call(xk.box_filter_backward, x, (4, 5))
+    yield "correlate", call(xk.correlate, x, [None, [-1, 0, 2]])
+    yield "correlate_backward", call(xk.correlate_backward, x, [[1, 3], [-1, 0, 2]])
     for along in ("across", "within"):
         yield f"lrn, {along}", call(xk.lrn, x, alpha=1, mode=along)
         yield f"lrn_backward, {along}", call(xk.lrn_backward, x, x[::-1], 4, alpha=1, beta=0.6, mode=along)

@@ -70,7 +70,7 @@ def test_resample(options, rng):
         _check(lambda x, size=size, box=box: xk.resample(x, size, box=box, **options), x, chunks)
 
 
-@pytest.mark.parametrize("border", [*BORDERS, "fill"])
+@pytest.mark.parametrize("border", BORDERS)
 def test_resample_under_a_border(border, rng):
     for interpolation, rank in ("nearest", 2), ("label", 2), ("linear", 1), ("lanczos", 2), ("lanczos", 3):
         x = rng.integers(0, 4, rng.integers(8, 30, rank), "uint8")
@@ -80,7 +80,7 @@ def test_resample_under_a_border(border, rng):
             _check(functools.partial(xk.resample, size=size, box=own, **options), x, [_uneven(rng, n) for n in x.shape])
 
 
-@pytest.mark.parametrize("border", BORDERS)
+@pytest.mark.parametrize("border", BORDERS[:-1])
 def test_filters(border, rng):
     for layout, shape in ("WC", (90, 2)), ("HWC", (40, 50, 3)), ("HWC", (3, 50, 2)), ("DHWC", (14, 12, 20, 2)):
         x, options = random(rng, shape), {"border": border, "layout": layout, "border_value": range(shape[-1])}

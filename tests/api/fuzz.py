@@ -117,6 +117,8 @@ def check_call(name, arguments, ordinary, rng):
         out = np.full_like(ordinary, 7)
         assert isinstance(attempt(name, arguments, out=out), Exception) and (out == 7).all()
         return False
+    if result.nbytes > MEMORY_CAP // 8:  # a wild size was valid, and its reference in float64 would not fit
+        return True
     if result.size:
         exact = expected(name, arguments)
         check_result(result, exact, cancellation(name, arguments, exact))

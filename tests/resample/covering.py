@@ -49,7 +49,8 @@ CALLS = {
     "ruled-gradient": Covering(_call((7,), 300_000, function=xk.resample_backward, antialias=True), doubles=True),
     "rows-first-gradient": Covering(_call(PLANES, (16, 32), function=xk.resample_backward), wide_loads=True),
     "rows-first-uint8": Covering(_call(PHOTO, (24, 24), "uint8", antialias=True, **TO_TENSOR), wide_loads=True),
-    "rows-first-odd": Covering(_call((2, 4, 33, 65), (9, 9), "int32", antialias=True), wide_indices=True),
+    "rows-first-odd": Covering(_call((2, 4, 33, 65), (9, 9), "int16", antialias=True), wide_indices=True),
+    "rows-first-int32": Covering(_call((2, 4, 33, 65), (9, 9), "int32", antialias=True), doubles=True),
     "direct-packs": Covering(_call(PIXELS, (32, 32), layout="NHWC"), wide=True),
     "direct-packs-gradient": Covering(_call(PIXELS, (8, 8), "float16", xk.resample_backward, layout="NHWC"), wide=True),
     "direct-packs-int8-cubic": Covering(
