@@ -156,3 +156,12 @@ def test_windows_have_the_bits_of_the_whole(rng, rule, device):
             window = Window(src_size, (read_rows[0], read_columns[0]), (rows[0], columns[0]), expected.shape)
             part = x[slice(*read_rows), slice(*read_columns)]
             assert_same_bits(apply(Resample, given, (part,), (size, None, box, None, window), device=device), expected)
+
+
+@pytest.mark.parametrize("real", [np.float64, np.float32])
+@pytest.mark.parametrize(("scale", "size"), [(0.1, 10), (0.29, 29), (1, 100), (3, 300)])
+def test_a_scale_allows_for_the_rounding_of_the_edges(real, scale, size):
+    row = np.zeros(2100, np.float32)
+    for left in np.arange(10, 20_000, 373) / 10:
+        assert len(xk.resample(row, scale=scale, box=real([left, left + 100]))) == size
+        assert len(xk.resample(row, scale=scale, box=real([left, left + 100 - 0.1 / scale]))) == size - 1

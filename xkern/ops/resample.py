@@ -26,7 +26,7 @@ from xkern.ops.resizing import Sizes, axes_of
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
 from xkern.plans import post
 from xkern.plans.post import NO_POST_OPS, PostOp
-from xkern.plans.resample_boxes import Window, box_edges, crop
+from xkern.plans.resample_boxes import Edges, Window, box_edges, crop
 from xkern.plans.resample_operations import Axis
 
 Interpolation = ResampleFilter | Synonym | Sequence[ResampleFilter | Synonym]
@@ -97,7 +97,7 @@ class Resample(Separable[Options]):
             return self.sized(inputs, size if scale is None else _scaled(held, scale), None)
         edges = box_edges("box", box, size if self._transposed else held, self._has_border)
         if scale is not None:
-            size = _scaled([abs(right - left) for left, right in edges], scale)
+            size = _scaled([abs(right - left) for left, right in edges], scale, [*map(_rounding_of, edges)])
         crops = list(map(crop, self.rules, *((size, held) if self._transposed else (held, size)), edges))
         rule_numbers = tuple([each.numbers for each in crops])
         results, sizes = self.sized(inputs, size, rule_numbers if any(map(any, rule_numbers)) else None)
@@ -153,8 +153,8 @@ def filters_of(options: Options, rank: int, has_box: bool) -> tuple[list[str], t
     return names, tuple([own_rule(name, coordinates, antialias, border) for name in names])
 
 
-def _scaled(lengths: Sequence[Any], scale: Any) -> Shape:
-    """The lengths are floats for a box, and may be symbolic."""
+def _scaled(lengths: Sequence[Any], scale: Any, errors: Sequence[float] = (0, 0, 0)) -> Shape:
+    """The lengths may be symbolic. Those of a box are floats, which rounding may have shortened by their `errors`."""
     if checks.is_sequence(scale):
         factors = [checks.real("scale", each) for each in scale]
     else:
@@ -162,18 +162,24 @@ def _scaled(lengths: Sequence[Any], scale: Any) -> Shape:
     if min(factors) <= 0:
         raise ValueError(f"scale must be above 0, got {shown(scale)}")
     size = []
-    for length, factor in zip(lengths, factors, strict=True):
-        product, slack = length * factor, _FLOAT32_SLACK if _has_few_digits(factor) else _FLOAT64_SLACK
+    for length, factor, error in zip(lengths, factors, errors, strict=False):
+        product = length * factor
+        slack = product * _slack(factor) + error * factor
         if checks.is_symbolic(length):
-            size.append(math.floor(product + (product * slack).__sym_min__(_MOST_SLACK)).__sym_max__(1))
+            size.append(math.floor(product + slack.__sym_min__(_MOST_SLACK)).__sym_max__(1))
         else:  # a result as long as the cap is refused
-            size.append(math.floor(min(product + min(product * slack, _MOST_SLACK), 2.0**63)) or 1)
+            size.append(math.floor(min(product + min(slack, _MOST_SLACK), 2.0**63)) or 1)
     return tuple(size)
 
 
-def _has_few_digits(factor: float) -> bool:
-    """Tells whether it may have been a float32, whose rounding is coarser."""
-    return (math.frexp(factor)[0] * 2**24).is_integer()
+def _slack(number: float) -> float:
+    """Returns the share of a number that its rounding may amount to. One with few digits may have been a float32."""
+    return _FLOAT32_SLACK if (math.frexp(number)[0] * 2**24).is_integer() else _FLOAT64_SLACK
+
+
+def _rounding_of(edges: Edges) -> float:
+    """Returns how far a box's length may be from the one that was meant. Whole edges are exact."""
+    return sum(abs(edge) * _slack(edge) for edge in edges if edge % 1)
 
 
 def resample(
