@@ -412,3 +412,25 @@ def test_beyond_a_source_with_nodata_is_missing(nodata, device):
     for row in (*warped, *remapped):
         np.testing.assert_array_equal(row, [500, 500, 500, nodata])
     assert xk.warp(flat, shift, nodata=nodata, border_value=0, device=device)[0].tolist() == [500, 500, 250, 0]
+
+
+@pytest.mark.parametrize(
+    ("border", "dtype", "channels", "nodata"),
+    [("fill", "f4", 1, None), ("constant", "f8", 3, None), ("fill", "f4", 19, None), ("constant", "f4", 3, -1)],
+)
+def test_samples_that_all_read_the_fill_give_it_exactly(rng, device, border, dtype, channels, nodata):
+    image, fill = rng.random((2, 9, 11, channels)).astype(dtype), rng.random(channels).astype(dtype)
+    fill[0] = 0.1
+    shift, options = [[1, 0, -19.25], [0, 1, -3]], {"border": border, "layout": "NHWC", "nodata": nodata}
+    is_outside = np.ones((15, 37), bool)
+    is_outside[2:13, 18:31] = False
+    for samples in (2, 3, 5, 7):
+        found = xk.warp(image, shift, (15, 37), samples=samples, border_value=fill, device=device, **options)
+        assert (found[:, is_outside] == fill).all()
+        assert_same_bits(found, xk.warp(image, shift, (15, 37), samples=samples, border_value=fill, **options))
+        assert (found[:, 3:12, 19:30] != fill).all()  # the pixels at the edge have samples of both kinds
+
+
+def test_the_greatest_fill_does_not_overflow_in_a_sum_of_samples(device):
+    lowest, beyond = np.finfo(np.float32).min, [[1, 0, 9], [0, 1, 0]]
+    assert (xk.warp(np.ones((3, 3), np.float32), beyond, samples=2, border_value=lowest, device=device) == lowest).all()

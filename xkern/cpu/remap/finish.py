@@ -5,13 +5,14 @@ Few lanes are staged as a plane for each field, and many side by side. Rows are 
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, int64, uint8
+from xkern.core.dtypes import DType, int32, int64, uint8
 from xkern.core.layouts import Axes
 from xkern.cpu.epilogue import VECTOR, Operands, Patch, apply_post_op, divide_sums, mark_missing, spread_operand
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import bytes_at, moved
 from xkern.cpu.remap.sample import FEW_LANES
-from xkern.cpu.remap.tiles import GROUP, Strided, Tile, offset_of, plane_at
+from xkern.cpu.remap.table import BLANK
+from xkern.cpu.remap.tiles import GROUP, Strided, Tile, groups_in, offset_of, plane_at
 from xkern.cpu.runtime.driver import Arrays, image, item
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import either
@@ -26,6 +27,7 @@ class Finisher(NamedTuple):
 
     routine: int
     average: int
+    restore: int
     divide: int
     mark: int  # with nodata. Each channel then has a plane of weights, and otherwise they share alpha's
     store: int
@@ -42,9 +44,16 @@ class Finisher(NamedTuple):
     operands: tuple[int, int]  # the list of canonical arrays
 
 
+class Blanks(NamedTuple):
+    """Which pixels of a tile have only samples that are the fill. These are addresses."""
+
+    flags: int  # for each pixel of each group, the flags that all its samples have
+    fill: int  # of the block's first channel
+
+
 @Signature
 def finish_block(
-    stage: Pointer, spare: Pointer, out: Strided, n: int, channel: int, tile: Tile, finisher: Finisher
+    stage: Pointer, spare: Pointer, blanks: Blanks, out: Strided, n: int, channel: int, tile: Tile, finisher: Finisher
 ) -> None:
     """Finishes the block that starts at `channel` of image `n`. `spare` has room for one post-op's operands."""
 
@@ -52,6 +61,11 @@ def finish_block(
 @Signature
 def _average(sums: Pointer, length: int, samples: int) -> None:
     """Divides the sums of a pixel's samples by their number."""
+
+
+@Signature
+def _restore(means: Pointer, flags: Pointer, fill: Pointer, tile: Tile, count: int) -> None:
+    """Gives the fill itself to the pixels that have read nothing else, since the mean of its copies is rounded."""
 
 
 @Signature
@@ -70,6 +84,30 @@ def averager(real: DType) -> Source:
             divide(sums + i, samples)
 
     return source(average, sums=real)
+
+
+@_restore.routine
+def restorer(real: DType) -> Source:
+    real_size = real.itemsize
+
+    @traced
+    def put_group(at: Pointer, flags: Pointer, fill: Pointer) -> None:
+        at.store(where((flags.load(GROUP) & BLANK) != 0, lanes.splat(fill[0], GROUP), at.load(GROUP)))
+
+    def restore(means: Pointer, flags: Pointer, fill: Pointer, tile: Tile, count: int) -> None:
+        pitch = staged_pitch(tile.columns, count, real_size)
+        for row in range(tile.rows):
+            if count > FEW_LANES:
+                for column in range(tile.columns):
+                    for lane in range(count if flags[column] & BLANK else 0):
+                        means[column * count + lane] = fill[lane]
+            else:
+                for lane in range(count):
+                    for column in range(0, tile.columns, GROUP):
+                        put_group(moved(means, lane * tile.rows * pitch) + column, flags + column, fill + lane)
+            means, flags = moved(means, pitch), flags + groups_in(tile.columns) * GROUP
+
+    return source(restore, means=real, flags=int32, fill=real)
 
 
 @_store.routine
@@ -145,7 +183,14 @@ _word = traced(lambda at, number: pointer_at(at, int64)[number])
 @finish_block.routine
 def finisher_routine() -> Source:
     def finish(
-        stage: Pointer, spare: Pointer, out: Strided, n: int, channel: int, tile: Tile, finisher: Finisher
+        stage: Pointer,
+        spare: Pointer,
+        blanks: Blanks,
+        out: Strided,
+        n: int,
+        channel: int,
+        tile: Tile,
+        finisher: Finisher,
     ) -> None:
         count, many = finisher.lanes, finisher.lanes > FEW_LANES
         pitch = staged_pitch(tile.columns, count, finisher.real_size)
@@ -153,6 +198,8 @@ def finisher_routine() -> Source:
         fields, length = 1 if many else count + finisher.has_distant_alpha, plane // finisher.real_size
         if finisher.average:
             _average(finisher.average, stage, (2 if finisher.mark else 1) * fields * length, finisher.samples)
+        if finisher.restore:
+            _restore(finisher.restore, stage, bytes_at(blanks.flags), bytes_at(blanks.fill), tile, count)
         for lane in range(fields if finisher.mark else fields - 1 if finisher.divide else 0):
             weights = stage + (fields + lane if finisher.mark else fields - 1) * plane
             divide_sums(finisher.divide, stage + lane * plane, weights, length)

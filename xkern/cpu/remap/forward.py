@@ -2,14 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import uint8
+from xkern.core.dtypes import int32, uint8
 from xkern.cpu.jit import Source, source, traced
-from xkern.cpu.remap.finish import Finisher, finish_block, staged_pitch
+from xkern.cpu.remap.finish import Blanks, Finisher, finish_block, staged_pitch
 from xkern.cpu.remap.positions import picked
 from xkern.cpu.remap.sample import Block, Part, sample_tile
 from xkern.cpu.remap.taps import Locator, locate
-from xkern.cpu.remap.tiles import Strided, Walk, offset_of, plane_at, tile_at
+from xkern.cpu.remap.tiles import GROUP, Strided, Walk, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
+from xkern.cpu.simd.control import counting
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, quotient, where
 
@@ -29,6 +30,7 @@ class Stage(NamedTuple):
     start: int
     step: int  # from one plane's fields to the next's
     spare: int
+    flags: int  # those that all of a pixel's samples have
 
 
 class SampleJob(NamedTuple):
@@ -38,6 +40,7 @@ class SampleJob(NamedTuple):
     fill_step: int  # bytes from channel to channel
     sampler: int
     block: Block
+    group_bytes: int  # in the table
     walk: Walk
     planes: Planes
     stage: Stage
@@ -73,9 +76,17 @@ def _sample_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Val
 @traced
 def _finish_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Value, slot: Value) -> None:
     (image, channel), stage = _plane(job, plane), table + job.stage.start + slot * job.stage.step
-    finish_block(
-        job.finisher.routine, stage, table + job.stage.spare, job.out, number + image, channel, tile, job.finisher
-    )
+    blanks = Blanks(table.address() + job.stage.flags, job.fill + channel * job.fill_step)
+    spare = table + job.stage.spare
+    finish_block(job.finisher.routine, stage, spare, blanks, job.out, number + image, channel, tile, job.finisher)
+
+
+@traced
+def _keep_common_flags(table: Pointer, job: Any, tile: Any, sample: Value) -> None:
+    for group in counting(0, tile.rows * groups_in(tile.columns)):
+        flags = (table + group * job.group_bytes).view(int32).load(GROUP)
+        common = (table + job.stage.flags).view(int32) + group * GROUP
+        common.store(where(sample == 0, flags, flags & common.load(GROUP)))
 
 
 @traced
@@ -99,6 +110,8 @@ def sample_tiles() -> Source:
                 for sample in range(samples):
                     if samples > 1 or start == low:
                         locate(table, job.locator, number, tile, sample)
+                    if job.finisher.restore:
+                        _keep_common_flags(table, job, tile, sample)
                     for slot in range(count):
                         _sample_plane(table, job, number, tile, start + slot, slot, sample)
                 for slot in range(count if job.finisher.routine else 0):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, float64, int64, uint8
+from xkern.core.dtypes import DType, float64, int32, int64, uint8
 from xkern.core.view import View, as_view
 from xkern.cpu import epilogue
 from xkern.cpu.jit import Routine, Source, source, traced
@@ -133,11 +133,12 @@ def _stage(constants: Any, route: _Route, walk: Any, table_bytes: Value) -> tupl
     finisher, count = constants.finisher, route.lanes
     plane = walk.rows * staged_pitch(walk.columns, count, finisher.real_size)
     fields = where(count > FEW_LANES, 1, where(constants.masking == UNMASKED, count, 2 * count))
-    step, start = fields * plane, round_up(table_bytes, CACHE_LINE)
+    step, flags = fields * plane, round_up(table_bytes, CACHE_LINE)
+    start = flags + where(finisher.restore != 0, round_up(walk.groups * GROUP * int32.itemsize, CACHE_LINE), 0)
     together = where(finisher.samples > 1, maximum(quotient(_STAGE_BYTES, step), 1), 1)
     spare, overrun = start + together * step, maximum(GROUP * finisher.real_size, epilogue.VECTOR)
     size = where(route.staged, spare + constants.most_operands * plane + overrun, table_bytes)
-    return Stage(start, step, spare), together, size
+    return Stage(start, step, spare, flags), together, size
 
 
 @traced
@@ -165,7 +166,7 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
         _sampler(context, constants, route, count, wide),
         Block._make([count, strides, constants.nodata, result_lead(locator, out, given)]),
     )
-    job = SampleJob._make([src.at, out.at, *fill, sampler, block, walk, split, stage, locator, finisher])
+    job = SampleJob._make([src.at, out.at, *fill, sampler, block, group_bytes, walk, split, stage, locator, finisher])
     run_kernel(context, routine(context, count.like(_KERNEL)), tiles * split.shares, nanoseconds, scratch, job)
 
 
@@ -259,6 +260,7 @@ def _planned_finisher(
     return Finisher(
         routine=0,
         average=finish.averager(work).address if plan.samples > 1 else 0,
+        restore=finish.restorer(work).address if plan.samples > 1 and weighed != BY_ALPHA else 0,
         divide=epilogue.divider(work, weighed == BY_ALPHA).address if weighed else 0,
         mark=epilogue.marker(work, dtype.itemsize).address if weighed == BY_PRESENCE else 0,
         store=0,

@@ -103,6 +103,7 @@ def _sample(
         "WIDTH": fields.width,
         "FIELDS": fields.number,
         "FILLS": fills,
+        "RESTORES_FILL": fields.masking != _BY_ALPHA,
         "ALPHA_APART": fields.masking == _BY_ALPHA and not moves.one_pack,
         "in_native_order": Formula(formulas.byte_swapped if swapped else lambda x: x, source),
         "weigh": Formula(fields.weigh, (source, fields.width), source, source),
