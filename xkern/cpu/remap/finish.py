@@ -96,7 +96,7 @@ def restorer(real: DType) -> Source:
 
     def restore(means: Pointer, flags: Pointer, fill: Pointer, tile: Tile, count: int) -> None:
         pitch = staged_pitch(tile.columns, count, real_size)
-        for row in range(tile.rows):
+        for _ in range(tile.rows):
             if count > FEW_LANES:
                 for column in range(tile.columns):
                     for lane in range(count if flags[column] & BLANK else 0):
