@@ -189,6 +189,8 @@ def test_gradients_see_the_forward_steps(device):
     [
         (lambda v, t1, t0: (t1 - t0) * v, (i64([NOW + 5]), i64([NOW])), 10),
         (lambda v, t1, t0: (t1 - t0) * v, (i32([NOW + 5]), NOW), 10),
+        (lambda v, t1, t0: (t1 - t0) * v, ([NOW + 5], i64([NOW])), 10),
+        (lambda v, t1, t0: (t1 - t0) * v, (f64([NOW + 5]), [NOW]), 10),
         (lambda v, beta, gate: v * (gate * (1 - beta)), (0.99999, f32([1])), 2 * (1 - 0.99999)),
         (lambda v, betas: v * (1 - betas), ([0.99999],), 2 * (1 - 0.99999)),
         (lambda v, t: m.where(~(t > NOW) & (v > 0), 0, v), (i64([NOW + 1]),), 2),
@@ -199,6 +201,12 @@ def test_gradients_see_the_forward_steps(device):
 def test_the_steps_of_a_post_op(formula, operands, expected, device):
     image, op = np.full((2, 2), 2, f32), xk.post.formula(formula, *operands)
     assert_same_bits(xk.resample(image, (3, 3), post_ops=[op], device=device), np.full((3, 3), expected, f32))
+
+
+def test_a_list_meets_a_wide_array_on_its_device(cuda):
+    image, start = xk.to_device(np.ones((2, 2), f32), "cuda"), xk.to_device(i64([NOW]), "cuda")
+    op = xk.post.formula(lambda v, t1, t0: (t1 - t0) * v, [NOW + 5, NOW + 7], start)
+    assert xk.to_device(xk.warp(image, np.eye(2, 3), post_ops=[op]), "cpu").tolist() == [[5, 7], [5, 7]]
 
 
 def test_a_post_op_reads_its_arrays_at_each_call():

@@ -7,10 +7,13 @@ import numpy as np
 
 from xkern.core import dtypes, float_mode
 from xkern.core.arrays import view_of
+from xkern.core.conversion import is_lazy
+from xkern.core.view import CPU
 from xkern.formulas.expression import as_number
 from xkern.formulas.promotion import ArgumentType
 from xkern.ops.apply import apply
 from xkern.ops.binding import number_type
+from xkern.ops.devices import to_device
 from xkern.ops.formula import scalar_type
 from xkern.ops.fuse import Fuse, Fused, Options, Traced, dtype_of
 from xkern.plans import post_formula
@@ -60,12 +63,19 @@ def _made(traced: Traced, given: Sequence[object], lists: Sequence[bool]) -> tup
     kinds = [_number_type(types[i]) for i in kept]
     reads_arrays = False
     for step, positions in steps:
-        result = apply(Fuse, Options(step.text, dtypes.float64), [operands[i] for i in positions])
-        is_constant = all([isinstance(types[i], type) for i in positions])
-        found.append(_constant(result) if is_constant else result)
-        kinds.append(float if is_constant and not result.ndim else None)
-        reads_arrays |= not is_constant
+        arrays = [operands[i] for i in positions if not isinstance(types[i], type)]
+        arguments = [_beside(arrays[0], operands[i]) if lists[i] and arrays else operands[i] for i in positions]
+        result = apply(Fuse, Options(step.text, dtypes.float64), arguments)
+        found.append(result if arrays else _constant(result))
+        kinds.append(None if arrays or result.ndim else float)
+        reads_arrays |= bool(arrays)
     return PostOp("formula", operands=tuple(found), formula=expression.text, number_types=tuple(kinds)), reads_arrays
+
+
+def _beside(array: object, values: object) -> object:
+    """Returns the values of a list, which goes with any device, in the place of an array."""
+    place = CPU if is_lazy(array) else view_of("post.formula: an operand", array).place
+    return values if place == CPU else to_device(np.asarray(values), f"cuda:{place}")
 
 
 def _number_type(given: ArgumentType) -> type | None:

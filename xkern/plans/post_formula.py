@@ -32,13 +32,12 @@ def graph(formula: str, work: DType, operands: tuple[ArgumentType, ...]) -> Grap
 def _needs_own_pass(sources: Sequence[ArgumentType]) -> bool:
     """Tells this of a step that is made of such operands, where `list` stands for a list of numbers."""
     arrays = [each for each in sources if not isinstance(each, type)]
-    if any(each is list for each in sources):  # it has no device, so it cannot meet an array outside the kernel
-        return not arrays
-    return bool(sources) and not arrays or any(is_too_wide(each) for each in sources)
+    return bool(sources) and not arrays or any(map(_is_too_wide, sources))
 
 
-def is_too_wide(given: ArgumentType) -> bool:
-    return given not in (bool, int, float) if isinstance(given, type) else not is_narrow(given)
+def _is_too_wide(given: ArgumentType) -> bool:
+    """A list is not: beside narrow arrays it takes their precision, as a float does."""
+    return given not in (bool, int, float, list) if isinstance(given, type) else not is_narrow(given)
 
 
 @functools.lru_cache(maxsize=256)
@@ -74,7 +73,8 @@ def divided(
 
     def step_before(index: int) -> tuple[Expression, tuple[int, ...]]:
         whole = trace(lambda *given: apply("float", expression.replay(given)[index]), expression.names)
-        return whole.taking(whole.used), tuple([each - 1 for each in whole.used])
+        used = sorted(whole.used, key=lambda each: operands[each - 1] is list)  # the result has the first array's kind
+        return whole.taking(used), tuple([each - 1 for each in used])
 
     steps = [*map(step_before, early)]
     names = [*[expression.names[each] for each in kept], *[" and ".join(each.names) for each, _ in steps]]
