@@ -115,3 +115,22 @@ def test_a_spline_prefilters_its_footprint_with_the_bits_of_the_whole(rng, borde
         for pair in zip(results(turn(*place)), wanted, strict=True):
             assert_same_bits(*pair)
     assert max(sizes[:2] if border in ("wrap", "reflect", "reflect_101") else sizes) <= 128**2
+
+
+@pytest.mark.parametrize("border", [None, "constant", "fill", "reflect", "wrap"])
+@pytest.mark.parametrize(
+    "options",
+    [{"interpolation": "nearest"}, {"interpolation": "spline"}, {"antialias": True, "nodata": -1, "out_layout": "CHW"}],
+)
+def test_resample_reads_what_its_box_reaches(rng, border, options):
+    x, options = random(rng, (500, 600, 2)), {**options, "border": border, "border_value": (7, 8), "layout": "HWC"}
+    most, across_corner = 2 * 90**2, (-3.5, 480, 20, 505)
+    for box in (300.3, 200.1, 320, 230), (140, 90, 120, 70), across_corner:
+        is_whole = box == across_corner and border in ("reflect", "wrap")
+        check_store(lambda src: xk.resample(src, (9, 25), box=box, **options), x, x.size if is_whole else most)  # noqa: B023
+    check_store(lambda src: xk.resample(src, scale=0.5, box=(50, 60, 70, 80), **options), x, most)
+
+
+def test_a_box_of_a_store_is_not_mistaken_for_an_image_with_its_channels_last(rng):
+    x = random(rng, (1, 16, 40, 50))
+    check_store(lambda src: xk.resample(src, (20, 2), box=(7, 5, 9, 25)), x, 16 * 22 * 4)

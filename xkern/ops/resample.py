@@ -1,10 +1,12 @@
 """Resizing by xkern's own rules, and its gradient."""
 
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, SupportsFloat, SupportsIndex, get_args
 
-from xkern.core import checks
+from xkern.core import checks, conversion
+from xkern.core.arrays import NATIVE
 from xkern.core.checks import shown
 from xkern.core.dtypes import DType
 from xkern.core.hints import (
@@ -20,10 +22,12 @@ from xkern.core.hints import (
     Synonym,
 )
 from xkern.formulas.taps import WIDENED, Rule, own_rule
+from xkern.ops import dynamo
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import Sizes, axes_of
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
+from xkern.ops.stores import read_under_box
 from xkern.plans import post
 from xkern.plans.post import NO_POST_OPS, PostOp
 from xkern.plans.resample_boxes import Edges, Window, box_edges, crop
@@ -182,6 +186,21 @@ def _rounding_of(edges: Edges) -> float:
     return sum(abs(edge) * _slack(edge) for edge in edges if edge % 1)
 
 
+def _apply_to_box(
+    operator: type[Resample], options: Options, arrays: Sequence[Any], numbers: Numbers, out: object, device: Device
+) -> Any:
+    """Does what `apply` does, but reads a store only where the box's taps reach."""
+    if "torch._dynamo" in sys.modules and dynamo.is_tracing():
+        return dynamo.outside_graph(_apply_to_box, operator, options, arrays, numbers, out, device)
+    if not conversion.is_store(arrays[0]) or any(map(conversion.is_lazy, arrays)):
+        return apply(operator, options, arrays, numbers, out, device)
+    size, scale, box, border_value, _ = numbers
+    geometry = options._replace(out_layout=None, out_dtype=None, post_ops=NO_POST_OPS, nodata=None, alpha=None)
+    samples, window = read_under_box(operator, geometry, arrays[0], (size, scale, box, None, None))
+    numbers = window.out_size, None, box, border_value, window
+    return apply(operator, options._replace(doubts_layout=False), (samples, *arrays[1:]), numbers, out, device)
+
+
 def resample(
     src: ArrayT | Plain,
     size: Integers | None = None,
@@ -231,7 +250,8 @@ def resample(
         border=border,
     )
     size = size if type(size) is tuple else checks.as_listed(size)
-    return apply(Resample, options, (src, *operands), (size, scale, box, border_value, None), out, device)
+    run = apply if box is None or type(src) in NATIVE else _apply_to_box
+    return run(Resample, options, (src, *operands), (size, scale, box, border_value, None), out, device)
 
 
 def resample_backward(

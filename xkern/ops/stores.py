@@ -1,9 +1,9 @@
-"""Remap and warp of a store, such as a dataset of HDF5, which read only the window that their positions reach."""
+"""Calls on a store, such as a dataset of HDF5, which read only the window that their positions or their box reach."""
 
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,12 +15,15 @@ from xkern.ops import dynamo
 from xkern.ops.apply import apply, read_inputs
 from xkern.ops.binding import types_of
 from xkern.ops.positions import INDEX, X, has_values
-from xkern.ops.primitive import Inputs, Numbers, Shape
+from xkern.ops.primitive import AnyPrimitive, Inputs, Numbers, OptionsT, Record, Shape
+from xkern.ops.resizing import Resizing
 from xkern.ops.sampling import Options, Sample, Sampling, SamplingNumbers, Window, unfinished
+from xkern.plans import resample_boxes
 from xkern.plans.footprints import Reach
 from xkern.plans.post import NO_POST_OPS, Constant
 
 _COST_OF_CALL = 1 << 16  # in samples that could be read in its time
+_PrimitiveT = TypeVar("_PrimitiveT", bound=AnyPrimitive)
 
 
 def read_window(name: str, store: Array, reaches: Sequence[Reach], taken: tuple[slice, ...] = ()) -> np.ndarray:
@@ -29,6 +32,30 @@ def read_window(name: str, store: Array, reaches: Sequence[Reach], taken: tuple[
         return conversion.read_box(name, store, taken)
     parts = [read_window(name, store, reaches, (*taken, slice(*run))) for run in reaches[len(taken)].runs]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, len(taken))
+
+
+def _bound_unread(
+    operator: type[_PrimitiveT], options: Record, arrays: Sequence[Array], numbers: Numbers
+) -> tuple[_PrimitiveT, Inputs]:
+    """Returns a primitive and its inputs, with bytes that stand in for the store, whose declared dtype may be wrong."""
+    given = [np.broadcast_to(np.uint8(0), tuple(map(int, arrays[0].shape))), *arrays[1:]]
+    inputs = read_inputs(operator, options, given)
+    return operator(options, types_of(given, inputs, numbers, operator.form(inputs, numbers), None)), inputs
+
+
+def read_under_box(
+    operator: type[Resizing[OptionsT]], options: OptionsT, store: Array, numbers: Numbers
+) -> tuple[np.ndarray, resample_boxes.Window]:
+    """Returns the samples that resampling a box reads, and the window that they are. Only geometry is checked."""
+    with named(operator.name), float_mode.default():
+        resizing, inputs = _bound_unread(operator, options, [store], numbers)
+        ((result, _, _),), sizes = resizing.measure(inputs, numbers)
+        assert sizes.region is not None
+        layout, shape = resizing.layout, inputs[0].shape
+        runs = dict(zip(layout.spatial, sizes.region, strict=True))
+        samples = conversion.read_box("src", store, tuple([slice(*runs.get(i, (0, n))) for i, n in enumerate(shape)]))
+    starts, zeros = tuple([start for start, _ in sizes.region]), (0,) * len(runs)
+    return samples, resample_boxes.Window(layout.spatial_size(shape), starts, zeros, layout.spatial_size(result))
 
 
 class _Part(NamedTuple):
@@ -45,15 +72,12 @@ class _Part(NamedTuple):
 
 
 class _Geometry:
-    """Where a call samples. It is checked with a stand-in for the store, whose declared dtype may be wrong."""
+    """Where a call of remap or warp samples."""
 
     def __init__(self, forward: type[Sample], options: Options, arrays: Sequence[Any]) -> None:
-        self._shape = shape = tuple(map(int, arrays[0].shape))
         plain = unfinished(options)._replace(post_ops=NO_POST_OPS)
-        ghosts = [np.broadcast_to(np.uint8(0), shape), *arrays[X : INDEX + 1]]
-        self._inputs: Inputs = read_inputs(forward, plain, ghosts)
-        numbers = SamplingNumbers()
-        self.sample = forward(plain, types_of(ghosts, self._inputs, numbers, forward.form(self._inputs, numbers), None))
+        self.sample, self._inputs = _bound_unread(forward, plain, arrays[: INDEX + 1], SamplingNumbers())
+        self._shape = self._inputs[0].shape
 
     def parts(self, size: object, may_divide: bool) -> list[_Part]:
         """Returns one for the whole call or, if that reads less, one for each result. Or none, if nothing is known."""
