@@ -32,6 +32,8 @@ _KEEP_BOOLS = (*LOGICAL, *"where add mul fma abs maximum minimum at_least at_mos
 
 
 class Rules(NamedTuple):
+    """Whose promotion holds. By default it is NumPy's."""
+
     default_float: DType | None = None  # torch's, whose rules then hold in place of NumPy's
     no_axes: int = 0  # a bit for each argument that is a tensor of no axes
 
@@ -49,6 +51,7 @@ class Stepped(NamedTuple):
 
 
 def _category(dtype: DType) -> int:
+    """Ranks bools below integers, and those below floats."""
     return 2 if is_float(dtype) else int(dtype != bool_)
 
 
@@ -102,13 +105,15 @@ def float_type(node: Node) -> DType | None:
 
 def _data(node: Node) -> tuple[int, ...]:
     """Returns the operands that are converted to the step's type, which a condition is not."""
-    return node.operands[node.function == "where" :]
+    return node.operands[1:] if node.function == "where" else node.operands
 
 
 class _Typing:
+    """Finds the `Kind` of each node from its operands', and then writes into each step how it is computed."""
+
     def __init__(self, expression: Expression, types: Sequence[ArgumentType], rules: Rules) -> None:
         self._expression, self._nodes, self._rules = expression, expression.nodes, rules
-        self.kinds = argument_kinds(types, rules)
+        self._count, self.kinds = len(types), argument_kinds(types, rules)
         # Whether each value is made of an array that float32 cannot hold.
         self._is_wide = [each.standing != NUMBER and not is_narrow(each.dtype) for each in self.kinds]
         for node in self._nodes[len(types) :]:
@@ -117,7 +122,6 @@ class _Typing:
                 self._is_wide.append(kind.standing != NUMBER and not is_narrow(kind.dtype))
             else:
                 self._is_wide.append(kind.dtype != bool_ and any(self._is_wide[each] for each in _data(node)))
-        self._count = len(types)
 
     def _literal(self, index: int) -> Number | None:
         node = self._nodes[index]
@@ -168,11 +172,15 @@ class _Typing:
         return is_float(self.kinds[index].dtype)
 
     def _operand_uses(self, index: int, feeds_float: bool) -> list[tuple[int, bool]]:
+        """Returns a step's operands, each with whether it feeds a float, here or in a later step."""
         operands = self._nodes[index].operands
         return [(each, feeds_float or self._is_on_floats(index)) for each in operands]
 
     def rewritten(self, arguments: Sequence[Term], results: Sequence[DType], least: DType, narrows: bool) -> list[Term]:
-        """An integer step is there twice if it is both a result, which wraps, and feeds a float."""
+        """Records the typed steps on these arguments, and returns the results. `with_types` explains the rest.
+
+        An integer step is there twice if it is both a result, which wraps, and feeds a float.
+        """
         self._least, self._narrows = least, narrows
         uses = [(index, is_float(dtype)) for index, dtype in zip(self._expression.results, results, strict=True)]
         wanted = set(uses)
@@ -203,6 +211,7 @@ class _Typing:
         return promoted([*([each for each in arrays if is_float(each.dtype)] or arrays), kind], self._rules)
 
     def _result(self, index: int, term: Term, dtype: DType) -> Term:
+        """Gives a type to a result that is a number, and so has none."""
         if self.kinds[index].standing != NUMBER and term.number is None:
             return term
         own = dtype if is_float(dtype) else self.result_type(index)
@@ -216,15 +225,17 @@ class _Typing:
         return dtypes.arithmetic(dtype, self._least)
 
     def _step(self, index: int, operands: list[Term], feeds_float: bool) -> Term:
+        """Records a step, with the name of a dtype or one of EXACT, WIDENED and UNBOUNDED as its spelling."""
         node, (dtype, standing) = self._nodes[index], self.kinds[index]
-        function, data = node.function, operands[node.function == "where" :]
+        function, data = node.function, operands[-len(_data(node)) :]
         if function in COMPARISONS:
             return self._comparison(index, operands)
         if is_float(dtype):
             return step(function, self._float_type(node, dtype).name, *operands)
         if dtype == bool_:
-            counts = function in ("add", "fma") or any(each.node.spelling == WIDENED for each in data)
-            return step(function, WIDENED if feeds_float and counts and function not in LOGICAL else "bool", *operands)
+            may_exceed_1 = function in ("add", "fma") or any(each.node.spelling == WIDENED for each in data)
+            is_count = feeds_float and may_exceed_1 and function not in LOGICAL
+            return step(function, WIDENED if is_count else "bool", *operands)
         if not feeds_float and standing != NUMBER:
             if function in ("at_least", "at_most") and self.kinds[node.operands[1]].standing == NUMBER:
                 low, high = limits(dtype)  # a bound that no value reaches need not fit
@@ -236,6 +247,7 @@ class _Typing:
         return step(function, UNBOUNDED if standing == NUMBER or dtype == uint64 else WIDENED, *operands)
 
     def _comparison(self, index: int, operands: list[Term]) -> Term:
+        """Where floats are compared in a wider type than their own, a number beside them is rounded to their own."""
         node = self._nodes[index]
         if not self._is_on_floats(index):
             return step(node.function, EXACT, *operands)
@@ -270,8 +282,8 @@ def with_types(
 ) -> Stepped:
     """Types the steps that have no type yet. No float step is computed in less than `least`.
 
-    `results` are the types to which the results are converted. If the floats among them are float32, then so is every
-    float step that is made only of values which float32 holds.
+    `results` are the types to which the results are converted. If the floats among them are float32, the call
+    *narrows*: every float step that is made only of values which float32 holds is then computed in float32.
     """
     typing = _Typing(expression, types, rules)
     narrows = least == float32 and {each for each in results or () if is_float(each)} == {float32}

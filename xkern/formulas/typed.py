@@ -1,4 +1,9 @@
-"""Turns an expression whose steps have types into the `Graph` that back ends compile."""
+"""Turns an expression whose steps have types into the `Graph` that back ends compile.
+
+Most steps are computed in the type that they name. A *widened* step is on integers and must not wrap: its *lanes* are
+the quickest type that holds its `bounds`. If no type is sure to, it also has an *estimate* in float64, which a float
+step reads in place of the integer wherever that has wrapped.
+"""
 
 import functools
 import operator
@@ -62,7 +67,7 @@ def enforce_computed(check: Check, expression: Expression, numbers: tuple[int | 
         enforce(check, "each number that the formula computes", end)
 
 
-def _compare_within(function: str, a: Value | int, b: Value | int, dtype: DType, like: Value) -> Value:
+def _compare_within(function: str, a: Value | int, b: Value | int, dtype: DType) -> Value:
     """Integers of any types. One is of `dtype`, and the other is compared in that type unless it is out of range."""
     (low, high), compare = limits(dtype), _COMPARISONS[function]
     is_first = not isinstance(a, Value) or a.dtype != dtype
@@ -70,7 +75,7 @@ def _compare_within(function: str, a: Value | int, b: Value | int, dtype: DType,
     assert isinstance(own, Value)
 
     def outcome(sign: int) -> Value:
-        return like.target.constant(bool(compare(sign, 0) if is_first else compare(0, sign)), bool_)
+        return own.target.constant(bool(compare(sign, 0) if is_first else compare(0, sign)), bool_)
 
     if not isinstance(other, Value):
         return compare(a, b) if low <= other <= high else outcome(-1 if other < low else 1)
@@ -107,21 +112,21 @@ def _widened_lanes(node: Node, operands: Sequence[Bounds], result: Bounds, has_s
 
 
 class _Lowering:
-    """A node's value is a `Value`, or the number itself if that is known."""
+    """Evaluates the nodes in order. A node's value is a `Value`, or the number itself if that is known."""
 
     def __init__(self, expression: Expression, types: Sequence[ArgumentType]) -> None:
         self._expression, self._types = expression, types
         self._values: list[Value | Number] = []
         self._bounds: dict[int, Bounds] = {}  # of the integers that are known to need less than their type
         self._as_floats: dict[int, Value] = {}  # of the widened steps whose integer may be wrong
-        self._soundness: dict[int, Value] = {}  # whether at least the low bits of such an integer are right
+        self._has_low_bits: dict[int, Value] = {}  # whether at least the low bits of such an integer are right
         self._is_number = [isinstance(each, type) for each in types]
         for node in expression.nodes[len(types) :]:
             self._is_number.append(all(self._is_number[each] for each in node.operands))
         self.checks: dict[Check, None] = {}
 
     def evaluate(self, arguments: Sequence[Value], results: Sequence[DType]) -> list[Value]:
-        self._any, needed = arguments[0], {*self._expression.used}
+        self._constant, needed = arguments[0].target.constant, {*self._expression.used}
         for index, (argument, given) in enumerate(zip(arguments, self._types, strict=True)):
             is_bool = given is bool if isinstance(given, type) else given == bool_
             self._values.append(argument != 0 if is_bool and index in needed else argument)
@@ -138,6 +143,7 @@ class _Lowering:
         return convert(self._as(index, dtypes.arithmetic(dtype) if is_float(dtype) else stored(dtype)), stored(dtype))
 
     def _span(self, index: int) -> Bounds:
+        """Returns the bounds of an integer. It may be held in float lanes."""
         value = self._values[index]
         if not isinstance(value, Value):
             return int(value), int(value)
@@ -156,14 +162,15 @@ class _Lowering:
         value = self._as_floats.get(index, self._values[index]) if is_float(dtype) else self._values[index]
         if not isinstance(value, Value):
             if is_float(dtype):
-                return self._any.target.constant(float(dtypes.rounded(float(value), dtype)), dtype)
+                return self._constant(float(dtypes.rounded(float(value), dtype)), dtype)
             low, high = limits(dtype)
-            return self._any.target.constant((int(value) - low) % (high - low + 1) + low, dtype)
+            return self._constant((int(value) - low) % (high - low + 1) + low, dtype)
         if value.dtype == bool_:
             return where(value, 1, value.target.constant(0, dtype))
         return convert(value, dtype)
 
     def _fitted(self, index: int, dtype: DType) -> Value:
+        """As `_as`, but a number that would wrap is refused."""
         if not is_float(dtype):
             self._require(index, *limits(dtype), f"for {dtype}")
         return self._as(index, dtype)
@@ -171,7 +178,7 @@ class _Lowering:
     def _truth(self, index: int) -> Value:
         value = self._values[index]
         if not isinstance(value, Value):
-            return self._any.target.constant(bool(value), bool_)
+            return self._constant(bool(value), bool_)
         if value.dtype == bool_:
             return value
         return (convert(value, dtypes.arithmetic(value.dtype)) if is_float(value.dtype) else value) != 0
@@ -192,6 +199,7 @@ class _Lowering:
         return self._computed(node, uint8, self._as) != 0
 
     def _computed(self, node: Node, dtype: DType, read: Callable[[int, DType], Value]) -> Value:
+        """Does a step in `dtype`. `read` gives each operand in that type."""
         function, operands, _ = node
         if function == "convert":
             return read(operands[0], dtype)
@@ -232,11 +240,12 @@ class _Lowering:
         return value
 
     def _unsigned(self, index: int, dtype: DType) -> Value:
+        """As `_as`, but a negative number is refused."""
         return self._fitted(index, dtype) if self._span(index)[0] < 0 else self._as(index, dtype)
 
     def _conditions(self, operands: Sequence[int], needs_all_bits: bool) -> list[Value]:
         """Returns what must hold for the integers of some operands to be of use. An array's may wrap, as in int64."""
-        found = [self._soundness[each] for each in operands if each in self._soundness]
+        found = [self._has_low_bits[each] for each in operands if each in self._has_low_bits]
         for each in operands if needs_all_bits else ():
             if isinstance(value := self._values[each], Value):
                 if self._is_number[each] and each in self._as_floats:
@@ -254,18 +263,18 @@ class _Lowering:
         if function == "pow" and isinstance(self._values[operands[1]], Value):
             conditions.append(self._as(operands[1], float64) >= 0)
         if any(type(x := self._values[each]) is int and not -(2**63) <= x < 2**64 for each in operands):
-            conditions.append(self._any.target.constant(False, bool_))
+            conditions.append(self._constant(False, bool_))
         may_wrap = may_wrap and step_type == UNBOUNDED or any(each in self._as_floats for each in operands)
         if not conditions and not (may_wrap and (is_modular or is_shift)):
             return
         if is_shift:
-            two = self._any.target.constant(2.0, float64)
+            two = self._constant(2.0, float64)
             estimate = self._as(operands[0], float64) * power_by_squaring(two, self._as(operands[1], int64))
             estimate = where(self._as(operands[1], int64) < 0, 0, estimate)
         else:
             estimate = self._computed(node, float64, self._as)
         if conditions:
-            self._soundness[index] = functools.reduce(operator.and_, conditions)
+            self._has_low_bits[index] = functools.reduce(operator.and_, conditions)
         if is_modular or is_shift:
             conditions.append(_is_within(estimate, value.dtype))
         is_right = functools.reduce(operator.and_, conditions)
@@ -281,7 +290,7 @@ class _Lowering:
     def _compare_integers(self, function: str, *operands: int) -> Value:
         a, b = given = [self._values[each] for each in operands]
         if not any(isinstance(each, Value) for each in given):
-            return self._any.target.constant(bool(_COMPARISONS[function](a, b)), bool_)
+            return self._constant(bool(_COMPARISONS[function](a, b)), bool_)
         if isinstance(a, Value) and a.dtype == bool_ and not isinstance(b, Value) and b == 0 and function != "lt":
             return a if function == "ne" else ~a
         if any(isinstance(each, Value) and is_float(each.dtype) for each in given):  # widened steps in float lanes
@@ -293,10 +302,11 @@ class _Lowering:
             for index, x in zip(operands, exact, strict=True)
             if isinstance(x, Value)
         ]
-        return _compare_within(function, exact[0], exact[1], max(ranked, key=lambda rank: rank[:2])[2], self._any)
+        return _compare_within(function, exact[0], exact[1], max(ranked, key=lambda rank: rank[:2])[2])
 
 
 def _is_within(estimate: Value, lanes: DType) -> Value:
+    """Tells whether the integer with this estimate is sure to fit 64-bit lanes."""
     return abs(estimate) < limits(uint64 if lanes == uint64 else int64)[1] * (1 - _ESTIMATE_ERROR)
 
 

@@ -48,13 +48,14 @@ class Options(NamedTuple):
 def stepped(options: Options, arguments: tuple[ArgumentType, ...], rules: Rules, outs: Sequence[DType] = ()) -> Stepped:
     """Returns a call's formula with its types. An `out` of floats does what an `out_dtype` does."""
     expression, results = parse(options.formula), None
+    wanted: tuple[DType, ...] = ()  # the result types that the caller chose, which may widen the float steps
     if options.out_dtype is not None:
         results = wanted = (dtypes.parse("out_dtype", options.out_dtype),) * len(expression.results)
     elif len(outs) == len(expression.results):
         pairs = list(zip(outs, with_types(expression, arguments, rules).results, strict=True))
         results = tuple([out if is_float(out) and own != dtypes.bool_ else own for out, own in pairs])
         wanted = tuple([out for out, own in pairs if out != own])
-    return with_types(expression, arguments, rules, results, dtypes.arithmetic(*wanted if results else ()))
+    return with_types(expression, arguments, rules, results, dtypes.arithmetic(*wanted))
 
 
 class Fuse(Formula[Options]):
