@@ -5,7 +5,7 @@ import pytest
 
 import xkern as xk
 from tests.support.compare import assert_same_bits
-from xkern.compat import onnx
+from xkern.compat import cv2, onnx
 
 PHOTOGRAPHS = np.random.default_rng(0).random((2, 16, 16, 3), "float32")
 MAP, MATRIX = np.zeros((2, 16, 3, 2), "float32"), np.eye(3)
@@ -108,4 +108,6 @@ def test_a_maps_parts_must_have_the_same_labels():
     x, y = xarray.DataArray(ramp, dims=("row", "column")), xarray.DataArray(ramp, dims=("column", "row"))
     with pytest.raises(ValueError, match=r"^remap: map_xy\[0\] and map_xy\[1\] have different labels"):
         xk.remap(src, (x, y))
+    with pytest.raises(ValueError, match=r"^cv2.remap: map1 and map2 have different labels"):
+        cv2.remap(src, x, y, cv2.INTER_LINEAR)
     assert_same_bits(xk.remap(src, (x, y.transpose(*x.dims))), xk.remap(src, (ramp, ramp.T)))

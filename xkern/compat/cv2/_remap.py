@@ -8,6 +8,8 @@ from xkern.compat.cv2 import _constants as cv
 from xkern.compat.cv2._arguments import Image, Scalar
 from xkern.compat.cv2._sampling import fill_of, translate
 from xkern.core import dtypes
+from xkern.core.arrays import NATIVE
+from xkern.core.conversion import check_labels
 from xkern.core.dtypes import float32
 from xkern.core.errors import add_name
 from xkern.formulas.expression import Term
@@ -79,6 +81,8 @@ def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) ->
         if shape[2:] == (2,):
             return size, _coarse(first, steps) if is_coarse else first, None
     elif shape == other_shape == size and dtype == other_dtype and dtypes.is_float(dtype):
+        if type(map1) not in NATIVE:
+            check_labels({"map1": map1, "map2": map2})
         return (size, _coarse(first, steps), _coarse(second, steps)) if is_coarse else (size, first, second)
     elif (shape, dtype, other_shape) == ((*size, 2), dtypes.int16, size) and other_dtype in (
         dtypes.uint16,
