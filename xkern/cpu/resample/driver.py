@@ -168,6 +168,18 @@ def _merge_batch(job: ResizeJob, operands: int) -> None:
 
 
 @inline
+def _stack_planes(job: ResizeJob, operands: int) -> None:
+    """Makes the planes of a 1-D filter the rows of one image, since several rows are filtered together."""
+    for i in range(-2, operands):
+        block = Block(job.source.after(i + 2) if i < 0 else Operand(job.operands).after(i).block)
+        block.row = block.plane
+    h = job.h
+    h.held = h.length = h.stretch.source = h.stretch.size = job.source_channels.planes
+    job.source_channels.planes = job.result_channels.planes = 1
+    job.channels = job.source_channels.lanes
+
+
+@inline
 def _survey(context: Pointer, constants: ResizeConstants, job: ResizeJob, surveyor: Surveyor) -> None:
     if job.box_factor or job.slides:
         job.d.window = job.d.most = 1
@@ -339,8 +351,11 @@ def resize() -> Source:
             _survey(context, constants, job, planner.surveyor)
             if must_stop(context):
                 return
-            if job.images > 1 and of.lanes == result.sizes.lane and constants.masking != BY_ALPHA:
-                _merge_batch(job, operands.length)
+            if of.lanes == result.sizes.lane and constants.masking != BY_ALPHA:  # planes are then independent
+                if job.images > 1:
+                    _merge_batch(job, operands.length)
+                if job.slides and constants.rank == 1:
+                    _stack_planes(job, operands.length)
             own, job.source.lead = schedule.nanoseconds(job, constants.post_cost), schedule.source_lead(job)
             form = constants.from_scratch if job.rows_first or job.sums > 1 else constants.from_source
             route = schedule.choose_route(job, form, constants.copies, constants.vector)
