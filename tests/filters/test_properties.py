@@ -52,6 +52,31 @@ def test_long_rows_and_kernels_longer_than_their_axes(rng, border, device):
             assert_same_bits(xk.correlate_backward(x, kernels, border=border), backward)
 
 
+@pytest.mark.parametrize("border", ["reflect", "reflect_101", "replicate"])
+def test_a_gradient_that_folds_its_border_apart_is_the_transpose(rng, border, device):
+    for size, lengths in ((30, 41), (22, 0)), ((9, 25), (2, 30)), ((12, 10, 11), (18, 3, 0)), ((14000,), (5,)):
+        kernels, letters = [rng.standard_normal(n) / n if n else None for n in lengths], "DHW"[-len(size) :]
+        assert resample_passes.folds_apart(size, [bytes(8 * max(n, 1)) for n in lengths])
+        x, grad = random(rng, (4, 3, *size)), random(rng, (4, 3, *size))
+        got = xk.correlate_backward(grad, kernels, border=border, layout=f"NC{letters}", device=device)
+        expected = (reference.correlate(x, kernels, border) * grad).reshape(12, -1).sum(1)
+        assert_close((x * got.astype(float)).reshape(12, -1).sum(1), expected, atol=1e-4)
+        options = {"border": border, "layout": f"N{letters}C", "out_layout": f"NC{letters}"}
+        assert_same_bits(xk.correlate_backward(pack(grad, options["layout"]), kernels, **options), got)
+
+
+@pytest.mark.parametrize("layout", ["NCW", "NWC"])
+def test_many_signals_keep_their_own_operands(rng, layout):
+    whole, kernel = random(rng, (7, 6, 19)), rng.standard_normal(6)
+    for channels in 6, 5:  # with 5, the batch and the channels are no single axis
+        x = pack(whole, layout)
+        x = x[:, :channels] if layout == "NCW" else x[..., :channels].copy()
+        for shape in (7, 1, 1), (1, channels, 1), (1, 1, 19), (7, channels, 19):
+            gain = random(rng, shape)
+            got = xk.correlate(x, [kernel], post_ops=[xk.post.binary("mul", pack(gain, layout))], layout=layout)
+            assert_close(got, pack(reference.correlate(whole[:, :channels], [kernel]) * gain, layout), atol=1e-5)
+
+
 @pytest.mark.parametrize("border", BORDERS)
 def test_without_tables_a_gpu_gives_the_same_bits(rng, border, cuda, monkeypatch):
     monkeypatch.setattr(launches, "FREE_TABLE_BYTES", 0)

@@ -166,8 +166,10 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
         depth = (rule_numbers[0][0], weights[0]) if rule_numbers and weights else IDENTITY
         if window or (region and self._transposed) or not self._is_one_pass(fill, depth):
             return None
-        written = self.output.as_written(stored, outs[0])
-        driver, tables, extras_for, details_for = self._binding(stored, written, self._transposed and not is_mirrored)
+        written, transposed = self.output.as_written(stored, outs[0]), self._transposed and not is_mirrored
+        if transposed and weights and passes.folds_apart(written.spatial_size(outs[0].shape), weights):
+            return None
+        driver, tables, extras_for, details_for = self._binding(stored, written, transposed)
         extras, details = extras_for(fill), rule_numbers and details_for(rule_numbers, weights)
 
         def run(outs: Outs, inputs: Inputs) -> bool:

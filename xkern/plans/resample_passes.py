@@ -1,6 +1,7 @@
-"""Resizings that take more than one pass: those that blend in a fill, and volumes under wide filters."""
+"""Resizings that take more than one pass: those that blend in a fill, and volumes or gradients under wide filters."""
 
 import functools
+import math
 from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from xkern.formulas.taps import KEPT, Rule, kept_after
 from xkern.formulas.value import Value, where
 from xkern.plans import resample_survey as survey
 from xkern.plans.backend import Operation
-from xkern.plans.kernels import IDENTITY
+from xkern.plans.kernels import IDENTITY, axis_of, kernel_of, mirrored
 from xkern.plans.masking import Masking
 from xkern.plans.operations import Elementwise, cast, fill
 from xkern.plans.resample_operations import Array, Axis, Geometry, Plan, Resize, ResizeMany, is_nodata
@@ -25,6 +26,10 @@ _MOST_JOINT_TAPS = 16  # of D and H in one chain. A cubic has that many
 # Of the slices that one pass hands to the next: what stays in the caches, and on a GPU still fills it with work.
 _HOST_SLAB_BYTES, _GPU_SLAB_BYTES = 4 << 20, 32 << 20
 _SLICES_TOGETHER = 4  # that kernels blend from one reading of their taps
+# A filter's gradient lists each of its taps in a table, which costs more than a second pass if a kernel is longer than
+# this, or if the axis has so many taps and few rows share them. These numbers define the result's bits.
+_MOST_LISTED_WEIGHTS, _MOST_LISTED_TAPS, _FEW_ROWS = 17, 2**16, 16
+_MOST_GROWTH = 8  # of an array that is extended by its kernels' lengths
 _N, _BLOCK, _D, _H, _W, _LANE = range(6)
 _D_AS_H = _N, _BLOCK, _H, _D, _W, _LANE
 
@@ -85,6 +90,23 @@ def takes_depth_apart(rules: Sequence[Rule], kernel_of_depth: tuple[float, bytes
     return rules[0].support * rules[1].support > _MOST_JOINT_TAPS and not is_masked
 
 
+def folds_apart(size: Sequence[int], weights: Sequence[bytes]) -> bool:
+    """Tells whether the gradient of a filter with these kernels deals with the border in a pass of its own."""
+    pairs, samples = [(length, len(own) // 8) for length, own in zip(size, weights, strict=True)], math.prod(size)
+    for length, taps in pairs:
+        is_unshared = taps > 2 and length * taps > _MOST_LISTED_TAPS and samples <= _FEW_ROWS * length
+        if taps > _MOST_LISTED_WEIGHTS or is_unshared:
+            return math.prod([length + taps - 1 for length, taps in pairs]) <= _MOST_GROWTH * samples
+    return False
+
+
+def _folds_apart(geometry: Geometry) -> bool:
+    axes = geometry.axes
+    if not (geometry.transposed and axes[0].rule.is_listed):
+        return False
+    return folds_apart([axis.size for axis in axes], [axis.weights for axis in axes])
+
+
 def _takes_depth_apart(geometry: Geometry, plan: Plan) -> bool:
     depth, rules = geometry.axes[0], [axis.rule for axis in geometry.axes]
     return takes_depth_apart(rules, (depth.numbers[0], depth.weights), plan.masking is not None)
@@ -96,7 +118,7 @@ def _blends_fill(geometry: Geometry, plan: Plan) -> bool:
 
 
 def _is_one_pass(geometry: Geometry, plan: Plan) -> bool:
-    return not (_blends_fill(geometry, plan) or _takes_depth_apart(geometry, plan))
+    return not (_blends_fill(geometry, plan) or _takes_depth_apart(geometry, plan) or _folds_apart(geometry))
 
 
 def resized(
@@ -110,7 +132,9 @@ def resized(
     if _blends_fill(geometry, plan):
         geometry, plan, src = yield from _padded(geometry, plan, src)
     target = Target(plan, out, operands)
-    if not _takes_depth_apart(geometry, plan):
+    if _folds_apart(geometry):
+        yield from _spread_and_folded(geometry, src, target)
+    elif not _takes_depth_apart(geometry, plan):
         yield target.resize(geometry, src)
     elif plan.masking is None or plan.masking.alpha:
         yield from _depth_first(geometry, src, target)
@@ -170,6 +194,23 @@ def _fill_channels(image: View, elements: np.ndarray) -> Iterator[Operation]:
             yield fill(plane, elements[channel : channel + 1].reshape(()))
 
 
+def _spread_and_folded(geometry: Geometry, grad: View, target: Target) -> Iterator[Operation]:
+    """Finds a filter's gradient for the extended image, and then adds what lies beyond the edges to its samples.
+
+    The first step is a forward filter with the kernels reversed, which needs no tables.
+    """
+    spreading, folding = [], []
+    for axis in geometry.axes:
+        extended = axis.size + len(axis.weights) // 8 - 1
+        spreading.append(axis_of(mirrored((0, axis.weights)), "constant", axis.size, extended))
+        folding.append(axis_of(kernel_of(int(axis.numbers[0]), [1.0]), axis.rule.border, axis.source, extended))
+    shape = (*grad.shape[: _LANE - len(spreading)], *[axis.size for axis in spreading], grad.shape[_LANE])
+    spread = temporary(shape, geometry.work, grad.place)
+    first = _plain(spread, target.plan.channels).resize(Geometry(tuple(spreading), geometry.work), grad)
+    yield from resized(*first)
+    yield target.resize(geometry._replace(axes=tuple(folding)), spread)
+
+
 def _kept(length: int) -> Axis:
     return Axis(KEPT, length, length)
 
@@ -179,9 +220,8 @@ def _depth_first(geometry: Geometry, src: View, target: Target) -> Iterator[Oper
     (depth, *others), work, plan, of = geometry.axes, geometry.work, target.plan, Axes(*src.shape)
     slices, slice_bytes = plan.target.shape.d, src.size // of.d * work.itemsize
     fitting = (_HOST_SLAB_BYTES if src.place == CPU else _GPU_SLAB_BYTES) // (slice_bytes * _SLICES_TOGETHER)
-    most = (
-        slices if geometry.transposed else min(max(fitting, 1) * _SLICES_TOGETHER, slices)
-    )  # a gradient has no windows
+    # A gradient has no windows.
+    most = slices if geometry.transposed else min(max(fitting, 1) * _SLICES_TOGETHER, slices)
     rows_first = survey.rows_first(geometry._replace(axes=tuple(others), rows_first=None))
     slab = temporary(of._replace(d=most), work, src.place)
     for start in range(0, slices, most):
