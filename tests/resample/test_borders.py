@@ -35,6 +35,17 @@ def test_a_border_extends_the_source_and_the_gradient_is_the_transpose(rng, rule
         assert np.vdot(probe, backward.astype(float)) == pytest.approx(expected, abs=2e-6 * grad.size)
 
 
+@pytest.mark.parametrize("border", ["reflect", "wrap"])
+@pytest.mark.parametrize("width", [3000, 40000])
+def test_outputs_far_apart_share_a_sample_of_the_gradient(rng, border, width):
+    beyond = 200
+    grad, expected = random(rng, (3, width + 2 * beyond)), np.zeros((3, width))
+    samples = np.pad(np.arange(width), beyond, "symmetric" if border == "reflect" else "wrap")
+    np.add.at(expected, (slice(None), samples), grad)
+    got = xk.resample_backward(grad, (3, width), box=(-beyond, 0, width + beyond, 3), border=border)
+    assert_close(got, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("border", BORDERS[1:])
 def test_without_tables_a_gpu_gives_the_same_bits(rng, border, cuda, monkeypatch):
     monkeypatch.setattr(launches, "FREE_TABLE_BYTES", 0)

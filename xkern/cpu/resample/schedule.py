@@ -10,13 +10,15 @@ from xkern.core.layouts import Axes
 from xkern.cpu.jit import inline
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
 from xkern.cpu.resample.program import FARTHEST
-from xkern.cpu.resample.survey import MOST_ROWS_KEPT
+from xkern.cpu.resample.survey import MOST_ROWS_KEPT, widest_readers
 from xkern.cpu.resample.tables import ENDLESS, Axis
 from xkern.cpu.resample.tile import MOST_ROWS_TOGETHER, PIECE_PIXELS, SLID_ROWS, ResizeJob, tap_count
+from xkern.formulas.remap import REFLECT
 from xkern.formulas.taps import NUMBERS
 
 # Long rows are what the hardware prefetches well, so tiles are sized for the second-level cache.
 _ROW_BYTES, _TILE_BYTES = 16 << 10, 256 << 10
+_FOLDED_ROW_BYTES = 128 << 10  # the most that a gradient's border may widen a row to
 _PLANES_BYTES = 24 << 10  # whole planes share no rows, so their tiles may as well fit the first level
 _SHORTEST_ROW_BYTES = 1024  # that is cut to make more tasks
 _SHORT_ROW_BYTES, _LEAD_BYTES, _CACHED_BYTES = 2 << 10, 4 << 10, 2 << 20
@@ -230,6 +232,12 @@ def _cut_columns(job: ResizeJob, route: Route, step_bytes: int, least_planes: in
         w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
     if job.slides:
         w.reach = w.tile + tap_count(w) - 1
+    if w.stretch.is_transposed and w.border >= REFLECT:
+        # A border lets outputs that lie far apart read one sample. Beyond the reach, it is made alone and in parts.
+        wanted = min(w.reach + widest_readers(w), w.held)
+        if wanted * pixel * least_planes <= _FOLDED_ROW_BYTES:
+            read *= wanted / w.reach
+            w.reach = wanted
     return float(read)
 
 

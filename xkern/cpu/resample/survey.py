@@ -64,6 +64,15 @@ def measure_windows(axis: Axis, workspace: Workspace, most_outputs: int) -> None
 
 
 @inline
+def widest_readers(axis: Axis) -> int:
+    """Returns the longest range of forward outputs that read one cell, once a gradient's windows are measured."""
+    widest = 0
+    for cell in range((axis.length - 1 >> axis.cell_bits) + 1):
+        widest = max(widest, axis.cells[2 * cell + 1] - axis.cells[2 * cell])
+    return widest
+
+
+@inline
 def limit_for_counting(axis: Axis) -> None:
     axis.tile, axis.capacity, axis.longest = COUNTED_OUTPUTS, COUNTED_TAPS, MOST_ROWS_KEPT + 1
     axis.lists, axis.reach = False, ENDLESS
