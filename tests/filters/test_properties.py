@@ -132,6 +132,18 @@ def test_nodata_is_left_out(rng, size, border, device):
         assert 0 < np.isin(got, nodata).sum() + np.isnan(got).sum() < got.size
 
 
+@pytest.mark.parametrize("border", BORDERS)
+def test_slabs_of_a_volume_with_nodata_have_the_bits_of_the_whole(rng, border, device, monkeypatch):
+    x = np.where(rng.random((2, 3, 23, 4, 9)) < 0.3, np.nan, random(rng, (2, 3, 23, 4, 9)))
+    steps = [xk.post.binary("add", random(rng, (23, 1, 1)))]
+    options = {"border": border, "border_value": 2, "nodata": np.nan, "post_ops": steps}
+    expected = {size: xk.box_filter(x, (size, 2, 3), **options) for size in (2, 5, 10)}
+    monkeypatch.setattr(resample_passes, "_HOST_SLAB_BYTES", 0)
+    monkeypatch.setattr(resample_passes, "_GPU_SLAB_BYTES", 0)
+    for size, whole in expected.items():  # with the layout named, no plan of the first call is used again
+        assert_same_bits(xk.box_filter(x, (size, 2, 3), layout="NCDHW", device=device, **options), whole)
+
+
 @pytest.mark.parametrize("size", [(15, 30), (5, 6, 9)])
 def test_alpha_weighs_the_colours(rng, size, device):
     x, kernels = random(rng, (1, 4, *size), "uint8"), [[1 / 3] * 3] * len(size)

@@ -215,13 +215,17 @@ def _kept(length: int) -> Axis:
     return Axis(KEPT, length, length)
 
 
+def _slab_slices(src: View, work: DType) -> int:
+    slice_bytes = src.size // src.shape[_D] * work.itemsize
+    fitting = (_HOST_SLAB_BYTES if src.place == CPU else _GPU_SLAB_BYTES) // (slice_bytes * _SLICES_TOGETHER)
+    return max(fitting, 1) * _SLICES_TOGETHER
+
+
 def _depth_first(geometry: Geometry, src: View, target: Target) -> Iterator[Operation]:
     """Filters a slab of slices along D, as the rows of an image are, and then resizes those along H and W."""
     (depth, *others), work, plan, of = geometry.axes, geometry.work, target.plan, Axes(*src.shape)
-    slices, slice_bytes = plan.target.shape.d, src.size // of.d * work.itemsize
-    fitting = (_HOST_SLAB_BYTES if src.place == CPU else _GPU_SLAB_BYTES) // (slice_bytes * _SLICES_TOGETHER)
-    # A gradient has no windows.
-    most = slices if geometry.transposed else min(max(fitting, 1) * _SLICES_TOGETHER, slices)
+    slices = plan.target.shape.d
+    most = slices if geometry.transposed else min(_slab_slices(src, work), slices)  # a gradient has no windows
     rows_first = survey.rows_first(geometry._replace(axes=tuple(others), rows_first=None))
     slab = temporary(of._replace(d=most), work, src.place)
     for start in range(0, slices, most):
@@ -238,20 +242,41 @@ def _depth_first(geometry: Geometry, src: View, target: Target) -> Iterator[Oper
 
 def _without_nodata(geometry: Geometry, src: View, target: Target, weighed: Masking) -> Iterator[Operation]:
     """Filters a volume's terms and their weights apart. Their quotients are then finished as a source with nodata."""
-    work, plan, of = geometry.work, target.plan, Axes(*src.shape)
-    nodata, (*_, d, h, w, _) = np.frombuffer(weighed.source_nodata, src.dtype), plan.target.shape
-    parts = temporary(of._replace(n=2 * of.n), work, src.place)
-    sums = temporary(of._replace(n=2 * of.n, d=d, h=h, w=w), work, src.place)
-    (terms, weights), (totals, shares) = (
-        (each.slice(_N, 0, of.n), each.slice(_N, of.n, 2 * of.n)) for each in (parts, sums)
-    )
-    yield Elementwise(_weighing(src.dtype, work), (terms, weights), (src, _repeated(nodata, src)))
-    yield from _depth_first(geometry, parts, _plain(sums, plan.channels))
-    gap = np.array([np.finfo(work).min])
-    numbers = _repeated(np.array([weighed.least(work)], work), totals), _repeated(gap, totals)
-    yield Elementwise(_dividing(work), (terms := temporary(totals.shape, work, src.place),), (totals, shares, *numbers))
+    (depth, *others), work, plan, of = geometry.axes, geometry.work, target.plan, Axes(*src.shape)
+    nodata, (*_, slices, h, w, _) = np.frombuffer(weighed.source_nodata, src.dtype), plan.target.shape
+    least, gap = np.array([weighed.least(work)], work), np.array([np.finfo(work).min])
     finishing = target._replace(plan=plan._replace(masking=weighed._replace(source_nodata=gap.tobytes())))
-    yield finishing.resize(Geometry((_kept(d), _kept(h), _kept(w)), work), terms)
+    # Slabs overlap by the kernel's length. Under "wrap" the first would read both ends, so there is only one.
+    most = slices if depth.rule.border == "wrap" else max(_slab_slices(src, work), len(depth.weights) // 8)
+    slabs = [(start, min(start + most, slices)) for start in range(0, slices, most)]
+    reads = [_slices_read(depth, start, stop, of.d) for start, stop in slabs] if len(slabs) > 1 else [(0, of.d)]
+    all_parts = temporary(of._replace(n=2 * of.n, d=max([end - first for first, end in reads])), work, src.place)
+    all_sums = temporary(of._replace(n=2 * of.n, d=min(most, slices), h=h, w=w), work, src.place)
+    for (start, stop), (first, end) in zip(slabs, reads, strict=True):
+        samples, parts = src.slice(_D, first, end), all_parts.slice(_D, 0, end - first)
+        yield Elementwise(_weighing(src.dtype, work), _halves(parts), (samples, _repeated(nodata, samples)))
+        sums = all_sums.slice(_D, 0, stop - start)
+        window = depth._replace(first_output=depth.first_output + start, first_sample=depth.first_sample + first)
+        yield from _depth_first(geometry._replace(axes=(window, *others)), parts, _plain(sums, plan.channels))
+        totals, shares = _halves(sums)
+        yield Elementwise(
+            _dividing(work), (totals,), (totals, shares, _repeated(least, totals), _repeated(gap, totals))
+        )
+        yield finishing.part(_D, start, stop).resize(Geometry((_kept(stop - start), _kept(h), _kept(w)), work), totals)
+
+
+def _slices_read(depth: Axis, start: int, stop: int, held: int) -> tuple[int, int]:
+    """Returns a range of the `held` slices with all that a filter reads for these of its result. It must not wrap."""
+    first = depth.first_output + start + int(depth.numbers[0])
+    end = first + stop - start + len(depth.weights) // 8 - 1
+    first, end = min(first, 2 * depth.source - end - 1), max(end, 1 - first)  # with what a border reflects
+    first = min(max(first - depth.first_sample, 0), held - 1)
+    return first, max(min(end - depth.first_sample, held), first + 1)
+
+
+def _halves(batch: View) -> tuple[View, View]:
+    images = batch.shape[_N] // 2
+    return batch.slice(_N, 0, images), batch.slice(_N, images, 2 * images)
 
 
 def _repeated(element: np.ndarray, like: View) -> View:
