@@ -292,3 +292,8 @@ def test_signatures_are_scipys(name):
 def test_scipy_is_not_imported():
     script = "from xkern.compat import ndimage; import sys; print('scipy' in sys.modules)"
     assert python(script) == "False"
+
+
+def test_convolve1d_names_the_origin_that_it_was_given():
+    with pytest.raises(ValueError, match="from -2 to 1 for 4 taps, got 2$"):
+        ndimage.convolve1d(np.ones(9), [1, 2, 3, 4], origin=2)

@@ -38,12 +38,16 @@ def _check_length(taps: int) -> None:
         raise ValueError(f"a kernel may have up to {MOST_TAPS} weights, and this one would have {shown(taps)}")
 
 
+def _check_origin(taps: int, origin: int) -> None:
+    if not 0 <= taps // 2 + operator.index(origin) < taps:
+        raise ValueError(f"origin must be from {-(taps // 2)} to {(taps - 1) // 2} for {taps} taps, got {origin}")
+
+
 def _placed(weights: bytes, origin: int) -> Kernel:
     """Returns the kernel whose tap number len // 2 + origin lies on the output."""
-    count = len(weights) // 8
-    if not 0 <= (centre := count // 2 + operator.index(origin)) < count:
-        raise ValueError(f"origin must be from {-(count // 2)} to {(count - 1) // 2} for {count} taps, got {origin}")
-    return -centre, weights
+    taps = len(weights) // 8
+    _check_origin(taps, origin)
+    return -(taps // 2 + origin), weights
 
 
 @_kept
@@ -92,6 +96,8 @@ def convolve1d(
 ) -> Array:
     """Convolves with `weights` along one axis. A positive `origin` moves them toward the end."""
     taps = on_host(weights)
+    if len(taps):
+        _check_origin(len(taps), origin)  # as it was given, before it is mirrored
     return _correlate(read("input", input), taps[::-1], axis, output, mode, cval, len(taps) % 2 - 1 - origin)
 
 
