@@ -17,7 +17,7 @@ from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import Sizes
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
 from xkern.plans import kernels, post
-from xkern.plans.kernels import MOST_TAPS, Kernel
+from xkern.plans.kernels import LEAST_SIGMA, MOST_TAPS, Kernel
 from xkern.plans.post import NO_POST_OPS, PostOp
 from xkern.plans.resample_boxes import Window, listed
 from xkern.plans.resample_operations import Axis
@@ -25,7 +25,6 @@ from xkern.plans.resample_operations import Axis
 Weights: TypeAlias = Sequence[ArrayLike | None]
 
 _MOST_ORDER = 2
-_LEAST_SIGMA = 1e-15  # a smaller one counts as 0, as in SciPy
 
 
 class Options(NamedTuple):
@@ -113,7 +112,7 @@ class Gaussian(Filter):
             raise ValueError(f"a derivative is no mean, so {name} needs order 0, got {shown(order)}{advice}")
         _check_taps("sigma", 2 * reach * max(sigmas), sigma)
         return [
-            kernels.gaussian_kernel(own, derivative, int(reach * own + 0.5)) if own > _LEAST_SIGMA else None
+            kernels.gaussian_kernel(own, derivative, int(reach * own + 0.5)) if own > LEAST_SIGMA else None
             for own, derivative in zip(sigmas, orders, strict=True)
         ]
 

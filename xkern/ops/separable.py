@@ -51,10 +51,8 @@ class Fills:
     def __init__(self, source: DType, output: Output, masking: Masking | None, nodata: object) -> None:
         held, as_held = source if output.copies else dtypes.float64, None
         if masking and masking.source_nodata:
-            as_held = (
-                checks.real("nodata", nodata, finite=False),
-                float(np.frombuffer(masking.source_nodata, source)[0]),
-            )
+            rounded = float(np.frombuffer(masking.source_nodata, source)[0])
+            as_held = checks.real("nodata", nodata, finite=False), rounded
         has_nan = dtypes.is_float(source) or dtypes.is_float(output.dtype)
         self._rule = FillRule(held, source if output.dtype == source else held, True, has_nan, as_held)
         self.default = b"" if nodata is None else self._rule.elements(nodata)
@@ -123,10 +121,8 @@ class Separable(Resizing[ImageOptionsT]):
     def _sized_window(self, inputs: Inputs, size: Shape, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         """Measures a window of a call whose result has this `size`."""
         window: Window = numbers[-1]
-        (starts, whole), held = (
-            self.whole_axes(window.src_size, size, numbers),
-            self.layout.spatial_size(inputs[0].shape),
-        )
+        starts, whole = self.whole_axes(window.src_size, size, numbers)
+        held = self.layout.spatial_size(inputs[0].shape)
         axes, region = [], []
         for i, axis in enumerate(whole):
             skipped = starts[i] - window.src_start[i]

@@ -13,6 +13,7 @@ from xkern.plans.resample_operations import NO_NUMBERS, Axis
 Kernel: TypeAlias = tuple[int, bytes]
 
 MOST_TAPS = 2**22
+LEAST_SIGMA = 1e-15  # up to this, a Gaussian leaves its axis alone, as in SciPy
 _CACHED = 256
 _CACHED_TAPS = 4096  # of a kernel that is kept
 _FRESH_STEPS = 16  # a Gaussian's weight follows from the one before, until rounding errors would add up

@@ -121,10 +121,8 @@ def _filtered(
     try:
         image, shape, dtype = arguments.image("src", src)
         border = arguments.integer("borderType", borderType, cv.BORDER_DEFAULT)
-        options, kernels = (
-            _options(dtype, len(shape), arguments.integer("ddepth", ddepth, 0), border),
-            kernels_for(dtype),
-        )
+        options = _options(dtype, len(shape), arguments.integer("ddepth", ddepth, 0), border)
+        kernels = kernels_for(dtype)
         if delta is not None and (added := arguments.real("delta", delta)):
             options = options._replace(post_ops=PostOps([post.eltwise("linear", 1, added)]))
         out = None if dst is None else arguments.destination(dst, shape, options.out_dtype or dtype)
@@ -153,9 +151,8 @@ def _whole_pair(name: str, given: Pair, default: int) -> tuple[int, int]:
     x, y = given if type(given) is tuple and len(given) == 2 else arguments.pair(name, given, "a pair, x first,")
     if type(x) is int and type(y) is int:
         return x, y
-    return arguments.integer(f"each entry of {name}", x, default), arguments.integer(
-        f"each entry of {name}", y, default
-    )
+    entry = f"each entry of {name}"
+    return arguments.integer(entry, x, default), arguments.integer(entry, y, default)
 
 
 def _start(length: int, anchor: int) -> int:

@@ -23,12 +23,9 @@ from xkern.compat.ndimage._arguments import (
 from xkern.compat.ndimage._arrays import Array, Output, produce, read
 from xkern.compat.ndimage._passes import Pass, Passes
 from xkern.core.checks import shown
-from xkern.plans.kernels import MOST_TAPS, Kernel, box_kernel, gaussian_kernel, kernel_of
+from xkern.plans.kernels import LEAST_SIGMA, MOST_TAPS, Kernel, box_kernel, gaussian_kernel, kernel_of
 
-_LEAST_SIGMA = 1e-15  # SciPy leaves an axis alone up to this
 _kept = functools.lru_cache(maxsize=256, typed=True)
-
-
 _DIFFERENCE, _SECOND_DIFFERENCE = kernel_of(-1, [-1, 0, 1]), kernel_of(-1, [1, -2, 1])
 _SOBEL, _PREWITT = kernel_of(-1, [1, 2, 1]), kernel_of(-1, [1, 1, 1])
 
@@ -127,7 +124,7 @@ def _gaussian(
     count = len(indices)
     sigmas, orders = per_axis("sigma", sigma, count), per_axis("order", order, count)
     borders, radii = filter_borders(mode, count), per_axis("radius", radius, count)
-    blurred = [i for i in range(count) if sigmas[i] > _LEAST_SIGMA]
+    blurred = [i for i in range(count) if sigmas[i] > LEAST_SIGMA]
     return Passes(
         rank, [_gaussian_pass(indices[i], sigmas[i], orders[i], borders[i], truncate, radii[i]) for i in blurred]
     )

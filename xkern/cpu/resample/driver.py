@@ -318,10 +318,8 @@ def resize() -> Source:
     ) -> None:
         count, result = 1 + others.length, image(out, constants.result_axes)
         planner, room = _Planner(reserve(context, _Planner.SIZE)), reserve(context, _SURVEY_BYTES)
-        jobs, steps = (
-            ResizeJob(reserve(context, count * ResizeJob.SIZE)),
-            reserve(context, constants.post_count * PostStep.SIZE),
-        )
+        jobs = ResizeJob(reserve(context, count * ResizeJob.SIZE))
+        steps = reserve(context, constants.post_count * PostStep.SIZE)
         bound = reserve(context, operands.length * Operand.SIZE)
         if must_stop(context):
             return

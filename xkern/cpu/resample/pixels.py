@@ -22,10 +22,8 @@ def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int, is
     Or else it `is_short` by one, which is read from the next pixel unless that is beyond the table's span.
     """
     held = work or uint8
-    begin, origins_at = (
-        traced(begin_rows, dtype=held, width=lanes, together=together),
-        traced(read_origins, count=together),
-    )
+    begin = traced(begin_rows, dtype=held, width=lanes, together=together)
+    origins_at = traced(read_origins, count=together)
 
     def add_tap(
         totals: list[Value], origins: list[Pointer], offset: Value, weights: Pointer, k: Value, count: int

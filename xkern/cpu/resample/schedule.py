@@ -188,9 +188,8 @@ def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
         return 0
     if job.units < vector:
         is_sparse = route.lanes > 0 and min(_stretch(job.h), _stretch(job.w)) > _SPARSE
-        return (
-            job.units if is_sparse and 3 <= job.units <= 4 and job.source.pixel > job.units else 0
-        )  # bytes gain nothing
+        is_wider_than_bytes = job.source.pixel > job.units  # bytes gain nothing
+        return job.units if is_sparse and 3 <= job.units <= 4 and is_wider_than_bytes else 0
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
 
 
@@ -283,9 +282,8 @@ def _limit_tables(job: ResizeJob) -> None:
 def cut_into_tiles(job: ResizeJob, route: Route, form: Shuffles, threads: int, duration: float) -> int:
     """Tiles as large as suits the caches, and then small enough to share out. Returns their number."""
     of, to, d, h, w = job.source_channels, job.result_channels, job.d, job.h, job.w
-    tasks = (
-        max(min(float(_TASKS_PER_THREAD * threads), duration / _SHORT_TASK_NANOSECONDS), 1.0) if threads > 1 else 1.0
-    )
+    most_tasks = float(_TASKS_PER_THREAD * threads) if threads > 1 else 1.0
+    tasks = max(min(most_tasks, duration / _SHORT_TASK_NANOSECONDS), 1.0)
     # A tile holds whole planes of both arrays.
     least_planes = ceil_div(job.channels if of.planes == 1 or to.planes == 1 else max(of.lanes, to.lanes), of.lanes)
     job.together, job.transposes = route.together, route.transposes

@@ -106,10 +106,8 @@ def shuffle(form: Form, together: int) -> Source:
     """`together` rows share the loads of a step. Copies count their channels in bytes."""
     width, channel_units = form.width, form.dtype.itemsize if form.work is None else 1
     advance, itemsize = traced(_advance, form=form), form.dtype.itemsize
-    begin, origins_at = (
-        traced(begin_rows, dtype=form.held, width=width, together=together),
-        traced(read_origins, count=together),
-    )
+    begin = traced(begin_rows, dtype=form.held, width=width, together=together)
+    origins_at = traced(read_origins, count=together)
 
     def run_rows(out: Block, origins: Pointer, rows: int, w: Table, program: ShuffleProgram, units: int) -> None:
         channels, pitch, carry, first = units // channel_units, out.row, out.carry, 0
