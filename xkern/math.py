@@ -7,9 +7,9 @@ from xkern.formulas import expression as _expression
 from xkern.ops.fuse import Fused as _Fused
 
 __all__ = [
-    "where", "minimum", "maximum", "clip", "fma", "fmod", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh",
-    "sigmoid", "erf", "sin", "cos", "atan2", "pow", "floor", "ceil", "round", "sign", "isnan", "relu", "silu", "gelu",
-    "softplus",
+    "where", "minimum", "maximum", "clip", "fma", "fmod", "sqrt", "rsqrt", "hypot", "exp", "exp2", "expm1", "log",
+    "log2", "log10", "log1p", "sinh", "cosh", "tanh", "sigmoid", "erf", "sin", "cos", "tan", "asin", "acos", "atan",
+    "atan2", "pow", "floor", "ceil", "round", "sign", "isnan", "isinf", "isfinite", "relu", "silu", "gelu", "softplus",
 ]  # fmt: skip
 
 
@@ -67,9 +67,19 @@ def rsqrt(x: _Any) -> _Any:
     return _apply("rsqrt", x)
 
 
+def hypot(a: _Any, b: _Any) -> _Any:
+    """√(a² + b²), without overflow or underflow of the squares. At the origin its slopes are 0."""
+    return _apply("hypot", a, b)
+
+
 def exp(x: _Any) -> _Any:
     """eˣ."""
     return _apply("exp", x)
+
+
+def exp2(x: _Any) -> _Any:
+    """2ˣ."""
+    return _apply("exp2", x)
 
 
 def expm1(x: _Any) -> _Any:
@@ -82,9 +92,29 @@ def log(x: _Any) -> _Any:
     return _apply("log", x)
 
 
+def log2(x: _Any) -> _Any:
+    """The logarithm to base 2."""
+    return _apply("log2", x)
+
+
+def log10(x: _Any) -> _Any:
+    """The logarithm to base 10."""
+    return _apply("log10", x)
+
+
 def log1p(x: _Any) -> _Any:
     """log(1 + x), accurate for small x."""
     return _apply("log1p", x)
+
+
+def sinh(x: _Any) -> _Any:
+    """The hyperbolic sine."""
+    return _apply("sinh", x)
+
+
+def cosh(x: _Any) -> _Any:
+    """The hyperbolic cosine."""
+    return _apply("cosh", x)
 
 
 def tanh(x: _Any) -> _Any:
@@ -110,6 +140,26 @@ def sin(x: _Any) -> _Any:
 def cos(x: _Any) -> _Any:
     """The cosine of an angle of any size, in radians."""
     return _apply("cos", x)
+
+
+def tan(x: _Any) -> _Any:
+    """The tangent of an angle of any size, in radians."""
+    return _apply("tan", x)
+
+
+def asin(x: _Any) -> _Any:
+    """The angle from -π/2 to π/2 whose sine is x."""
+    return _apply("asin", x)
+
+
+def acos(x: _Any) -> _Any:
+    """The angle from 0 to π whose cosine is x."""
+    return _apply("acos", x)
+
+
+def atan(x: _Any) -> _Any:
+    """The angle from -π/2 to π/2 whose tangent is x."""
+    return _apply("atan", x)
 
 
 def atan2(y: _Any, x: _Any) -> _Any:
@@ -146,6 +196,16 @@ def sign(x: _Any) -> _Any:
 def isnan(x: _Any) -> _Any:
     """Whether x is NaN."""
     return _apply("ne", x, x)
+
+
+def isinf(x: _Any) -> _Any:
+    """Whether x is infinite."""
+    return _apply("isinf", x)
+
+
+def isfinite(x: _Any) -> _Any:
+    """Whether x is neither infinite nor NaN."""
+    return _apply("isfinite", x)
 
 
 def relu(x: _Any) -> _Any:

@@ -67,12 +67,7 @@ def test_floats_match_the_definition_and_both_devices(mode, dtype, cuda, rng):
             atol = np.broadcast_to(working * terms + float(info.smallest_subnormal), a.shape)
             assert_close(got[decided], expected[decided], working + float(info.eps) / 2, atol[decided])
     wild = [np.concatenate([x, random_bits(rng, 3000, dtype)]) for x in (a, b)]
-    on_cpu, on_gpu = xk.elemwise(mode, *wild), xk.elemwise(mode, *wild, device=cuda)
-    if dtype == np.float64 and mode in ("pow", "atan2", "gelu_grad"):  # these call the platform's functions
-        scale = np.nan_to_num(np.abs(wild[1])) * (mode == "gelu_grad")
-        assert_close(on_gpu, on_cpu, 2e-15, 2e-15 * scale + 1e-322)
-    else:
-        assert_same_bits(on_gpu, on_cpu)
+    assert_same_bits(xk.elemwise(mode, *wild, device=cuda), xk.elemwise(mode, *wild))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

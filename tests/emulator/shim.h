@@ -33,7 +33,6 @@ float widen_half(unsigned short bits);
 unsigned short round_to_half(float x);
 float fmaf(float, float, float), sqrtf(float), floorf(float), ceilf(float), truncf(float), rintf(float), fabsf(float);
 double fma(double, double, double), sqrt(double), floor(double), ceil(double), trunc(double), rint(double), fabs(double);
-double erf(double), erfc(double), pow(double, double), atan2(double, double);
 void* memcpy(void*, const void*, unsigned long);
 }
 

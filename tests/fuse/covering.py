@@ -7,6 +7,7 @@ from tests.support.data import bfloat16
 m = xk.math
 SWIGLU = xk.fuse(lambda x, gate, bias: m.silu(x + bias) * gate)
 WAVES = xk.fuse(lambda x, n: (m.sin(x * n) + m.gelu(x), m.log1p(x) > m.cos(x)))
+ANGLES = xk.fuse(lambda x, y: m.atan2(m.tan(x), m.hypot(x, y)) + m.erf(x) ** m.sinh(y) + m.log10(m.acos(y)))
 
 
 def _gradient(shape, bias, dtype="float32"):
@@ -22,6 +23,7 @@ def _sixteen():
 CALLS = {
     "waves-float32": Covering(lambda: WAVES(np.ones(64, "f4"), 0.5, device="cuda"), wide=True),
     "waves-float64": Covering(lambda: WAVES(np.ones(64), 2, device="cuda"), wide=True, doubles=True),
+    "angles-float64": Covering(lambda: ANGLES(np.ones(64), np.ones(64), device="cuda"), wide=True, doubles=True),
     "sum-along": Covering(_gradient((4, 8, 64, 64), (8, 1, 1)), wide=True),
     "sum-down": Covering(_gradient((999, 64), (64,)), wide=True),
     "sum-down-bfloat16": Covering(_gradient((999, 64), (64,), bfloat16), wide=True),

@@ -26,6 +26,9 @@ STEPS = [
     lambda m, a, b, c: m.exp(-a * a) + m.expm1(m.erf(b)),
     lambda m, a, b, c: m.atan2(a, b + 0.1),
     lambda m, a, b, c: m.floor(a) + m.ceil(b) * m.round(c) + m.sign(a) * b,
+    lambda m, a, b, c: m.tan(m.atan(a) * 0.9) + m.hypot(b, c),
+    lambda m, a, b, c: m.asin(0.9 * m.sin(a)) * m.acos(0.9 * m.cos(b)),
+    lambda m, a, b, c: m.sinh(m.log2(1 + abs(a))) + m.cosh(m.log10(2 + b * b)) * m.exp2(-abs(c)),
     lambda m, a, b, c: m.relu(a) + m.silu(b),
     lambda m, a, b, c: m.gelu(a) * m.softplus(c),
     lambda m, a, b, c: (a * a + 1) ** -0.5 + (b * b + 1) ** -2 + (c * c + 1) ** 0.3,
@@ -36,7 +39,7 @@ SEEDS = range(12)
 def _random_formula(seed, count):
     """Between them, the seeds use every step twice."""
     rng = np.random.default_rng(seed)
-    steps = np.random.default_rng(0).permutation(2 * len(STEPS)).reshape(len(SEEDS), -1)[seed] % len(STEPS)
+    steps = np.array_split(np.random.default_rng(0).permutation(2 * len(STEPS)), len(SEEDS))[seed] % len(STEPS)
     picks = [rng.permutation([count + i - 1, *rng.choice(count + i - 1, 2, replace=False)]) for i in range(len(steps))]
 
     def formula(math, *values):
@@ -72,10 +75,7 @@ def test_random_formulas(seed, cuda, rng):
         assert_close(gradient, reference.sum_to(terms, x.shape), rounding, bound + 1e-7 * (dtype == "f2"))
     on_gpu = fused(*arguments, device=cuda), *fused.backward(*arguments, grad_out=upstream, device=cuda)
     for theirs, ours in zip(on_gpu, (got, *gradients), strict=True):
-        if dtype == "float64":  # its pow, erf and atan2 are the platform's
-            assert_close(theirs, ours, 1e-12, 1e-12)
-        else:
-            assert_same_bits(theirs, ours)
+        assert_same_bits(theirs, ours)
 
 
 @xk.fuse

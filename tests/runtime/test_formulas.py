@@ -16,18 +16,21 @@ from tests.support.data import bfloat16, random_bits
 from tests.support.formulas import evaluate
 
 
+def _by_mpmath(name, x):
+    mpmath = pytest.importorskip("mpmath")
+    with mpmath.workdps(25):
+        return np.array([np.longdouble(str(getattr(mpmath, name)(float(each)))) for each in np.clip(x, -50, 50)])
+
+
 def _erf(x):
-    return pytest.importorskip("scipy.special").erf(x.astype(np.float64))
+    return pytest.importorskip("scipy.special").erf(x) if x.dtype == np.float64 else _by_mpmath("erf", x)
 
 
 def _gelu(x):
     x = np.maximum(x, -50)  # which gives the limit
     if x.dtype == np.float64:
         return x * pytest.importorskip("scipy.special").ndtr(x)
-    mpmath = pytest.importorskip("mpmath")
-    with mpmath.workdps(25):
-        tails = [str(mpmath.ncdf(float(each))) if each < 50 else "1" for each in x]
-    return x * np.array([np.longdouble(each) for each in tails])
+    return x * _by_mpmath("ncdf", x)
 
 
 # The exact function, and the most ULP by which ours may miss it in float32.
@@ -43,14 +46,23 @@ FUNCTIONS = {
     "log1p": (np.log1p, 2),
     "sin": (np.sin, 2),
     "cos": (np.cos, 2),
+    "tan": (np.tan, 4),
+    "asin": (np.arcsin, 3),
+    "acos": (np.arccos, 2),
+    "atan": (np.arctan, 2),
+    "sinh": (np.sinh, 2),
+    "cosh": (np.cosh, 3),
+    "log2": (np.log2, 2),
+    "log10": (np.log10, 2),
+    "exp2": (np.exp2, 2),
+    "hypot": (np.hypot, 2),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
     "softplus": (lambda x: np.logaddexp(x, 0), 3),
     "silu": (lambda x: np.maximum(x, -1e4) / (1 + np.exp(-x)), 4),
     "gelu": (_gelu, 8),
 }
-
-
-OWN_IN_FLOAT64 = [name for name in FUNCTIONS if name not in ("erf", "atan2", "pow")]
+BINARY = ("atan2", "pow", "hypot")
+SLOW_IN_FLOAT64 = ("erf", "gelu")  # their references are
 
 
 def worst_ulp(name, *inputs):
@@ -72,11 +84,17 @@ def samples(name, rng, count, dtype=np.float32):
     """Half random bits, and half where the function is hardest."""
     if name == "pow":  # bases near 1, with results that span the whole range
         a = np.exp(rng.uniform(-1, 1, count) * rng.choice([1e-3, 0.35, 0.7, 50], count))
-        hard = [a, rng.uniform(-104, 89, count) / np.log(a)]
-    elif name in ("sin", "cos"):  # nearest to multiples of π/2, where the reduction cancels
-        hard = [np.rint(2 ** rng.uniform(0, 40, count)) * (np.pi / 2)]
+        lowest, highest = (-104, 89) if dtype == np.float32 else (-746, 710)
+        hard = [a, rng.uniform(lowest, highest, count) / np.log(a)]
+    elif name in ("sin", "cos", "tan"):  # nearest to multiples of π/2, where the reduction cancels, and between them
+        hard = [np.rint(2 ** rng.uniform(0, 40, count)) * (np.pi / 2) + rng.choice([0, 1], count) * rng.random(count)]
+    elif name in ("asin", "acos"):
+        hard = [np.sin(rng.uniform(-2, 2, count))]
+    elif name in ("log2", "log10"):
+        hard = [np.exp(rng.standard_normal(count) * rng.choice([0.01, 0.3, 1], count))]
     else:
-        hard = [rng.standard_normal(count) * rng.choice([0.3, 1, 4, 40], count) for _ in range(1 + (name == "atan2"))]
+        scales = [0.3, 1, 4, 40] if dtype == np.float32 else [0.3, 1, 4, 40, 700]
+        hard = [rng.standard_normal(count) * rng.choice(scales, count) for _ in range(1 + (name in BINARY))]
     return [np.concatenate([x.astype(dtype), random_bits(rng, count, dtype)]) for x in hard]
 
 
@@ -86,10 +104,34 @@ def test_float32_error(name, rng):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="needs a type wider than float64")
-@pytest.mark.parametrize("name", OWN_IN_FLOAT64)
+@pytest.mark.parametrize("name", FUNCTIONS)
 def test_float64_error(name, rng):
-    count = 1000 if name == "gelu" else 50_000  # whose reference is slow
+    count = 1000 if name in SLOW_IN_FLOAT64 else 50_000
     assert worst_ulp(name, *samples(name, rng, count, np.float64)) <= max(FUNCTIONS[name][1], 3)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", [name for name, (exact, _) in FUNCTIONS.items() if isinstance(exact, np.ufunc)])
+def test_special_values(name, dtype):
+    info = np.finfo(dtype)
+    values = np.array([0, 1, 2, 3, 0.5, np.inf, np.nan, info.max, info.smallest_normal, info.smallest_subnormal], dtype)
+    inputs = np.meshgrid(*[np.concatenate([values, -values])] * (1 + (name in BINARY)))
+    assert worst_ulp(name, *inputs) <= FUNCTIONS[name][1]
+    with np.errstate(all="ignore"):
+        got, exact = getattr(xk.math, name)(*inputs), FUNCTIONS[name][0](*map(np.longdouble, inputs)).astype(dtype)
+    is_limit = (exact == 0) | np.isinf(exact)
+    assert_same_bits(got[is_limit], exact[is_limit])
+
+
+def test_whole_powers_and_their_logarithms_are_exact():
+    pairs = [(a, b) for a in range(2, 2000) for b in range(54) if a**b < 2**53]
+    assert xk.math.pow(*np.float64(pairs).T).tolist() == [a**b for a, b in pairs]
+    for dtype, tens in [(np.float32, range(11)), (np.float64, range(23))]:
+        info = np.finfo(dtype)
+        twos = np.arange(info.minexp - info.nmant, info.maxexp)
+        assert_same_bits(xk.math.exp2(dtype(twos)), np.ldexp(dtype(1), twos))
+        assert_same_bits(xk.math.log2(np.ldexp(dtype(1), twos)), dtype(twos))
+        assert_same_bits(xk.math.log10(dtype([float(10**n) for n in tens])), dtype(tens))
 
 
 def test_the_angles_nearest_to_a_quarter_turn():
@@ -102,7 +144,7 @@ def test_the_angles_nearest_to_a_quarter_turn():
 def test_devices_agree(name, cuda, rng):
     inputs = samples(name, rng, 20_000)
     function = xk.fuse(getattr(xk.math, name))
-    for given in (inputs, samples(name, rng, 2000, np.float64))[: 1 + (name in OWN_IN_FLOAT64)]:
+    for given in (inputs, samples(name, rng, 2000, np.float64)):
         assert_same_bits(function(*given, device=cuda), function(*given))
 
 
@@ -141,10 +183,9 @@ def test_integers_saturate(dtype, device):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or FUNCTIONS:
-        if name in OWN_IN_FLOAT64:
-            drawn = samples(name, np.random.default_rng(0), 2**15 if name == "gelu" else 2**20, np.float64)
-            print(f"{name} in float64: {worst_ulp(name, *drawn):.2f} ULP", flush=True)
-        if name in ("atan2", "pow"):
+        drawn = samples(name, np.random.default_rng(0), 2**15 if name in SLOW_IN_FLOAT64 else 2**20, np.float64)
+        print(f"{name} in float64: {worst_ulp(name, *drawn):.2f} ULP", flush=True)
+        if name in BINARY:
             batches = (samples(name, np.random.default_rng(seed), 2**20) for seed in range(128))
         else:
             batches = ([(np.arange(2**20, dtype=np.uint32) + (i << 20)).view(np.float32)] for i in range(2**12))

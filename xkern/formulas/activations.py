@@ -4,7 +4,7 @@ import math
 
 from xkern.core.dtypes import float32, float64
 from xkern.formulas.elementary import exp_nonpositive, log1p_unit, polynomial, sigmoid_pair
-from xkern.formulas.value import Value, clamp, fma, maximum, minimum, platform, where
+from xkern.formulas.value import Value, clamp, fma, maximum, minimum, where
 
 # The upper tail of the normal distribution is e^(-x²/2)·t·P(t - ½), with t = 1 / (1 + x/4), for x from 0 to its end.
 _TAIL_END = {float32: 15, float64: 40}
@@ -65,10 +65,7 @@ def gelu_slope(x: Value) -> Value:
     """The slope at -|x| is computed, where nothing cancels; the slopes at ±x add up to 1."""
     size = minimum(_TAIL_END[x.dtype], abs(x))
     bell = exp_nonpositive(size * size * -0.5)
-    density = -1 / math.sqrt(2 * math.pi)
-    if x.dtype == float64:
-        slope = fma(size * density, bell, 0.5 * platform("erfc", size * math.sqrt(0.5)))
-    else:
-        t = 1 / fma(size, 0.25, 1)
-        slope = fma(bell, fma(t, polynomial(t, _ROUGH_TAIL), size * density), 0)
+    t = 1 / fma(size, 0.25, 1)
+    tail = polynomial(t, _ROUGH_TAIL) if x.dtype == float32 else polynomial(t - 0.5, _TAIL[float64])
+    slope = fma(bell, fma(t, tail, size * (-1 / math.sqrt(2 * math.pi))), 0)
     return where(x > 0, 1 - slope, where(x == 0, 0.5, slope))

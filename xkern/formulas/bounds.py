@@ -40,7 +40,7 @@ def _fmod(a: int, b: int) -> int:
 # These have their extremes where each operand is at a bound, or at -1, 0 or 1.
 _PIECEWISE_MONOTONE: dict[str, Callable[..., int]] = {
     **{name: getattr(operator, name) for name in "add sub mul neg abs invert".split()},
-    **dict.fromkeys(("floor", "ceil", "round", "convert"), int),
+    **dict.fromkeys(("floor", "ceil", "round", "convert", "detach"), int),
     **dict.fromkeys(("maximum", "at_least"), max),
     **dict.fromkeys(("minimum", "at_most"), min),
     "where": lambda condition, a, b: a if condition else b,

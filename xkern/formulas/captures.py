@@ -19,6 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkern.core.conversion import is_instance
+from xkern.formulas import spellings
 
 _MOST_READS = 200  # more would take longer than a trace
 _PLAIN = (
@@ -133,6 +134,8 @@ def _is_inert(value: object) -> bool:
     if isinstance(value, type):
         is_native = bool(value.__flags__ & _IMMUTABLE_TYPE or not value.__flags__ & _HEAP_TYPE)
         return value is not super and (is_native or _is_pure_module(value.__module__))
+    if isinstance(value, types.FunctionType | types.BuiltinFunctionType) and spellings.of_torch(value):
+        return True
     if isinstance(value, types.FunctionType):
         module = value.__globals__.get("__name__")
         return _is_pure_module(module) and module != "functools"  # whose functions wrap others

@@ -1,28 +1,15 @@
-"""exp, log, tanh, erf, atan2, pow and fmod, built only from correctly rounded operations.
+"""Exponentials, logarithms, powers, erf and fmod, built only from correctly rounded operations.
 
-The float32 polynomials are minimax fits, lowest power first; the float64 ones are truncated series.
+The polynomials, lowest power first, are minimax fits or truncated series.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from xkern.core.dtypes import float32, float64, signed
-from xkern.formulas.value import (
-    Value,
-    clamp,
-    fma,
-    isnan,
-    maximum,
-    minimum,
-    platform,
-    rarely,
-    repeat,
-    sqrt,
-    trunc,
-    where,
-)
+from xkern.core.dtypes import DType, float32, float64, signed
+from xkern.formulas.value import Value, clamp, fma, isnan, maximum, minimum, rarely, repeat, sqrt, trunc, where
 
 INF, NAN = math.inf, math.nan
 
@@ -36,10 +23,34 @@ _LOG1P = (-0.49999988, 0.33333325, -0.2500161, 0.20002013, -0.1660843, 0.1418059
 # (f(x) / x - 1) / x², in powers of x²
 _ATANH = {float32: (0.33333388, 0.19988781, 0.14935867), float64: tuple(1 / k for k in range(3, 23, 2))}  # |x| < 0.172
 _TANH = (-0.33333284, 0.13331485, -0.053742997, 0.020649062, -0.005715443)  # |x| < 0.625
-_ATAN = (-0.33333153, 0.19993769, -0.14211024, 0.10665893, -0.075519934, 0.043209426, -0.01636652, 0.0029203598)
-# erf(x) / x - 1 in powers of x² for |x| < 1, and log(erfc(x)) in powers of x - 1 for 1 ≤ x ≤ 4
-_ERF = (0.12837917, -0.37612626, 0.11283579, -0.026853347, 0.005187162, -0.0007997853, 7.806903e-05)
-_LOG_ERFC = (-1.8496056, -2.6389627, -0.8431724, -0.041262165, 0.009452441, -0.0014806809, 8.992557e-05)
+# (atanh(x) / x - 1 - x²/3) / x⁴ in powers of x², for pow in float64
+_ATANH_BEYOND_CUBE = (
+    0.20000000000001128, 0.14285714285049658, 0.11111111259983383, 0.09090892181729643, 0.07693378745983993,
+    0.06628407090061195, 0.0659818015055389,
+)  # fmt: skip
+# erf(x) / x - 1 in powers of x² for |x| < 1, and log(erfc(x)) in powers of x - 1 from there to where erf rounds to 1
+_ERF_END = {float32: 4, float64: 6}
+_ERF = {
+    float32: (0.12837917, -0.37612626, 0.11283579, -0.026853347, 0.005187162, -0.0007997853, 7.806903e-05),
+    float64: (
+        0.12837916709551256, -0.3761263890318355, 0.11283791670945251, -0.026866170643275986, 0.005223977607421991,
+        -0.0008548325989642167, 0.00012055295319259971, -1.4924744645978657e-05, 1.6447517529421901e-06,
+        -1.620917519981379e-07, 1.3722974749917902e-08, -7.801188543781268e-10,
+    ),
+}  # fmt: skip
+_LOG_ERFC = {
+    float32: (-1.8496056, -2.6389627, -0.8431724, -0.041262165, 0.009452441, -0.0014806809, 8.992557e-05),
+    float64: (
+        -1.8496055099332482, -2.6389675142347757, -0.8431072563594132, -0.04156109802506976, 0.01003382517902911,
+        -0.001977901215335272, 0.00023731643329447645, 2.6296330144978003e-05, -2.719897796944006e-05,
+        9.671383869938677e-06, -2.1319469531994824e-06, 2.0481760488135882e-07, 5.800822094237698e-08,
+        -3.338980640732426e-08, 8.518336344846328e-09, -1.319016902797546e-09, 1.1931587951438995e-10,
+        -4.864502764098201e-12,
+    ),
+}  # fmt: skip
+# Constants as the sum of two float64s
+_LOG2_E, _LOG10_E = (1.4426950408889634, 2.0355273740931033e-17), (0.4342944819032518, 1.098319650216765e-17)
+_LOG10_2, _THIRD = (0.3010299956639812, -2.8037281277851704e-18), (1 / 3, 1.850371707708594e-17)
 # ln(2) as a short head, whose products with exponents are exact, and the rest
 _LN2 = {float32: (0.693145751953125, 1.428606820309417e-06), float64: (0.6931471803691238, 1.9082149292705877e-10)}
 
@@ -63,10 +74,10 @@ def copysign(magnitude: Value, sign: Value) -> Value:
     return (_bits(abs(magnitude)) | _sign_bit(sign)).view(sign.dtype)
 
 
-def _split(number: float) -> tuple[float, float]:
-    """A constant as the sum of two float32s."""
-    head = float(np.float32(number))
-    return head, number - head
+def split(constant: tuple[float, float], dtype: DType) -> tuple[float, float]:
+    """A sum of two float64s as the nearest float of a type, and the rest."""
+    head = float(dtype.type(constant[0]))
+    return head, constant[0] - head + constant[1]
 
 
 def _rounder(x: Value) -> float:
@@ -120,6 +131,21 @@ def _exp_moderate(x: Value) -> Value:
     return _exp_reduced(r) * _two_to(n, x)
 
 
+def _exp2_range(x: Value) -> tuple[float, float]:
+    return (-160, 130) if x.dtype == float32 else (-1100, 1030)
+
+
+def _whole_and_fraction(x: Value) -> tuple[Value, Value]:
+    """The integer nearest to a small float, and what is left."""
+    shifted = x + _rounder(x)
+    return _bits(shifted) - _bits(x.like(_rounder(x))), x - (shifted - _rounder(x))
+
+
+def exp2(x: Value) -> Value:
+    n, fraction = _whole_and_fraction(clamp(x, *_exp2_range(x)))
+    return _scale(_exp_reduced(fraction * math.log(2)), n)
+
+
 def expm1(x: Value) -> Value:
     n, r = _reduce(clamp(x, -40, _exp_range(x)[1]))
     half_scale = _two_to(n - 1, x)
@@ -137,21 +163,44 @@ def _decompose(x: Value) -> tuple[Value, Value]:
     return mantissa, exponent.astype(signed(4)).astype(x.dtype) - where(subnormal, 64, x.like(0))
 
 
+def _log_tail(f: Value, addend: Value) -> Value:
+    """log(1 + f) - f + addend."""
+    if f.dtype == float32:
+        return fma(f * f, polynomial(f, _LOG1P), addend)
+    s = f / (2 + f)
+    return fma(s, fma(2 * s * s, polynomial(s * s, _ATANH[float64]), -f), addend)
+
+
 def _log_reduced(f: Value, e: Value) -> Value:
     """log((1 + f)·2ᵉ)."""
     head, rest = _LN2[f.dtype]
-    if f.dtype == float32:
-        tail = fma(f * f, polynomial(f, _LOG1P), e * rest)
-    else:
-        s = f / (2 + f)
-        tail = fma(s, fma(2 * s * s, polynomial(s * s, _ATANH[float64]), -f), e * rest)
-    return fma(e, head, f + tail)
+    return fma(e, head, f + _log_tail(f, e * rest))
+
+
+def _logarithm(x: Value, of_reduced: Callable[[Value, Value], Value]) -> Value:
+    """`of_reduced` takes f and e, with x = (1 + f)·2ᵉ."""
+    mantissa, exponent = _decompose(x)
+    special = where(x == 0, -INF, where(x < 0, NAN, x))
+    return where((x > 0) & (x < INF), of_reduced(mantissa - 1, exponent), special)
 
 
 def log(x: Value) -> Value:
-    mantissa, exponent = _decompose(x)
-    special = where(x == 0, -INF, where(x < 0, NAN, x))
-    return where((x > 0) & (x < INF), _log_reduced(mantissa - 1, exponent), special)
+    return _logarithm(x, _log_reduced)
+
+
+def _log_of_mantissa(f: Value, log_of_e: tuple[float, float], addend: Value) -> Value:
+    """The logarithm of 1 + f in another base, plus a small addend."""
+    head, rest = split(log_of_e, f.dtype)
+    return fma(f, head, fma(_log_tail(f, f * (rest / head)), head, addend))
+
+
+def log2(x: Value) -> Value:
+    return _logarithm(x, lambda f, e: e + _log_of_mantissa(f, _LOG2_E, x.like(-0.0)))
+
+
+def log10(x: Value) -> Value:
+    head, rest = split(_LOG10_2, x.dtype)
+    return _logarithm(x, lambda f, e: fma(e, head, _log_of_mantissa(f, _LOG10_E, e * rest)))
 
 
 def log1p(x: Value) -> Value:
@@ -169,6 +218,24 @@ def log1p_unit(x: Value) -> Value:
     """log(1 + x) for 0 ≤ x ≤ 1 or NaN."""
     upper = x > math.sqrt(2) - 1
     return _log_reduced(where(upper, fma(x, 0.5, -0.5), x), where(upper, 1, x.like(0)))
+
+
+def _half_sum_of_exponentials(x: Value, sign: int) -> Value:
+    """(eˣ + sign·e⁻ˣ) / 2 for x ≥ 0 or NaN. The even and odd parts of one series give both terms without a division."""
+    n, r = _reduce(minimum(_exp_range(x)[1] + 1, x))
+    square, series = r * r, _EXPM1[x.dtype]
+    cosh_rest, sinh_rest = square * polynomial(square, series[::2]), r * square * polynomial(square, series[1::2])
+    ratio = _two_to(minimum(n, 32) * -2, x) * sign
+    even, odd = 1 + ratio, 1 - ratio
+    return _scale(fma(odd, r, even) + fma(even, cosh_rest, odd * sinh_rest), n - 1)
+
+
+def sinh(x: Value) -> Value:
+    return copysign(_half_sum_of_exponentials(abs(x), -1), x)
+
+
+def cosh(x: Value) -> Value:
+    return _half_sum_of_exponentials(abs(x), 1)
 
 
 def tanh(x: Value) -> Value:
@@ -196,77 +263,72 @@ def sigmoid(x: Value) -> Value:
 
 
 def erf(x: Value) -> Value:
-    if x.dtype == float64:
-        return platform("erf", x)
     size = abs(x)
-    small = fma(size, polynomial(x * x, _ERF), size)
-    large = 1 - _exp_moderate(polynomial(minimum(4, size) - 1, _LOG_ERFC))
+    small = fma(size, polynomial(x * x, _ERF[x.dtype]), size)
+    large = 1 - _exp_moderate(polynomial(minimum(_ERF_END[x.dtype], size) - 1, _LOG_ERFC[x.dtype]))
     return copysign(where(size < 1, small, large), x)
 
 
-def atan2(y: Value, x: Value) -> Value:
-    if x.dtype == float64:
-        return platform("atan2", y, x)
-    rise, run = abs(y), abs(x)
-    steep, left = rise > run, _bits(x) < 0
-    low, high = where(steep, run, rise), where(steep, rise, run)
-    slope = where(low == high, minimum(low * 2.0**100 * 2.0**100, 1), low / high)  # 0 for 0/0, and 1 for ∞/∞
-    square = slope * slope
-    angle = fma(slope * square, polynomial(square, _ATAN), slope)
-    quarters = where(steep, 1, where(left, 2, x.like(0)))
-    head, rest = _split(math.pi / 2)
-    return copysign(fma(quarters, head, fma(quarters, rest, where(steep ^ left, -angle, angle))), y)
+def hypot(a: Value, b: Value) -> Value:
+    """√(a² + b²). Operands whose squares would leave the normal range are scaled by a power of 2."""
+    high, low = maximum(abs(a), abs(b)), minimum(abs(b), abs(a))  # in these orders, a NaN reaches one of them
+    limit = 2.0 ** (np.finfo(a.dtype).maxexp * 3 // 8)
+    is_large, is_small = high > limit, high < 1 / limit
+    scale, back = (where(is_large, x, where(is_small, 1 / x, a.like(1))) for x in (limit**-2, limit**2))
+    root = sqrt(fma(high * scale, high * scale, (low * scale) * (low * scale))) * back
+    return where((high == INF) | (low == INF), INF, root)
+
+
+def _atanh_extended(s: Value, s_rest: Value) -> tuple[Value, Value]:
+    """atanh(s + s_rest) as the sum of two floats, for |s| < 0.172."""
+    square = s * s
+    cube = s * square
+    if s.dtype == float32:
+        return s, fma(cube, polynomial(square, _ATANH[float32]), fma(square, s_rest, s_rest))
+    # A power of up to 2¹⁰²⁴ magnifies the rounding of s³/3 too, so that term gets twice the digits.
+    cube_rest = fma(s, fma(s, s, -square), fma(s, square, -cube))
+    third, third_rest = _THIRD
+    beyond = fma(square, polynomial(square, _ATANH_BEYOND_CUBE), third_rest)
+    head = fma(cube, third, s)
+    roundings = fma(fma(square, square, square), s_rest, s_rest) + fma(cube_rest, third, fma(cube, third, s - head))
+    return head, fma(cube, beyond, roundings)
 
 
 def _log2_extended(x: Value) -> tuple[Value, Value]:
-    """log2 of a positive finite float32 as the sum of two, good to about 29 bits."""
+    """log2 of a positive finite x as the sum of two floats, good to about 29 bits in float32 and 63 in float64."""
     m, e = _decompose(x)
     # log(m) = 2·atanh(s) with s = (m - 1) / (m + 1)
     above, below = m - 1, m + 1
     inverse = 1 / below
     s = above * inverse
-    s_rest = fma(-s, m - (below - 1), fma(-s, below, above)) * inverse
-    square = s * s
-    tail = fma(s * square, polynomial(square, _ATANH[float32]), fma(square, s_rest, s_rest))
-    factor, factor_rest = _split(2 / math.log(2))
-    head = s * factor
+    half, tail = _atanh_extended(s, fma(-s, m - (below - 1), fma(-s, below, above)) * inverse)
+    factor, factor_rest = (2 * each for each in split(_LOG2_E, x.dtype))
+    head = half * factor
     total = e + head
-    rest = fma(tail, factor, fma(s, factor_rest, fma(s, factor, -head)) + (head - (total - e)))
+    rest = fma(tail, factor, fma(half, factor_rest, fma(half, factor, -head)) + (head - (total - e)))
     rounded = total + rest
     return rounded, rest - (rounded - total)
 
 
-def positive_power(a: Value, b: Value) -> Value:
-    """aᵇ for a positive finite a and a finite b."""
-    if a.dtype == float64:
-        return platform("pow", a, b)
-    head, rest = _log2_extended(a)
-    product = b * head
-    # Where the product is clamped its rounding error is large too, and must not undo the clamp.
-    error = clamp(fma(b, rest, fma(b, head, -product)), -0.01, 0.01)
-    bounded = clamp(product, -160, 130)
-    shifted = bounded + _rounder(a)
-    r = fma(bounded - (shifted - _rounder(a)), math.log(2), where(bounded == product, error, 0) * math.log(2))
-    return _scale(_exp_reduced(r), _bits(shifted) - _bits(a.like(_rounder(a))))
-
-
 def power(a: Value, b: Value) -> Value:
     """aᵇ by the rules of C99. Exponents 1, 2 and ½ are correctly rounded."""
-    if a.dtype == float64:
-        return platform("pow", a, b)
-    size = abs(a)
-    usual = positive_power(size, b)
-    finite = (size > 0) & (size < INF) & (abs(b) < INF)
+    info, size = np.finfo(a.dtype), abs(a)
+    head, rest = _log2_extended(size)
+    product = b * head
+    n, fraction = _whole_and_fraction(product)
+    unscaled = _exp_reduced(fma(fraction, math.log(2), fma(b, rest, fma(b, head, -product)) * math.log(2)))
 
     def special() -> Value:
+        is_within = (size > 0) & (size < INF) & (abs(product) < -_exp2_range(a)[0])
         limit = where(size == 1, 1, where((size > 1) ^ (b < 0), INF, a.like(0)))
-        magnitude = where(finite, where(b == 0.5, sqrt(size), usual), limit)
+        magnitude = where(is_within, where(b == 0.5, sqrt(size), _scale(unscaled, n)), limit)
         whole = trunc(b) == b
         result = where(whole & (trunc(b * 0.5) != b * 0.5), copysign(magnitude, a), magnitude)
         result = where(isnan(a) | isnan(b) | ((a < 0) & (a > -INF) & ~whole), NAN, result)
         return where((a == 1) | (b == 0), 1, where(b == 1, a, where(b == 2, a * a, result)))
 
-    return rarely(~finite | (a < 0) | (b == 1) | (b == 2) | (b == 0.5), special, usual)
+    is_usual = (a > 0) & (a < INF) & (abs(product) < -info.minexp - 1) & (b != 1) & (b != 2) & (b != 0.5)
+    return rarely(~is_usual, special, (_bits(unscaled) + (n << info.nmant)).view(a.dtype))
 
 
 def fmod(a: Value, b: Value) -> Value:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
@@ -132,11 +133,15 @@ def _literal(given: Any) -> Number:
         raise ValueError(f"a formula's numbers must be within the range of float64, got {checks.shown(number)}")
     if type(number) in (bool, int, float):
         return number
+    _refuse_array(given)
+    raise TypeError(f"a formula computes with its arguments and with real numbers, got {checks.shown(given)}")
+
+
+def _refuse_array(given: object) -> None:
     if isinstance(given, list | tuple) or hasattr(given, "shape") and not isinstance(given, np.generic):
         raise TypeError(
             f"a formula cannot capture an array ({type(given).__name__}) from outside; pass it as an argument"
         )
-    raise TypeError(f"a formula computes with its arguments and with real numbers, got {checks.shown(given)}")
 
 
 def _terms(operands: Sequence[Any]) -> list[Term]:
@@ -145,8 +150,10 @@ def _terms(operands: Sequence[Any]) -> list[Term]:
 
 
 def apply(function: str, *operands: Operand) -> Term:
-    """Applies one of `formulas.functions`, "where" or a comparison. At least one operand is a `Term`."""
+    """Applies one of `formulas.functions`, "where", "isinf", "isfinite" or a comparison. One operand is a `Term`."""
     terms = _terms(operands)
+    if function in ("isinf", "isfinite"):
+        return apply("eq" if function == "isinf" else "lt", abs(terms[0]), math.inf)
     return step(function, "" if function in LOGICAL else terms[0].trace.step_type, *terms)
 
 
@@ -251,56 +258,49 @@ class Term:
         "use a value as an array, since it stands for one element", "use operators and the functions of xk.math"
     )
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a value in a formula stands for one element and has no {name}; see xk.math")
+    @property
+    def dtype(self) -> TypeOf:
+        return TypeOf(self)
+
+    # The table of spellings is made of this module's functions, so these import it late.
+
+    def __getattr__(self, name: str) -> Callable[..., Term]:
+        from xkern.formulas import spellings
+
+        return spellings.method(self, name)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **settings: Any) -> Term:
-        if method != "__call__" or settings or ufunc not in _UFUNCS:
-            _refuse_numpy(ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}", bool(settings))
+        from xkern.formulas import spellings
+
         # NumPy hands over a scalar that is compared with a term as an array of no axes.
-        return _UFUNCS[ufunc](*_terms([x[()] if type(x) is np.ndarray and not x.ndim else x for x in operands]))
+        terms = _terms([self, *[x[()] if type(x) is np.ndarray and not x.ndim else x for x in operands]])[1:]
+        return spellings.call_numpy(ufunc, "" if method == "__call__" else f".{method}", terms, settings)
 
     def __array_function__(self, function: Any, types: Any, operands: Sequence[Any], settings: Any) -> Term:
-        if settings or (function, len(operands)) not in _NUMPY_FUNCTIONS:
-            _refuse_numpy(function.__name__, bool(settings))
-        return _NUMPY_FUNCTIONS[function, len(operands)](*operands)
+        from xkern.formulas import spellings
+
+        return spellings.call_numpy(function, "", operands, settings)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, operands: Sequence[Any] = (), settings: Any = None) -> Term:
+        from xkern.formulas import spellings
+
+        for each in (*operands, *(settings or {}).values()):
+            if hasattr(each, "shape"):
+                _refuse_array(each)
+        return spellings.call_torch(function, operands, settings or {})
+
+
+class TypeOf:
+    """What `x.dtype` gives, for `y.to(x.dtype)`. A trace serves all types, so nothing else can be asked of it."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+
+    __eq__ = __hash__ = _refusal("branch on a dtype, since one trace serves all types", "test the array outside")
 
 
 Operand: TypeAlias = Term | float
-
-
-def _refuse_numpy(name: str, has_keywords: bool) -> NoReturn:
-    what = f"np.{name}{' with keywords' * has_keywords}"
-    raise TypeError(f"a formula cannot use {what}; use operators and the functions of xk.math")
-
-
-_UFUNC_NAMES = {
-    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "floor_divide": "floor_div",
-    "remainder": "mod", "power": "pow", "negative": "neg", "absolute": "abs", "arctan2": "atan2",
-    "logaddexp": "log_sum_exp", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne",
-    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "left_shift": "shl", "right_shift": "shr",
-    **{name: name for name in "fmod minimum maximum sqrt exp expm1 log log1p tanh sin cos floor ceil sign".split()},
-}  # fmt: skip
-_UFUNCS: dict[Any, Callable[..., Term]] = {
-    **{getattr(np, theirs): functools.partial(apply, ours) for theirs, ours in _UFUNC_NAMES.items()},
-    np.invert: lambda x: ~x,
-    np.positive: lambda x: x,
-    np.square: lambda x: x * x,
-    np.fabs: lambda x: abs(apply("float", x)),
-    np.rint: lambda x: apply("round", apply("float", x)),
-    np.greater: lambda a, b: a > b,
-    np.greater_equal: lambda a, b: a >= b,
-    np.isnan: lambda x: x != x,
-    np.logical_not: lambda x: x == 0,
-    np.logical_and: lambda a, b: (a != 0) & (b != 0),
-    np.logical_or: lambda a, b: (a != 0) | (b != 0),
-    np.logical_xor: lambda a, b: (a != 0) ^ (b != 0),
-}
-_NUMPY_FUNCTIONS: dict[tuple[Any, int], Callable[..., Term]] = {
-    (np.where, 3): where,
-    (np.clip, 3): clip,
-    (np.round, 1): functools.partial(apply, "round"),
-}
 
 
 @float_mode.default()

@@ -28,7 +28,10 @@ UNBOUNDED = "unbounded"  # the same, but a float that is made of the result is r
 # An operand of a lower standing has a say in the type only if it is a float among integers, or an integer among bools.
 NUMBER, NO_AXES, ARRAY = range(3)
 
-_KEEP_BOOLS = (*LOGICAL, *"where add mul fma abs maximum minimum at_least at_most relu sign floor ceil round".split())
+_KEEP_BOOLS = (
+    *LOGICAL,
+    *"where add mul fma abs maximum minimum at_least at_most relu sign floor ceil round detach".split(),
+)
 
 
 class Rules(NamedTuple):
@@ -120,6 +123,8 @@ class _Typing:
             self.kinds.append(kind := self._kind(node))
             if node.function == "scalar":
                 self._is_wide.append(kind.standing != NUMBER and not is_narrow(kind.dtype))
+            elif node.function == "float" and node.spelling:  # as `x.double()` is
+                self._is_wide.append(not is_narrow(kind.dtype))
             else:
                 self._is_wide.append(kind.dtype != bool_ and any(self._is_wide[each] for each in _data(node)))
 
@@ -138,6 +143,10 @@ class _Typing:
         if function == "scalar":  # torch takes a NumPy scalar for a number
             is_number = self._rules.default_float is not None
             return self.kinds[operands[0]] if is_number else Kind(dtypes.BY_NAME[spelling], ARRAY)
+        if function == "type_as":
+            if not is_float((wanted := self.kinds[operands[1]]).dtype):
+                raise TypeError(f"a formula can convert a value only to floats, got the type of one of {wanted.dtype}")
+            return Kind(wanted.dtype, max(self.kinds[operands[0]].standing, min(wanted.standing, NO_AXES)))
         standing = max(self.kinds[each].standing for each in operands)
         if function in COMPARISONS:
             return Kind(bool_, standing)
@@ -230,6 +239,8 @@ class _Typing:
         function, data = node.function, operands[-len(_data(node)) :]
         if function in COMPARISONS:
             return self._comparison(index, operands)
+        if function == "type_as":
+            return step("float", self._float_type(node, dtype).name, operands[0])
         if is_float(dtype):
             return step(function, self._float_type(node, dtype).name, *operands)
         if dtype == bool_:

@@ -23,7 +23,7 @@ from xkern.formulas.value import Value, maximum, minimum, where
 
 _COMPARISONS: dict[str, Callable[..., Value]] = {name: getattr(operator, name) for name in COMPARISONS}
 _MODULAR = ("add", "sub", "mul", "neg", "fma", "pow", "where")  # their low bits are right even if an operand wrapped
-_CHOICES = ("abs", "maximum", "minimum", "at_least", "at_most", "relu", "sign")
+_CHOICES = ("abs", "maximum", "minimum", "at_least", "at_most", "relu", "sign", "detach")
 _ESTIMATE_ERROR = 2.0**-40  # more than some roundings in float64 add up to
 _WHOLE_FLOATS = 2**53  # float64 holds every integer up to here
 

@@ -184,8 +184,3 @@ def narrow(x: Value, dtype: DType) -> Value:
 def quotient(a: Operand, b: Operand) -> Value:
     """Integer division toward zero. `b` must not be 0, and the result must fit."""
     return _apply("quotient", a, b)
-
-
-def platform(function: str, *arguments: Value) -> Value:
-    """The platform's float64 `erf`, `erfc`, `pow` or `atan2`, whose last bits differ between devices."""
-    return _apply(function, *arguments)

@@ -31,7 +31,6 @@ _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "floor": "floor", "trunc": "trunc",
 _CONVERTS_HALF = machine.has("f16c") or machine.IS_ARM
 CONVERTS_BFLOAT = machine.has("avx512bf16") and machine.has("avx512dq") and machine.VECTOR_BYTES == 64
 _NAN_OR_SUBNORMAL = 0xA1  # as `vfpclassps` numbers them
-_PLATFORM = ("erf", "erfc", "pow", "atan2")
 
 
 @functools.cache  # llvmlite then spells each out only once
@@ -107,8 +106,6 @@ class Lowering:
             return compare(_COMPARISONS[operation], *refs)
         if operation in _INTRINSICS:
             return self.call(f"llvm.{_INTRINSICS[operation]}.{suffix(result_type)}", result_type, *refs)
-        if operation in _PLATFORM:
-            return self._each_lane(operation, operands)
         match operation:
             case "where":
                 return builder.select(*refs)
@@ -172,15 +169,6 @@ class Lowering:
             parts = [shuffle(*pair, both) for pair in zip(parts[::2], parts[1::2], strict=True)]
         has_odd = self.any(Value(self, bool_, functools.reduce(self.builder.or_, odd), 16))
         return self.rarely(Value(self, bool_, has_odd), lambda: to_bfloat(x), Value(self, bfloat16, parts[0], x.lanes))
-
-    def _each_lane(self, function: str, operands: tuple[Value, ...]) -> Any:
-        result, double = operands[0].ref, ir.DoubleType()
-        if not operands[0].lanes:
-            return self.call(function, double, *(operand.ref for operand in operands))
-        for lane in map(I32, range(operands[0].lanes)):
-            arguments = [self.builder.extract_element(operand.ref, lane) for operand in operands]
-            result = self.builder.insert_element(result, self.call(function, double, *arguments), lane)
-        return result
 
     def merge(self, like: Value, *arrivals: tuple[Any, Any]) -> Value:
         """The value that arrives from one of several (value, block) branches."""
