@@ -139,5 +139,5 @@ def correlate(
 ) -> Tensor:
     """`xkern.correlate`, differentiable in `src`. `weights` and `post_ops` have no derivative."""
     dtype = result_type("correlate", out_dtype, post_ops)
-    options = Options(border, layout, out_layout, channels, dtype)
+    options = Options(border, layout, out_layout, channels, dtype, NO_POST_OPS)  # Dynamo 2.11 cannot read the default
     return call(_correlate, options, (src,), (_as_tuples(weights), border_value, None))
