@@ -20,6 +20,8 @@ JOBS = {
 DRAWN = {
     "filters": "Separable filters, against OpenCV, SciPy and torch",
     "ndimage": "`compat.ndimage`, against SciPy",
+    "pillow": "`compat.pillow`, image in and image out, against Pillow and pic-scale",
+    "preprocess": "`vision.preprocess` on lists of photographs, against those two with NumPy",
 }
 _WORST_LISTED = 4
 

@@ -1,6 +1,6 @@
 """Tensor kernels and their gradients, with the same bits on CPU and GPU."""
 
-from xkern import binary, math, post
+from xkern import binary, math, post, vision
 from xkern.core.errors import DeviceError
 from xkern.core.threads import get_num_threads, set_num_threads
 from xkern.ops.devices import devices, to_device
@@ -61,6 +61,7 @@ __all__ = [
     "set_num_threads",
     "spline_coefficients",
     "to_device",
+    "vision",
     "warp",
     "warp_backward_data",
     "warp_backward_matrix",

@@ -17,6 +17,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import xkern as xk
+from xkern.compat import pillow
 
 
 def _data(*shape, dtype="float32", spread=8):
@@ -55,6 +56,8 @@ def _calls():
     yield "resample_backward", xk.resample_backward(planes, (12, 50), interpolation="cubic")
     yield "resample labels", xk.resample(photo >> 6, (50, 61), layout="HWC", interpolation="label", border="wrap")
     yield "gaussian", xk.gaussian(photo, (1.3, 4.1), layout="HWC", out_dtype="float32")
+    yield "preprocess", xk.vision.preprocess([photo, photo[:, :20, 0]], (23, 37), fit="pad", interpolation="lanczos")
+    yield "pillow.resize", pillow.resize(photo[..., :2], (70, 17))
 
     yield "lrn planes", xk.lrn(planes, alpha=1)
     yield "lrn channels", xk.lrn(pixels, 7, alpha=1, beta=0.6, layout="NHWC")

@@ -1,6 +1,8 @@
 """The CPU's `Backend`."""
 
-from xkern.cpu import elemwise, group_local, lrn, remap, resample
+from xkern.cpu import elemwise, group_local, lrn, pillow, remap, resample
 from xkern.plans.backend import dispatcher
 
-prepare = dispatcher(elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | lrn.PREPARERS | group_local.PREPARERS)
+prepare = dispatcher(
+    elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | pillow.PREPARERS | lrn.PREPARERS | group_local.PREPARERS
+)

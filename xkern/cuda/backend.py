@@ -1,6 +1,8 @@
 """CUDA's `Backend`."""
 
-from xkern.cuda import elemwise, group_local, lrn, remap, resample
+from xkern.cuda import elemwise, group_local, lrn, pillow, remap, resample
 from xkern.plans.backend import dispatcher
 
-prepare = dispatcher(elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | lrn.PREPARERS | group_local.PREPARERS)
+prepare = dispatcher(
+    elemwise.PREPARERS | remap.PREPARERS | resample.PREPARERS | pillow.PREPARERS | lrn.PREPARERS | group_local.PREPARERS
+)

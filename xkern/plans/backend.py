@@ -13,11 +13,13 @@ from xkern.plans import lrn_operations as lrn
 from xkern.plans import remap_operations as remap
 from xkern.plans import resample_operations as resample
 from xkern.plans.operations import Elementwise, Sum
+from xkern.plans.pillow_operations import ResizePixels
 
 Operation: TypeAlias = (
     Elementwise | Sum
     | remap.Forward | remap.DataGradient | remap.MapGradient
     | resample.Resize | resample.ResizeMany
+    | ResizePixels
     | lrn.Normalise | lrn.AddTaps | lrn.ApplyStep
     | group_local.Forward | group_local.DataGradient | group_local.WeightGradient
 )  # fmt: skip

@@ -10,8 +10,9 @@ from xkern.cpu.resample import schedule, survey
 from xkern.cpu.resample.kernel import Jobs
 from xkern.cpu.resample.schedule import Route, Shuffles
 from xkern.cpu.resample.survey import Surveyor
-from xkern.cpu.resample.tables import ENDLESS, RECENT, Arena, Axis, place_table, place_workspace, take
+from xkern.cpu.resample.tables import ENDLESS, RECENT, Axis, place_table, place_workspace
 from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Operand, PostStep, ResizeJob, Tile, lay_out
+from xkern.cpu.runtime.arena import Arena, take
 from xkern.cpu.runtime.bound_driver import Driver
 from xkern.cpu.runtime.driver import (
     THREADS,

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from xkern.core.dtypes import DType, int64, uint8, uint64
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.rules import BATCH, LANES, LONG_PIECE, SHORT_WINDOW, Batch, Stretch, evaluate, place_batch
+from xkern.cpu.runtime.arena import Arena, take
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Bytes, Integers, Reals, Struct
@@ -76,18 +77,6 @@ class Table(Struct):
     unsorted_weights: Bytes
     summed: Integers  # the outputs whose `totals` are known
     totals: Reals
-
-
-class Arena(Struct):
-    free: Bytes
-
-
-@inline
-def take(arena: Arena, size: int) -> Pointer:
-    """Whole cache lines."""
-    at = arena.free
-    arena.free = at + (size + 63 & -64)
-    return at
 
 
 @inline

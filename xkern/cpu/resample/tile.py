@@ -7,8 +7,8 @@ from typing import Any
 
 from xkern.core.dtypes import uint8
 from xkern.cpu.jit import inline, traced
-from xkern.cpu.jit.helpers import ceil_div
-from xkern.cpu.resample.tables import Arena, Axis, Table, Workspace, place_table, place_workspace, take
+from xkern.cpu.resample.tables import Axis, Table, Workspace, place_table, place_workspace
+from xkern.cpu.runtime.arena import Arena, row_pitch, take
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.streaming import fence, write
 from xkern.cpu.simd.structs import Bytes, Integers, Struct
@@ -250,9 +250,7 @@ def turn(block: Block, is_later_part: bool) -> None:
 
 @inline
 def _place(block: Block, arena: Arena, rows: int, pixels: int, pixel: int, has_twin: bool) -> None:
-    """Rows have room for one more vector, and lie an odd number of cache lines apart to share the cache well."""
-    lines = ceil_div(pixels * pixel, _LINE) + 1
-    block.pixel, block.row = pixel, (lines | 1) * _LINE
+    block.pixel, block.row = pixel, row_pitch(pixels * pixel)
     block.twin, block.carry, block.lead = rows * block.row + LONGEST_WINDOW, 0, 0
     block.at = block.base = take(arena, block.twin << has_twin)
 

@@ -1,0 +1,118 @@
+"""The memory of Pillow's images, which Pillow lends through the Arrow C interface.
+
+A pixel of several bands takes four bytes. An image over 16 MB lies in several blocks, and cannot be lent.
+"""
+
+import ctypes
+import functools
+import sys
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard
+
+import numpy as np
+
+from xkern.core import dtypes, recycling
+from xkern.core.dtypes import DType, uint8
+from xkern.core.view import CPU, View
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Region: TypeAlias = tuple[tuple[int, int], tuple[int, int]]  # the first and the end of some rows, and of some columns
+
+# By mode: the type of a sample, and the shape of a pixel as it lies in memory. Any other has four bytes.
+_STORED: dict[str, tuple[DType, tuple[int, ...]]] = {
+    **dict.fromkeys(["1", "L", "P"], (uint8, ())),
+    **dict.fromkeys(["I;16", "I;16L", "I;16N"], (dtypes.uint16, ())),
+    "I;16B": (np.dtype(">u2"), ()),
+    "I": (dtypes.int32, ()),
+    "F": (dtypes.float32, ()),
+}
+_FOUR_BYTES = uint8, (4,)
+_MAPPED_MODES = {1: "L", 2: "I;16", 4: "RGBX"}  # by the bytes of a pixel: one that Pillow can lay over a buffer
+_CHILD_COUNT, _BUFFERS, _CHILDREN = 4, 5, 6  # among the words of an ArrowArray
+
+_FIRST_ADDRESS = 8
+_WORDS = (ctypes.c_uint64 * 2**57).from_address(0)  # all of memory
+_BYTES = memoryview((ctypes.c_uint8 * 2**60).from_address(_FIRST_ADDRESS))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def is_image(given: object) -> TypeGuard["Image"]:
+    return isinstance(given, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def stored_as(mode: str) -> tuple[DType, tuple[int, ...]]:
+    return _STORED.get(mode, _FOUR_BYTES)
+
+
+@functools.cache
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, sys.modules["PIL"].__version__.split(".")[:2]))
+
+
+def _address(core: object) -> int:
+    """Returns that of the first pixel, which holds for as long as the `core` of an image lives."""
+    capsule = core.__arrow_c_array__()  # type: ignore[attr-defined]
+    array = _pointer_in(capsule, b"arrow_array") >> 3
+    if _WORDS[array + _CHILD_COUNT]:
+        array = _WORDS[_WORDS[array + _CHILDREN] >> 3] >> 3
+    return int(_WORDS[(_WORDS[array + _BUFFERS] >> 3) + 1])
+
+
+def lent(image: "Image") -> np.ndarray | None:
+    """Returns the pixels as they lie, if Pillow can lend them. The caller must hold `image.im` while it uses them."""
+    image.load()
+    width, height = image.size
+    if _version() < (13, 0):  # which crashes on borrowed memory, and takes no notice of gaps between rows
+        if _version() < (11, 2) or image.readonly or sys.modules["PIL.Image"].core.get_alignment() > 1:
+            return None
+    if not (width and height):
+        return None
+    try:
+        address = _address(image.im)
+    except ValueError:  # Pillow's refusal of rows that lie apart, which it has no way to ask about
+        return None
+    dtype, pixel = _STORED.get(image.mode, _FOUR_BYTES)
+    return np.ndarray((height, width, *pixel), dtype, _BYTES, address - _FIRST_ADDRESS)
+
+
+def copied(image: "Image", region: Region) -> np.ndarray:
+    """Returns a copy of some of the pixels of a loaded image, as they would lie."""
+    ((top, bottom), (left, right)), (dtype, pixel) = region, stored_as(image.mode)
+    pixels = recycling.empty((bottom - top, right - left, *pixel), dtype)
+    if pixels.size:
+        mode = _MAPPED_MODES[pixels.strides[1]]
+        over = sys.modules["PIL.Image"].frombuffer(mode, (right - left, bottom - top), pixels, "raw", mode, 0, 1)
+        over.im.paste(image.im, (-left, -top, image.width - left, image.height - top))
+    return pixels
+
+
+def blank_like(image: "Image", size: tuple[int, int]) -> tuple["Image", np.ndarray]:
+    """Returns a new image of this width and height, with the other's mode, palette and `info`, and its pixels."""
+    mode, (width, height) = image.mode, size
+    core, (dtype, pixel) = sys.modules["PIL.Image"].core.new_block(mode, size), _STORED.get(mode, _FOUR_BYTES)
+    if mode in ("P", "PA"):
+        colours = image.im.getpalettemode()
+        core.putpalette(colours, colours, image.im.getpalette(colours, colours))
+    address = _address(core)
+    pixels = np.ndarray((height, width, *pixel), dtype, _BYTES, address - _FIRST_ADDRESS)
+    recycling.prefer_huge_pages(address, pixels.nbytes)
+    return image._new(core), pixels
+
+
+def bands(image: "Image", pixels: np.ndarray) -> np.ndarray:
+    """Leaves out the bytes of a pixel that hold no band."""
+    count = len(image.getbands())
+    return pixels[..., ::3] if count == 2 else pixels[..., :3] if count == 3 else pixels
+
+
+def as_array(image: "Image") -> np.ndarray:
+    """Returns what `np.asarray` does, over the image's own memory if it can be lent."""
+    if image.mode in ("1", "LAB"):  # whose bytes NumPy is given otherwise than they lie
+        return np.asarray(image)
+    if (pixels := lent(image)) is None:
+        return bands(image, copied(image, ((0, image.height), (0, image.width))))
+    steps = tuple([stride // pixels.itemsize for stride in pixels.strides])
+    return bands(image, View(pixels.ctypes.data, pixels.shape, steps, pixels.dtype, CPU, image.im).to_numpy())
