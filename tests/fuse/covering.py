@@ -15,6 +15,11 @@ def _gradient(shape, bias, dtype="float32"):
     return lambda: SWIGLU.backward(x, x, np.ones(bias, dtype), grad_out=x, device="cuda")
 
 
+def _mean(shape, bias):
+    x = np.ones(shape, "float32")
+    return lambda: SWIGLU.mean(x, x, np.ones(bias, "float32"), device="cuda")
+
+
 def _sixteen():
     arrays = [np.ones((64, 64), "f4").T if i % 2 else np.ones((64, 64), "f4") for i in range(16)]
     return xk.fuse(lambda *values: sum(values))(*arrays, device="cuda")
@@ -28,5 +33,8 @@ CALLS = {
     "sum-down": Covering(_gradient((999, 64), (64,)), wide=True),
     "sum-down-bfloat16": Covering(_gradient((999, 64), (64,), bfloat16), wide=True),
     "sum-odd": Covering(_gradient((7, 999), (7, 1)), wide_indices=True),
+    "mean-weighted": Covering(_mean((4, 8, 64, 64), (8, 1, 1)), wide=True),
+    "mean-weighted-rgb": Covering(_mean((64, 64, 3), (3,)), wide=True),
+    "count": Covering(lambda: xk.fuse(lambda x: x > 0).sum(np.ones((99, 64), "f4"), axis=0, device="cuda"), wide=True),
     "sixteen-tiles": Covering(_sixteen),
 }

@@ -184,6 +184,50 @@ def test_compiled_with_changing_formulas_shapes_and_numbers():
         _assert_equal(*[torch.autograd.grad(each.sum(), (x, bias)) for each in (got, expected)])
 
 
+@pytest.mark.parametrize(
+    ("name", "dim", "keepdim"), [("mean", None, False), ("sum", (0, -1), False), ("mean", 1, True), ("sum", (), True)]
+)
+def test_sums_have_every_derivative(name, dim, keepdim):
+    def ours(x, gate, bias):
+        return getattr(xt.fuse(swiglu), name)(x, gate, bias, dim=dim, keepdim=keepdim)
+
+    def theirs(x, gate, bias):
+        return getattr(torch.nn.functional.silu(x + bias) * gate, name)(dim, keepdim)
+
+    inputs, (samples,) = _inputs((2, 3, 4), (2, 1, 4), (3, 1)), _inputs((5, 3, 1))
+    torch.testing.assert_close(ours(*inputs), theirs(*inputs))
+    assert torch.autograd.gradcheck(ours, inputs, check_forward_ad=True, check_batched_grad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(ours, inputs, check_fwd_over_rev=True, fast_mode=True)
+    torch.testing.assert_close(*[torch.vmap(f, (None, None, 0))(*inputs[:2], samples) for f in (ours, theirs)])
+    if not dim:  # samples of no axes
+        torch.testing.assert_close(*[torch.vmap(f)(*[samples[:, 0, 0]] * 3) for f in (ours, theirs)])
+
+
+def test_sums_have_torchs_types():
+    levels, pair = torch.tensor([[200, 100], [7, 0]], dtype=torch.uint8), xt.fuse(lambda x: (x, x > 9))
+    _assert_equal(pair.sum(levels, dim=1), (levels.sum(1), (levels > 9).sum(1)))
+    _assert_equal(pair.mean(levels), (levels.float().mean(), torch.tensor(0.5)))
+    with pytest.raises(ValueError, match="^fuse.sum: dim must be from -2 to 1"):
+        pair.sum(levels, dim=2)
+
+
+def test_a_loss_compiles_and_exports_with_dynamic_shapes():
+    masked = xt.fuse(lambda x, bias: (m.where(x > 0, (x - bias) ** 2, 0), x > 0))
+
+    class Loss(torch.nn.Module):
+        def forward(self, x, bias):
+            total, count = masked.sum(x, bias)
+            return total / count + masked.mean(x, bias, dim=0)[0].max()
+
+    compiled = torch.compile(Loss(), fullgraph=True, dynamic=True, backend="aot_eager")
+    example, dynamic = tuple(_inputs((3, 5), (5,))), ({0: torch.export.Dim("rows")}, None)
+    exported = torch.export.export(Loss(), example, dynamic_shapes=dynamic).module()
+    for loss, rows in itertools.product([compiled, exported, torch.fx.symbolic_trace(Loss())], [3, 8]):
+        inputs = _inputs((rows, 5), (5,))
+        got, expected = loss(*inputs), Loss()(*inputs)
+        _assert_equal((got, torch.autograd.grad(got, inputs)), (expected, torch.autograd.grad(expected, inputs)))
+
+
 def test_it_pickles():
     assert pickle.loads(pickle.dumps(xt.fuse(lambda x: x * 2)))(torch.ones(1)).tolist() == [2]
 

@@ -13,6 +13,7 @@ from xkern.formulas.value import Value, rarely, repeat
 
 # An addition is bound by memory, and takes as long as this many operations in registers.
 _OPERATIONS_PER_ADDITION = 7
+_SLOW_OPERATIONS = {"div": 8, "sqrt": 12, "quotient": 16}  # as so many plain ones
 # Compile time grows faster than a graph does. Once it has this many nodes, large functions are called and not inlined.
 _MOST_INLINED_NODES = 2000
 _LEAST_CALLED_NODES = 16
@@ -53,13 +54,26 @@ class Graph:
     @functools.cached_property
     def operations(self) -> int:
         """How many it usually does for an element."""
-        usual = [self.nodes[i] for i in reached(self.nodes, self.outputs, lambda node: node.needs)]
+        usual = [self.nodes[i] for i in self.usual(self.outputs)]
         return sum(node.detail.operations if node.operation == "call" else bool(node.operands) for node in usual)
+
+    @functools.cached_property
+    def work(self) -> int:
+        """Its `operations`, with the slow ones counted several times."""
+        return self.work_for(self.outputs)
+
+    def work_for(self, wanted: Sequence[int]) -> int:
+        usual = [self.nodes[i] for i in self.usual(wanted) if self.nodes[i].operands]
+        return sum(x.detail.work if x.operation == "call" else _SLOW_OPERATIONS.get(x.operation, 1) for x in usual)
+
+    def usual(self, wanted: Sequence[int]) -> list[int]:
+        """Returns the nodes that these need outside of branches and loops."""
+        return reached(self.nodes, wanted, lambda node: node.needs)
 
     @property
     def cost(self) -> float:
         """Its time per element, roughly, relative to an addition of arrays. It decides when threads pay."""
-        return max(1, self.operations / _OPERATIONS_PER_ADDITION)
+        return max(1, self.work / _OPERATIONS_PER_ADDITION)
 
     @property
     def results(self) -> tuple[DType, ...]:

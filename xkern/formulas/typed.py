@@ -85,7 +85,7 @@ def _compare_within(function: str, a: Value | int, b: Value | int, dtype: DType)
     return where(other > high, outcome(1), result) if limits(other.dtype)[1] > high else result
 
 
-def _saturated(x: Value, dtype: DType) -> Value:
+def saturated(x: Value, dtype: DType) -> Value:
     """`convert`, which also keeps an integer within the range of another integer type."""
     if x.dtype.kind in "iu" and dtype.kind in "iu":
         (low, high), (least, most) = limits(dtype), limits(x.dtype)
@@ -139,7 +139,7 @@ class _Lowering:
     def _result(self, index: int, dtype: DType) -> Value:
         value = self._values[index]
         if isinstance(value, Value) and value.dtype != bool_:
-            return _saturated(self._as_floats.get(index, value) if is_float(dtype) else value, dtype)
+            return saturated(self._as_floats.get(index, value) if is_float(dtype) else value, dtype)
         return convert(self._as(index, dtypes.arithmetic(dtype) if is_float(dtype) else stored(dtype)), stored(dtype))
 
     def _span(self, index: int) -> Bounds:

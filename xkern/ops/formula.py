@@ -1,20 +1,19 @@
 """The primitives of elementwise formulas, whose inputs are arrays that broadcast together, and numbers."""
 
-import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from xkern.core import checks, dtypes
-from xkern.core.arrays import NUMPY, Order
+from xkern.core.arrays import NUMPY, Order, temporary
 from xkern.core.dtypes import DType, is_float
 from xkern.core.view import CPU, View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
 from xkern.formulas.graph import Graph
-from xkern.formulas.hoisting import hoisted
+from xkern.formulas.hoisting import MOST_OPERANDS, Uniform, hoisted, in_stages
 from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
@@ -25,8 +24,10 @@ from xkern.plans.operations import Elementwise
 
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
+    from xkern.ops.host_steps import HostSteps
 
-_MOST_OPERANDS = 32  # that fit the parameters of a GPU's kernel
+# In the units of `Graph.work`. Less does not repay one more call of a CPU's driver, or one more launch on a GPU.
+LEAST_SPARED, _LEAST_SPARED_ON_GPU = 1 << 20, 1 << 28
 _READ_AS: dict[type | None, type] = {int: int, LargeInt: int, float: float}
 
 
@@ -77,7 +78,13 @@ class FormulaNumbers(NamedTuple):
     order: Order = None  # of a new result's axes, if the caller has promised one
 
 
-class Formula(Primitive[OptionsT, Hashable]):
+class Sizes(NamedTuple):
+    shape: Shape  # over which a formula is evaluated
+    inputs: tuple[Shape, ...]  # their shapes
+    results: tuple[Shape, ...] = ()  # to which they are summed. They broadcast to `shape`
+
+
+class Formula(Primitive[OptionsT, Sizes]):
     """Evaluates a typed formula of the inputs at `positions`. Like a number, a NumPy scalar goes with any device."""
 
     numbers_type: ClassVar[Callable[..., Any]] = FormulaNumbers
@@ -87,30 +94,31 @@ class Formula(Primitive[OptionsT, Hashable]):
     def __init__(self, names: Sequence[str], types: Types, formula: Typed, positions: Sequence[int] | None = None):
         self._names, self._formula, self._arrays = names, formula, list(types.arrays)
         self._positions = range(len(names)) if positions is None else positions
-        self._array_names = [names[i] for i in self._arrays]
         self._is_contiguous = all(each.is_contiguous for each in types.arrays.values())
         self.leader = min(types.arrays, default=0)
         self._checks = formula.checks
         self._huge = [i for i, kind in types.scalars.items() if kind is HugeInt]
         self.measures_alike = not self._checks and not self._huge
         # A driver reads Python's floats and its integers of 64 bits. Any other number is handed to it as an array.
-        kinds = [types.scalars.get(position) for position in self._positions]
-        self._read_numbers = {i: _READ_AS[kind] for i, kind in enumerate(kinds) if kind in _READ_AS}
-        self._wrapped = [i for i, kind in enumerate(kinds) if kind and i not in self._read_numbers]
-        self._driver: BoundDriver | None = None
+        self._kinds = [_READ_AS.get(types.scalars.get(i)) for i in range(len(names))]
+        self._wrapped = [(i, at) for i, at in enumerate(self._positions) if at in types.scalars and not self._kinds[at]]
+        self._has_axes = [i in types.arrays and types.arrays[i].rank > 0 for i in range(len(names))]
+        self._may_look_up = any(each.dtype.itemsize == 1 for each in types.arrays.values())
+        self._run_plainly: HostRun | None = None
 
-    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Hashable]:
-        shape = inputs[self.leader].shape if self._arrays else ()
-        for position in self._arrays:
-            if inputs[position].shape != shape:
-                shape = broadcast_shapes(self._array_names, [inputs[i].shape for i in self._arrays])
-                break
-        if self._checks or self._huge:
-            self._check_numbers(inputs)
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
+        shapes = self._shapes(inputs)
+        shape = broadcast_shapes(self._names, shapes)
         order = numbers[0] if numbers else None
         if order is None and not self._is_contiguous:
             order = self._common_order(inputs, shape)
-        return [(shape, dtype, order) for dtype in self._formula.results], None
+        return [(shape, dtype, order) for dtype in self._formula.results], Sizes(shape, shapes)
+
+    def _shapes(self, inputs: Inputs) -> tuple[Shape, ...]:
+        """Checks the numbers, and returns the shapes of all the inputs."""
+        if self._checks or self._huge:
+            self._check_numbers(inputs)
+        return tuple([x.shape if has_axes else () for x, has_axes in zip(inputs, self._has_axes)])  # noqa: B905
 
     def _check_numbers(self, inputs: Inputs) -> None:
         for check in self._checks:
@@ -129,30 +137,52 @@ class Formula(Primitive[OptionsT, Hashable]):
         orders = {view.order() for view in views if view.unbroadcast().shape == shape}
         return orders.pop() if len(orders) == 1 else None
 
-    def on_host(self, outs: Outs, sizes: Hashable) -> HostRun | None:
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if self._huge:
             return None
-        if self._driver is None:
-            self._driver = _driver(self._formula.graph, self._read_numbers)
-        run = self._driver.run
-        if not self._wrapped and len(self._positions) == len(self._names):
-            return lambda outs, inputs: run(([*outs, *inputs],))
-        return lambda outs, inputs: run(([*outs, *self._for_driver(inputs)],))
+        graph, (shape, shapes, _) = self._formula.graph, sizes
+        if graph.work * math.prod(shape) >= LEAST_SPARED and (self._may_look_up or len({*shapes, ()}) > 2):
+            steps, count = self._host_steps(outs, sizes), len(outs)
+            steps.evaluate(graph, range(count), [count + i for i in self._positions], shape)
+            return self._with_wrapped_numbers(steps)
+        if self._run_plainly is None:
+            uniform = tuple([(i, self._kinds[at]) for i, at in enumerate(self._positions) if not self._has_axes[at]])
+            run, positions = _driver(graph, uniform).run, self._positions
+            self._run_plainly = self._with_wrapped_numbers(
+                (lambda outs, inputs: run(([*outs, *inputs],)))
+                if len(positions) == len(self._names)
+                else lambda outs, inputs: run(([*outs, *[inputs[i] for i in positions]],))
+            )
+        return self._run_plainly
 
-    def _for_driver(self, inputs: Inputs) -> Inputs:
-        inputs = [inputs[position] for position in self._positions]
-        for i in self._wrapped:
-            inputs[i] = _number("", inputs[i], self._formula.graph.inputs[i])
-        return inputs
+    def _host_steps(self, outs: Outs, sizes: Sizes) -> "HostSteps":
+        with backends.importing:
+            from xkern.ops.host_steps import HostSteps
 
-    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Hashable) -> Iterator[Operation]:
-        graph, views = self._bound(self._formula, self._positions, inputs, outs[0].shape)
+        return HostSteps(len(outs), sizes.inputs, self._kinds)
+
+    def _with_wrapped_numbers(self, run: HostRun) -> HostRun:
+        wrapped = [(position, self._formula.graph.inputs[i]) for i, position in self._wrapped]
+
+        def wrapping(outs: Outs, inputs: Inputs) -> bool:
+            inputs = inputs.copy()
+            for position, dtype in wrapped:
+                inputs[position] = _number("", inputs[position], dtype)
+            return run(outs, inputs)
+
+        return wrapping if wrapped else run
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
+        graph, views = yield from self._bound(self._formula, self._positions, inputs, sizes.shape)
         yield Elementwise(graph, as_stored(outs), views)
 
     def _bound(
         self, formula: Typed, positions: Sequence[int], inputs: Inputs, shape: Shape
-    ) -> tuple[Graph, tuple[View, ...]]:
-        """Returns a formula of the inputs at `positions` as it is to run, and a view of each of those in `shape`."""
+    ) -> Generator[Operation, None, tuple[Graph, tuple[View, ...]]]:
+        """Yields what is done only once of a formula of the inputs at `positions`.
+
+        Returns the rest as it is to run, and a view in `shape` of each of its inputs.
+        """
         names, given = [self._names[i] for i in positions], [inputs[i] for i in positions]
         huge = {i: x for i, x in enumerate(given) if number_type(x) is HugeInt and formula.types[i] is not float}
         if huge:  # they are only compared, with an outcome that is known already
@@ -167,37 +197,41 @@ class Formula(Primitive[OptionsT, Hashable]):
             for i, each in enumerate(given)
         ]
         graph, numbers = formula.graph, tuple([i for i, each in enumerate(given) if not isinstance(each, View)])
-        if any(view.place != CPU for view in views):
+        place = max(view.place for view in views)
+        if place != CPU:
             graph, views = _without_float64_numbers(graph, numbers, views)
-        return graph, as_stored([view if view.shape == shape else view.broadcast_to(shape) for view in views])
+        views = [view.unbroadcast() for view in as_stored(views)]
+        numbers = tuple([i for i, view in enumerate(views) if view.place == CPU and view.size == 1])
+        least = LEAST_SPARED if place == CPU else _LEAST_SPARED_ON_GPU
+        *stages, last = in_stages(graph, shape, [view.shape for view in views], numbers, least)
+        for once, read, small in stages:
+            results = tuple([temporary(small, dtype, place) for dtype in once.results])
+            yield Elementwise(once, results, tuple([views[i].broadcast_to(small) for i in read]))
+            views += results
+        return last.graph, tuple([views[i].broadcast_to(shape) for i in last.positions])
 
-    def can_write(self, out: View, order: Order, sizes: Hashable) -> bool:
+    def can_write(self, out: View, order: Order, sizes: Sizes) -> bool:
         return True
 
     def follows(self, shapes: Sequence[Shape], result: Shape) -> list[dict[int, int]]:
         return [{axis: len(result) - len(shape) + axis for axis in range(len(shape))} for shape in shapes]
 
 
-def _driver(graph: Graph, numbers: Mapping[int, type]) -> "BoundDriver":
+def _driver(graph: Graph, numbers: Uniform) -> "BoundDriver":
     with backends.importing:
         from xkern.cpu.elemwise.driver import bind
 
     return bind(graph, numbers)
 
 
-@functools.lru_cache(maxsize=256)
-def _driver_of_numbers(graph: Graph) -> "BoundDriver":
-    return _driver(graph, {})
-
-
 def _without_float64_numbers(graph: Graph, numbers: tuple[int, ...], views: list[View]) -> tuple[Graph, list[View]]:
     """Does a GPU's float64 steps between numbers on the host. Each thread would be slow at them, with other bits."""
     once, rest = hoisted(graph, numbers)
-    has_room = len(rest.inputs) + len(rest.outputs) <= _MOST_OPERANDS
+    has_room = len(rest.inputs) + len(rest.outputs) <= MOST_OPERANDS
     if once is None or not has_room or all(node.dtype != dtypes.float64 for node in once.nodes):
         return graph, views
     results = [NUMPY.view("", np.empty((), dtype)) for dtype in once.results]
-    _driver_of_numbers(once).run(([*results, *[views[i] for i in numbers]],), is_checked=True)
+    _driver(once, ()).run(([*results, *[views[i] for i in numbers]],), is_checked=True)
     return rest, [*views, *results]
 
 

@@ -16,18 +16,18 @@ from xkern.core import checks, dtypes
 from xkern.core.arrays import view_of
 from xkern.core.dtypes import DType, is_float
 from xkern.core.errors import named
-from xkern.core.hints import Device
+from xkern.core.hints import Device, Integers
 from xkern.formulas import derivatives
 from xkern.formulas.captures import Read, Wrapper, are_unchanged, reads_of
-from xkern.formulas.expression import MOST_NODES, Expression, Number, Term, parse, trace
+from xkern.formulas.expression import MOST_NODES, Expression, Number, Term, trace
 from xkern.formulas.lifting import Lifter, fixed
-from xkern.formulas.promotion import ArgumentType, Rules, Stepped, float_type, with_types
-from xkern.formulas.typed import typed
+from xkern.formulas.promotion import ArgumentType, Rules, with_types
 from xkern.ops import dynamo, sums
 from xkern.ops.apply import apply
-from xkern.ops.binding import HugeInt, number_type
-from xkern.ops.formula import Formula, argument_types, broadcast_shapes, rules_for, scalar_type
-from xkern.ops.primitive import Shape, Types
+from xkern.ops.binding import number_type
+from xkern.ops.formula import broadcast_shapes, scalar_type
+from xkern.ops.fused_primitives import Fuse, FuseMean, FuseSum, Options
+from xkern.ops.primitive import Shape
 
 MOST_ARGUMENTS = MOST_RESULTS = 16
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -35,45 +35,6 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 # torch.compile can hand a string to a function that it does not trace, but not an object.
 BY_KEY: "weakref.WeakValueDictionary[str, Fused]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-
-
-class Options(NamedTuple):
-    formula: str  # an expression's text
-    out_dtype: object = None
-    default_float: str = ""  # the name of torch's default dtype, for torch's rules in place of NumPy's
-    no_axes: int = 0  # under those, a bit for each argument that counts as having no axes although it has some
-    outs: tuple[DType, ...] = ()  # the dtypes of a tuple `out`
-
-
-def stepped(options: Options, arguments: tuple[ArgumentType, ...], rules: Rules, outs: Sequence[DType] = ()) -> Stepped:
-    """Returns a call's formula with its types. An `out` of floats does what an `out_dtype` does."""
-    expression, results = parse(options.formula), None
-    wanted: tuple[DType, ...] = ()  # the result types that the caller chose, which may widen the float steps
-    if options.out_dtype is not None:
-        results = wanted = (dtypes.parse("out_dtype", options.out_dtype),) * len(expression.results)
-    elif len(outs) == len(expression.results):
-        pairs = list(zip(outs, with_types(expression, arguments, rules).results, strict=True))
-        results = tuple([out if is_float(out) and own != dtypes.bool_ else own for out, own in pairs])
-        wanted = tuple([out for out, own in pairs if out != own])
-    return with_types(expression, arguments, rules, results, dtypes.arithmetic(*wanted))
-
-
-class Fuse(Formula[Options]):
-    name = "fuse"
-    options_type = Options
-
-    def __init__(self, options: Options, types: Types) -> None:
-        rules, outs = rules_for(options.default_float, options.no_axes, types), options.outs
-        arguments, outs = argument_types(types), outs if types.out is None else (types.out,)
-        expression, results = stepped(options, arguments, rules, outs)
-        if HugeInt in types.scalars.values() and any(map(float_type, expression.nodes)):
-            arguments = argument_types(types, huge=float)  # beside floats, an integer of more than 64 bits is one too
-            expression, results = stepped(options, arguments, rules, outs)
-        super().__init__(expression.names, types, typed(expression, arguments, results))
-
-    @classmethod
-    def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:
-        return parse(options.formula).names
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[list[str], range]:
@@ -183,8 +144,54 @@ class Fused(Wrapper):
         if out_dtype is not None:
             options = Options(expression.text, out_dtype)
         elif type(out) is tuple:
-            options = Options(expression.text, None, "", 0, tuple([x for x in map(dtype_of, out) if x is not None]))
+            options = Options(expression.text, None, "", 0, _dtypes_of(out))
         result = apply(Fuse, options, arguments, (), out, device)
+        return (result,) if is_tuple_of_one else result
+
+    def sum(
+        self,
+        *arguments: Any,
+        axis: int | Integers | None = None,
+        keepdims: bool = False,
+        out_dtype: Any = None,
+        out: Any = None,
+        device: Device = None,
+    ) -> Any:
+        """Returns the sum of the result along some axes or all, or a tuple of sums. The terms are never stored."""
+        return self._reduced(FuseSum, arguments, (axis, keepdims), out_dtype, out, device)
+
+    def mean(
+        self,
+        *arguments: Any,
+        axis: int | Integers | None = None,
+        keepdims: bool = False,
+        out_dtype: Any = None,
+        out: Any = None,
+        device: Device = None,
+    ) -> Any:
+        """Does what `sum` does, and divides by the number of terms."""
+        return self._reduced(FuseMean, arguments, (axis, keepdims), out_dtype, out, device)
+
+    def _reduced(
+        self,
+        operator: type[FuseSum],
+        arguments: tuple[object, ...],
+        numbers: tuple[object, bool],
+        out_dtype: object,
+        out: object,
+        device: Device,
+    ) -> object:
+        if "torch._dynamo" in sys.modules and dynamo.is_tracing():
+            return dynamo.outside_graph(self._reduced, operator, arguments, numbers, out_dtype, out, device)
+        expression, captured, _, options = self.traced(len(arguments))
+        if Term in map(type, arguments):
+            raise TypeError(f"{operator.name}: a formula cannot hold a sum, since a value stands for one element")
+        is_tuple_of_one = expression.is_tuple and len(expression.results) == 1
+        if is_tuple_of_one:
+            (out,) = _entries(operator.name, "out", out, 1, "result")
+        if out_dtype is not None or type(out) is tuple:
+            options = Options(expression.text, out_dtype, "", 0, _dtypes_of(out) if type(out) is tuple else ())
+        result = apply(operator, options, arguments + captured, numbers, out, device)
         return (result,) if is_tuple_of_one else result
 
     def backward(
@@ -225,7 +232,7 @@ class Fused(Wrapper):
                     raise ValueError(f"out must have an array for each gradient and otherwise None; out[{i}] does not")
         if not positions:
             return (None,) * count
-        options = sums.Options(gradient.text, work, tuple([types[i] for i in positions]))
+        options = sums.Options(gradient.text, work, tuple([types[i] for i in positions]), out is not None)
         inputs, numbers = (*arguments, *[seeds[i] for i in seeded]), (shape, [shapes[i] for i in positions], None)
         if len(positions) == 1:
             found = [apply(sums.Sums, options, inputs, numbers, outs[positions[0]], device)]
@@ -258,6 +265,10 @@ def dtype_of(array: object) -> DType | None:
     if type(array) is np.ndarray and declared in dtypes.CANONICAL:
         return array.dtype
     return _dtype_named(declared) if isinstance(declared, Hashable) else None
+
+
+def _dtypes_of(arrays: tuple[object, ...]) -> tuple[DType, ...]:
+    return tuple([each for each in map(dtype_of, arrays) if each is not None])
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,7 +15,8 @@ from xkern.ops.apply import apply
 from xkern.ops.binding import number_type
 from xkern.ops.devices import to_device
 from xkern.ops.formula import scalar_type
-from xkern.ops.fuse import Fuse, Fused, Options, Traced, dtype_of
+from xkern.ops.fuse import Fused, Traced, dtype_of
+from xkern.ops.fused_primitives import Fuse, Options
 from xkern.plans import post_formula
 from xkern.plans.post import Constant, PostOp, as_operand
 

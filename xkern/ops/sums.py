@@ -1,20 +1,25 @@
-"""The derivatives of a formula: formulas again, whose results are summed over the axes that were broadcast."""
+"""Formulas whose results are summed. A formula's derivatives are such, over the axes that were broadcast."""
 
+import abc
 import functools
-from collections.abc import Hashable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from xkern.core.arrays import Order
 from xkern.core.dtypes import DType, float32
-from xkern.core.view import View
+from xkern.core.view import View, view_of_numpy
 from xkern.formulas.expression import Expression, parse
 from xkern.formulas.promotion import Rules, with_types
 from xkern.formulas.typed import Typed, typed
-from xkern.ops.formula import Formula, argument_types, as_stored
-from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
+from xkern.ops.formula import Formula, Sizes, argument_types, as_stored
+from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
-from xkern.plans.operations import Elementwise, fill
+from xkern.plans.operations import Elementwise
+from xkern.plans.sums import Finish
 
 # A gradient's steps have their types, but for those that join others. These rules keep such a step in the working type.
 _RULES = Rules(float32)
@@ -32,6 +37,7 @@ class Options(NamedTuple):
     formula: str  # an expression's text
     work: DType
     results: tuple[DType, ...]
+    has_out: bool = False
 
 
 class SumNumbers(NamedTuple):
@@ -40,57 +46,107 @@ class SumNumbers(NamedTuple):
     order: Order = None  # of the axes of a result that is not summed, if the caller has promised one
 
 
-class Sums(Formula[Options]):
+class Summing(Formula[OptionsT]):
+    """A formula whose results are each summed to a shape of their own.
+
+    Results that begin their sums with the same axes and in the same type share a pass. Those that are not summed
+    join the first.
+    """
+
+    in_place = takes_chunks = False
+    gives_whole = True  # a result that has only one term in each sum needs no finish
+
+    def __init__(self, expression: Expression, types: Types, finishes: Sequence[Finish], has_out: bool) -> None:
+        """`has_out` tells that the user has given the results' memory."""
+        self._expression, self._finishes, self._has_out = expression, finishes, has_out
+        self._passes: dict[tuple[Shape, Shape], tuple[Typed, Shape]] = {}
+        everything = tuple(range(len(finishes)))
+        whole, summed = (everything, ()) if self.gives_whole else ((), everything)
+        super().__init__(expression.names, types, *self._pass(whole, summed))
+
+    @abc.abstractmethod
+    def _typed(self, expression: Expression, positions: Shape, results: tuple[DType, ...]) -> Typed:
+        """Types a part of the expression, which takes the inputs at `positions`."""
+
+    def _pass(self, whole: Shape, summed: Shape) -> tuple[Typed, Shape]:
+        """Returns the formula of these results, and the positions of its inputs."""
+        if (whole, summed) not in self._passes:
+            expression, positions = part(self._expression, (*whole, *summed))
+            results = (*[self._finishes[i].result for i in whole], *[self._finishes[i].work for i in summed])
+            self._passes[whole, summed] = self._typed(expression, positions, results), positions
+        return self._passes[whole, summed]
+
+    def _plan(self, sizes: Sizes) -> tuple[list[Shape], int, list[tuple[Shape, Shape]]]:
+        """Returns the results' shapes with all the axes, the terms of the first's sums, and each pass's results."""
+        shapes = [(1,) * (len(sizes.shape) - len(each)) + each for each in sizes.results]
+        whole: list[int] = []
+        groups: dict[tuple[Shape, DType], list[int]] = {}
+        for i, (shape, finish) in enumerate(zip(shapes, self._finishes, strict=True)):
+            key = sums.first_axes(sizes.shape, shape), finish.work
+            (whole if self.gives_whole and shape == sizes.shape else groups.setdefault(key, [])).append(i)
+        passes = [(() if k else tuple(whole), tuple(summed)) for k, summed in enumerate(groups.values() or [[]])]
+        return shapes, math.prod(sizes.shape) // math.prod(shapes[0]), passes
+
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
+        if self._huge or 0 in sizes.shape:
+            return None
+        shapes, count, passes = self._plan(sizes)
+        if not passes[0][1]:
+            return super().on_host(outs, sizes)
+        # A step is checked only against its own arrays, and one of the user's might overlap those of another.
+        if (self._has_out and len(outs) > 1) or sizes.shape == shapes[passes[0][1][0]]:
+            return None
+        steps = self._host_steps(outs, sizes)
+        for whole, summed in passes:
+            formula, positions = self._pass(whole, summed)
+            targets, inputs = [(i, shapes[i], self._finishes[i]) for i in summed], [len(outs) + i for i in positions]
+            steps.evaluate_and_sum(formula.graph, whole, targets, inputs, sizes.shape, count)
+        return self._with_wrapped_numbers(steps)
+
+    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
+        outs = as_stored(outs)
+        if 0 in sizes.shape:
+            for out, finish in zip(outs, self._finishes, strict=True):
+                yield sums.finished(view_of_numpy(np.zeros((), finish.work)).broadcast_to(out.shape), out, finish, 0)
+            return
+        shapes, count, passes = self._plan(sizes)
+        targets = [*map(_reshaped, outs, shapes)]
+        for whole, summed in passes:
+            graph, views = yield from self._bound(*self._pass(whole, summed), inputs, sizes.shape)
+            written, finishes = tuple([targets[i] for i in whole]), [self._finishes[i] for i in summed]
+            if summed:
+                yield from sums.evaluate_and_sum(graph, written, [targets[i] for i in summed], views, finishes, count)
+            else:
+                yield Elementwise(graph, written, views)
+
+
+def _reshaped(view: View, shape: Shape) -> View:
+    """Adds or drops axes of length 1."""
+    strides = iter([stride for length, stride in zip(view.shape, view.strides, strict=True) if length > 1])
+    return view.restride(shape, [next(strides) if length > 1 else 0 for length in shape])
+
+
+class Sums(Summing[Options]):
     name = "fuse.backward"
     options_type = Options
     numbers_type = SumNumbers
-    in_place = takes_chunks = False
 
     def __init__(self, options: Options, types: Types) -> None:
-        self._options, self._expression, self._types = (
-            options,
-            parse(options.formula),
-            argument_types(types, huge=float),
-        )
-        super().__init__(self._expression.names, types, *self._pass(range(len(options.results)), ()))
+        self._work, self._types = options.work, argument_types(types, huge=float)
+        finishes = [Finish(options.work, each) for each in options.results]
+        super().__init__(parse(options.formula), types, finishes, options.has_out)
 
-    def _pass(self, whole: Sequence[int], summed: Sequence[int]) -> tuple[Typed, Shape]:
-        """Returns the formula of these results, and the positions of its inputs."""
-        _, work, results = self._options
-        expression, positions = part(self._expression, (*whole, *summed))
-        gives = (*[results[i] for i in whole], *[work] * len(summed))
+    def _typed(self, expression: Expression, positions: Shape, results: tuple[DType, ...]) -> Typed:
         types = tuple([self._types[i] for i in positions])
-        return typed(with_types(expression, types, _RULES, gives, work).expression, types, gives), positions
+        return typed(with_types(expression, types, _RULES, results, self._work).expression, types, results)
 
-    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Hashable]:
+    def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         shape, shapes, order = numbers
-        self._check_numbers(inputs)
         if order is None and not self._is_contiguous:
             order = self._common_order(inputs, shape)
-        pairs = zip(shapes, self._options.results, strict=True)
-        return [(each, dtype, order if each == shape else None) for each, dtype in pairs], shape
-
-    def on_host(self, outs: Outs, shape: Hashable) -> HostRun | None:
-        return super().on_host(outs, shape) if all([out.shape == shape for out in outs]) else None
-
-    def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, shape: Hashable) -> Iterator[Operation]:
-        """Results that begin their sums with the same axes share a pass, and those that are not summed the first."""
-        assert isinstance(shape, tuple)
-        if 0 in shape:
-            yield from map(fill, outs)
-            return
-        targets = [out.broadcast_to((1,) * (len(shape) - out.ndim) + out.shape) for out in outs]
-        passes: dict[Shape, list[int]] = {}
-        for i, target in enumerate(targets):
-            passes.setdefault(sums.first_axes(shape, target.shape), []).append(i)
-        whole = passes.pop((), [])
-        for summed in passes.values() or [[]]:
-            graph, views = self._bound(*self._pass(whole, summed), inputs, shape)
-            written, whole = as_stored([targets[i] for i in whole]), []
-            if summed:
-                yield from sums.evaluate_and_sum(graph, written, tuple([targets[i] for i in summed]), views)
-            else:
-                yield Elementwise(graph, written, views)
+        pairs = zip(shapes, self._finishes, strict=True)
+        results = [(each, finish.result, order if each == shape else None) for each, finish in pairs]
+        return results, Sizes(shape, self._shapes(inputs), tuple(shapes))
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:

@@ -25,16 +25,17 @@ class Elementwise(NamedTuple):
 
 
 class Sum(NamedTuple):
-    """As `Elementwise`, with more results that are added up along `axis`, in the order of `plans.sums`.
+    """As `Elementwise`, with more results that are added up along neighbouring `axes`, in the order of `plans.sums`.
 
-    The axes are merged, and slowest first. The `totals` are dense, and have length 1 along that axis.
+    The `totals` are dense, and have length 1 along those. An array is *wound* if its strides do not let it take them as
+    one axis. Only an input may be, and only if they are the last axes and its last stride is 0 or 1.
     """
 
     formula: Graph
     outs: tuple[View, ...]
     totals: tuple[View, ...]
     inputs: tuple[View, ...]
-    axis: int
+    axes: range
 
 
 @functools.cache

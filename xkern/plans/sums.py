@@ -7,23 +7,37 @@ Runs of any power of two are whole branches of that tree, so each back end may c
 
 import functools
 import itertools
-import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from xkern.core import dtypes
+import numpy as np
+
 from xkern.core.arrays import temporary
-from xkern.core.axes import merge_axes
-from xkern.core.dtypes import DType
-from xkern.core.integers import ceil_div
-from xkern.core.view import View, dense_strides
-from xkern.formulas.convert import convert
+from xkern.core.dtypes import DType, int64
+from xkern.core.view import View, view_of_numpy
 from xkern.formulas.graph import Graph, record
-from xkern.plans.operations import Elementwise, Sum, fill
+from xkern.formulas.typed import saturated
+from xkern.plans.operations import Elementwise, Sum
+
+
+class Finish(NamedTuple):
+    """How a sum becomes a result."""
+
+    work: DType
+    result: DType
+    divides: bool = False
 
 
 @functools.cache
-def _conversion(given: DType, wanted: DType, count: int = 1) -> Graph:
-    return record(lambda *values: [convert(each, wanted) for each in values], *[given] * count)
+def finishing(finish: Finish) -> Graph:
+    """Returns the formula of a sum and the number of its terms."""
+    work, result, divides = finish
+    return record(lambda total, count: saturated(total / count.astype(work) if divides else total, result), work, int64)
+
+
+@functools.cache
+def identity(work: DType, count: int = 1) -> Graph:
+    return record(lambda *values: values, *[work] * count)
 
 
 def first_axes(shape: Sequence[int], summed: Sequence[int]) -> tuple[int, ...]:
@@ -33,52 +47,52 @@ def first_axes(shape: Sequence[int], summed: Sequence[int]) -> tuple[int, ...]:
     return tuple(itertools.takewhile(lambda axis: summed[axis] == 1, from_first))[::-1]
 
 
-def sum_to(terms: View, target: View) -> Iterator[Elementwise | Sum]:
-    """Adds floats up, in float32 or wider, along the axes where the target has length 1. Both have one rank."""
-    if not terms.size:
-        yield fill(target)
-    elif terms.shape == target.shape:
-        yield Elementwise(_conversion(terms.dtype, target.dtype), (target,), (terms,))
-    else:
-        work = dtypes.arithmetic(terms.dtype, target.dtype)
-        yield from evaluate_and_sum(_conversion(terms.dtype, work), (), (target,), (terms,))
+def without(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:
+    """Returns the shape with length 1 along some axes."""
+    return tuple([1 if axis in axes else length for axis, length in enumerate(shape)])
+
+
+def is_wound(view: View, axes: Sequence[int]) -> bool:
+    return any(view.strides[a] != view.strides[b] * view.shape[b] for a, b in itertools.pairwise(axes))
+
+
+def finished(totals: View, target: View, finish: Finish, count: int) -> Elementwise:
+    divisor = view_of_numpy(np.array(count, int64)).broadcast_to(target.shape)
+    return Elementwise(finishing(finish), (target,), (totals, divisor))
 
 
 def evaluate_and_sum(
-    formula: Graph, outs: tuple[View, ...], targets: tuple[View, ...], inputs: tuple[View, ...]
+    formula: Graph,
+    outs: tuple[View, ...],
+    targets: Sequence[View],
+    inputs: tuple[View, ...],
+    finishes: Sequence[Finish],
+    count: int,
 ) -> Iterator[Elementwise | Sum]:
-    """The formula's last results, which are float32 or float64, are summed to `targets` with the same `first_axes`."""
+    """The formula's last results, which have one type, are summed to `targets` with the same `first_axes`.
+
+    `count` is what a finish divides by.
+    """
     shape, work, place, whole = inputs[0].shape, formula.results[-1], targets[0].place, (*outs, *inputs)
     axes = first_axes(shape, targets[0].shape)
-    if any(view.strides[a] != view.strides[b] * shape[b] for view in whole for a, b in itertools.pairwise(axes)):
-        # Some array cannot take those axes as one, so the terms go through memory.
-        partials = [temporary(shape, work, place) for _ in targets]
+    summed, largest = without(shape, axes), max(whole, key=lambda view: view.unbroadcast().size)
+    # In memory, the summed axes go where the last of them lies.
+    order = largest.restride(without(shape, axes[:-1]), largest.strides).order()
+    nested = [each for x in order if summed[x] > 1 or x in axes[-1:] for each in (axes if x in axes else [x])]
+    wound = [view for view in whole if is_wound(view, axes)]
+    if not axes or any(x in outs or nested[-1] != axes[-1] or x.strides[axes[-1]] not in (0, 1) for x in wound):
+        partials = [temporary(shape, work, place) for _ in targets]  # the terms go through memory
         yield Elementwise(formula, (*outs, *partials), inputs)
     else:
-        summed = tuple([1 if axis in axes else length for axis, length in enumerate(shape)])
-        joined = (*summed[: axes[-1]], math.prod(shape[axis] for axis in axes), *summed[axes[-1] + 1 :])
-        largest = max(whole, key=lambda view: view.unbroadcast().size)
-        order = largest.restride(joined, largest.strides).order()
         partials = [
-            each if (each.shape, each.dtype) == (summed, work) and each.is_dense(order)
+            each if each.shape == summed and finish == (work, work, False) and each.is_dense(order)
             else temporary(summed, work, place, order)
-            for each in targets
+            for each, finish in zip(targets, finishes, strict=True)
         ]  # fmt: skip
-        spread = [each.broadcast_to(joined) for each in partials]
-        nest = merge_axes(joined, dense_strides(joined, order), *(view.strides for view in (*spread, *whole)))
-        views = [view.restride(nest.shape, x) for view, x in zip((*spread, *whole), nest.strides[1:], strict=True)]
-        axis, start, end = nest.strides[1].index(0), len(targets), len(targets) + len(outs)
-        totals = tuple([each.slice(axis, 0, 1) for each in views[:start]])
-        yield Sum(formula, tuple(views[start:end]), totals, tuple(views[end:]), axis)
-    for partial, target in zip(partials, targets, strict=True):
-        if partial is not target:
-            yield from sum_to(partial, target)
-
-
-def first_round(totals: tuple[View, ...], axis: int, terms: int, span: int) -> tuple[tuple[View, ...], list[Sum]]:
-    """Returns where the sums of runs of `span` terms go, and what then remains to be done."""
-    if terms <= span:
-        return totals, []
-    shape, work = (*totals[0].shape[:axis], ceil_div(terms, span), *totals[0].shape[axis + 1 :]), totals[0].dtype
-    partials = tuple([temporary(shape, work, each.place) for each in totals])
-    return partials, [Sum(_conversion(work, work, len(totals)), (), totals, partials, axis)]
+        written, totals, read = (tuple([x.transpose(nested) for x in views]) for views in (outs, partials, inputs))
+        yield Sum(formula, written, totals, read, range(nested.index(axes[0]), nested.index(axes[-1]) + 1))
+    for partial, target, finish in zip(partials, targets, finishes, strict=True):
+        if partial.shape != target.shape:
+            yield from evaluate_and_sum(identity(work), (), [target], (partial,), [finish], count)
+        elif partial is not target:
+            yield finished(partial, target, finish, count)

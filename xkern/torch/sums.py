@@ -19,7 +19,7 @@ from xkern.core.dtypes import DType
 from xkern.formulas import derivatives
 from xkern.formulas.expression import Expression, Number, parse, trace
 from xkern.ops.apply import apply
-from xkern.ops.primitive import Numbers, OptionsT
+from xkern.ops.primitive import Numbers, OptionsT, Shape
 from xkern.ops.sums import Options, Sums, part
 from xkern.torch.captures import with_numbers
 from xkern.torch.operators import Arrays, Fields, Kept, Results, Tensors, TorchOperator
@@ -136,8 +136,10 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
     def keep(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
     ) -> Kept:
+        return self.kept_for(self.evaluation(options, arrays, numbers, result), arrays, result, wanted)
+
+    def kept_for(self, evaluation: Evaluation, arrays: Arrays, result: Results, wanted: Sequence[bool]) -> Kept:
         """Keeps only what the gradients read."""
-        evaluation = self.evaluation(options, arrays, numbers, result)
         promises = {i: Promise((*x.shape,), x.dtype) for i, x in enumerate(arrays) if wanted[i]}
         reads_result, needed = _needs(evaluation.expression, tuple(promises), self.may_read_result)
         kept = [i for i in needed if isinstance(arrays[i], Tensor)]
@@ -166,13 +168,9 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
     def tangent(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Tensors
     ) -> Results:
-        expression, work, shape = self.evaluation(options, arrays, numbers, result)
-        results = result if self.gives_list else [result]
-        moving = {position: each for position, each in enumerate(tangents) if each is not None}
-        wanted = {i: Promise((*each.shape,), each.dtype) for i, each in enumerate(results) if each.is_floating_point()}
-        derivative = Evaluation(derivatives.tangent(expression, tuple(moving)), work, shape)
-        found = _evaluate(derivative, [*arrays, *moving.values()], wanted)
-        return [found.get(i) for i in range(len(results))] if self.gives_list else found.get(0)
+        evaluation, results = self.evaluation(options, arrays, numbers, result), result if self.gives_list else [result]
+        found = tangents_of(evaluation, arrays, tangents, results, [(*each.shape,) for each in results])
+        return found if self.gives_list else found[0]
 
     def batching_rule(
         self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
@@ -181,7 +179,7 @@ class FormulaOperator(TorchOperator[OptionsT], abc.ABC):
         pairs = enumerate(zip(arrays, batched, strict=True))
         no_axes = sum([1 << i for i, (x, is_batched) in pairs if is_batched and x.ndim == 1])
         options = options._replace(no_axes=options.no_axes | no_axes)  # type: ignore[attr-defined]
-        return self(options, _aligned(arrays, batched))
+        return self(options, _aligned(arrays, batched), numbers)
 
 
 @functools.lru_cache(maxsize=256)
@@ -203,7 +201,7 @@ class _Sums(FormulaOperator[Options]):
         "str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, str types, SymInt[] sizes, int[] ranks, "
         "str fixed=''"
     )
-    omitted = ("work", "results", "shape", "shapes", "order")
+    omitted = ("work", "results", "has_out", "shape", "shapes", "order")
     gives_list = True
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
@@ -244,6 +242,17 @@ def _evaluate(evaluation: Evaluation, arguments: Arrays, wanted: dict[int, Promi
     options = Options(expression.text, evaluation.work, tuple([_NUMPY_TYPES[each.dtype] for each in wanted.values()]))
     numbers = evaluation.shape, [each.shape for each in wanted.values()]
     return dict(zip(wanted, _sums(options, [arguments[i] for i in positions], numbers), strict=True))
+
+
+def tangents_of(
+    evaluation: Evaluation, arrays: Arrays, tangents: Tensors, results: Sequence[Tensor], shapes: Sequence[Shape]
+) -> list[Tensor | None]:
+    """Returns the tangent of each float result, summed to its entry of `shapes`."""
+    moving = {position: each for position, each in enumerate(tangents) if each is not None}
+    wanted = {i: Promise(shapes[i], each.dtype) for i, each in enumerate(results) if each.is_floating_point()}
+    derivative = evaluation._replace(expression=derivatives.tangent(evaluation.expression, tuple(moving)))
+    found = _evaluate(derivative, [*arrays, *moving.values()], wanted)
+    return [found.get(i) for i in range(len(results))]
 
 
 def unbroadcast(gradient: Tensor, shape: Sequence[int]) -> Tensor:

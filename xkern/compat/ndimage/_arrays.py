@@ -15,7 +15,8 @@ from xkern.core.arrays import view_of
 from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
 from xkern.ops.apply import apply
-from xkern.ops.fuse import Fuse, Options, fuse
+from xkern.ops.fuse import fuse
+from xkern.ops.fused_primitives import Fuse, Options
 from xkern.ops.primitive import Shape
 
 Array: TypeAlias = ndarray  # or CuPy's, which has the same methods

@@ -12,7 +12,8 @@ from xkern.core.dtypes import DType
 from xkern.formulas.expression import Term
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
-from xkern.ops.fuse import Fuse, Fused, Options, fuse
+from xkern.ops.fuse import Fused, fuse
+from xkern.ops.fused_primitives import Fuse, Options
 
 
 @fuse

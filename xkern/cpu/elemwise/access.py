@@ -15,7 +15,7 @@ from xkern.cpu.runtime.driver import must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer
 
 # The first number of a routine's key.
-TILES, FORMULA, SPLAT, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, SUM_ALONG, SUM_DOWN = range(9)
+TILES, FORMULA, SPLAT, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, UNWOUND, SUMS, FINISH = range(10)
 CONVERSIONS = (None, *itertools.product((int64, float64), FLOATS))
 _MOST_LEAD_BYTES = 4096  # of a run. The hardware follows a longer one by itself
 _RUNS_PER_PROGRAM = 16  # fewer do not repay planning the shuffles
@@ -112,7 +112,18 @@ def plan_sum(
     context: Pointer, nest: Nest, tile: Tile, array: int, itemsize: int, terms: Pointer, buffer: int
 ) -> tuple[Access, int]:
     """Does what `plan_access` does, for a result that is summed as the `Terms` say."""
-    stage = routine(context, SUM_DOWN if read_terms(terms, 0).axis else SUM_ALONG, itemsize)
+    stage = routine(context, SUMS, 0, read_terms(terms, 0).axis > 0)
     pitch, down = _odd_lines(elements(nest, tile.split) * tile.steps * itemsize), stride(nest, tile.row_axis, array)
     access = Access(0, down * itemsize, stage, address(terms), stage, address(terms), buffer, pitch, -1, 0)
     return access, 2 * pitch * tile.rows + SPARE_BYTES
+
+
+@inline
+def plan_wound(
+    context: Pointer, nest: Nest, tile: Tile, array: int, itemsize: int, axes: int, buffer: int
+) -> tuple[Access, int]:
+    """Does what `plan_access` does, for an input whose runs wind through the `axes` at this address."""
+    pitch, down = _odd_lines(tile.steps * itemsize + LINE_BYTES), stride(nest, tile.row_axis, array)
+    stage = routine(context, UNWOUND, itemsize)
+    access = Access(0, down * itemsize, stage, axes, 0, 0, buffer, pitch if down else 0, -1, 0)
+    return access, pitch * (tile.rows if down else 1)

@@ -1,16 +1,24 @@
-"""The driver of elementwise formulas, copies and sums, for any shapes and strides."""
+"""The driver of elementwise formulas and copies, for any shapes and strides."""
 
 import functools
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from xkern.core import dtypes
 from xkern.core.dtypes import int64
-from xkern.core.view import Buffer, View
-from xkern.cpu.elemwise import access, staging, sums
-from xkern.cpu.elemwise.access import FORMULA, TILES, Operand, joins_rows, plan_access, plan_sum, read_operand
+from xkern.core.view import View
+from xkern.cpu.elemwise import access, staging
+from xkern.cpu.elemwise.access import (
+    FORMULA,
+    TILES,
+    Operand,
+    joins_rows,
+    plan_access,
+    plan_sum,
+    plan_wound,
+    read_operand,
+)
 from xkern.cpu.elemwise.formula import formula_routine, worth_hoisting
 from xkern.cpu.elemwise.loop import TABLE_WORDS, Access, FormulaJob, read_access, tiles
 from xkern.cpu.elemwise.sums import Terms, read_terms
@@ -26,29 +34,27 @@ from xkern.cpu.elemwise.tiling import (
     stride,
 )
 from xkern.cpu.jit import Routine, Source, inline, source
-from xkern.cpu.jit.helpers import as_words, ceil_div, reader, words_at, write_record
+from xkern.cpu.jit.helpers import as_words, ceil_div, write_record
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import KEY_BITS, Arrays, decline, item, must_stop, reserve, routine, run_kernel
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.streaming import CACHED_BYTES
-from xkern.formulas.graph import Graph
-from xkern.formulas.hoisting import hoisted
+from xkern.formulas.graph import Graph, record
+from xkern.formulas.hoisting import Uniform, hoisted
 from xkern.plans.backend import Steps
-from xkern.plans.sums import first_round
 
 _NANOSECONDS_PER_BYTE = 0.04  # of an addition's result, on one core
 _ARRAYS_IN_ADDITION = 3
-_ACCESS_WORDS, _TILE_WORDS, _TERMS_WORDS = (len(each._fields) for each in (Access, Tile, Terms))
+_ACCESS_WORDS, TERMS_WORDS = len(Access._fields), len(Terms._fields)
 _BUFFER_ALIGNMENT = 64
 _LEAST_STREAMED_RUN = 1024  # bytes. A run's end is stored as usual, and a cache line that gets both kinds is slow
-_read_tile = reader(Tile)
 
 
 class FormulaConstants(NamedTuple):
     operands: Pointer
     arrays: int
     outputs: int
-    sums: int  # the last so many outputs. If there are any, a plan follows the arrays: a `Tile`, `Terms` and the nest
+    sums: int  # the last so many outputs
     widest: int  # the size of the largest element
     element_nanoseconds: float
 
@@ -86,7 +92,10 @@ def _streamed(constants: FormulaConstants, nest: Nest, accesses: Pointer, run: i
 
 
 @inline
-def _run(context: Pointer, constants: FormulaConstants, arrays: Arrays, nest: Nest, tile: Tile, terms: Pointer) -> None:
+def run_tiles(
+    context: Pointer, constants: FormulaConstants, arrays: Arrays, nest: Nest, tile: Tile, terms: Pointer
+) -> None:
+    """With sums, `terms` has the `Terms`, and then for each array the address of its axes if it is wound, or else 0."""
     count, outputs = constants.arrays, constants.outputs
     accesses = as_words(reserve(context, 8 * (_ACCESS_WORDS * count + (nest.rank + SPARE_AXES) * (count + 1))))
     if must_stop(context):
@@ -97,6 +106,8 @@ def _run(context: Pointer, constants: FormulaConstants, arrays: Arrays, nest: Ne
         operand = read_operand(constants.operands, i)
         if outputs - constants.sums <= i < outputs:
             way, size = plan_sum(context, nest, tile, i, operand.itemsize, terms, scratch)
+        elif constants.sums and terms[TERMS_WORDS + i]:
+            way, size = plan_wound(context, nest, tile, i, operand.itemsize, terms[TERMS_WORDS + i], scratch)
         else:
             way, size = plan_access(context, nest, tile, i, operand, i < outputs, joined, scratch)
         write_record(accesses, i, way)
@@ -107,31 +118,24 @@ def _run(context: Pointer, constants: FormulaConstants, arrays: Arrays, nest: Ne
     rank, tasks = _write_grid(grid, constants, nest, tile, read_terms(terms, 0).axis if constants.sums else -1)
     sizes = length(nest, tile.row_axis), tile.rows, length(nest, tile.split) * group, tile.steps * group
     streamed = 0 if in_place else _streamed(constants, nest, accesses, sizes[3] * (sizes[1] if joined else 1))
-    job = FormulaJob(
-        routine(context, FORMULA, 0, streamed), count, outputs, accesses, grid, rank, *sizes, joined, in_place, streamed
-    )
+    formula, values = routine(context, FORMULA, 0, streamed), item(arrays, arrays.length - 1).address
+    job = FormulaJob(formula, values, count, outputs, accesses, grid, rank, *sizes, joined, in_place, streamed)
     nanoseconds = elements(nest, nest.rank) * constants.element_nanoseconds
     run_kernel(context, routine(context, TILES), tasks, nanoseconds, scratch, job)
 
 
 @Driver
 def _evaluate() -> Source:
-    def drive(context: Pointer, constants: FormulaConstants, arrays: Arrays) -> None:
-        out, width = item(arrays, 0), constants.arrays + 1
+    def drive(context: Pointer, constants: FormulaConstants, given: Arrays) -> None:
+        arrays, out, width = Arrays(constants.arrays, given.records), item(given, 0), constants.arrays + 1
         table = as_words(reserve(context, 8 * ((out.rank + SPARE_AXES) * width + out.rank)))
         if must_stop(context):
             return
-        if constants.sums:
-            plan = item(arrays, constants.arrays)
-            table, rank = words_at(plan.address), (plan.shape[0] - _TILE_WORDS - _TERMS_WORDS) // width - SPARE_AXES
-            nest, tile = Nest(table + _TILE_WORDS + _TERMS_WORDS, constants.arrays, rank), _read_tile(table, 0)
-        elif all_broadcast(arrays, out):
-            nest = merge_axes(arrays, out, table, table + (out.rank + SPARE_AXES) * width)
-            tile = choose_tile(nest, constants.outputs, constants.widest)
-        else:
+        if not all_broadcast(arrays, out):
             decline(context)
             return
-        _run(context, constants, arrays, nest, tile, table + _TILE_WORDS)
+        nest = merge_axes(arrays, out, table, table + (out.rank + SPARE_AXES) * width)
+        run_tiles(context, constants, given, nest, choose_tile(nest, constants.outputs, constants.widest), table)
 
     return source(drive, operands=int64)
 
@@ -148,60 +152,44 @@ def _staging_routine(kind: int, itemsize: int, detail: int) -> Routine:
             return staging.shuffle_planner(itemsize)
         case access.BY_SHUFFLES:
             return staging.by_shuffles(detail)
-    return (sums.sum_along if kind == access.SUM_ALONG else sums.sum_down)(np.dtype(f"f{itemsize}"))
+    return staging.unwound(itemsize)
 
 
-def _operator(formula: Graph, numbers: tuple[int, ...], operands: Mapping[int, Operand], summed: int) -> BoundDriver:
-    """`operands` describes some of the inputs, by their positions."""
+def constants_for(formula: Graph, numbers: Uniform, summed: int, work: float) -> FormulaConstants:
+    """`work` is that of an element, relative to an addition of arrays."""
     outputs, sizes = len(formula.outputs), [dtype.itemsize for dtype in (*formula.results, *formula.inputs)]
-    table = np.array([operands.get(i - outputs, Operand(size, 0)) for i, size in enumerate(sizes)], int64)
-    moved = [size for i, size in enumerate(sizes) if i - outputs not in numbers]
-    cost = hoisted(formula, numbers).rest.cost
-    nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * cost, sum(moved) / _ARRAYS_IN_ADDITION)
-
-    def routines(kind: int, itemsize: int, detail: int) -> Routine:
-        if kind == FORMULA:
-            return formula_routine(formula, worth_hoisting(formula, numbers), detail)
-        return tiles() if kind == TILES else _staging_routine(kind, itemsize, detail)
-
-    constants = table, len(sizes), outputs, summed, max(moved), nanoseconds
-    return BoundDriver(_evaluate, (), constants, routines, outputs=outputs, in_place=True)
+    operands = [Operand(size, 0) for size in sizes]
+    for position, kind in numbers:
+        if kind and dtypes.is_float(dtype := formula.inputs[position]):
+            operands[outputs + position] = Operand(dtype.itemsize, access.CONVERSIONS.index((np.dtype(kind), dtype)))
+    moved = [size for i, size in enumerate(sizes) if i - outputs not in dict(numbers)]
+    nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * work, sum(moved) / _ARRAYS_IN_ADDITION)
+    return FormulaConstants(np.array(operands, int64), len(sizes), outputs, summed, max(moved), nanoseconds)  # type: ignore[arg-type]
 
 
-def bind(formula: Graph, numbers: Mapping[int, type]) -> BoundDriver:
-    """Binds the driver, which takes one list: the results, and then the inputs, which broadcast to them.
-
-    The inputs at the positions in `numbers` are Python's ints or floats.
-    """
-
-    def operand(position: int) -> Operand:
-        dtype = formula.inputs[position]
-        conversion = (np.dtype(numbers[position]), dtype) if dtypes.is_float(dtype) else None
-        return Operand(dtype.itemsize, access.CONVERSIONS.index(conversion))
-
-    return _operator(formula, tuple(numbers), {each: operand(each) for each in numbers}, 0)
+def routine_for(formula: Graph, numbers: Uniform, looks_up: bool, kind: int, itemsize: int, detail: int) -> Routine:
+    if kind == FORMULA:
+        return formula_routine(formula, worth_hoisting(formula, tuple(dict(numbers))), detail, looks_up)
+    return tiles() if kind == TILES else _staging_routine(kind, itemsize, detail)
 
 
 @functools.lru_cache(maxsize=256)
-def _described_operator(formula: Graph, numbers: tuple[int, ...], summed: int) -> BoundDriver:
-    return _operator(formula, numbers, {}, summed)
+def bind(formula: Graph, numbers: Uniform, looks_up: bool = False) -> BoundDriver:
+    """Binds the driver, which takes one list: the results, and then the inputs, which broadcast to them."""
+    constants = constants_for(formula, numbers, 0, hoisted(formula, tuple(dict(numbers))).rest.cost)
+    routines = functools.partial(routine_for, formula, numbers, looks_up)
+    return BoundDriver(_evaluate, (), constants, routines, outputs=constants.outputs, in_place=True)
 
 
-def _numbers(inputs: tuple[View, ...]) -> tuple[int, ...]:
-    return tuple([i for i, view in enumerate(inputs) if type(view.owner) is not Buffer and not any(view.strides)])
+@functools.cache
+def bind_lookup(itemsize: int) -> BoundDriver:
+    """Binds the driver for a list of a result, an array of bytes, and the 256 values that those stand for."""
+    return bind(record(lambda x: x.astype(dtypes.unsigned(itemsize)), dtypes.uint8), (), True)
+
+
+def uniform(inputs: tuple[View, ...]) -> Uniform:
+    return tuple([(i, None) for i, view in enumerate(inputs) if not any(view.strides)])
 
 
 def elementwise(formula: Graph, outs: tuple[View, ...], inputs: tuple[View, ...]) -> Steps:
-    return [_described_operator(formula, _numbers(inputs), 0).launch([*outs, *inputs])]
-
-
-def sum_up(
-    formula: Graph, outs: tuple[View, ...], totals: tuple[View, ...], inputs: tuple[View, ...], axis: int
-) -> Steps:
-    shape = (*inputs[0].shape[::-1], *[1] * SPARE_AXES)
-    tile, terms, span = sums.choose_tile(shape, inputs[0].ndim - 1 - axis, totals[0].dtype.itemsize)
-    partials, later = first_round(totals, axis, inputs[0].shape[axis], span)
-    arrays = [*outs, *partials, *inputs]
-    nest = np.array([shape, *[(*view.strides[::-1], *[0] * SPARE_AXES) for view in arrays]], int64).T
-    plan = np.concatenate([tile, terms, nest.ravel()]).astype(int64)
-    return [_described_operator(formula, _numbers(inputs), len(totals)).launch([*arrays, plan]), *later]
+    return [bind(formula, uniform(inputs)).launch([*outs, *inputs])]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import float32, float64, int64
 from xkern.cpu import machine
+from xkern.cpu.elemwise import lookup
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import reader
 from xkern.cpu.simd.control import only_if
@@ -40,8 +41,8 @@ _read_rows = reader(Rows)
 
 
 @Signature
-def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int) -> None:
-    """`arrays` has the `Rows` of the results, and then those of the inputs."""
+def apply_formula(arrays: Pointer, rows: int, run: int, in_place: int, values: int) -> None:
+    """`arrays` has the `Rows` of the results, and then those of the inputs. `values` is the address of any table."""
 
 
 def _lanes(formula: Graph, numbers: tuple[int, ...]) -> int:
@@ -57,12 +58,14 @@ def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
 
 
 @apply_formula.routine
-def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> Source:
+def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, looks_up: bool = False) -> Source:
     """The inputs at `numbers` are read before the loop, and what depends on them alone is computed there.
 
     `streamed` has a bit for each result that is written past the caches. The caller fences those stores.
+    If it `looks_up`, its one input is a byte, and the formula only tells the type of the table.
     """
     lanes, outputs, dtypes = _lanes(formula, numbers), len(formula.outputs), (*formula.results, *formula.inputs)
+    lanes = _MOST_LANES if looks_up else lanes
     once, formula = hoisted(formula, numbers)
     has_plain_loop, plain_lanes = (
         formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE,
@@ -70,8 +73,10 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
     )
 
     @traced
-    def read_arrays(table: Pointer) -> Any:
+    def read_arrays(table: Pointer, values: Value) -> Any:
         arrays = [_read_rows(table, i) for i in range(len(dtypes))]
+        if looks_up:
+            return (*arrays, values, *lookup.planes_of(pointer_at(values, dtypes[0])))
         for i in (outputs + each for each in numbers):
             arrays[i] = pointer_at(arrays[i].address, dtypes[i])[0]
         return (*arrays, *(once(*[arrays[outputs + each] for each in numbers]) if once else ()))
@@ -81,6 +86,11 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
         with only_if((lead < 0) | (lead > PREFETCH_BYTES)) if only_across_gaps else nullcontext():
             for offset in range(0, width * at.dtype.itemsize, LINE_BYTES):
                 moved(at, lead + offset).prefetch_near(for_writing=is_result)
+
+    def evaluate(inputs: list[Value], held: tuple[Value, ...], width: int) -> list[Value]:
+        if looks_up:
+            return [lookup.look_up(pointer_at(held[0], dtypes[0]), held[1:], *inputs)]
+        return formula(*inputs, *[splat(each, width) for each in held])
 
     @traced
     def step(arrays: Any, row: Value, start: Value, count: Value | None) -> None:
@@ -96,15 +106,14 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int) -> 
                 prefetch(at(i), width, arrays[i].lead, i < outputs)
             given = range(outputs, len(dtypes))
             inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
-            inputs += [splat(each, width) for each in arrays[len(dtypes) :]]
-            for i, result in enumerate(formula(*inputs)):
+            for i, result in enumerate(evaluate(inputs, arrays[len(dtypes) :], width)):
                 if bypassing >> i & 1:
                     write(at(i), splat(result, width), streams=True)
                 else:
                     at(i).store(splat(result, width), count)
 
-    def apply(table: Pointer, rows: int, run: int, in_place: int) -> None:
-        arrays = read_arrays(table)
+    def apply(table: Pointer, rows: int, run: int, in_place: int, values: int) -> None:
+        arrays = read_arrays(table, values)
         whole = run & -plain_lanes if has_plain_loop else 0
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes

@@ -4,6 +4,7 @@ import functools
 import operator
 
 from xkern.core.dtypes import DType, float64, int64, uint8, unsigned
+from xkern.cpu import machine
 from xkern.cpu.elemwise.formula import WIDEST_STEP_BYTES
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import moved, words_at
@@ -124,6 +125,52 @@ def by_shuffles(windows: int) -> Source:
                 build(dense + i * _WINDOW, strided, entries + i * _ENTRY_WORDS, pieces)
 
     return source(stage, buffer=uint8, array=uint8)
+
+
+@Signature
+def stage_wound(
+    buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, axes: Pointer, start: int
+) -> None:
+    """As `stage_tile`, for `count` elements from `start` on, in rows that each wind through several axes.
+
+    `axes` has their number, and then each one's length and stride, fastest first. The first stride is 0 or 1.
+    """
+
+
+@stage_wound.routine
+def unwound(itemsize: int) -> Source:
+    width = machine.VECTOR_BYTES // itemsize
+
+    @traced
+    def fill(buffer: Pointer, array: Pointer) -> None:
+        buffer.store(lanes.splat(array[0], width))
+
+    @traced
+    def copy(buffer: Pointer, array: Pointer, count: Value) -> None:
+        buffer.store(array.load(width, count))
+
+    def stage(
+        buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, axes: Pointer, start: int
+    ) -> None:
+        length, step, lines, line_stride = axes[1], axes[2], axes[3], axes[4]
+        for row in range(rows):
+            dense, done, (line, skipped) = moved(buffer, row * buffer_pitch), 0, divmod(start, length)
+            while done < count:
+                strided, rest = moved(array, row * pitch), line
+                for axis in range(1, axes[0]):
+                    rest, index = divmod(rest, axes[1 + 2 * axis])
+                    strided += index * axes[2 + 2 * axis]
+                last = line - line % lines + lines
+                while line < last and done < count:
+                    taken = min(length - skipped, count - done)
+                    for i in range(0, taken, width):  # the excess of a line's last vector is overwritten by the next
+                        if step:
+                            copy(dense + done + i, strided + skipped + i, taken - i)
+                        else:
+                            fill(dense + done + i, strided)
+                    strided, done, line, skipped = strided + line_stride, done + taken, line + 1, 0
+
+    return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize), axes=int64)
 
 
 @Signature

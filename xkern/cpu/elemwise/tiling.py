@@ -118,6 +118,11 @@ def _crossing_axis(nest: Nest, outputs: int) -> int:
 
 
 @inline
+def staged_run(nest: Nest, most: int) -> int:
+    return min(max(elements(nest, nest.rank) // _RUNS_PER_TABLE, _SHORTEST_STAGED_RUN), most)
+
+
+@inline
 def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
     """`widest` is the size of the largest element."""
     split, group, row_axis = 0, 1, _crossing_axis(nest, outputs)
@@ -126,8 +131,7 @@ def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
         rows = max(_TRANSPOSED_DOWN_BYTES // widest, _LINE_ELEMENTS)
         rows = max(rows, _STAGED_TILE_BYTES // (widest * length(nest, 0)) & -_LINE_ELEMENTS)
     else:
-        staged = max(elements(nest, nest.rank) // _RUNS_PER_TABLE, _SHORTEST_STAGED_RUN)
-        staged = min(staged, STAGED_RUN_BYTES // widest)
+        staged = staged_run(nest, STAGED_RUN_BYTES // widest)
         if length(nest, 0) * widest < LONG_RUN_BYTES:
             while split + 1 < nest.rank and 2 * group * length(nest, split) <= staged:
                 split, group = split + 1, group * length(nest, split)

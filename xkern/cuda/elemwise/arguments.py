@@ -13,6 +13,7 @@ from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value
 
 NUMBER, FLAT, ROWS, REPEATED, SCATTERED = range(5)  # as in elemwise.cuh
+WOUND = 8  # as in elemwise_sums.cu
 PACK_BYTES = 16
 _LEAST_RANK = 4  # so that the usual ranks share a variant
 _MOST_UNROLLED_OPERATIONS = 4096  # of all copies of a formula in a kernel. More take long to compile, and gain nothing

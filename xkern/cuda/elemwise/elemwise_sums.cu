@@ -4,20 +4,30 @@
 // sums, and a run is shared by a column of the block's threads. A place's row is the stride from term to term.
 #include "elemwise.cuh"
 
+// Added to the reach of an input that has no one stride from term to term. Its nest then has all the axes.
+constexpr int WOUND = 8;
+
 template <int I, class T, int REACH>
 struct Reader : Held<I, T> {
-    INLINE void read(const Inputs& inputs, const Index* offsets, Index term) {
+    // `before` counts the terms of all earlier sums.
+    INLINE void read(const Inputs& inputs, const Index* offsets, Index term, Index before) {
+        const T* start = static_cast<const T*>(inputs[I].at);
+        const Place& place = inputs[I].place;
         if constexpr (REACH == NUMBER) {
             this->repeat(T(inputs[I].number));
+        } else if constexpr (REACH == WOUND + SCATTERED) {
+#pragma unroll
+            for (int i = 0; i < WIDTH; ++i) this->pack[i] = start[offset_of(place.nest, before + term + i)];
         } else {
-            const T* first = static_cast<const T*>(inputs[I].at) + (offsets[I] + term * inputs[I].place.row);
-            if constexpr (REACH == ROWS) {
+            const Index offset = REACH > WOUND ? offset_of(place.nest, before + term) : offsets[I] + term * place.row;
+            const T* first = start + offset;
+            if constexpr (REACH % WOUND == ROWS) {
                 this->pack = load<WIDTH>(first);
-            } else if constexpr (REACH == REPEATED) {
+            } else if constexpr (REACH % WOUND == REPEATED) {
                 this->repeat(*first);
             } else {
 #pragma unroll
-                for (int i = 0; i < WIDTH; ++i) this->pack[i] = first[i * inputs[I].place.column];
+                for (int i = 0; i < WIDTH; ++i) this->pack[i] = first[i * place.column];
             }
         }
     }
@@ -61,7 +71,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) elemwise_sums(PARAMETER
     Packs<READERS> operands[ITEMS];
 #pragma unroll
     for (int item = 0; item < ITEMS; ++item) {
-        if (is_live && first + item * step < terms) operands[item].read(inputs, &read_at[0], first + item * step);
+        const Index term = first + item * step;
+        if (is_live && term < terms) operands[item].read(inputs, &read_at[0], term, sum * terms);
     }
     Work found[SUMS][ITEMS * WIDTH];
 #pragma unroll

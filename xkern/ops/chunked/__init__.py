@@ -28,7 +28,7 @@ def map_over_chunks(
 ) -> da.Array | tuple[da.Array, ...]:
     """Returns a lazy result. The call is checked now, as if its arrays were in memory."""
     if not operator.takes_chunks:
-        raise TypeError("only the forward operators, but for resample_many, take Dask arrays; compute() them first")
+        raise TypeError("only forward operators take Dask arrays, and no sum or resample_many; compute() them first")
     if hasattr(da.Array, "expr"):
         raise TypeError("Dask's array.query-planning is not supported; set it to False before importing dask.array")
     if out is not None:
