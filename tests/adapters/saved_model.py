@@ -36,6 +36,7 @@ class Model(nn.Module):
         if self.with_gradients:
             results += _gradients(x, grid, matrix, self.local.weight)
             results += [xt.gaussian(x, (1, 0.5)), xt.box_filter(x, (2, 3)), xt.correlate(x, [None, [1, -2]])]
+            results += [_gated.sum(x, 0.5, -x)[0], _gated.mean(x, 2, -x, dim=(1, -1), keepdim=True)[1]]
         return tuple(results)
 
 

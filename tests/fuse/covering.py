@@ -35,6 +35,6 @@ CALLS = {
     "sum-odd": Covering(_gradient((7, 999), (7, 1)), wide_indices=True),
     "mean-weighted": Covering(_mean((4, 8, 64, 64), (8, 1, 1)), wide=True),
     "mean-weighted-rgb": Covering(_mean((64, 64, 3), (3,)), wide=True),
-    "count": Covering(lambda: xk.fuse(lambda x: x > 0).sum(np.ones((99, 64), "f4"), axis=0, device="cuda"), wide=True),
+    "count": Covering(lambda: xk.fuse(lambda x: x > 0).sum(np.ones((99, 64), "f4"), axis=0, device="cuda")),
     "sixteen-tiles": Covering(_sixteen),
 }

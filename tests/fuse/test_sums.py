@@ -53,7 +53,7 @@ def test_any_axes_have_one_order(lay_out, device, rng):
 )
 def test_common_losses(shape, weights, axes, dtype, device, rng):
     with threads(3):
-        _check(*[np.array(random(rng, each, dtype)) for each in (shape, shape, weights)], axes, device)
+        _check(*[np.array(random(rng, each, dtype))[...] for each in (shape, shape, weights)], axes, device)
 
 
 @pytest.mark.parametrize(("weights", "axis"), [((), None), ((6, 1, 1), None), ((9,), (1, 2, 3)), ((6, 1, 1), (0, 2))])
