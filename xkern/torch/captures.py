@@ -12,8 +12,8 @@ from xkern.formulas.captures import reach_of
 from xkern.formulas.expression import parse
 from xkern.ops.fuse import BY_KEY, Fused
 from xkern.ops.primitive import Record
+from xkern.rules.operators import Arrays
 from xkern.torch import internals
-from xkern.torch.operators import Arrays
 
 _TENSOR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _NUMBER_TYPES = {dtype: kind for kind, dtype in _TENSOR_TYPES.items()}

@@ -1,23 +1,21 @@
 """Differentiable binary operators."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from xkern.core.errors import named
-from xkern.formulas import binary
 from xkern.ops.elemwise import Elemwise, Options
-from xkern.ops.primitive import Numbers
+from xkern.rules import formulas
+from xkern.rules.operators import Arrays
 from xkern.torch import schemas, sums
-from xkern.torch.operators import Arrays, Fields, Kept, Results, Tensors
+from xkern.torch.operators import Fields
 from xkern.torch.public import call, traceable
 
 _NUMBERS = (int, float, np.generic, torch.SymInt, torch.SymFloat)
 
 
-class _Elemwise(sums.FormulaOperator[Options]):
+class _Elemwise(sums.FormulaOperator[Options], formulas.Elemwise):
     # The number stands in for the operand that is None.
     released = "str mode, Tensor? a, Tensor? b, Scalar? number, str default_float='float32', int no_axes=0"
     omitted = ("order",)
@@ -32,27 +30,6 @@ class _Elemwise(sums.FormulaOperator[Options]):
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         operands = [fields["number"] if fields[name] is None else fields[name] for name in "ab"]
         return fields, operands
-
-    def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor) -> sums.Evaluation:
-        expression = binary.expression(options.mode.lower(), work := sums.working_type([result]))
-        return sums.Evaluation(expression, work, (*result.shape,))
-
-    def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
-        saved, note = super().keep(options, arrays, numbers, result, wanted)
-        return saved, (options, note)
-
-    def gradients(self, note: Numbers, saved: Sequence[Tensor], wanted: Sequence[bool], grads: Tensors) -> Tensors:
-        _refuse_step(note[0])
-        return super().gradients(note[1], saved, wanted, grads)
-
-    def tangent(self, options: Options, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Tensors) -> Results:
-        _refuse_step(options)
-        return super().tangent(options, arrays, numbers, result, tangents)
-
-
-def _refuse_step(options: Options) -> None:
-    if (mode := options.mode.lower()) in binary.STEPS:
-        raise NotImplementedError(f"elemwise: mode {mode!r} is a step function and has no derivative; detach() it")
 
 
 _elemwise = _Elemwise(Elemwise)

@@ -9,7 +9,8 @@ from torch import Tensor
 from xkern.core.checks import is_sequence, shown
 from xkern.ops.filters import BoxFilter, Correlate, Gaussian, Options
 from xkern.plans.post import NO_POST_OPS
-from xkern.torch.operators import Arrays, Fields
+from xkern.rules.operators import Arrays
+from xkern.torch.operators import Fields
 from xkern.torch.public import as_tuple, call, result_type, traceable
 from xkern.torch.resample_op import SeparableOperator
 

@@ -1,7 +1,5 @@
 """Users' own formulas, differentiable to any order."""
 
-import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -9,33 +7,27 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from xkern.core import checks, dtypes
-from xkern.core.dtypes import DType
-from xkern.formulas.expression import Expression, Term, step, trace
-from xkern.formulas.promotion import Rules
-from xkern.ops.formula import broadcast_shapes
+from xkern.core import checks
 from xkern.ops.fuse import Fused
 from xkern.ops.fuse import fuse as fuse_for_arrays
-from xkern.ops.fused_primitives import Fuse, FuseMean, FuseSum, Options, stepped, summed_axes
+from xkern.ops.fused_primitives import Fuse, FuseMean, FuseSum, Options
 from xkern.ops.primitive import Numbers
-from xkern.plans.sums import without
+from xkern.rules import formulas
+from xkern.rules.operators import Arrays, Results
 from xkern.torch import captures, sums
 from xkern.torch.elemwise_op import as_operand, is_number
-from xkern.torch.operators import Arrays, Fields, Kept, Results, Tensors, alias
+from xkern.torch.operators import Fields, alias
 from xkern.torch.public import result_type, traceable
 
 Dims: TypeAlias = int | Sequence[int] | None
-_Kind: TypeAlias = tuple[torch.dtype, bool] | type  # a tensor's dtype and whether it has no axes, or a number's type
-_NUMBERS: dict[type, type] = {bool: bool, int: int, torch.SymInt: int}
 
 
-class _Fuse(sums.FormulaOperator[Options]):
+class _Fuse(sums.FormulaOperator[Options], formulas.Fuse):
     released = (
         "str formula, Tensor[] tensors, Scalar[]? numbers, int[] numbers_at, ScalarType? out_dtype, str fixed='', "
         "str default_float='float32', int no_axes=0"
     )
     omitted = ("order", "outs")
-    gives_list = True
 
     def to_fields(self, fields: Fields, arrays: Arrays) -> Fields:
         return {**fields, **sums.spelled_arguments(arrays)}
@@ -43,82 +35,12 @@ class _Fuse(sums.FormulaOperator[Options]):
     def from_fields(self, fields: Fields) -> tuple[Fields, Arrays]:
         return fields, sums.read_arguments(fields)
 
-    def is_constant(self, options: Options, result: Tensor) -> bool:
-        return result.dtype == torch.bool or options.out_dtype is None and not result.is_floating_point()
 
-    def evaluation(self, options: Options, arrays: Arrays, numbers: Numbers, result: list[Tensor]) -> sums.Evaluation:
-        return sums.Evaluation(*_stepped(options, _kinds(options, arrays)), (*result[0].shape,))
-
-
-def _kinds(options: Options, arrays: Arrays) -> tuple[_Kind, ...]:
-    arrays = captures.with_numbers(options, arrays, False)
-    return tuple([(x.dtype, not x.ndim) if isinstance(x, Tensor) else type(x) for x in arrays])
-
-
-class _FuseSum(_Fuse):
-    """Its derivatives are those of the formula, whose sums have all the axes. A mean's takes the count last."""
-
+class _FuseSum(_Fuse, formulas.FuseSum):
     released = f"{_Fuse.released}, int[]? axis=None, bool keepdims=False"
-
-    def __init__(self, primitive: type[FuseSum], name: str) -> None:
-        super().__init__(primitive, name)
-        self._divides = primitive.divides
 
     def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
         return numbers
-
-    def _as_formula(
-        self, options: Options, arrays: Arrays, numbers: Numbers
-    ) -> tuple[sums.Evaluation, Arrays, tuple[int, ...]]:
-        """Returns the terms, their arguments, and the shape of their sums."""
-        shape = broadcast_shapes((), [(*each.shape,) for each in arrays if isinstance(each, Tensor)])
-        axes = summed_axes("dim", numbers[0], len(shape))
-        expression, work = _stepped(options, _kinds(options, arrays))
-        if self._divides:
-            expression, arrays = _divided(expression, work), [*arrays, math.prod([shape[axis] for axis in axes])]
-        return sums.Evaluation(expression, work, shape), arrays, without(shape, axes)
-
-    def keep(self, options: Options, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]) -> Kept:
-        evaluation, arguments, summed = self._as_formula(options, arrays, numbers)
-        saved, note = self.kept_for(evaluation, arguments, result, wanted)
-        return saved, (note, summed if result[0].ndim else ())
-
-    def gradients(self, note: Numbers, saved: Sequence[Tensor], wanted: Sequence[bool], grads: Tensors) -> Tensors:
-        own, summed = note
-        grads = [x if x is None or x.ndim == len(summed) else x.reshape(summed) for x in grads]
-        return super().gradients(own, saved, wanted, grads)[: len(wanted) - 1]
-
-    def tangent(
-        self, options: Options, arrays: Arrays, numbers: Numbers, result: Results, tangents: Tensors
-    ) -> Results:
-        evaluation, arguments, summed = self._as_formula(options, arrays, numbers)
-        found = sums.tangents_of(evaluation, arguments, tangents, result, [summed] * len(result))
-        return [x if x is None else x.reshape(like.shape) for x, like in zip(found, result, strict=True)]
-
-    def batching_rule(
-        self, count: int, batched: Sequence[bool], options: Options, arrays: Arrays, numbers: Numbers
-    ) -> Results:
-        rank = max(x.ndim - is_batched for x, is_batched in zip(arrays, batched, strict=True) if isinstance(x, Tensor))
-        axes = tuple([1 + axis for axis in summed_axes("dim", numbers[0], rank)])
-        return super().batching_rule(count, batched, options, arrays, (axes, False))
-
-
-@functools.lru_cache(maxsize=256)
-def _divided(expression: Expression, work: DType) -> Expression:
-    def terms(*given: Term) -> tuple[Term, ...]:
-        return tuple([step("div", work.name, each, given[-1]) for each in expression(*given[:-1])])
-
-    return trace(terms, [*expression.names, "count"])
-
-
-@functools.lru_cache(maxsize=256)
-def _stepped(options: Options, kinds: tuple[_Kind, ...]) -> tuple[Expression, DType]:
-    """Returns the formula with its types, and the type of its gradients' sums. An integer's size plays no part."""
-    types = tuple([_NUMBERS.get(x, float) if isinstance(x, type) else dtypes.parse("dtype", x[0]) for x in kinds])
-    no_axes = sum([1 << position for position, x in enumerate(kinds) if not isinstance(x, type) and x[1]])
-    rules = Rules(dtypes.BY_NAME[options.default_float], options.no_axes | no_axes)
-    expression, results = stepped(options, types, rules)
-    return expression, dtypes.arithmetic(*[x for x in types if not isinstance(x, type)], *results)
 
 
 _fuse, _sum, _mean = _Fuse(Fuse), _FuseSum(FuseSum, "fuse_sum"), _FuseSum(FuseMean, "fuse_mean")

@@ -1,9 +1,7 @@
-"""Differentiable group-local convolution. Each of its three passes is bilinear, with the other two as its gradients."""
+"""Differentiable group-local convolution."""
 
-import abc
 import itertools
 import math
-from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,92 +10,33 @@ from torch.nn import functional
 from xkern.core.arrays import Order
 from xkern.core.hints import Integers
 from xkern.ops.group_local import GroupLocal, GroupLocalBackwardData, GroupLocalBackwardWeight, Options
-from xkern.ops.primitive import Numbers, Shape
-from xkern.torch.operators import Arrays, Kept, Tensors, TorchOperator, for_all, total
+from xkern.ops.primitive import Shape
+from xkern.rules import group_local as rules
+from xkern.rules.operators import Arrays
+from xkern.torch.operators import TorchOperator
 from xkern.torch.public import as_tuple, call, needs_autocast, traceable
 from xkern.torch.recording import is_exporting_onnx
-from xkern.torch.sums import unbroadcast
 
 
-class _Pass(TorchOperator[Options], abc.ABC):
-    """Under vmap, samples that share a weight are more images. Samples with weights of their own are more groups."""
-
-    @abc.abstractmethod
-    def for_input(self, position: int, steps: Options, grad: Tensor, other: Tensor, shape: Shape) -> Tensor:
-        """Returns the gradient for one of the first two inputs, from its shape and the other one."""
-
+class _Pass(TorchOperator[Options]):
     def order(self, steps: Options, arrays: Arrays) -> Order:
         return None
 
-    def keep(self, steps: Options, arrays: Arrays, numbers: Numbers, result: Tensor, wanted: Sequence[bool]) -> Kept:
-        first, second = arrays[:2]
-        others = second if wanted[0] else None, first if wanted[1] else None
-        return others, (steps, (*first.shape,), (*second.shape,))
 
-    def gradients(self, note: Numbers, saved: Arrays, wanted: Sequence[bool], grads: Sequence[Tensor]) -> Tensors:
-        (steps, *shapes), (grad,) = note, grads
-        found = [self.for_input(i, steps, grad, saved[i], shapes[i]) if wanted[i] else None for i in range(2)]
-        if self.primitive_type is GroupLocal:
-            found.append(unbroadcast(grad, grad.shape[1:]) if wanted[2] else None)
-        return found
-
-    def tangent(self, steps: Options, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays) -> Tensor:
-        pairs, no_bias = [(tangents[0], arrays[1]), (arrays[0], tangents[1])], [None] * len(arrays[2:])
-        terms = [self(steps, (*pair, *no_bias), numbers) for pair in pairs if all(x is not None for x in pair)]
-        return total(terms + [each.expand(result.shape) for each in tangents[2:] if each is not None])
+class _Forward(_Pass, rules.Forward):
+    pass
 
 
-class _Forward(_Pass):
-    def for_input(self, position: int, steps: Options, grad: Tensor, other: Tensor, shape: Shape) -> Tensor:
-        return (_backward_weight if position else _backward_data)(steps, (other, grad), (shape,))
-
-    def batching_rule(
-        self, count: int, batched: Sequence[bool], steps: Options, arrays: Arrays, numbers: Numbers
-    ) -> Tensor:
-        src, weight, bias = arrays
-        if not any(batched[1:]):
-            return self(steps, (src.flatten(0, 1), weight, bias))
-        weight = for_all(count, batched[1], weight).flatten(0, 1)
-        bias = None if bias is None else for_all(count, batched[2], bias).flatten(0, 1)
-        return _from_groups(count, self(steps, (_as_groups(count, batched[0], src), weight, bias)))
+class _BackwardData(_Pass, rules.BackwardData):
+    pass
 
 
-class _BackwardData(_Pass):
-    def for_input(self, position: int, steps: Options, grad: Tensor, other: Tensor, shape: Shape) -> Tensor:
-        return _forward(steps, (grad, other, None)) if position else _backward_weight(steps, (grad, other), (shape,))
-
-    def batching_rule(
-        self, count: int, batched: Sequence[bool], steps: Options, arrays: Arrays, numbers: Numbers
-    ) -> Tensor:
-        (weight, grad), ((images, channels, *size),) = arrays, numbers
-        if not batched[0]:
-            return self(steps, (weight, grad.flatten(0, 1)), ((count * images, channels, *size),))
-        folded = weight.flatten(0, 1), _as_groups(count, batched[1], grad)
-        return _from_groups(count, self(steps, folded, ((images, count * channels, *size),)))
-
-
-class _BackwardWeight(_Pass):
-    def for_input(self, position: int, steps: Options, grad: Tensor, other: Tensor, shape: Shape) -> Tensor:
-        return _forward(steps, (other, grad, None)) if position else _backward_data(steps, (grad, other), (shape,))
-
-    def batching_rule(
-        self, count: int, batched: Sequence[bool], steps: Options, arrays: Arrays, numbers: Numbers
-    ) -> Tensor:
-        groups, *others = numbers[0]
-        images = [_as_groups(count, *pair) for pair in zip(batched, arrays, strict=True)]
-        return self(steps, images, ((count * groups, *others),))
+class _BackwardWeight(_Pass, rules.BackwardWeight):
+    pass
 
 
 _forward = _Forward(GroupLocal)
 _backward_data, _backward_weight = _BackwardData(GroupLocalBackwardData), _BackwardWeight(GroupLocalBackwardWeight)
-
-
-def _as_groups(count: int, is_batched: bool, images: Tensor) -> Tensor:
-    return for_all(count, is_batched, images).transpose(0, 1).flatten(1, 2)
-
-
-def _from_groups(count: int, images: Tensor) -> Tensor:
-    return images.unflatten(1, (count, images.shape[1] // count)).transpose(0, 1)
 
 
 def _autocast(x: Tensor | None) -> Tensor | None:

@@ -19,8 +19,9 @@ from xkern.ops.output import Output
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import ResizeByRule, Resizing, RuleNumbers, RuleOptions, Sizes
 from xkern.plans.post import PostOps
+from xkern.rules.operators import Arrays
 from xkern.torch import interpolate_rules
-from xkern.torch.operators import Arrays, TorchOperator
+from xkern.torch.operators import TorchOperator
 from xkern.torch.promises import in_order
 
 _SMALL_SIDES = 128  # torch has a kernel of its own for a result whose two sides add up to no more

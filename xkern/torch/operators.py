@@ -1,4 +1,4 @@
-"""A primitive as an operator of torch, with the rules for its derivatives and for vmap.
+"""A primitive as an operator of torch, under the rules of `xkern.rules` for its derivatives and for vmap.
 
 The rules hang on the registered operator, as those of torch's own do, so each transform and tracer finds them at each
 of its levels. An `autograd.Function` around the operator would not do, since Dynamo drops its tangents.
@@ -10,7 +10,7 @@ import functools
 import re
 import types
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor, strided
@@ -19,33 +19,27 @@ from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
+from xkern.rules.operators import Arrays, Derivatives, Operator, Results
 from xkern.torch import internals
+from xkern.torch.framework import TORCH
 from xkern.torch.internals import BACKWARD, NOTHING, needs_of
 from xkern.torch.promises import Promise, in_order, measured, order_of
 from xkern.torch.schemas import Schema, parameters_for
 
-Arrays: TypeAlias = Sequence[Any]  # a primitive's inputs: tensors, None, or in a formula numbers
-Tensors: TypeAlias = Sequence[Tensor | None]
-Results: TypeAlias = Any  # a tensor, or a list of them for an operator that `gives_list`
 Fields: TypeAlias = dict[str, Any]  # a call's arguments by name
-Kept: TypeAlias = tuple[Tensors, Any]  # for the backward pass: tensors, and a note of all else
 
 _library = torch.library.Library("xkern", "FRAGMENT")
 
 
-class TorchOperator(Generic[OptionsT]):
-    """`torch.ops.xkern.<name>`. It is called as `apply` is, with options, arrays and numbers.
+class TorchOperator(Operator[OptionsT]):
+    """`torch.ops.xkern.<name>`."""
 
-    The rules here are those of a primitive that is linear in its one input; a subclass has others. A rule that calls
-    only operators, torch's or xkern's, can be transformed again.
-    """
-
+    framework = TORCH
     released: str = ""  # the parameters that saved models know, where they are not simply the primitive's
     omitted: ClassVar[tuple[str, ...]] = ()  # the options and numbers that have no parameter
-    gives_list: ClassVar[bool] = False
 
     def __init__(self, primitive: type[Primitive[OptionsT, Any]], name: str = "") -> None:
-        self.primitive_type, self.name = primitive, name or primitive.name
+        super().__init__(primitive, name)
         self._number_names = primitive.numbers_type._fields  # type: ignore[attr-defined]
         tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
         _library.define(f"{self.name}({self._parameters()}) -> Tensor{'[]' * self.gives_list}", tags=tags)
@@ -92,41 +86,6 @@ class TorchOperator(Generic[OptionsT]):
             for name, x in zip(self.schema.names, arguments, strict=True)
         ]
         return [x for x in self.schema.tensors(placed) if x is not None]
-
-    # The rules.
-
-    def is_constant(self, options: OptionsT, result: Tensor) -> bool:
-        """Tells whether a result has no derivative by nature, as a mask has none, and not because it was rounded."""
-        return result.dtype == torch.bool
-
-    def keep(
-        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
-    ) -> Kept:
-        """Returns what `gradients` will need. `wanted` says for each of the arrays whether it gets a gradient."""
-        return (), (options, arrays[0].shape, arrays[0].dtype, numbers)
-
-    def gradients(self, note: Any, saved: Any, wanted: Sequence[bool], grads: Any) -> Tensors:
-        """Returns a gradient or None for each of the arrays. Of several `grads`, some may be None."""
-        options, numbers = self.primitive_type.transpose(*note)
-        return (self(options, (spread(grads[0]),), numbers),)
-
-    def tangent(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Any) -> Results:
-        """Returns the result's tangent, from a tangent or None for each of the arrays."""
-        self.primitive_type.transpose(
-            options, arrays[0].shape, arrays[0].dtype, numbers
-        )  # it refuses what is not linear
-        return self(options, tangents, numbers)
-
-    def batching_rule(
-        self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
-    ) -> Results:
-        """Makes one call of the `count` samples of vmap, which the `batched` arrays have along an extra first axis.
-
-        What this returns is reshaped to the results of those samples.
-        """
-        tensors = [for_all(count, *pair) for pair in zip(batched, arrays, strict=True)]
-        options, are_joined = self.primitive_type.batched(options, tensors[0].shape[1:], numbers)
-        return self(options, [each.flatten(0, 1) for each in tensors] if are_joined else tensors, numbers)
 
     # Between a call and the arguments of the schema, which go by name. Dynamo traces `encode`.
 
@@ -245,7 +204,7 @@ class Xkern(internals.SingleLevelFunction):
         return tuple(result) if operator.gives_list else result
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Tensors:
+    def backward(ctx: Any, *grads: Tensor | None) -> Derivatives:
         wanted, first = ctx.needs_input_grad, grads[0]
         if len(grads) > 1 or first is None or first.layout is not strided:
             if all(each is None for each in grads):
@@ -255,7 +214,7 @@ class Xkern(internals.SingleLevelFunction):
         return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, wanted, grads), None
 
     @staticmethod
-    def jvp(ctx: Any, *given: Tensor | None) -> Tensor | Tensors | None:
+    def jvp(ctx: Any, *given: Tensor | None) -> Tensor | Derivatives | None:
         operator, (options, arrays, numbers), tangents, saved = (
             ctx.operator,
             ctx.call,
@@ -286,17 +245,3 @@ def alias(schema: str, function: Callable[..., Results]) -> None:
 
 def _listed(result: Results) -> Sequence[Tensor]:
     return result if isinstance(result, list) else [result]
-
-
-def spread(grad: Tensor) -> Tensor:
-    """Returns a gradient that kernels can read as it lies. That of a sum repeats one element, and so is copied."""
-    return grad if grad.is_contiguous() or 0 not in grad.stride() else grad.contiguous()
-
-
-def total(terms: Sequence[Tensor]) -> Tensor:
-    return functools.reduce(torch.add, terms)
-
-
-def for_all(count: int, is_batched: bool, x: Tensor) -> Tensor:
-    """Returns a tensor with the axis of vmap's samples, even if they share it."""
-    return x if is_batched else x.expand(count, *x.shape)

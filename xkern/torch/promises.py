@@ -9,9 +9,8 @@ from torch import Tensor
 from xkern.core import dtypes
 from xkern.core.arrays import Order
 from xkern.core.errors import named
-from xkern.core.view import CPU, View
-from xkern.ops.binding import types_of
 from xkern.ops.primitive import AnyPrimitive, Numbers, Record
+from xkern.rules.operators import predicted, without_values
 
 
 class Promise(NamedTuple):
@@ -30,14 +29,13 @@ def measured(
     """Checks a call whose tensors may have no memory, and symbolic sizes. Returns its results."""
     with named(operator.name):
         inputs = [*map(_without_values, operator.names(options, arrays), arrays)]
-        primitive = operator(options, types_of(arrays, inputs, numbers, operator.form(inputs, numbers), None))
-        results, _ = primitive.measure(inputs, numbers)
+        results = predicted(operator, options, arrays, inputs, numbers)
     return [Promise(shape, getattr(torch, dtype.name), order) for shape, dtype, order in results]
 
 
 def _without_values(name: str, given: object) -> object:
     if isinstance(given, Tensor):
-        return View(0, tuple(given.shape), (0,) * given.ndim, dtypes.parse(name, given.dtype), CPU, None, True)
+        return without_values(given.shape, dtypes.parse(name, given.dtype))
     if isinstance(given, torch.SymInt):  # its example value, which passes a formula's checks if the real call does
         return int(given.node.hint or 0)
     return 0.0 if type(given) is torch.SymFloat else given

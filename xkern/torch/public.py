@@ -13,8 +13,9 @@ from xkern.core import checks, dtypes
 from xkern.core.errors import named
 from xkern.ops.primitive import Numbers, OptionsT, Record
 from xkern.plans.post import PostOps
+from xkern.rules.operators import Arrays, Results
 from xkern.torch.internals import is_autocast_on
-from xkern.torch.operators import Arrays, Results, TorchOperator
+from xkern.torch.operators import TorchOperator
 
 Function = TypeVar("Function", bound=Callable[..., object])
 

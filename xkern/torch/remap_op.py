@@ -8,15 +8,16 @@ from torch import Tensor
 from xkern.core.hints import ArrayLike, Reals
 from xkern.formulas.positions import REFLECTED
 from xkern.ops.positions import X
-from xkern.ops.primitive import Numbers, Shape
+from xkern.ops.primitive import Numbers
 from xkern.ops.remap import Remap, RemapBackwardData, RemapBackwardMap
 from xkern.ops.sampling import Options, fill_for
 from xkern.plans.post import NO_POST_OPS
+from xkern.rules.operators import Arrays
+from xkern.rules.sampling import Maps
 from xkern.torch import paddings
-from xkern.torch.operators import Arrays
+from xkern.torch.framework import TORCH
 from xkern.torch.public import call, result_type, traceable
-from xkern.torch.sampling import Family, Motion, as_fill, as_tensor
-from xkern.torch.sampling_rules import BackwardData, BackwardPositions, Forward
+from xkern.torch.sampling import BackwardData, BackwardPositions, Forward, SamplingOperator, as_fill, as_tensor
 
 
 def _has_torchs_edges(options: Options) -> bool:
@@ -32,44 +33,19 @@ class _BackwardMap(BackwardPositions):
         return gradient
 
 
-def pixel_indices(size: Sequence[int], like: Tensor) -> Tensor:
-    """Returns the map that holds each pixel's own (x, y) or (x, y, z)."""
-    axes = torch.meshgrid([torch.arange(n, dtype=like.dtype, device=like.device) for n in size], indexing="ij")
-    return torch.stack(axes[::-1], -1)
+class _Maps(Maps[SamplingOperator]):
+    def _at_edges(
+        self, options: Options, entries: Tensor, lengths: Tensor, positions: Tensor, scale: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not _has_torchs_edges(options):
+            return positions, scale
+        reflected, factor = paddings.edge_rule(options.coordinates, entries, lengths.to(entries.dtype))
+        return reflected.double() if options.coordinates in REFLECTED else positions, scale * factor
 
 
-class _Remap(Family):
-    last_parameters = "str coordinates, bool as_torch"
-
-    def __init__(self) -> None:
-        self.forward, self.remap = Forward(Remap, self), self
-        self.backward_data = BackwardData(RemapBackwardData, self)
-        self.backward_positions = _BackwardMap(RemapBackwardMap, self)
-
-    def rank(self, where: Tensor) -> int:
-        return where.shape[-1]
-
-    def axes_of_one(self, rank: int) -> int:
-        return rank + 1
-
-    def motions(self, where: Tensor, direction: Tensor, src_size: Shape, size: Shape, options: Options) -> list[Motion]:
-        coordinates, positions = options.coordinates.lower(), where.double()
-        scale = one = positions.new_ones(())
-        if coordinates == "offset":
-            positions = positions + pixel_indices(size, positions)
-        elif coordinates != "pixel":
-            # Rounded as the kernels round them, so that a position near a whole number falls on the same side of it.
-            entries = where.to(torch.promote_types(where.dtype, torch.float32))
-            lengths, is_aligned = torch.stack([one * n for n in src_size[::-1]]), coordinates.endswith("corners")
-            scale = (lengths - int(is_aligned)) / 2
-            positions = ((entries + 1) * scale - (0 if is_aligned else 0.5)).to(entries.dtype).double()
-            if _has_torchs_edges(options):
-                reflected, factor = paddings.edge_rule(coordinates, entries, lengths.to(entries.dtype))
-                positions, scale = (reflected.double() if coordinates in REFLECTED else positions), scale * factor
-        return [Motion(positions, direction * scale, lambda gradient, moved: moved * scale)]
-
-
-REMAP = _Remap()
+REMAP = _Maps(TORCH)
+REMAP.forward, REMAP.backward_data = Forward(Remap, REMAP), BackwardData(RemapBackwardData, REMAP)
+REMAP.backward_positions = _BackwardMap(RemapBackwardMap, REMAP)
 
 
 def _stacked(parts: tuple[Tensor, ...]) -> Tensor:

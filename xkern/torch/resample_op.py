@@ -1,24 +1,24 @@
-"""Differentiable resample. It is linear, so one operator and its transpose are all of its derivatives."""
+"""Differentiable resample."""
 
 from collections.abc import Sequence
 
 from torch import Tensor
 
 from xkern.core.checks import is_sequence
-from xkern.core.layouts import Layout
-from xkern.ops.primitive import Numbers
 from xkern.ops.resample import Options, Resample
 from xkern.ops.separable import ImageOptionsT
 from xkern.plans.post import NO_POST_OPS
-from xkern.torch.operators import Arrays, Fields, TorchOperator
+from xkern.rules.operators import Arrays
+from xkern.rules.separable import Separable
+from xkern.torch.operators import Fields, TorchOperator
 from xkern.torch.public import as_tuple, call, result_type, traceable
 
 # Filters for each axis travel as one string, since torch's tracer takes no list of them.
 _AFTER_FILTER = "\n"
 
 
-class SeparableOperator(TorchOperator[ImageOptionsT]):
-    """Resampling or a filter, which is linear but for its fill."""
+class SeparableOperator(TorchOperator[ImageOptionsT], Separable[ImageOptionsT]):
+    """Resampling or a filter."""
 
     omitted = ("post_ops", "window")
 
@@ -35,11 +35,6 @@ class SeparableOperator(TorchOperator[ImageOptionsT]):
         fill = fields["border_value"]
         fill = fill[0] if fill is not None and len(fill) == 1 else fill
         return super().from_fields({**fields, "border_value": fill, "alpha": fields["alpha"] or None})
-
-    def tangent(
-        self, options: ImageOptionsT, arrays: Arrays, numbers: Numbers, result: Tensor, tangents: Arrays
-    ) -> Tensor:
-        return super().tangent(options, arrays, (*numbers[:-2], None, None), result, tangents)
 
 
 class _Resample(SeparableOperator[Options]):
@@ -71,14 +66,6 @@ class _Resample(SeparableOperator[Options]):
 
 
 _resample = _Resample(Resample)
-
-
-def reorder(x: Tensor, layout: Layout, out_layout: Layout, channels: int | None) -> Tensor:
-    """Does what `xkern.reorder` does, with derivatives."""
-    if layout is out_layout:
-        return x
-    options = Options("nearest", layout=layout.name, out_layout=out_layout.name, channels=channels)
-    return _resample(options, (x,), (layout.spatial_size(x.shape), None, None, None, None))
 
 
 @traceable

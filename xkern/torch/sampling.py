@@ -1,41 +1,37 @@
-"""What remap and warp share. Both are affine in the source, and differ only in their positions: a map or a matrix."""
+"""The three passes of remap and of warp as operators of torch."""
 
-import abc
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from xkern.core import layouts
-from xkern.core.arrays import NUMPY
+from xkern.core.arrays import NUMPY, Order
 from xkern.core.checks import shown
 from xkern.core.errors import named
-from xkern.core.layouts import Layout
 from xkern.ops.positions import INDEX, X
-from xkern.ops.primitive import Shape
 from xkern.ops.sampling import FINISH, Options
-from xkern.torch.operators import Arrays, Fields, TorchOperator
+from xkern.rules import sampling_passes as passes
+from xkern.rules.operators import Arrays
+from xkern.rules.sampling import Family, Fill
+from xkern.torch.operators import Fields, TorchOperator
 from xkern.torch.public import as_tuple
 
-Fill: TypeAlias = float | tuple[float, ...]
-
 _FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")  # of other libraries
+_TENSORS = "Tensor {}, Tensor? index"
+_LAST_PARAMETERS = {"map_xy": "str coordinates, bool as_torch", "matrix": "int samples, SymInt[]? size"}
 
 
-class SamplingOperator(TorchOperator[Options]):
-    """One of the three passes of a `family`."""
-
+class SamplingOperator(TorchOperator[Options], passes.Pass):
     first_parameters: ClassVar[str]  # with {} for the name of the positions
     omitted = (*FINISH, *_FOR_ADAPTERS, "coordinates", "samples", "as_torch", "post_ops", "swapped", "size", "window")
 
-    def __init__(self, primitive: Any, family: "Family") -> None:
+    def __init__(self, primitive: Any, family: Family) -> None:
         self.family, self._positions = family, primitive.positions_type.name
         # The fill is one number, or one for each channel, in either list. Integers may have more digits than a float.
         self.released = (
             f"{self.first_parameters.format(self._positions)}, str interpolation, str border, float[] border_value, "
-            f"int[] whole_border_value, str? layout, int? channels, {family.last_parameters}"
+            f"int[] whole_border_value, str? layout, int? channels, {_LAST_PARAMETERS[self._positions]}"
         )
         super().__init__(primitive)
 
@@ -60,67 +56,21 @@ class SamplingOperator(TorchOperator[Options]):
         return fields, (first, fields[self._positions], None, None, fields["index"], *others)
 
 
-class Motion(NamedTuple):
-    """A sample for each output pixel, as the positions move along a direction. Both are float64 maps in pixels."""
-
-    positions: Tensor
-    velocity: Tensor
-    # The derivative of the gradient for the map or matrix. It takes a function that gives the gradient for these
-    # positions, and the derivative of that.
-    pull_back: Callable[[Callable[[], Tensor], Tensor], Tensor]
+class Forward(SamplingOperator, passes.Forward):
+    first_parameters = (
+        f"Tensor src, {_TENSORS}, str? out_layout, ScalarType? out_dtype, Scalar? nodata, float min_valid, bool alpha"
+    )
 
 
-class Family(abc.ABC):
-    """The passes of remap or of warp. Here and in their rules, `positions` is the map or the matrix."""
+class BackwardData(SamplingOperator, passes.BackwardData):
+    first_parameters = f"Tensor grad_out, {_TENSORS}, SymInt[] src_shape"
 
-    last_parameters: ClassVar[str]
-    forward: SamplingOperator
-    backward_data: SamplingOperator
-    backward_positions: SamplingOperator
-    remap: "Family"  # whose passes give the higher derivatives
 
-    @abc.abstractmethod
-    def rank(self, positions: Tensor) -> int:
-        """Returns the number of spatial axes."""
+class BackwardPositions(SamplingOperator, passes.BackwardPositions):
+    first_parameters = f"Tensor src, {_TENSORS}, Tensor grad_out"
 
-    @abc.abstractmethod
-    def axes_of_one(self, rank: int) -> int:
-        """Returns how many axes `positions` has without a leading one."""
-
-    @abc.abstractmethod
-    def motions(
-        self, positions: Tensor, direction: Tensor, src_size: Shape, size: Shape, options: Options
-    ) -> list[Motion]:
-        """Returns one for each of the samples that an output pixel averages."""
-
-    def sample(
-        self, options: Options, src: Tensor, positions: Tensor, index: Tensor | None, fill: Fill, size: Any
-    ) -> Tensor:
-        """`size` is the result's, or None for the default."""
-        return self.forward(options, (src, positions, None, None, index), (fill, size, None))
-
-    def for_source(
-        self,
-        options: Options,
-        grad: Tensor,
-        positions: Tensor,
-        index: Tensor | None,
-        fill: Fill,
-        src_shape: Sequence[int],
-    ) -> Tensor:
-        return self.backward_data(options, (grad, positions, None, None, index), (fill, (*src_shape,)))
-
-    def for_positions(
-        self, options: Options, src: Tensor, positions: Tensor, index: Tensor | None, fill: Fill, grad: Tensor
-    ) -> Tensor:
-        return self.backward_positions(options, (src, positions, None, None, index, grad), (fill,))
-
-    def source_layout(self, options: Options, src_shape: Sequence[int], positions: Tensor) -> Layout:
-        return layouts.resolve(options.layout, "src", tuple(src_shape), self.rank(positions))
-
-    def result_layout(self, options: Options, src_shape: Sequence[int], positions: Tensor) -> Layout:
-        layout = self.source_layout(options, src_shape, positions)
-        return layout.with_batch() if positions.ndim > self.axes_of_one(self.rank(positions)) else layout
+    def order(self, options: Options, arrays: Arrays) -> Order:
+        return None
 
 
 def as_fill(function: str, border_value: Any) -> Fill:

@@ -2,7 +2,7 @@
 
 Between two pixel centres, a filtered row is a combination of as many functions as the filter has taps. That many
 samples of the row, at fixed *nodes*, therefore determine it there, and each derivative is a weighted sum of them.
-The weights are torch's arithmetic, so the sum can be derived again.
+The weights are the framework's arithmetic, so the sum can be derived again.
 """
 
 import functools
@@ -11,19 +11,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from numpy.polynomial import chebyshev, polynomial
-from torch import Tensor
 
-from xkern.core.dtypes import float64
+from xkern.core.dtypes import float32, float64
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.graph import record
 from xkern.formulas.on_arrays import evaluate
 from xkern.formulas.positions import FARTHEST
+from xkern.rules.operators import Array, Framework
 
 _DEGREE = 20  # of the polynomials that stand for a filter's weights: Lanczos' then agree to rounding
 _DIGITS = 14  # of their coefficients. The rest is the noise of the fit
-_NOISE = 1e-9  # more than that adds up to in a derivative
+_NOISE = {float64: 1e-9, float32: 1e-5}  # more than that and the roundings add up to in a derivative
 
 
 def _weights(interpolation: str, fractions: np.ndarray) -> np.ndarray:
@@ -52,30 +51,34 @@ def _stencil(interpolation: str, order: int) -> list[tuple[float, list[float]]]:
     return [(float(node), each.round(_DIGITS).tolist()) for node, each in zip(nodes, powers, strict=True) if each.any()]
 
 
-def _along(position: Tensor, interpolation: str, order: int) -> list[tuple[Tensor, Tensor | float]]:
+def _along(framework: Framework, position: Array, interpolation: str, order: int) -> list[tuple[Array, Array | float]]:
     if not order:
         return [(position, 1.0)]
-    whole = position.detach().floor()
+    whole = framework.xp.floor(framework.detached(position))
     centred = 2 * (position - whole) - 1
-    return [(whole + node, _evaluated(powers, centred)) for node, powers in _stencil(interpolation, order)]
+    return [(whole + node, _evaluated(framework, powers, centred)) for node, powers in _stencil(interpolation, order)]
 
 
-def _evaluated(powers: Sequence[float], centred: Tensor) -> Tensor:
+def _evaluated(framework: Framework, powers: Sequence[float], centred: Array) -> Array:
     """On a sample, a weight that is only the fit's noise is made 0, so that no NaN is read. Its slope stays."""
-    weight = torch.full_like(centred, powers[-1])
+    weight = framework.xp.full_like(centred, powers[-1])
     for power in reversed(powers[:-1]):
         weight = weight * centred + power
-    return weight - torch.where((centred == -1) & (weight.abs() < _NOISE), weight, 0).detach()
+    is_noise = (centred == -1) & (abs(weight) < _NOISE[framework.dtype(weight)])
+    return weight - framework.detached(framework.xp.where(is_noise, weight, 0))
 
 
-def terms(positions: Tensor, interpolation: str, axes: Sequence[int]) -> Iterator[tuple[Tensor, Tensor]]:
+def terms(
+    framework: Framework, positions: Array, interpolation: str, axes: Sequence[int]
+) -> Iterator[tuple[Array, Array]]:
     """Maps, and weights for their samples, whose sum is the derivative by each of `axes` in turn.
 
-    `positions` is a float64 map in pixels. A NaN there has no slope.
+    `positions` is a map in pixels, in the framework's widest floats. A NaN there has no slope.
     """
-    is_known = ~positions.isnan().any(-1)
-    columns = torch.where(is_known.unsqueeze(-1), positions, 0).clamp(-FARTHEST, FARTHEST).unbind(-1)
-    choices = [_along(column, interpolation, axes.count(axis)) for axis, column in enumerate(columns)]
+    xp = framework.xp
+    is_known = ~xp.isnan(positions).any(-1)
+    known = xp.where(is_known[..., None], positions, 0).clip(-FARTHEST, FARTHEST)
+    choices = [_along(framework, known[..., axis], interpolation, axes.count(axis)) for axis in range(known.shape[-1])]
     for chosen in itertools.product(*choices):
         at, weights = zip(*chosen, strict=True)
-        yield torch.stack(at, -1), math.prod(weights, start=is_known.to(positions.dtype))
+        yield xp.stack(at, -1), math.prod(weights, start=framework.cast(is_known, float64))

@@ -1,0 +1,275 @@
+"""The derivatives of elementwise formulas: formulas again, whose results are summed over the axes that were broadcast.
+
+One operator evaluates those, and its own derivatives are calls of itself, so they exist to any order.
+"""
+
+import abc
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xkern.core import dtypes
+from xkern.core.dtypes import DType
+from xkern.formulas import binary, derivatives
+from xkern.formulas.expression import Expression, Term, parse, step, trace
+from xkern.formulas.promotion import Rules
+from xkern.ops import elemwise, sums
+from xkern.ops import fused_primitives as fused
+from xkern.ops.formula import broadcast_shapes
+from xkern.ops.primitive import Numbers, OptionsT, Shape
+from xkern.plans.sums import without
+from xkern.rules.operators import Array, Arrays, Derivatives, Framework, Kept, Kind, Operator, Results
+
+_IDENTITY = trace(lambda x: x, ["gradient"])
+
+
+class Evaluation(NamedTuple):
+    """A call of a formula, as its derivatives see it."""
+
+    expression: Expression
+    work: DType
+    shape: tuple[int, ...]  # over which it is evaluated
+
+
+class _Wanted(NamedTuple):
+    shape: Shape
+    dtype: DType
+
+
+class _Note(NamedTuple):
+    evaluation: Evaluation
+    numbers: Arrays  # the arguments, with None for each array
+    kept: list[int]  # the positions of the saved arrays, unless the result is saved in their place
+    reads_result: bool
+    promises: dict[int, _Wanted]  # of the gradients, by position
+
+
+class _Formula(Operator[OptionsT]):
+    may_read_result = False  # in place of the arguments, for the gradients
+
+    @abc.abstractmethod
+    def evaluation(self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation: ...
+
+    def keep(
+        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
+    ) -> Kept:
+        return self.kept_for(self.evaluation(options, arrays, numbers, result), arrays, result, wanted)
+
+    def kept_for(self, evaluation: Evaluation, arrays: Arrays, result: Results, wanted: Sequence[bool]) -> Kept:
+        """Keeps only what the gradients read."""
+        pairs, array_types = enumerate(zip(arrays, wanted, strict=False)), self.framework.array_types
+        promises = {i: _Wanted((*x.shape,), self.framework.dtype(x)) for i, (x, own) in pairs if own}
+        reads_result, needed = _needs(evaluation.expression, tuple(promises), self.may_read_result)
+        kept = [i for i in needed if isinstance(arrays[i], array_types)]
+        others = [None if isinstance(each, array_types) else each for each in arrays]
+        saved = [result] if reads_result else [arrays[i] for i in kept]
+        return saved, _Note(evaluation, others, kept, reads_result, promises)
+
+    def gradients(self, note: _Note, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives) -> Derivatives:
+        (expression, work, shape), numbers, kept, reads_result, promises = note
+        seeded, wrt = tuple([i for i, each in enumerate(grads) if each is not None]), tuple(promises)
+        gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
+        given = [*numbers, *[grads[i] for i in seeded], *(saved if reads_result else ())]
+        for position, array in zip(kept, saved, strict=False):
+            given[position] = array
+        # The operands of a sum share one gradient, which may be the very array that came in.
+        keys = list(zip(gradient.results, promises.values(), strict=True))
+        firsts, found = [keys.index(each) for each in keys], {}
+        for i, (node, promise) in enumerate(keys):
+            own = given[node] if node < len(given) else None
+            if isinstance(own, self.framework.array_types) and own.shape == promise.shape == shape:
+                if self.framework.dtype(own) == promise.dtype:
+                    found[i] = own
+        missing = {i: keys[i][1] for i in firsts if i not in found}
+        found |= _evaluate(self.framework, Evaluation(gradient, work, shape), given, missing)
+        return [found[firsts[wrt.index(i)]] if i in promises else None for i in range(len(numbers))]
+
+    def tangent(
+        self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Derivatives
+    ) -> Results:
+        evaluation, results = self.evaluation(options, arrays, numbers, result), result if self.gives_list else [result]
+        found = self._tangents(evaluation, arrays, tangents, results, [(*each.shape,) for each in results])
+        return found if self.gives_list else found[0]
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: OptionsT, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        """A sample of no axes must go on to promote as one."""
+        pairs = enumerate(zip(arrays, batched, strict=True))
+        no_axes = sum([1 << i for i, (x, is_batched) in pairs if is_batched and x.ndim == 1])
+        options = options._replace(no_axes=options.no_axes | no_axes)  # type: ignore[attr-defined]
+        return self(options, self._aligned(arrays, batched), numbers)
+
+    def _aligned(self, arguments: Arrays, batched: Sequence[bool], rank: int = 0) -> Arrays:
+        """Puts the axis of vmap's samples in front of all the axes that broadcast, which are at least `rank`."""
+        rank, pairs = max(rank, self._rank(arguments, batched)), zip(arguments, batched, strict=True)
+        return [x[:, *[None] * (rank + 1 - x.ndim)] if is_batched else x for x, is_batched in pairs]
+
+    def _rank(self, arguments: Arrays, batched: Sequence[bool]) -> int:
+        """Returns the number of axes of one of vmap's samples."""
+        pairs = zip(arguments, batched, strict=True)
+        return max(x.ndim - is_batched for x, is_batched in pairs if isinstance(x, self.framework.array_types))
+
+    def _tangents(
+        self, evaluation: Evaluation, arrays: Arrays, tangents: Derivatives, results: Arrays, shapes: Sequence[Shape]
+    ) -> Derivatives:
+        """Returns the tangent of each float result, summed to its entry of `shapes`."""
+        moving = {position: each for position, each in enumerate(tangents) if each is not None}
+        types = enumerate(map(self.framework.dtype, results))
+        wanted = {i: _Wanted(shapes[i], dtype) for i, dtype in types if dtypes.is_float(dtype)}
+        derivative = evaluation._replace(expression=derivatives.tangent(evaluation.expression, tuple(moving)))
+        found = _evaluate(self.framework, derivative, [*arrays, *moving.values()], wanted)
+        return [found.get(i) for i in range(len(results))]
+
+
+@functools.lru_cache(maxsize=256)
+def _needs(expression: Expression, wrt: tuple[int, ...], may_read_result: bool) -> tuple[bool, tuple[int, ...]]:
+    """Returns whether the gradient reads the result, and which arguments. It does if that spares it all of those."""
+    count, seeded = len(expression.names), tuple(range(len(expression.results)))
+
+    def arguments(reads_result: bool) -> tuple[int, ...]:
+        gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
+        return tuple([i for i in sums.part(gradient, tuple(range(len(wrt))))[1] if i < count])
+
+    return (True, ()) if may_read_result and arguments(False) and not arguments(True) else (False, arguments(False))
+
+
+class Sums(_Formula[sums.Options]):
+    gives_list = True
+
+    def evaluation(self, options: sums.Options, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation:
+        return Evaluation(parse(options.formula), options.work, numbers[0])
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: sums.Options, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        rank = len(numbers[0])
+        shape, *shapes = [(count, *[1] * (rank - len(each)), *each) for each in (numbers[0], *numbers[1])]
+        return self(options, self._aligned(arrays, batched, rank), (shape, shapes))
+
+
+def _evaluate(
+    framework: Framework, evaluation: Evaluation, arguments: Arrays, wanted: dict[int, _Wanted]
+) -> dict[int, Array]:
+    """Returns some results, by their positions. The arguments that those do not need may be None."""
+    if not wanted:
+        return {}
+    expression, positions = sums.part(evaluation.expression, tuple(wanted))
+    options = sums.Options(expression.text, evaluation.work, tuple([each.dtype for each in wanted.values()]))
+    numbers = evaluation.shape, [each.shape for each in wanted.values()]
+    found = framework.operators[sums.Sums](options, [arguments[i] for i in positions], numbers)
+    return dict(zip(wanted, found, strict=True))
+
+
+def unbroadcast(framework: Framework, gradient: Array, shape: Sequence[int]) -> Array:
+    """Returns the gradient of an operand of `shape`, from that of its broadcast."""
+    if gradient.shape == shape:
+        return gradient
+    dtype = framework.dtype(gradient)
+    evaluation = Evaluation(_IDENTITY, dtypes.arithmetic(dtype), (*gradient.shape,))
+    return _evaluate(framework, evaluation, [gradient], {0: _Wanted((*shape,), dtype)})[0]
+
+
+class Elemwise(_Formula[elemwise.Options]):
+    def evaluation(self, options: elemwise.Options, arrays: Arrays, numbers: Numbers, result: Array) -> Evaluation:
+        expression = binary.expression(options.mode.lower(), work := dtypes.arithmetic(self.framework.dtype(result)))
+        return Evaluation(expression, work, (*result.shape,))
+
+    def keep(
+        self, options: elemwise.Options, arrays: Arrays, numbers: Numbers, result: Array, wanted: Sequence[bool]
+    ) -> Kept:
+        saved, note = super().keep(options, arrays, numbers, result, wanted)
+        return saved, (options, note)
+
+    def gradients(
+        self, note: Numbers, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives
+    ) -> Derivatives:
+        _refuse_step(note[0])
+        return super().gradients(note[1], saved, wanted, grads)
+
+    def tangent(
+        self, options: elemwise.Options, arrays: Arrays, numbers: Numbers, result: Array, tangents: Derivatives
+    ) -> Results:
+        _refuse_step(options)
+        return super().tangent(options, arrays, numbers, result, tangents)
+
+
+def _refuse_step(options: elemwise.Options) -> None:
+    if (mode := options.mode.lower()) in binary.STEPS:
+        raise NotImplementedError(f"elemwise: mode {mode!r} is a step function and has no derivative; detach() it")
+
+
+class Fuse(_Formula[fused.Options]):
+    gives_list = True
+
+    def is_constant(self, options: fused.Options, result: Array) -> bool:
+        dtype = self.framework.dtype(result)
+        return dtype == dtypes.bool_ or options.out_dtype is None and not dtypes.is_float(dtype)
+
+    def evaluation(self, options: fused.Options, arrays: Arrays, numbers: Numbers, result: Results) -> Evaluation:
+        return Evaluation(*_stepped(options, self.framework.kinds(options, arrays)), (*result[0].shape,))
+
+
+class FuseSum(Fuse):
+    """Its derivatives are those of the formula, whose sums have all the axes. A mean's takes the count last."""
+
+    def _as_formula(
+        self, options: fused.Options, arrays: Arrays, numbers: Numbers
+    ) -> tuple[Evaluation, Arrays, tuple[int, ...]]:
+        """Returns the terms, their arguments, and the shape of their sums."""
+        shape = broadcast_shapes(
+            (), [(*each.shape,) for each in arrays if isinstance(each, self.framework.array_types)]
+        )
+        axes = fused.summed_axes("dim", numbers[0], len(shape))
+        expression, work = _stepped(options, self.framework.kinds(options, arrays))
+        if self.primitive_type is fused.FuseMean:
+            expression, arrays = _divided(expression, work), [*arrays, math.prod([shape[axis] for axis in axes])]
+        return Evaluation(expression, work, shape), arrays, without(shape, axes)
+
+    def keep(
+        self, options: fused.Options, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
+    ) -> Kept:
+        evaluation, arguments, summed = self._as_formula(options, arrays, numbers)
+        saved, note = self.kept_for(evaluation, arguments, result, wanted)
+        return saved, (note, summed if result[0].ndim else (), len(arrays))
+
+    def gradients(
+        self, note: Numbers, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives
+    ) -> Derivatives:
+        own, summed, count = note
+        grads = [x if x is None or x.ndim == len(summed) else x.reshape(summed) for x in grads]
+        return super().gradients(own, saved, wanted, grads)[:count]
+
+    def tangent(
+        self, options: fused.Options, arrays: Arrays, numbers: Numbers, result: Results, tangents: Derivatives
+    ) -> Results:
+        evaluation, arguments, summed = self._as_formula(options, arrays, numbers)
+        found = self._tangents(evaluation, arguments, tangents, result, [summed] * len(result))
+        return [x if x is None else x.reshape(like.shape) for x, like in zip(found, result, strict=True)]
+
+    def batching_rule(
+        self, count: int, batched: Sequence[bool], options: fused.Options, arrays: Arrays, numbers: Numbers
+    ) -> Results:
+        axes = tuple([1 + axis for axis in fused.summed_axes("dim", numbers[0], self._rank(arrays, batched))])
+        return super().batching_rule(count, batched, options, arrays, (axes, False))
+
+
+@functools.lru_cache(maxsize=256)
+def _divided(expression: Expression, work: DType) -> Expression:
+    def terms(*given: Term) -> tuple[Term, ...]:
+        return tuple([step("div", work.name, each, given[-1]) for each in expression(*given[:-1])])
+
+    return trace(terms, [*expression.names, "count"])
+
+
+@functools.lru_cache(maxsize=256)
+def _stepped(options: fused.Options, kinds: tuple[Kind, ...]) -> tuple[Expression, DType]:
+    """Returns the formula with its types, and the type of its gradients' sums. An integer's size plays no part."""
+    types = tuple([x if isinstance(x, type) else x[0] for x in kinds])
+    no_axes = sum([1 << position for position, x in enumerate(kinds) if not isinstance(x, type) and x[1]])
+    rules = (
+        Rules(dtypes.BY_NAME[options.default_float], options.no_axes | no_axes) if options.default_float else Rules()
+    )
+    expression, results = fused.stepped(options, types, rules)
+    return expression, dtypes.arithmetic(*[x for x in types if not isinstance(x, type)], *results)
