@@ -22,6 +22,9 @@ DRAWN = {
     "ndimage": "`compat.ndimage`, against SciPy",
     "pillow": "`compat.pillow`, image in and image out, against Pillow and pic-scale",
     "preprocess": "`vision.preprocess` on lists of photographs, against those two with NumPy",
+    "detection": "`xt.roi_align`, `xt.ms_deform_attn` and `xt.splat`, against ONNX Runtime and torch",
+    "grid_sample": "`xt.grid_sample`, against torch",
+    "cv2_warps": "`compat.cv2`'s warps and `remap`, against OpenCV",
 }
 _WORST_LISTED = 4
 

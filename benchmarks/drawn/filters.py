@@ -9,7 +9,7 @@ import numpy as np
 import xkern as xk
 from benchmarks import peers
 from benchmarks.case import Case, Peer, Run, Unavailable
-from benchmarks.drawn import LONGEST_SIDE, SHORTEST_SIDE, spread
+from benchmarks.drawn import LONGEST_SIDE, SHORTEST_SIDE, one_of, spread
 from xkern.compat import cv2 as our_cv2
 from xkern.plans.kernels import gaussian_kernel
 
@@ -40,17 +40,13 @@ class _Call(NamedTuple):
         return [axis for axis, letter in enumerate(self.layout) if letter in "DHW"]
 
 
-def _one_of(rng: np.random.Generator, shares: dict[str, float]) -> str:
-    return str(rng.choice(list(shares), p=list(shares.values())))
-
-
 def _draw(rng: np.random.Generator) -> _Call:
-    layout = _one_of(rng, _LAYOUTS)
-    dtype = "float32" if layout.startswith("N") else _one_of(rng, _TYPES)
+    layout = one_of(rng, _LAYOUTS)
+    dtype = "float32" if layout.startswith("N") else one_of(rng, _TYPES)
     lengths = {"N": round(spread(rng, 1, 8)), "C": rng.choice([3, 3, 3, 4, 2] if layout == "HWC" else [1, 3, 16])}
     shape = [lengths.get(letter) or round(spread(rng, SHORTEST_SIDE, _LONGEST[layout])) for letter in layout]
     x = (rng.random(shape, np.float32) * {"uint8": 256, "uint16": 4096, "int16": 2000}.get(dtype, 1)).astype(dtype)
-    name, parameter = _one_of(rng, {"gaussian": 0.5, "box_filter": 0.25, "correlate": 0.25}), None
+    name, parameter = one_of(rng, {"gaussian": 0.5, "box_filter": 0.25, "correlate": 0.25}), None
     if name == "gaussian":
         parameter = round(spread(rng, 0.5, 8), 2)
         weights = np.frombuffer(gaussian_kernel(parameter, 0, int(4 * parameter + 0.5))[1])
@@ -59,7 +55,7 @@ def _draw(rng: np.random.Generator) -> _Call:
     else:
         weights = rng.dirichlet(np.ones(round(spread(rng, 2, 21))))
     parameter = parameter or (len(weights) if name == "box_filter" else weights)
-    return _Call(name, parameter, weights, x, layout, _one_of(rng, _BORDER_SHARES))
+    return _Call(name, parameter, weights, x, layout, one_of(rng, _BORDER_SHARES))
 
 
 def _as_opencv(call: _Call, cv2: Any) -> Run:

@@ -3,6 +3,10 @@ import numpy as np
 import xkern as xk
 from tests.support.covering import Covering
 from tests.support.data import bfloat16
+from xkern.formulas.positions import UNIT
+from xkern.ops import remap, roi_align
+from xkern.ops.apply import apply
+from xkern.ops.sampling import Options
 
 
 def _call(name, dtype, layout, channels, map_type="float32", as_tuple=False, side=16, **options):
@@ -20,6 +24,21 @@ def _warp(name, dtype, layout, channels, count=2, projective=False, **options):
     given = np.zeros((count, rank + projective, rank + 1))
     arguments = {"warp": (x, given), "warp_backward_data": (given, x, x.shape), "warp_backward_matrix": (x, given, x)}
     return lambda: getattr(xk, name)(*arguments[name], layout=layout, device="cuda", **options)
+
+
+def _pooled(is_backward):
+    x, boxes, index = np.ones((2, 32, 16, 16), np.float32), np.zeros((2, 2, 3)), np.array([1, 1])
+    options = Options(samples=roi_align.ADAPTIVE, most_samples=5)
+    operator, numbers = (
+        (roi_align.RoiAlignBackward, (0, x.shape)) if is_backward else (roi_align.RoiAlign, (0, None, None))
+    )
+    return lambda: apply(operator, options, (x, boxes, None, None, index), numbers, device="cuda")
+
+
+def _attended():
+    x, points = np.ones((2, 16, 16, 32), np.float32), np.zeros((2, 4, 2, 50), np.float32).swapaxes(2, 3)
+    options = Options("linear", "constant", UNIT, layout="NHWC", as_torch=True)
+    return lambda: apply(remap.Remap, options, (x, points, None, None, None), (0, None, None), device="cuda")
 
 
 _TO_PLANES = {"out_layout": "NCHW", "out_dtype": "float16", "post_ops": [xk.post.normalize([1, 2, 3], [4, 5, 6])]}
@@ -52,6 +71,9 @@ CALLS = {
         _warp("warp", "float64", "NDHWC", 4, interpolation="lanczos4"), wide=True, doubles=True, wide_indices=True
     ),
     "warp-data": Covering(_warp("warp_backward_data", "float32", "NHWC", 32, samples=2, index=[1, 1]), doubles=True),
+    "roi-align": Covering(_pooled(False), doubles=True),
+    "roi-align-data": Covering(_pooled(True), doubles=True),
+    "attention": Covering(_attended(), wide=True),
     "warp-matrix": Covering(_warp("warp_backward_matrix", "float32", "NCHW", 3, count=1), doubles=True),
     "warp-matrix-volume": Covering(
         _warp("warp_backward_matrix", "float32", "NDHWC", 8, projective=True, interpolation="lanczos4"), doubles=True

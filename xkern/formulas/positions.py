@@ -11,6 +11,7 @@ from xkern.formulas.value import Value, clamp, floor, fma, isnan, maximum, minim
 FARTHEST = 2.0**30
 # For adapters: the two normalized coordinates, reflected into the source before they are split, as torch does.
 REFLECTED = ("reflected", "reflected_align_corners")
+UNIT = "unit"  # for deformable attention: 0 and 1 are the source's outer edges
 
 
 @keys.Frozen.register
@@ -66,6 +67,8 @@ def pixels_per_unit(coordinates: str, length: Value) -> Value:
     """
     if coordinates in ("pixel", "offset"):
         return length.like(1)
+    if coordinates == UNIT:
+        return length
     return (length - 1) * 0.5 if coordinates.endswith("align_corners") else length * 0.5
 
 
@@ -73,6 +76,8 @@ def _in_pixels(coordinates: str, given: Value, length: Value) -> Value:
     if coordinates in ("pixel", "offset"):
         return given
     scale = pixels_per_unit(coordinates, length.astype(given.dtype))
+    if coordinates == UNIT:
+        return fma(given, scale, -0.5)
     if coordinates not in REFLECTED:
         from_corner = clamp(given, -FARTHEST, FARTHEST) + 1
         return fma(from_corner, scale, -0.5) if coordinates == "normalized" else from_corner * scale

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from xkern.core.dtypes import DType, float64, int32, int64
 from xkern.formulas.positions import FARTHEST, Placing, Split, confined, split, within_reach
-from xkern.formulas.value import Value, fma, isnan, quotient, where
+from xkern.formulas.value import Value, floor, fma, isnan, maximum, minimum, quotient, where
 
 # Its rows. An affine one has one for each axis of the point, and a projective one has one more.
 Matrix: TypeAlias = Sequence[Sequence[Value]]
@@ -17,10 +17,19 @@ HALF = 1 << PLACES - 1
 _ALIGNER = 1.5 * 2.0 ** (52 - PLACES)
 
 
-def sample_offsets(number: Value, samples: Value, rank: int) -> list[Value]:
-    """Along x, y and z, from a pixel's centre to its sample `number` of `samples` ** rank. x runs fastest."""
+def sample_counts(steps: Sequence[Value], least: Value, most: Value) -> list[Value]:
+    """How many samples a pixel has along each axis: one for each source pixel of its step, within these limits.
+
+    The `steps` are the matrix's diagonal. A NaN gets the least.
+    """
+    limits = least.astype(float64), most.astype(float64)
+    return [minimum(maximum(-floor(-step), limits[0]), limits[1]).astype(least.dtype) for step in steps]
+
+
+def sample_offsets(number: Value, counts: Sequence[Value]) -> list[Value]:
+    """Along x, y and z, from a pixel's centre to its sample `number`. x runs fastest."""
     offsets = []
-    for _ in range(rank):
+    for samples in counts:
         rest = quotient(number, samples)
         offsets.append(((number - rest * samples).astype(float64) + 0.5) / samples.astype(float64) - 0.5)
         number = rest

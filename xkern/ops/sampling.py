@@ -18,7 +18,7 @@ from xkern.core.layouts import Axes, Layout
 from xkern.core.lru import keep
 from xkern.core.view import View, as_numpy
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.positions import EXTENT, REFLECTED, Domain, Placing
+from xkern.formulas.positions import EXTENT, REFLECTED, UNIT, Domain, Placing
 from xkern.formulas.remap import BORDERS
 from xkern.ops import backends
 from xkern.ops.output import Output
@@ -53,7 +53,7 @@ class Options(NamedTuple):
     samples: SupportsIndex = 1
     layout: str | None = None
     channels: SupportsIndex | None = None
-    # For grid_sample: a NaN position gives NaN and not the fill, and `REFLECTED` is admitted.
+    # For grid_sample: a NaN position gives NaN and not the fill, and `REFLECTED` and `UNIT` are admitted.
     as_torch: bool = False
     # The rest are for the forward pass alone.
     out_layout: str | None = None
@@ -71,6 +71,8 @@ class Options(NamedTuple):
     as_scipy: bool = False
     reads_all_taps: bool = False  # also those of weight 0, from which a NaN then spreads. `as_torch` implies it
     margin: int = 0  # samples that pad each side of the source, and lie before position 0. It excludes a `domain`
+    # If this is not 0, a result has from `samples` up to so many, as `Plan` says, and MOST_SAMPLES is no limit.
+    most_samples: int = 0
 
 
 # The options that say what becomes of a blended value, besides the post-ops, with their defaults.
@@ -131,14 +133,15 @@ class Sampling(Primitive[Options, Sizes]):
         self.interpolation = name = checks.choice("interpolation", options.interpolation, choices)
         border = checks.choice("border", options.border, get_args(hints.SamplingBorder))
         self.border, domain = ("replicate", EXTENT) if border == "fill" else (border, options.domain)
-        conventions = get_args(hints.RemapCoordinates) + REFLECTED * options.as_torch
+        conventions = get_args(hints.RemapCoordinates) + (*REFLECTED, UNIT) * options.as_torch
         coordinates = checks.choice("coordinates", options.coordinates, conventions)
         ties_to_even = name == "nearest" and not self.ties_go_up
         self.placing = Placing(filter_name(name), coordinates, ties_to_even, domain, options.as_scipy)
         self._channels = checks.optional_integer("channels", options.channels)
         self.picks, self.is_prefiltered = name in _PICKING, FILTERS[self.placing.interpolation].prefiltered
         self.samples = checks.integer("samples", options.samples)
-        if not 1 <= self.samples <= MOST_SAMPLES:
+        self._most_samples = options.most_samples or self.samples
+        if not 1 <= self.samples <= (options.most_samples or MOST_SAMPLES):
             raise ValueError(f"samples must be from 1 to {MOST_SAMPLES}, got {shown(self.samples)}")
         if self.samples > 1 and self.picks:
             raise ValueError(
@@ -234,7 +237,8 @@ class Sampling(Primitive[Options, Sizes]):
             unit_size=whole[::-1],
             shift=tuple([self._margin - each for each in start[::-1]]),
             output_start=output_start[::-1],
-            samples=self.samples,
+            samples=self._most_samples,
+            least_samples=self.samples,
             spreads_nan=self._spreads_nan,
             skips_idle=self._skips_idle,
             votes=self.interpolation == "label",

@@ -37,6 +37,9 @@ class Plan(NamedTuple):
     shift: tuple[int, ...]  # added to a tap's index before the border rule applies
     output_start: tuple[int, ...]  # added to an output pixel's index, for a matrix and for "offset"
     samples: int  # along each axis of an output pixel; 1 for a map
+    # If this is fewer, `samples` is only the most, and each result has its `warp.sample_counts`. Its matrix is then
+    # float64 and for an image, and has no gradient.
+    least_samples: int
     # If set, a void position is not blank: its taps read the fill and its fractions are NaN, so that it gives NaN.
     spreads_nan: bool
     skips_idle: bool  # whether a tap of weight 0 is left unread. In the data gradient it is then no term
@@ -58,7 +61,7 @@ class Plan(NamedTuple):
 
     @property
     def pixel_samples(self) -> int:
-        """Counts the samples of one output pixel."""
+        """Counts the samples of one output pixel, or the most that it may have."""
         return int(self.samples**self.rank)
 
     @property
@@ -150,7 +153,7 @@ class DataGradient(NamedTuple):
     """Without an index, `out` has the N of `upstream`, or one image to which all add. Both have `lines_of`.
 
     A source pixel's terms are ordered by result, sample, output pixel and tap. A tap's weight is ((s·wz)·wy)·wx, where
-    s is 1 / `pixel_samples`, rounded.
+    s is 1 / the number of its pixel's samples, rounded.
     """
 
     plan: Plan

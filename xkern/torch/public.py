@@ -100,3 +100,11 @@ def needs_autocast(x: object) -> bool:
     if not (is_autocast_on() and isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64):
         return False
     return x.device.type in ("cpu", "cuda") and torch.is_autocast_enabled(x.device.type)
+
+
+def require_floats(function: str, **tensors: object) -> None:
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{function}: {name} must be a torch tensor, got {type(tensor).__name__}")
+        if not tensor.is_floating_point():
+            raise TypeError(f"{function}: {name} must hold floats, got {tensor.dtype}")

@@ -1,4 +1,4 @@
-"""Differentiable remap."""
+"""Differentiable remap, and its transpose."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from xkern.core.hints import ArrayLike, Reals
 from xkern.formulas.positions import REFLECTED
+from xkern.ops.binding import pinned
 from xkern.ops.positions import X
 from xkern.ops.primitive import Numbers
 from xkern.ops.remap import Remap, RemapBackwardData, RemapBackwardMap
@@ -16,7 +17,7 @@ from xkern.rules.operators import Arrays
 from xkern.rules.sampling import Maps
 from xkern.torch import paddings
 from xkern.torch.framework import TORCH
-from xkern.torch.public import call, result_type, traceable
+from xkern.torch.public import call, require_floats, result_type, traceable
 from xkern.torch.sampling import BackwardData, BackwardPositions, Forward, SamplingOperator, as_fill, as_tensor
 
 
@@ -46,6 +47,7 @@ class _Maps(Maps[SamplingOperator]):
 REMAP = _Maps(TORCH)
 REMAP.forward, REMAP.backward_data = Forward(Remap, REMAP), BackwardData(RemapBackwardData, REMAP)
 REMAP.backward_positions = _BackwardMap(RemapBackwardMap, REMAP)
+_SPLAT_OPTIONS = pinned(Options("linear", "constant", "offset", layout="NCHW"))
 
 
 def _stacked(parts: tuple[Tensor, ...]) -> Tensor:
@@ -93,3 +95,18 @@ def remap(
         (src, positions, None, None, picks),
         (as_fill("remap", fill_for(border_value, nodata)), None, None),
     )
+
+
+@traceable
+def splat(src: Tensor, flow: Tensor) -> Tensor:
+    """Warps forward: adds each pixel of `src` (N, C, H, W) bilinearly at its own place plus `flow` (N, 2, H, W).
+
+    The flow is in pixels, with x first. What lands outside the image is dropped, as is a pixel whose flow is NaN.
+    """
+    require_floats("splat", src=src, flow=flow)
+    if src.ndim != 4 or flow.shape != (src.shape[0], 2, *src.shape[2:]):
+        raise ValueError(
+            "splat: src and flow must be (N, C, H, W) and (N, 2, H, W), "
+            f"got shapes {tuple(src.shape)} and {tuple(flow.shape)}"
+        )
+    return REMAP.for_source(_SPLAT_OPTIONS, src, flow.movedim(1, -1), None, 0, src.shape)

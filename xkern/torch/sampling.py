@@ -17,7 +17,7 @@ from xkern.rules.sampling import Family, Fill
 from xkern.torch.operators import Fields, TorchOperator
 from xkern.torch.public import as_tuple
 
-_FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")  # of other libraries
+_FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin", "most_samples")  # of other libraries
 _TENSORS = "Tensor {}, Tensor? index"
 _LAST_PARAMETERS = {"map_xy": "str coordinates, bool as_torch", "matrix": "int samples, SymInt[]? size"}
 

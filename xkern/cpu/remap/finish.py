@@ -69,7 +69,7 @@ def _restore(means: Pointer, flags: Pointer, fill: Pointer, tile: Tile, count: i
 
 
 @Signature
-def _store(staged: Pointer, patch: Patch, plane: int) -> None:
+def store_patch(staged: Pointer, patch: Patch, plane: int) -> None:
     """`plane` is the bytes between staged planes."""
 
 
@@ -110,7 +110,7 @@ def restorer(real: DType) -> Source:
     return source(restore, means=real, flags=int32, fill=real)
 
 
-@_store.routine
+@store_patch.routine
 def storer(real: DType, dtype: DType, count: int) -> Source:
     """Rounds and writes one plane, or interleaves `count` into packed rows."""
     pixel_bytes = count * dtype.itemsize
@@ -142,6 +142,31 @@ def storer(real: DType, dtype: DType, count: int) -> Source:
             else:
                 for i in range(0, patch.length, GROUP):
                     spread(at + i * patch.step, values + i, patch.step, patch.length - i)
+
+    return source(store, staged=real)
+
+
+@store_patch.routine
+def transposer(real: DType, dtype: DType) -> Source:
+    """Rounds and writes a patch whose rows are neighbours in the result, as the pixels of a plane are."""
+
+    @traced
+    def square(staged: Pointer, patch: Any, row: Value, start: Value) -> None:
+        rows, length = patch.rows - row, patch.length - start
+        given = [moved(staged + start, (row + minimum(rows - 1, i)) * patch.scratch_pitch) for i in range(GROUP)]
+        for each in given:
+            moved(each, GROUP * patch.scratch_pitch).prefetch()
+        found = [each.load(GROUP, length) for each in given]
+        found = found if real == dtype else [convert_ties_away(each, dtype) for each in found]
+        first = pointer_at(patch.address + start * patch.step, dtype) + row
+        # Columns beyond the last go to its place, before its own does.
+        for i, column in reversed(list(enumerate(lanes.transpose(found)))):
+            moved(first, minimum(length - 1, i) * patch.step).store(column, rows)
+
+    def store(staged: Pointer, patch: Patch, plane: int) -> None:
+        for row in range(0, patch.rows, GROUP):
+            for start in range(0, patch.length, GROUP):
+                square(staged, patch, row, start)
 
     return source(store, staged=real)
 
@@ -222,7 +247,7 @@ def finisher_routine() -> Source:
         for number in range(patches):
             patch = _patch(out, n, channel, tile, number, finisher)
             if not (number and finisher.interleaves):
-                _store(finisher.store, stage + number * size, patch, plane)
+                store_patch(finisher.store, stage + number * size, patch, plane)
             if finisher.mark:
                 weights, least = stage + (count + number) * plane, bytes_at(finisher.numbers)
                 mark_missing(finisher.mark, weights, 1, patch, finisher.result_nodata, least)

@@ -7,7 +7,7 @@ from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.remap.finish import Blanks, Finisher, finish_block, staged_pitch
 from xkern.cpu.remap.positions import picked
 from xkern.cpu.remap.sample import Block, Part, sample_tile
-from xkern.cpu.remap.taps import Locator, locate
+from xkern.cpu.remap.taps import Locator, locate, samples_of
 from xkern.cpu.remap.tiles import GROUP, Strided, Walk, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd.control import counting
@@ -77,8 +77,8 @@ def _sample_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Val
 def _finish_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Value, slot: Value) -> None:
     (image, channel), stage = _plane(job, plane), table + job.stage.start + slot * job.stage.step
     blanks = Blanks(table.address() + job.stage.flags, job.fill + channel * job.fill_step)
-    spare = table + job.stage.spare
-    finish_block(job.finisher.routine, stage, spare, blanks, job.out, number + image, channel, tile, job.finisher)
+    spare, finisher = table + job.stage.spare, job.finisher._replace(samples=samples_of(job.locator, number))
+    finish_block(finisher.routine, stage, spare, blanks, job.out, number + image, channel, tile, finisher)
 
 
 @traced
@@ -101,10 +101,9 @@ def _task(job: Any, task: Value) -> Any:
 @launch.kernel
 def sample_tiles() -> Source:
     def loop(first: int, last: int, table: Pointer, job: SampleJob) -> None:
-        samples = job.finisher.samples
         for task in range(first, last):
             number, tile, low, high = _task(job, task)
-            start = low
+            start, samples = low, samples_of(job.locator, number)
             while start < high:
                 count = min(job.planes.together, high - start)
                 for sample in range(samples):

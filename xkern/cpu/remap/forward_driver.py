@@ -10,7 +10,7 @@ from xkern.core.view import View, as_view
 from xkern.cpu import epilogue
 from xkern.cpu.jit import Routine, Source, source, traced
 from xkern.cpu.jit.helpers import address, ceil_div, round_up
-from xkern.cpu.remap import finish, planning, sample
+from xkern.cpu.remap import finish, planning, regroup, sample
 from xkern.cpu.remap.finish import Finisher, operand_at, staged_pitch
 from xkern.cpu.remap.forward import Planes, SampleJob, Stage, sample_tiles
 from xkern.cpu.remap.planning import (
@@ -50,10 +50,11 @@ _SHORT_TABLE_BYTES = 48 << 10
 _LONG_TABLE_BYTES = 128 << 10
 _WARP_COLUMNS = 128  # narrower tiles write too many rows at once, and wider ones, when turned, read too many
 _STAGED_ELEMENTS = 2048  # of a tile's plane, so that its stage stays in the L1 cache too
+_TRANSPOSED_TILE = 64  # pixels at least, since each plane of the result takes only one element of each
 _STAGE_BYTES = 128 << 10  # of the planes that share the tables of a pixel's samples
 
 # The first number of a routine's key, and the bits of a sampler's third.
-_KERNEL, _SAMPLER, _FINISH, _STORE = range(TAPS + 1, TAPS + 5)
+_KERNEL, _SAMPLER, _FINISH, _STORE, _TRANSPOSE = range(regroup.KEYS.stop, regroup.KEYS.stop + 5)
 _PACKED, _FLIPPED, _STAGED = 1, 2, 4
 
 
@@ -79,12 +80,20 @@ class _Route(NamedTuple):
     flipped: Value
     staged: Value
     interleaves: Value  # whether the result's rows are packed pixels of as many lanes
+    transposes: Value  # whether pixels of many lanes go to planes
+
+
+@traced
+def _only_blends(constants: Any) -> Value:
+    return ((constants.copies | constants.votes | constants.swapped) == 0) & (constants.masking == UNMASKED)
 
 
 def _route(constants: Any, src: Any, out: Any) -> _Route:
     copies, by_alpha = constants.copies != 0, constants.masking == BY_ALPHA
     are_alike = out.is_packed & (src.run == out.run) & ~src.flipped & (constants.swapped == 0)
-    whole = where(
+    transposes = (src.run > FEW_LANES) & (src.run == constants.finisher.channels) & src.has_runs & out.is_planar
+    transposes &= _only_blends(constants)
+    whole = transposes | where(
         copies | (src.run > FEW_LANES),
         are_alike & (constants.masking == UNMASKED) & (constants.votes == 0),
         ~by_alpha | (src.run == constants.finisher.channels),
@@ -93,7 +102,7 @@ def _route(constants: Any, src: Any, out: Any) -> _Route:
     interleaves = out.is_packed & (count == out.run)
     packed = (src.at.x == count * src.itemsize) & ~(by_alpha & (count == 1)) & (interleaves | ~copies)
     staged = ~copies & ((constants.must_stage != 0) | ~interleaves)
-    return _Route(count, packed, src.flipped & whole, staged, interleaves)
+    return _Route(count, packed, src.flipped & whole, staged, interleaves, transposes)
 
 
 def _sampler(context: Pointer, constants: Any, route: _Route, count: Value, wide: Value) -> Value:
@@ -111,7 +120,9 @@ def _finisher(context: Pointer, constants: Any, route: _Route, operands: Any) ->
     interleaves = route.interleaves & (route.lanes <= FEW_LANES)
     return constants.finisher._replace(
         routine=if_staged(_FINISH),
-        store=if_staged(_STORE, where(interleaves, route.lanes, 1)),
+        store=if_staged(
+            where(route.transposes, route.lanes.like(_TRANSPOSE), _STORE), where(interleaves, route.lanes, 1)
+        ),
         interleaves=interleaves.astype(int64),
         lanes=route.lanes,
         has_distant_alpha=((constants.masking == BY_ALPHA) & (route.lanes == 1)).astype(int64),
@@ -125,6 +136,7 @@ def _tile_pixels(route: _Route, planes: Value, is_warp: Value, group_bytes: Valu
     by_table = quotient(where(is_long, planes.like(_LONG_TABLE_BYTES), _SHORT_TABLE_BYTES), group_bytes) * GROUP
     most = minimum(where(is_long, where(is_warp, planes.like(_WARP_TILE), _LONG_TILE), _SHORT_TILE), by_table)
     most = where(route.staged, clamp(quotient(_STAGED_ELEMENTS, route.lanes), 1, most), most)
+    most = where(route.transposes, maximum(most, _TRANSPOSED_TILE), most)
     return minimum(most, maximum(even, where(planes > 1, planes.like(_SHORT_TILE), GROUP)))
 
 
@@ -188,6 +200,8 @@ def _sample() -> Source:
         src, out = image_of(image, arrays.source_axes, 1), image_of(result, arrays.result_axes, 1)
         given = given_of(arrays.positions, out, x, y, z)
         check(context, constants.lookup, src, out, given, index, True)
+        if _only_blends(constants) and not must_stop(context):
+            src = regroup.where_it_pays(context, constants.lookup, src, out, given, index)
         fills = fill_of(context, fill, src)
         for i in range(operands.length):
             are_flat &= is_one_row(operand_at((operands.length, address(operands.records)), i, out.at.lanes), out.size)
@@ -213,6 +227,10 @@ def bind(
     def routines(code: int, number: int, flags: int, wide: int) -> Routine:
         if code == TAPS:
             return first.routine(number, flags)
+        if code in regroup.KEYS:
+            return regroup.routine_for(code, first.forms[number], dtype)
+        if code == _TRANSPOSE:
+            return finish.transposer(held, result_type)
         if code == _STORE:
             return finish.storer(held, result_type, number)
         if code != _SAMPLER:

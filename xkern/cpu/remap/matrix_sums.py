@@ -75,7 +75,7 @@ def span_sums(kind: int, rank: int, entry: DType, real: DType) -> Source:
     ) -> None:
         matrix = read_matrix(locator.entries, number, kind, rank, entry)
         indices = output_indices(locator.axes[:rank], tile, column.like(0), column, float64)
-        point = sample_points(indices, warp.sample_offsets(sample, locator.samples, rank))
+        point = sample_points(indices, warp.sample_offsets(sample, [locator.samples] * rank))
         slopes = [(found.view(real) + axis * PITCH + column).load(GROUP) for axis in range(rank)]
         places = [terms + i * PITCH + column for i in range(count)]
         sums = [each.load(GROUP) for each in places]

@@ -14,12 +14,13 @@ from xkern.cpu.jit.helpers import address, bytes_at, reader, words_at
 from xkern.cpu.remap.positions import AFFINE, INTERLEAVED, PROJECTIVE, SEPARATE, Entries, Index
 from xkern.cpu.remap.sample import FEW_LANES, slack_for
 from xkern.cpu.remap.table import Table
-from xkern.cpu.remap.taps import Locator, SourceAxis, table_filler
+from xkern.cpu.remap.taps import Locator, SourceAxis, samples_within, table_filler
 from xkern.cpu.remap.tiles import Strided, is_one_row, three
 from xkern.cpu.remap.windows import Window, window_for
 from xkern.cpu.runtime.driver import Array, decline, image, must_stop, reserve, routine
+from xkern.cpu.simd.control import Variable, counting
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value, maximum, minimum, rarely, where
+from xkern.formulas.value import Value, maximum, minimum, quotient, rarely, where
 from xkern.plans import remap_operations
 from xkern.plans.remap_operations import Map, Plan, Positions, fill_table
 
@@ -58,6 +59,7 @@ class Lookup(NamedTuple):
     channels: int
     border: int
     spreads_nan: int
+    least_samples: int
     samples: int
     pixel_samples: int
     unit_size: tuple[int, int, int]  # 0 for the source's own
@@ -123,6 +125,7 @@ class FirstStage:
             channels=plan.channels,
             border=plan.border,
             spreads_nan=plan.spreads_nan and not sloped,
+            least_samples=plan.least_samples,
             samples=plan.samples,
             pixel_samples=plan.pixel_samples,
             unit_size=three(() if arrays.is_direct else plan.unit_size, 0),
@@ -147,6 +150,8 @@ class Image(NamedTuple):
     run: Any  # how many channels lie side by side, either way round, or else 1
     flipped: Any
     is_packed: Any  # whether its rows are runs, the right way round and without gaps
+    has_runs: Any  # the same, but runs of many lanes may have gaps between them
+    is_planar: Any  # whether each channel is a plane with packed rows
 
 
 @traced
@@ -162,9 +167,9 @@ def image_of(array: Any, axes: Any, regroups: Value) -> Image:
     block, lanes = where(are_planes, step, steps.block), where(are_planes, 1, sizes.lane)
     at = Strided._make([found.address, where(sizes.n > 1, steps.n, 0), block, steps.lane, lanes, x, steps.h, steps.d])
     is_packed = (x == run * array.itemsize) & ~flipped
-    return Image(
-        at, array.itemsize, sizes.n, (sizes.w, sizes.h, sizes.d), sizes.block * sizes.lane, run, flipped, is_packed
-    )
+    has_runs, is_planar = is_packed | ((run > FEW_LANES) & ~flipped), is_packed & (run == 1) & (lanes == 1)
+    size, all_lanes = (sizes.w, sizes.h, sizes.d), sizes.block * sizes.lane
+    return Image(at, array.itemsize, sizes.n, size, all_lanes, run, flipped, is_packed, has_runs, is_planar)
 
 
 class Given(NamedTuple):
@@ -262,7 +267,8 @@ def first_stage(
     ]
     picks = Index._make([index.address, rarely(index.rank > 0, lambda: index.strides[0], wide), src.images])
     next_block = where(src.lanes >= _MANY_BLOCKS * src.run, src.at.block, 0)
-    options = lookup.border, lookup.spreads_nan, lookup.samples, all_offsets.astype(int64), next_block
+    samples = lookup.least_samples, lookup.samples, lookup.pixel_samples
+    options = lookup.border, lookup.spreads_nan, *samples, all_offsets.astype(int64), next_block
     filler = routine(context, wide.like(TAPS), given.kind, wide)
     locator = Locator._make([filler, given.entries, picks, *options, Window(*window), tuple(axes)])
     return Found(locator, wide, where(wide != 0, *lookup.group_bytes[::-1]))
@@ -292,7 +298,16 @@ def walked_size(lookup: Any, result: Any, given: Any, others_allow: Value) -> An
 
 
 @traced
+def mean_samples(lookup: Any, given: Any) -> Value:
+    """Returns how many samples a pixel has on average, rounded down."""
+    counted, total = where(lookup.least_samples < lookup.samples, given.number, 1), Variable(given.number.like(0))
+    for number in counting(0, counted):
+        total.value += samples_within(lookup, given.entries, number)
+    return quotient(total.value, counted)
+
+
+@traced
 def sampling_nanoseconds(lookup: Any, result: Any, given: Any) -> Value:
     per_pixel = given.number.astype(float64) * _NANOSECONDS_PER_PIXEL
     per_pixel += (result.images * result.lanes * lookup.taps).astype(float64) * _NANOSECONDS_PER_TAP
-    return (pixels_of(result.size) * lookup.pixel_samples).astype(float64) * per_pixel
+    return (pixels_of(result.size) * mean_samples(lookup, given)).astype(float64) * per_pixel

@@ -7,7 +7,7 @@ from xkern.cpu.jit import traced
 from xkern.cpu.remap.tiles import GROUP, offset_of
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.formulas.value import Value, rarely, where
+from xkern.formulas.value import Value, minimum, rarely, where
 
 # The kinds of positions: a map with an array for each axis or with one for all, and the two kinds of matrix.
 SEPARATE, INTERLEAVED, AFFINE, PROJECTIVE = range(4)
@@ -65,10 +65,13 @@ def read_matrix(entries: Any, number: Value, kind: int, rank: int, dtype: DType)
 
 
 def output_indices(axes: Any, tile: Any, row: Value, column: Value, dtype: DType) -> list[Value]:
-    """Of a group's pixels along each of `axes`: a vector for x, and then scalars."""
+    """Of a group's pixels along each of `axes`: a vector for x, and then scalars.
+
+    Lanes beyond the tile repeat its last pixel, so that they read nothing more, and come no nearer to an edge.
+    """
     corner = zip((tile.x + column, tile.y + row, tile.z), axes, strict=False)
     x, *others = [(index + axis.output_start).astype(dtype) for index, axis in corner]
-    return [x + lanes.vector(x, range(GROUP), dtype), *others]
+    return [x + minimum(lanes.vector(x, range(GROUP), dtype), (tile.columns - 1 - column).astype(dtype)), *others]
 
 
 def sample_points(indices: Any, offsets: Any) -> list[Value]:

@@ -11,7 +11,7 @@ from xkern.core.dtypes import DType, int64, uint8, uint16, uint64, unsigned
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import bytes_at, words_at
 from xkern.cpu.remap.table import ALL_BLANK, Table, group_flags, tap_bits
-from xkern.cpu.remap.taps import Locator, locate
+from xkern.cpu.remap.taps import Locator, locate, samples_of
 from xkern.cpu.remap.tiles import (
     GROUP,
     Strided,
@@ -67,7 +67,7 @@ def _row_taps(form: Table, row: Value) -> tuple[Value, ...]:
     return (row - z * form.side, z)[: form.rank - 1]
 
 
-def _targets(form: Table, group: Pointer, row: Value) -> list[Value]:
+def targets_of(form: Table, group: Pointer, row: Value) -> list[Value]:
     """The source pixels of each tap of a row, or -1 where it reads the fill."""
     flags, found = form.flags(group).load(GROUP), []
     for tap in range(form.side):
@@ -90,7 +90,7 @@ def span_finder(form: Table) -> Source:
     @traced
     def widen(ends: tuple[Value, Value], group: Pointer, row: Value) -> tuple[Value, Value]:
         low, high = ends
-        for targets in _targets(form, group, row):
+        for targets in targets_of(form, group, row):
             low, high = minimum(low, targets.view(bits)), maximum(high, targets)
         return low, high
 
@@ -131,7 +131,7 @@ def term_adder(form: Table, width: int, skips_idle: bool) -> Source:
                 outer *= form.factors(group, axis, number).load(GROUP)
             else:
                 outer *= where(number == 0, along[axis][0], along[axis][-1])
-        for tap, targets in enumerate(_targets(form, group, row)):
+        for tap, targets in enumerate(targets_of(form, group, row)):
             slot, targets = (row * form.side + tap) * GROUP, targets - first.astype(form.offset)
             weights = lanes.splat(outer * along[0][tap], GROUP)
             targets = where(weights == 0, -1, targets) if skips_idle else targets
@@ -213,8 +213,7 @@ def chain_joiner(real: DType) -> Source:
 class SpanJob(NamedTuple):
     locator: Locator
     walk: Walk
-    samples: int
-    spans: int  # their address: two for each tile of each sample of each map
+    spans: int  # their address: two for each tile of each sample that each map may have
     measure: int
 
 
@@ -223,8 +222,10 @@ def find_spans() -> Source:
     def loop(first: int, last: int, table: Pointer, job: SpanJob) -> None:
         for task in range(first, last):
             rest, tile = task // job.walk.tiles, tile_at(job.walk, task % job.walk.tiles)
-            locate(table, job.locator, rest // job.samples, tile, rest % job.samples)
-            _find_span(job.measure, table, tile.rows * groups_in(tile.columns), words_at(job.spans) + 2 * task)
+            number, sample = divmod(rest, job.locator.pixel_samples)
+            if sample < samples_of(job.locator, number):
+                locate(table, job.locator, number, tile, sample)
+                _find_span(job.measure, table, tile.rows * groups_in(tile.columns), words_at(job.spans) + 2 * task)
 
     return source(loop, table=uint8)
 
@@ -286,11 +287,12 @@ class BandJob(NamedTuple):
 
 @inline
 def _add_result(table: Pointer, job: BandJob, result: int, channel: int, channels: int, low: int, high: int) -> None:
-    (locator, walk, samples, spans, _), work, read, at = job.positions, job.work, job.read, job.at
+    (locator, walk, spans, _), work, read, at = job.positions, job.work, job.read, job.at
     band, kept = (table + at.counts, table + at.sums, table + at.totals), (table + at.targets, table + at.weights)
     number, upstream = 0 if job.results.share_positions else result, plane_at(read.at, result, channel)
+    samples = samples_of(locator, number)
     for step in range(samples * walk.tiles):
-        span = words_at(spans) + 2 * (number * samples * walk.tiles + step)
+        span = words_at(spans) + 2 * (number * locator.pixel_samples * walk.tiles + step)
         if work.bands == 1 or (span[0] < high and span[1] >= low):
             tile = tile_at(walk, step % walk.tiles)
             locate(table, locator, number, tile, step // walk.tiles)

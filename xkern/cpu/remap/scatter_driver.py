@@ -19,6 +19,7 @@ from xkern.cpu.remap.planning import (
     first_stage,
     given_of,
     image_of,
+    mean_samples,
     pixels_of,
     walked_size,
 )
@@ -88,7 +89,8 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
     lookup, one, (row, height, _) = constants.lookup, out.images.like(1), out.size
     found = first_stage(context, lookup, out, upstream, given, index, (one, row, row * height), one, one != 0)
     walk = cut(walked_size(lookup, upstream, given, one != 0), one.like(PIECE), one.like(PIECE))
-    width, pixels, points = _width(out, upstream), pixels_of(out.size), pixels_of(upstream.size) * lookup.pixel_samples
+    width, pixels = _width(out, upstream), pixels_of(out.size)
+    points = pixels_of(upstream.size) * mean_samples(lookup, given)
     chunks, pixel_bytes, lanes = ceil_div(out.lanes, width), width * constants.real_size, width.astype(float64)
     terms, sums = (each.astype(float64) for each in (upstream.images * points * lookup.taps, out.images * pixels))
     nanoseconds = chunks.astype(float64) * (terms * (_TERM + _TERM_LANE * lanes) + sums * _SUM_LANE * lanes)
@@ -101,7 +103,7 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
 
     spans = where(bands > 1, given.number * lookup.pixel_samples * walk.tiles, 0)
     memory, measure = reserve(context, 2 * spans * int64.itemsize).address(), if_banded(_MEASURE, found.wide)
-    positions = SpanJob._make([found.locator, walk, lookup.pixel_samples, memory, measure])
+    positions = SpanJob._make([found.locator, walk, memory, measure])
     sizes = bands, band_size, pixels, where(is_one_row(out.at, out.size), pixels, row), height, out.lanes, chunks, width
     routines = routine(context, one.like(_SCATTER), found.wide, width), routine(context, one.like(_JOIN))
     work = Work._make([*sizes, pixel_bytes, found.group_bytes, *routines])
@@ -131,7 +133,7 @@ def _sum_terms() -> Source:
             image_of(grad_out, arrays.result_axes, arrays.is_direct),
         )
         given = given_of(arrays.positions, upstream, x, y, z)
-        check(context, constants.lookup, out, upstream, given, index, out.is_packed & upstream.is_packed)
+        check(context, constants.lookup, out, upstream, given, index, out.has_runs & upstream.has_runs)
         results = _results(context, out.images, upstream.images, given.number, index)
         if not must_stop(context):
             _run(context, constants, out, upstream, given, index, results)

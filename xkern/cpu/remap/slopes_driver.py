@@ -134,7 +134,7 @@ def _differentiate(is_warp: bool) -> Source:
             given_of(arrays.positions, upstream, x, y, z),
             given_of(constants.gradient, upstream, for_x, for_y, for_z),
         )
-        are_alike = src.is_packed & upstream.is_packed & (src.run == upstream.run)
+        are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run)
         check(context, constants.lookup, src, upstream, given, index, out.fits & are_alike)
         fills = fill_of(context, fill, src)
         if not must_stop(context):

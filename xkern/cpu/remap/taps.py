@@ -16,6 +16,7 @@ from xkern.cpu.remap.positions import (
     Index,
     look_up,
     map_rows,
+    matrix_entry,
     output_indices,
     read_matrix,
     sample_points,
@@ -31,7 +32,7 @@ from xkern.formulas import warp
 from xkern.formulas.convert import convert
 from xkern.formulas.filters import FILTERS
 from xkern.formulas.positions import FARTHEST, Placing, split
-from xkern.formulas.value import Value, where
+from xkern.formulas.value import Value, rarely, where
 
 _MAP_LEAD = 1024  # how many pixels ahead a map is prefetched
 _ROWS_LEAD = 3  # and how many rows beyond its taps the source is
@@ -54,7 +55,9 @@ class Locator(NamedTuple):
     picks: Index
     border: int
     spreads_nan: int
+    least_samples: int
     samples: int
+    pixel_samples: int
     all_offsets: int
     next_block: int  # the bytes to it, if blocks of channels take turns at a tile, or else 0
     window: Window
@@ -80,6 +83,21 @@ def _fill_table(table: Pointer, locator: Locator, number: int, tile: Tile, sampl
 @traced
 def locate(table: Pointer, locator: Any, number: Value, tile: Any, sample: Value) -> None:
     _fill_table(locator.routine, table, locator, number, tile, sample)
+
+
+def samples_within(limits: Any, entries: Any, number: Value) -> Value:
+    """How many samples each pixel has, for the map or matrix of this `number`. `limits` has the plan's counts."""
+
+    def counted() -> Value:
+        steps = [matrix_entry(entries, number, axis, axis, float64)[0] for axis in range(2)]
+        return operator.mul(*warp.sample_counts(steps, limits.least_samples, limits.samples))
+
+    return rarely(limits.least_samples < limits.samples, counted, limits.pixel_samples)
+
+
+@traced
+def samples_of(locator: Any, number: Value) -> Value:
+    return samples_within(locator, locator.entries, number)
 
 
 def _any(conditions: Any) -> Any:
@@ -169,7 +187,8 @@ def _begin(
     distances: list[Any] = [0, form.side + _ROWS_LEAD, form.side - 1]
     if kind >= AFFINE:
         matrix = read_matrix(locator.entries, number, kind, form.rank, entry)
-        offsets = warp.sample_offsets(sample, locator.samples, form.rank)
+        steps = [matrix[axis][axis] for axis in range(form.rank)]
+        offsets = warp.sample_offsets(sample, warp.sample_counts(steps, locator.least_samples, locator.samples))
         x, *others = output_indices(axes, tile, number.like(0), number.like(0), float64)
         ends = lanes.concat([lanes.lane(x, 0), lanes.lane(x, 0) + tile.columns.astype(float64)])
         found = warp.positions(placing, matrix, [ends, *others], form.real)
@@ -247,7 +266,7 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
         Rounding keeps the order of numbers, so an affine position is at its least and its most in a tile's corners.
         """
         x, y, *z = output_indices(locator.axes[:rank], tile, tile.x.like(0), tile.x.like(0), float64)
-        width, height = ((tile.columns - 1) | GROUP - 1).astype(float64), (tile.rows - 1).astype(float64)
+        width, height = (tile.columns - 1).astype(float64), (tile.rows - 1).astype(float64)
         x = lanes.lane(x, 0) + width * lanes.vector(x, (0, 1, 0, 1), float64)
         positions = from_matrix(shared, [x, y + height * lanes.vector(x, (0, 0, 1, 1), float64), *z])
         pairs, voids = pairs_of(positions, locator, None)

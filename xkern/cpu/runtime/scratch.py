@@ -4,6 +4,9 @@ import threading
 
 import numpy as np
 
+from xkern.core import recycling
+from xkern.core.dtypes import uint8
+
 ALIGNMENT = 128  # a pair of cache lines, which processors fetch together
 LEAST_BYTES, _MOST_KEPT_BYTES = 4 << 10, 16 << 20
 
@@ -21,7 +24,7 @@ def scratch_memory(size: int) -> np.ndarray:
     """It has `size` bytes after its first aligned address."""
     memory, size = caller.memory, size + ALIGNMENT
     if memory.size < size:
-        memory = np.empty(max(size, min(2 * memory.size, _MOST_KEPT_BYTES)), np.uint8)
+        memory = recycling.empty((max(size, min(2 * memory.size, _MOST_KEPT_BYTES)),), uint8)
         if memory.size <= _MOST_KEPT_BYTES:
             caller.memory = memory
     return memory

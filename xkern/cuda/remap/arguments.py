@@ -21,6 +21,7 @@ class Geometry(NamedTuple):
     output_sides: Annotated[Sequence[Divider], "RANK"]
     output_start: Annotated[Sequence[int], "RANK"]
     border: int
+    least_samples: int
     samples: Divider
     pixel_samples: Divider
     sample_offsets: Annotated[Sequence[Annotated[float, "float64"]], "SAMPLE_ROOM"]
@@ -61,7 +62,6 @@ class Ending(NamedTuple):
     source_nodata: Annotated[Any, "Data"]
     result_nodata: Annotated[Any, "Out"]
     least: Annotated[float, "Real"]
-    samples: Annotated[float, "Real"]
     last_channel: int
     lanes: Divider  # of the result
 
@@ -141,7 +141,6 @@ class Inverse(NamedTuple):
     sorted: Annotated[Memory, "const Index*"]
     firsts: Annotated[Memory, "const Index*"]
     weights: Annotated[Memory, "const Real*"]
-    sample_weight: Annotated[float, "Real"]
     most_candidates: int  # for one thread
     is_shared: int
 

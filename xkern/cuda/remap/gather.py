@@ -207,8 +207,8 @@ def _sum_lists(plan: Plan, given: Positions, upstream: View, out: View) -> Steps
     bins = _bins(lookup, sizes, counters, shares)
     yield _bin(lookup).launch(shares, _THREADS, BinArguments(counters.bin_progress, bins, geometry, cells))
 
-    weight, is_shared = float(real.type(1) / real.type(plan.pixel_samples)), sizes.sharing > 1
-    inverse = Inverse(bins.starts, bins.sorted, bins.firsts, bins.weights, weight, sizes.most_candidates, is_shared)
+    is_shared = sizes.sharing > 1
+    inverse = Inverse(bins.starts, bins.sorted, bins.firsts, bins.weights, sizes.most_candidates, is_shared)
     split, steps = _split(plan, is_shared, upstream, out)
     lines = grid.lines(upstream)
     common = out, upstream, inverse, geometry, cells, grid.lines(out), lines, *map(split.addressing, (out, upstream))

@@ -23,7 +23,7 @@ from xkern.formulas.value import Value
 from xkern.plans.remap_operations import Map, Matrices, Plan, Positions
 
 SEPARATE, INTERLEAVED, PAIRED, MATRICES, ONE_MATRIX = range(5)  # as in remap_positions.cuh
-_MOST_SAMPLES = 16  # along an axis of a pixel
+_LISTED_SAMPLES = 16  # along an axis of a pixel, whose offsets are among a kernel's arguments
 
 
 class _Spot(NamedTuple):
@@ -42,6 +42,7 @@ class Lookup(NamedTuple):
     entries: int  # of a matrix, or of a map for one pixel
     indexed: bool
     sampled: bool
+    counted: bool  # whether the kernel works out how many samples a result has, and where they lie
     spreads_nan: bool
     skips_idle: bool
     real: DType
@@ -75,6 +76,10 @@ class Lookup(NamedTuple):
         firsts, fractions, voids = zip(*splits, strict=True)
         return _Spot(firsts, [each.astype(real) for each in fractions], functools.reduce(operator.or_, voids))
 
+    def _counts(self, entries: list[Value], least: Value, most: Value) -> list[Value]:
+        steps = entries[:: self.rank + 2][: self.rank]
+        return warp.sample_counts(steps, least, most) if self.counted else [most] * self.rank
+
     @property
     def locators(self) -> tuple[tuple[DType, int], ...]:
         """The types of a formula's parameters for the entries, the output pixel and the sample's offsets."""
@@ -93,9 +98,12 @@ class Lookup(NamedTuple):
             "ENTRIES": self.entries,
             "INDEXED": self.indexed,
             "SAMPLED": self.sampled,
-            "SAMPLE_ROOM": _MOST_SAMPLES if self.sampled else 1,
+            "COUNTED": self.counted,
+            "SAMPLE_ROOM": _LISTED_SAMPLES if self.sampled else 1,
             "SPREADS_NAN": self.spreads_nan,
             "locate": Formula(self._locate, *self.locators, (index, self.rank)),
+            "sample_counts": Formula(self._counts, (self.entry, self.entries), index, index),
+            "sample_offsets": Formula(warp.sample_offsets, index, (index, self.rank)),
             "fold": Formula(remap.fold, index, index, index),
             "reads_fill": Formula(remap.reads_fill, index, index, index),
         }
@@ -114,12 +122,16 @@ def views_of(given: Positions) -> tuple[View, ...]:
     return given.parts if isinstance(given, Map) else (given.entries,)
 
 
+def _is_counted(plan: Plan) -> bool:
+    return plan.least_samples < plan.samples or plan.samples > _LISTED_SAMPLES
+
+
 def lookup_for(plan: Plan, given: Positions, real: DType, *things: View | int) -> Lookup:
     """`things` are the kernel's other arrays and counts."""
     views = views_of(given)
     index = launch.index_type(*views, *things, *plan.unit_size) if plan.has_short_sides else int64
     entries = plan.rank if isinstance(given, Map) else given.entries.size // given.images
-    kind = form_of(given), views[0].dtype, entries, given.index is not None, plan.samples > 1
+    kind = form_of(given), views[0].dtype, entries, given.index is not None, plan.samples > 1, _is_counted(plan)
     return Lookup(plan.placing, plan.rank, *kind, plan.spreads_nan, plan.skips_idle, real, index)
 
 
@@ -136,7 +148,7 @@ def parts_of(given: Positions, rank: int) -> tuple[list[Memory], list[int]]:
 
 @functools.cache
 def _sample_offsets(samples: int) -> list[float]:
-    graph = record(lambda number: warp.sample_offsets(number, number.like(samples), 1), int32)
+    graph = record(lambda number: warp.sample_offsets(number, [number.like(samples)]), int32)
     return [float(each) for each in evaluate(graph, np.arange(samples, dtype=int32))[0]]
 
 
@@ -161,7 +173,8 @@ def geometry(plan: Plan, given: Positions, source: View) -> Geometry:
         output_sides=plan.output_size,
         output_start=plan.output_start,
         border=plan.border,
+        least_samples=plan.least_samples,
         samples=plan.samples,
         pixel_samples=plan.pixel_samples,
-        sample_offsets=_sample_offsets(plan.samples) if plan.samples > 1 else [],
+        sample_offsets=_sample_offsets(plan.samples) if plan.samples > 1 and not _is_counted(plan) else [],
     )

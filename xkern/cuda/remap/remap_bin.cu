@@ -11,7 +11,7 @@ constexpr int THREADS = 256;
 // The sample's cell, or -1 if it adds nothing.
 INLINE Index cell_of(const Geometry& geometry, const Cells& cells, const Sample& sample, const Spot& spot) {
     Index cell = image_for(geometry, sample.result) * cells.image_step;
-    bool adds = !spot.is_void;
+    bool adds = !spot.is_void && (!COUNTED || sample.within < samples_of(geometry, sample.result));
 #pragma unroll
     for (int axis = RANK - 1; axis >= 0; --axis) {
         const Index first = spot.first[axis], length = geometry.source_sides[axis].divisor;
@@ -41,7 +41,8 @@ INLINE Index claim_together(Index* counts, Index cell) {
     return __shfl_sync(~0u, start, leader) + (lane - leader);
 }
 
-INLINE void keep(const Bins& bins, const Cells& cells, Index number, const Spot& spot) {
+// The slowest axis's weights come first in a tap's product, so they take the sample's `share` of its pixel.
+INLINE void keep(const Bins& bins, const Cells& cells, Index number, const Spot& spot, Real share) {
 #pragma unroll
     for (int axis = 0; axis < RANK * KEPT; ++axis) {
         bins.firsts[number * RANK + axis] = spot.first[axis];
@@ -51,7 +52,7 @@ INLINE void keep(const Bins& bins, const Cells& cells, Index number, const Spot&
         for (int start = 0; start < SIDE; start += PIECE) {
             Pack<Real, PIECE> pack;
 #pragma unroll
-            for (int i = 0; i < PIECE; ++i) pack[i] = along[start + i];
+            for (int i = 0; i < PIECE; ++i) pack[i] = (axis == RANK - 1 ? share : 1) * along[start + i];
             store(bins.weights + (kept_weights(cells, axis, number) + start), pack);
         }
     }
@@ -66,7 +67,7 @@ INLINE void count(const Bins& bins, const Geometry& geometry, const Cells& cells
             const Sample sample = sample_of(geometry, cells, number);
             const Spot spot = spot_of(geometry, sample.result, sample.pixel, sample.within);
             bins.owners[number] = cell = cell_of(geometry, cells, sample, spot);
-            if (cell >= 0) keep(bins, cells, number, spot);
+            if (cell >= 0) keep(bins, cells, number, spot, 1 / Real(samples_of(geometry, sample.result)));
         }
         const Index place = claim_together(bins.starts, cell);
         if (cell >= 0) bins.sorted[number] = place;

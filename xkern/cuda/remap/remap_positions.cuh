@@ -50,8 +50,20 @@ INLINE Place output_place(const Geometry& geometry, Index pixel) {
     return place;
 }
 
+INLINE Place counts_of(const Geometry& geometry, Index result) {
+    return sample_counts(entries_of(geometry, result, 0), geometry.least_samples, geometry.samples.divisor);
+}
+
+// How many samples each pixel of a result has.
+INLINE Index samples_of(const Geometry& geometry, Index result) {
+    if constexpr (!COUNTED) return SAMPLED ? geometry.pixel_samples.divisor : 1;
+    const Place counts = counts_of(geometry, result);
+    return counts[0] * counts[1];
+}
+
 // From the pixel's centre to one of its samples.
-INLINE List<float64, RANK> offsets_of(const Geometry& geometry, Index sample) {
+INLINE List<float64, RANK> offsets_of(const Geometry& geometry, Index result, Index sample) {
+    if constexpr (COUNTED) return sample_offsets(sample, counts_of(geometry, result));
     List<float64, RANK> offsets{};
 #pragma unroll
     for (int axis = 0; axis < RANK * SAMPLED; ++axis)
@@ -61,7 +73,7 @@ INLINE List<float64, RANK> offsets_of(const Geometry& geometry, Index sample) {
 
 INLINE Spot spot_of(const Geometry& geometry, Index result, Index pixel, Index sample) {
     const auto found = locate(entries_of(geometry, result, pixel), output_place(geometry, pixel),
-                              offsets_of(geometry, sample), geometry.unit_sides);
+                              offsets_of(geometry, result, sample), geometry.unit_sides);
     Spot spot{found.first, found.fractions, found.is_void || (INDEXED && image_for(geometry, result) < 0)};
 #pragma unroll
     for (int axis = 0; axis < RANK; ++axis) spot.first[axis] += geometry.shift[axis];

@@ -73,7 +73,7 @@ INLINE void write_words(Out* to, const List<Out, WIDTH>& pixel) {
 
 struct Sums {
     Fields fields;
-    bool is_single;  // they are those of one sample
+    Index samples;
 };
 
 // A pixel's samples, added up in order. If all are the fill then one stands for them, since their mean is rounded.
@@ -82,8 +82,9 @@ INLINE Sums add_samples(const Geometry& geometry, const Task& task, const Pixels
 #pragma unroll
     for (int i = 0; i < FIELDS; ++i) sums[i] = -Work(0);
     bool is_blank = RESTORES_FILL;
+    const Index samples = samples_of(geometry, task.image);
 #pragma unroll 1
-    for (Index number = 0; number < geometry.pixel_samples.divisor; ++number) {
+    for (Index number = 0; number < samples; ++number) {
         const Taps taps = taps_of(geometry, spot_of(geometry, task.image, task.pixel, number));
         const Fields fields = sample<false>(taps, pixels);
         is_blank &= taps.is_blank;
@@ -91,7 +92,7 @@ INLINE Sums add_samples(const Geometry& geometry, const Task& task, const Pixels
         for (int i = 0; i < FIELDS; ++i) sums[i] += fields[i];
     }
     if (is_blank) sums = pixels.filler();
-    return {sums, is_blank};
+    return {sums, is_blank ? 1 : samples};
 }
 
 // The kernel's parameters, and the offset in `src` of the task's first step.
@@ -117,8 +118,8 @@ INLINE void take_steps(const Job& job, const Task& task, const Taps& taps, Out* 
         const Index after = ONE_PACK ? WIDTH - 1 : ending.last_channel - channel;
         const Index to_alpha = channel_offset(in_src, ending.last_channel) - channel_offset(in_src, channel);
         const Pixels pixels{src, fill + channel, start + step * in_src.step, in_src.lane, to_alpha, after, ending};
-        const Sums sums = SAMPLED ? add_samples(geometry, task, pixels) : Sums{sample<PLAIN>(taps, pixels), true};
-        const auto found = divide(sums.fields, sums.is_single ? 1 : ending.samples, ending.least, after);
+        const Sums sums = SAMPLED ? add_samples(geometry, task, pixels) : Sums{sample<PLAIN>(taps, pixels), 1};
+        const auto found = divide(sums.fields, Real(sums.samples), ending.least, after);
         const Place place = place_of(geometry.output_sides, task.pixel);
         List<Out, WIDTH> results;
 #pragma unroll

@@ -114,13 +114,13 @@ extern "C" __global__ void __launch_bounds__(256, LEAST_BLOCKS) remap_slopes(PAR
     const Arrays arrays{src, upstream, fill, in_src, in_upstream};
     List<float64, ENTRIES> terms{};
 #pragma unroll 1
-    for (Index sample = 0; sample < (SAMPLED ? geometry.pixel_samples.divisor : 1); ++sample) {
+    for (Index sample = 0; sample < samples_of(geometry, task.image); ++sample) {
         const Taps taps = taps_of(geometry, spot_of(geometry, task.image, pixel, sample));
         const List<Real, RANK> slopes = slopes_of(taps, arrays, task.slot, images, channels);
         if (task.pixel >= grid.pixels) continue;
         if constexpr (FORM >= MATRICES)
             terms = add_matrix_terms(terms, entries_of(geometry, task.image, pixel), output_place(geometry, pixel),
-                                     offsets_of(geometry, sample), slopes);
+                                     offsets_of(geometry, task.image, sample), slopes);
         else if (!task.slot) write_entries(out, geometry, task, slopes);
     }
     if constexpr (FORM >= MATRICES) {  // each block leaves its pixels' sums for remap_total.cu

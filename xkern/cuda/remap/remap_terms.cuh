@@ -58,7 +58,7 @@ struct Footprint {
     }
 
     INLINE Real weight(const List<int, 3>& taps) const {
-        Real product = SAMPLED ? inverse.sample_weight : 1;
+        Real product = 1;
 #pragma unroll
         for (int axis = RANK - 1; axis >= 0; --axis)
             product *= KEPT ? __ldg(inverse.weights + kept_weights(cells, axis, number) + taps[axis])

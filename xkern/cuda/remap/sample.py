@@ -135,7 +135,6 @@ def _ending(plan: Plan, finish: Finish, src: View, out: View) -> Ending:
         source_nodata=element(rule.source_nodata, src),
         result_nodata=element(rule.result_nodata, out),
         least=rule.least(finish.work),
-        samples=plan.pixel_samples,
         last_channel=plan.channels - 1,
         lanes=out.shape[5],
     )
