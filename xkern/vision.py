@@ -1,6 +1,5 @@
 """From photographs to the batch that a vision model takes, with the pixels that Pillow would give it."""
 
-import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, TypeAlias, get_args
 
@@ -8,17 +7,16 @@ import numpy as np
 
 from xkern.core import checks, dtypes
 from xkern.core import images as pillow_images
-from xkern.core.arrays import Order
 from xkern.core.checks import shown
-from xkern.core.dtypes import DType, float32, float64, uint8
+from xkern.core.dtypes import DType, uint8
 from xkern.core.errors import named
 from xkern.core.hints import Array, Device, Integers, Reals
-from xkern.core.view import Operand, View, as_view
+from xkern.core.view import Operand, as_view
 from xkern.formulas.pillow import KERNELS
 from xkern.ops.apply import apply
 from xkern.ops.pillow import AsPillow, Pictures, Window, check_bytes, read_window
 from xkern.ops.primitive import Inputs, Numbers, Result, Types
-from xkern.plans.pillow_operations import FILL, Picture, Span, is_rows_first, single
+from xkern.plans.pillow_operations import Picture, Span, is_rows_first, single
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -119,22 +117,18 @@ def _for_each_channel(name: str, given: object) -> tuple[float, ...]:
     return tuple([checks.real(name, each) for each in numbers] * (3 // len(numbers)))
 
 
-@functools.lru_cache(maxsize=64)
-def _values(dtype: DType, scale: float, *per_channel: tuple[float, ...]) -> bytes:
-    """Returns what each byte and the fill become. The steps round as torchvision's and transformers' do."""
-    mean, std, fill = np.array(per_channel)[..., None]
-    pixels = np.concatenate([np.broadcast_to(np.arange(FILL), (3, FILL)), fill], axis=1)
-    if dtype == uint8:
-        if mean.any() or (std != 1).any():
-            raise ValueError("mean and std need an out_dtype that is a float, got uint8")
-        if not np.isin(fill, range(FILL)).all():
-            raise ValueError(f"fill must be whole numbers from 0 to 255 for a uint8 result, got {per_channel[2]}")
-        return pixels.astype(uint8).tobytes()
-    work = float64 if dtype == float64 else float32
-    if not std.astype(work).all():
-        raise ValueError(f"std must not be 0, got {per_channel[1]}")
-    with np.errstate(over="ignore"):
-        return (((pixels * scale).astype(work) - mean.astype(work)) / std.astype(work)).astype(dtype).tobytes()
+def _normalisation(dtype: DType, mean: object, std: object, scale: object, fill: object) -> bytes:
+    """Returns the numbers of a `Normalisation` for each channel."""
+    means, stds, fills = map(_for_each_channel, ("mean", "std", "fill"), (mean, std, fill))
+    factor = 1.0 if dtype == uint8 else checks.real("scale", scale)
+    if dtype == uint8 and (any(means) or stds != (1, 1, 1)):
+        raise ValueError("mean and std need an out_dtype that is a float, got uint8")
+    if dtype == uint8 and not all(each in range(256) for each in fills):
+        raise ValueError(f"fill must be whole numbers from 0 to 255 for a uint8 result, got {shown(fill)}")
+    if not all(stds):
+        raise ValueError(f"std must not be 0, got {shown(std)}")
+    head = float(dtypes.rounded(factor, dtypes.arithmetic(dtype)))
+    return np.array([(head, factor - head, *own) for own in zip(means, stds, fills, strict=True)]).tobytes()
 
 
 class _Preprocess(AsPillow[_Options]):
@@ -156,15 +150,14 @@ class _Preprocess(AsPillow[_Options]):
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Pictures]:
         size, fit, shorter, mean, std, scale, fill, windows = numbers
         framing, pictures = _framing(size, fit, shorter), []
-        per_channel = map(_for_each_channel, ("mean", "std", "fill"), (mean, std, fill))
-        values = _values(self._dtype, checks.real("scale", scale), *per_channel)
+        normalisation = _normalisation(self._dtype, mean, std, scale, fill)
         for i, (image, window) in enumerate(zip(inputs, windows or [None] * len(inputs), strict=True)):
             count, shape = (1, image.shape) if windows else (image.shape[0], image.shape[1:])
             check_bytes(f"images[{i}]" if windows else "each image", image.dtype, shape)
             picture = framing.picture(*(window or shape)[:2])
             pictures += [Window(*window).moved(picture) if window else picture] * count
         shape = (len(pictures), 3, *framing[:2]) if self._is_planar else (len(pictures), *framing[:2], 3)
-        return ((shape, self._dtype, None),), Pictures(self._interpolation, tuple(pictures), values)
+        return ((shape, self._dtype, None),), Pictures(self._interpolation, tuple(pictures), normalisation)
 
     def sources(self, inputs: Inputs) -> list[Operand]:
         if inputs[0].ndim < 4:
@@ -184,9 +177,6 @@ class _Preprocess(AsPillow[_Options]):
 
     def as_batch(self, out: Operand) -> Operand:
         return out.transpose((0, 2, 3, 1)) if self._is_planar else out
-
-    def can_write(self, out: View, order: Order, sizes: Pictures) -> bool:
-        return True
 
 
 def _read(image: "Image", options: _Options, framing: tuple[object, ...]) -> tuple[np.ndarray, Sequence[int] | None]:

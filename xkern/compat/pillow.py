@@ -85,8 +85,9 @@ def _options_of_mode(interpolation: str, mode: str) -> _Options | None:
     """Returns None for a mode whose samples are not bytes."""
     if images.stored_as(mode)[0] != uint8:
         return None
-    is_padded = mode in ("RGB", "YCbCr", "LAB", "HSV")
-    return _options("nearest" if mode in ("1", "P") else interpolation, mode in ("LA", "RGBA"), is_padded)
+    interpolation = "nearest" if mode in ("1", "P") else interpolation
+    is_padded = mode in ("RGB", "YCbCr", "LAB", "HSV") and interpolation != "nearest"  # which moves whole words
+    return _options(interpolation, images.has_alpha(mode), is_padded)
 
 
 def _checked_size(size: object) -> tuple[int, int]:
@@ -118,7 +119,8 @@ def _picture(source: Sequence[int], size: tuple[int, int], box: Box | None) -> P
 
 
 def _interpolation(resample: object) -> str:
-    number = BICUBIC if resample is None else checks.integer("resample", resample)
+    is_plain = isinstance(resample, int)
+    number = resample if is_plain else BICUBIC if resample is None else checks.integer("resample", resample)
     if number in _NEWER_FILTERS:
         raise NotImplementedError(f"the filter {_NEWER_FILTERS[number]} is not among the six that xkern has")
     if number not in _NAMES:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xkern.core import cache
+from xkern.core import cache, images
 from xkern.core.errors import NoGpuError
 
 _NUMBERS = {bool, int, float}
@@ -71,18 +71,15 @@ def read_box(name: str, store: Any, box: tuple[slice, ...]) -> np.ndarray:
     return to_numpy(name, part)
 
 
-def has_alpha(image: Any) -> bool:
-    """Tells whether this is a Pillow image with straight alpha."""
-    return is_instance(image, "PIL.Image", "Image") and image.mode in ("RGBA", "LA")
-
-
 def for_copying(given: Any) -> Any:
     """Returns the source of a call that only moves samples, and so takes Pillow's images in any mode."""
-    return np.asarray(given) if is_instance(given, "PIL.Image", "Image") else given
+    return images.as_array(given) if images.is_image(given) else given
 
 
 def to_numpy(name: str, given: Any) -> np.ndarray:
     _check_meaning(name, given)
+    if images.is_image(given):
+        return images.as_array(given)
     if _is_nested(given):
         _check_items(f"an item of {name}", given, set(), 1)
     try:
@@ -203,7 +200,7 @@ def _check_meaning(name: str, given: Any) -> None:
     values = given.variable if is_instance(given, "xarray", "DataArray") else given  # its coordinates may stay lazy
     if hasattr(type(values), "__dask_graph__") and values.__dask_graph__() is not None:
         raise TypeError(f"{name} is a lazy Dask collection, which is not taken here; compute() it first")
-    if is_instance(given, "PIL.Image", "Image") and given.mode in _CODED_MODES:
+    if images.mode_of(given) in _CODED_MODES:
         raise TypeError(
             f"{name} is a Pillow image in mode {given.mode}, whose samples are {_CODED_MODES[given.mode]}; "
             "pass its convert('RGB') or convert('RGBA') for the colours, or np.asarray of it for the samples"

@@ -12,7 +12,6 @@ import numpy as np
 
 from xkern.core import dtypes, recycling
 from xkern.core.dtypes import DType, uint8
-from xkern.core.view import CPU, View
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -31,16 +30,24 @@ _FOUR_BYTES = uint8, (4,)
 _MAPPED_MODES = {1: "L", 2: "I;16", 4: "RGBX"}  # by the bytes of a pixel: one that Pillow can lay over a buffer
 _CHILD_COUNT, _BUFFERS, _CHILDREN = 4, 5, 6  # among the words of an ArrowArray
 
-_FIRST_ADDRESS = 8
-_WORDS = (ctypes.c_uint64 * 2**57).from_address(0)  # all of memory
-_BYTES = memoryview((ctypes.c_uint8 * 2**60).from_address(_FIRST_ADDRESS))
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_uint64, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+_CAPSULE_POINTER = object.__basicsize__ // 8  # among a capsule's words. Asking Python for it takes five times as long
+
+# All of memory, from the first word that a buffer may begin with.
+_BYTES = memoryview((ctypes.c_uint8 * 2**60).from_address(8)).cast("B")
+_WORDS = _BYTES.cast("Q")
 
 
 def is_image(given: object) -> TypeGuard["Image"]:
     return isinstance(given, getattr(sys.modules.get("PIL.Image"), "Image", ()))
+
+
+def mode_of(given: object) -> str | None:
+    return given.mode if is_image(given) else None
+
+
+def has_alpha(mode: str | None) -> bool:
+    """Tells whether the last band is straight alpha."""
+    return mode in ("RGBA", "LA")
 
 
 def stored_as(mode: str) -> tuple[DType, tuple[int, ...]]:
@@ -55,10 +62,10 @@ def _version() -> tuple[int, ...]:
 def _address(core: object) -> int:
     """Returns that of the first pixel, which holds for as long as the `core` of an image lives."""
     capsule = core.__arrow_c_array__()  # type: ignore[attr-defined]
-    array = _pointer_in(capsule, b"arrow_array") >> 3
+    array = _WORDS[(id(capsule) >> 3) - 1 + _CAPSULE_POINTER] - 8 >> 3
     if _WORDS[array + _CHILD_COUNT]:
-        array = _WORDS[_WORDS[array + _CHILDREN] >> 3] >> 3
-    return int(_WORDS[(_WORDS[array + _BUFFERS] >> 3) + 1])
+        array = _WORDS[_WORDS[array + _CHILDREN] - 8 >> 3] - 8 >> 3
+    return _WORDS[_WORDS[array + _BUFFERS] >> 3]  # the second, after that of the nulls
 
 
 def lent(image: "Image") -> np.ndarray | None:
@@ -75,7 +82,7 @@ def lent(image: "Image") -> np.ndarray | None:
     except ValueError:  # Pillow's refusal of rows that lie apart, which it has no way to ask about
         return None
     dtype, pixel = _STORED.get(image.mode, _FOUR_BYTES)
-    return np.ndarray((height, width, *pixel), dtype, _BYTES, address - _FIRST_ADDRESS)
+    return np.ndarray((height, width, *pixel), dtype, _BYTES, address - 8)
 
 
 def copied(image: "Image", region: Region) -> np.ndarray:
@@ -97,7 +104,7 @@ def blank_like(image: "Image", size: tuple[int, int]) -> tuple["Image", np.ndarr
         colours = image.im.getpalettemode()
         core.putpalette(colours, colours, image.im.getpalette(colours, colours))
     address = _address(core)
-    pixels = np.ndarray((height, width, *pixel), dtype, _BYTES, address - _FIRST_ADDRESS)
+    pixels = np.ndarray((height, width, *pixel), dtype, _BYTES, address - 8)
     recycling.prefer_huge_pages(address, pixels.nbytes)
     return image._new(core), pixels
 
@@ -109,10 +116,16 @@ def bands(image: "Image", pixels: np.ndarray) -> np.ndarray:
 
 
 def as_array(image: "Image") -> np.ndarray:
-    """Returns what `np.asarray` does, over the image's own memory if it can be lent."""
+    """Returns what `np.asarray` does, but over the image's own memory if that can be lent."""
     if image.mode in ("1", "LAB"):  # whose bytes NumPy is given otherwise than they lie
         return np.asarray(image)
     if (pixels := lent(image)) is None:
         return bands(image, copied(image, ((0, image.height), (0, image.width))))
-    steps = tuple([stride // pixels.itemsize for stride in pixels.strides])
-    return bands(image, View(pixels.ctypes.data, pixels.shape, steps, pixels.dtype, CPU, image.im).to_numpy())
+    return bands(image, np.asarray(_Kept(pixels, image.im)))
+
+
+class _Kept:
+    """Lent pixels, with the core of their image."""
+
+    def __init__(self, pixels: np.ndarray, core: object) -> None:
+        self.__array_struct__, self._core = pixels.__array_struct__, core  # type: ignore[attr-defined]

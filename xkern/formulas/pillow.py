@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import float32, int32, int64
+from xkern.core.dtypes import DType, float32, int32, int64
+from xkern.formulas.convert import convert
 from xkern.formulas.taps import Rule, Stretch, Taps, below, pick, real
 from xkern.formulas.trigonometry import cos, sin
-from xkern.formulas.value import Value, maximum, minimum, where
+from xkern.formulas.value import Value, fma, maximum, minimum, where
 
 WEIGHT_BITS = 22  # after the point. No weight reaches 2, so one fits in 24 bits and a sum of bytes in 32
 HALF = 1 << WEIGHT_BITS - 1  # with which a sum starts, so that shifting it rounds
@@ -95,3 +96,19 @@ def straight(colour: Value, alpha: Value) -> Value:
     """Returns 255·colour / alpha, rounded down, for int32s. The added half keeps the float off any whole number."""
     share = 1 / where(alpha == 0, 255, alpha).astype(float32)
     return minimum(((colour * 255).astype(float32) + 0.5) * share, 255).astype(int32)
+
+
+class Normalisation(NamedTuple):
+    """One channel's numbers. The scale is the sum of two, so that a byte's product with it is rounded only once."""
+
+    scale: Value
+    scale_rest: Value
+    mean: Value
+    std: Value
+    fill: Value
+
+
+def normalised(sample: Value, numbers: Normalisation, dtype: DType) -> Value:
+    """The steps round as those of torchvision and of transformers do."""
+    scaled = fma(sample, numbers.scale, sample * numbers.scale_rest)
+    return convert((scaled - numbers.mean) / numbers.std, dtype)

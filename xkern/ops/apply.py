@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from xkern.core import conversion, dtypes, float_mode
+from xkern.core import conversion, dtypes, float_mode, images
 from xkern.core.arrays import FOREIGN, NATIVE, Kind, kind_of, place_name, view_of
 from xkern.core.checks import shown
 from xkern.core.dtypes import CANONICAL
@@ -61,7 +61,7 @@ def apply(
                 if (library := NATIVE.get(kind)) is None:
                     if conversion.is_lazy(array):
                         return _lazily(operator, options, arrays, numbers, out, device)
-                    key.append(conversion.has_alpha(array))
+                    key.append(images.mode_of(array))
                     library = kind_of(array := _adopted(operator, options, arrays, len(inputs)))
                 try:
                     array = library.view(_UNNAMED, array)

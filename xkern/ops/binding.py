@@ -11,8 +11,8 @@ from numpy import ndarray
 
 from xkern.core import dtypes, float_mode, keys
 from xkern.core.arrays import NUMPY, Allocator, Kind, kind_of
-from xkern.core.conversion import has_alpha
 from xkern.core.dtypes import DType
+from xkern.core.images import mode_of
 from xkern.core.lru import keep
 from xkern.core.view import CPU, View
 from xkern.formulas.bounds import SMALL_INTEGERS
@@ -120,7 +120,7 @@ def check_call(
             types += each.dtype, each.ndim, each.flags.c_contiguous
         elif type(each) is View:
             is_converted, is_on_host = arrays[position] is not each.owner, is_on_host and each.place == CPU
-            types += each.dtype, len(each.shape), each.is_contiguous, is_converted and has_alpha(arrays[position])
+            types += each.dtype, len(each.shape), each.is_contiguous, is_converted and mode_of(arrays[position])
         elif each is not None or position in operator.optional:
             types.append(None if each is None else number_type(each))
         else:
@@ -184,7 +184,7 @@ def types_of(arrays: Sequence[object], inputs: Inputs, numbers: Numbers, form: H
     for position, (array, each) in enumerate(zip(arrays, inputs, strict=True)):
         if isinstance(each, View | ndarray):
             is_contiguous = each.is_contiguous if isinstance(each, View) else each.flags.c_contiguous
-            array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, has_alpha(array))
+            array_types[position] = ArrayType(dtypes.CANONICAL[each.dtype], each.shape, is_contiguous, mode_of(array))
         elif each is not None:
             scalar_types[position] = number_type(each)
     return Types(array_types, scalar_types, form, out, numbers)

@@ -62,7 +62,8 @@ class Lrn(Primitive[Options, Sizes]):
         extra = _EVEN_WINDOWS[checks.choice("even_window", options.even_window, _EVEN_WINDOWS)]
         before, after = ((size - 1) // 2 + (0 if size % 2 else more) for more in extra)
 
-        self.layout = None if options.layout is None else _with_channels(options.layout, src.shape)
+        layout = src.layout(options.layout)
+        self.layout = None if layout is None else _with_channels(layout, src.shape)
         if self.layout is None and src.rank < 2:
             raise ValueError(f"src must have the axes N and C, then any others, got shape {shown(src.shape)}")
         spatial = tuple(range(2, src.rank)) if self.layout is None else self.layout.spatial

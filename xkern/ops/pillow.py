@@ -22,7 +22,7 @@ class Pictures(NamedTuple):
 
     interpolation: str
     each: tuple[Picture, ...]
-    values: bytes = b""  # of a `ResizePixels`
+    normalisation: bytes = b""  # of a `ResizePixels`
 
 
 class AsPillow(Primitive[OptionsT, Pictures]):
@@ -35,27 +35,24 @@ class AsPillow(Primitive[OptionsT, Pictures]):
         return inputs
 
     def as_batch(self, out: Operand) -> Operand:
-        """Returns a batch of values with the axes (N, H, W, C)."""
-        return out
+        """Returns the result with the axes (N, H, W, C)."""
+        image = _with_channels(as_view(out))
+        return image.restride((1, *image.shape), (0, *image.strides))
 
     def on_host(self, outs: Outs, sizes: Pictures) -> HostRun | None:
         with backends.importing:
             from xkern.cpu.pillow import driver
 
-        bound, details = driver.bind(sizes.interpolation, self.premultiplies), driver.details(sizes.each)
-        if not sizes.values:
+        bound, details = driver.bind(sizes.interpolation, self.premultiplies, outs[0].dtype), driver.details(sizes.each)
+        if not sizes.normalisation:
             return lambda outs, inputs: bound.run((outs[0], inputs, details, None))
-        values = np.frombuffer(sizes.values, outs[0].dtype)
-        return lambda outs, inputs: bound.run((self.as_batch(outs[0]), self.sources(inputs), details, values))
+        numbers = np.frombuffer(sizes.normalisation)
+        return lambda outs, inputs: bound.run((self.as_batch(outs[0]), self.sources(inputs), details, numbers))
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Pictures) -> Iterator[Operation]:
-        out, values = as_view(self.as_batch(outs[0])), np.frombuffer(sizes.values, outs[0].dtype)
-        if not sizes.values:
-            out = _with_channels(out)
-            out = out.restride((1, *out.shape), (0, *out.strides))
-        sources = [_with_channels(as_view(each)) for each in self.sources(inputs)]
-        table = values if sizes.values else None
-        yield ResizePixels(sizes.interpolation, self.premultiplies, sizes.each, sources, out, table)
+        out, sources = as_view(self.as_batch(outs[0])), [_with_channels(as_view(each)) for each in self.sources(inputs)]
+        numbers = np.frombuffer(sizes.normalisation) if sizes.normalisation else None
+        yield ResizePixels(sizes.interpolation, self.premultiplies, sizes.each, sources, out, numbers)
 
 
 def _with_channels(image: View) -> View:

@@ -9,6 +9,7 @@ import abc
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from xkern.core import images
 from xkern.core.arrays import Order
 from xkern.core.arrays import Result as Result
 from xkern.core.dtypes import DType
@@ -40,7 +41,15 @@ class ArrayType(NamedTuple):
     dtype: DType
     shape: Shape  # of the first call that had these types. Its length holds for all, and its sizes serve messages
     is_contiguous: bool
-    has_alpha: bool = False  # as a Pillow image may say of itself
+    mode: str | None = None  # of a Pillow image
+
+    @property
+    def has_alpha(self) -> bool:
+        return images.has_alpha(self.mode)
+
+    def layout(self, given: object) -> object:
+        """Returns the user's `layout`, or else the one that a Pillow image is known to have."""
+        return "HWC"[: self.rank] if given is None and self.mode else given
 
     @property
     def rank(self) -> int:

@@ -126,7 +126,7 @@ class Sampling(Primitive[Options, Sizes]):
         """`shape` is the source's."""
         self.positions = positions = self.positions_type(types)
         self.constants, self.dtype = positions.constants, types.arrays[0].dtype
-        self.layout = layouts.resolve(options.layout, self.source_name, shape, positions.rank)
+        self.layout = layouts.resolve(types.arrays[0].layout(options.layout), self.source_name, shape, positions.rank)
         self.sampled = self._for_result(self.layout)  # of the forward pass's result, and of `grad_out`
         admitted = FILTERS if options.as_scipy else ()
         choices = dict.fromkeys([*get_args(hints.RemapFilter), *admitted])

@@ -195,6 +195,7 @@ def spatial_rank(name: str, per_axis: Any, is_real: bool = False) -> int | None:
 
 def layout_for(name: str, rank: int | None, layout: object, array_name: str, array: ArrayType) -> Layout:
     """Returns the array's layout, given the `spatial_rank` of the argument `name`."""
+    layout = array.layout(layout)
     if rank is None and layout is not None:
         if not (rank := len(layouts.parse("layout", layout).spatial)):
             raise ValueError(f"layout must have a spatial axis (W, HW or DHW), got {layout!r}")

@@ -26,7 +26,7 @@ class SplineCoefficients(Filter):
         source = types.arrays[0]
         # Under any other border, coefficients beyond the edges would not follow from those within.
         checks.choice("border", options.border, spline.PERIODIC)
-        if options.layout is None and source.rank not in (1, 2):
+        if source.layout(options.layout) is None and source.rank not in (1, 2):
             raise ValueError(
                 f"layout must say which axes of shape {source.shape} are spatial; pass one such as 'HWC' or 'DHW'"
             )

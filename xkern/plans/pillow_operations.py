@@ -10,7 +10,6 @@ import numpy as np
 from xkern.core.view import View
 from xkern.formulas.pillow import KERNELS
 
-FILL = 256  # the entry of a table of values for where no image lies
 MOST_PIXEL_BYTES = 4
 _FLOAT32 = struct.Struct("f")
 
@@ -36,8 +35,8 @@ class Picture(NamedTuple):
 class ResizePixels(NamedTuple):
     """Resizes each source (H, W, C) of bytes into its own image of `out` (N, H, W, C), in two passes of integer sums.
 
-    With `values` (3, FILL + 1), a source has one channel or three, and a pixel's three bytes pick its values. Without,
-    `out` has bytes with no gaps in a row, and a channel that the source lacks is 0.
+    A `normalisation` has the numbers of each of three channels. A source then has one channel or three, and `out` has
+    packed pixels or packed rows. Without one, `out` is dense bytes, and may have a fourth channel that means nothing.
     """
 
     interpolation: str
@@ -45,7 +44,7 @@ class ResizePixels(NamedTuple):
     pictures: Sequence[Picture]
     sources: Sequence[View]
     out: View
-    values: np.ndarray | None
+    normalisation: np.ndarray | None
 
 
 def single(number: float) -> float:

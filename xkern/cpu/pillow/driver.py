@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkern.core.arrays import temporary
-from xkern.core.dtypes import float64
+from xkern.core.dtypes import DType, float64
 from xkern.core.view import View, view_of_numpy
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import bytes_at, ceil_div, even_parts, words_at
@@ -34,7 +34,7 @@ from xkern.plans.operations import copy
 from xkern.plans.pillow_operations import MOST_PIXEL_BYTES, Picture, Span
 
 # The first number of a routine's key.
-_TILES, _TABLE, _KEPT_TABLE, _STACK, _TURN, _ACROSS, _DOWN, _PICK, _COPY, _ALPHA, _LOOK_UP = range(11)
+_TILES, _TABLE, _KEPT_TABLE, _STACK, _TURN, _ACROSS, _DOWN, _PICK, _COPY, _ALPHA, _NORMALISE = range(11)
 _SPAN = len(Span._fields)
 
 _RING_BYTES = 192 << 10  # which the second-level cache holds, beside the rows on their way
@@ -43,8 +43,9 @@ _MOST_ROWS = 4096  # of a tile, to bound its table
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 3, 12_000
 _BAND_HALOS = 6  # a band spans this many times the rows that the next one resizes again
 _STRIP_UNIT = 16  # pixels
-# In nanoseconds: a quad of a sum and its rounding, a byte that is read, a tap's weight, a row, and a picked pixel.
-_QUAD, _SUM, _BYTE, _WEIGHT, _ROW, _PICKED = 0.025 * dots.COST, 0.04 * dots.COST, 0.025, 1.5, 15.0, 0.3
+# In nanoseconds: a quad of a sum, and its rounding; a byte that is read; a tap's weight; a row; and two kinds of pixel.
+_QUAD, _SUM = 0.025 * dots.COST, 0.04 * dots.COST
+_BYTE, _WEIGHT, _ROW, _PICKED, _NORMALISED = 0.025, 1.5, 15.0, 0.2, 0.4
 
 
 class Constants(NamedTuple):
@@ -76,15 +77,16 @@ def _set_source(job: Job, array: Array, needs_dense: bool) -> tuple[bool, int]:
 
 
 @inline
-def _set_target(job: Job, out: Array, image: int, values: Array) -> None:
-    """`out` is (N, H, W, C) if there are `values`, and otherwise one image."""
-    target, batched = job.result, int(values.address != 0)
+def _set_target(job: Job, out: Array, image: int, numbers: Array) -> bool:
+    """`out` is (N, H, W, C) if there are `numbers` to normalise by, or else one image. Returns whether it suits."""
+    target, batched = job.result, int(numbers.address != 0)
     shape, strides, size = out.shape + batched, out.strides + batched, out.itemsize
-    target.at, target.values = bytes_at(out.address + image * out.strides[0] * size), bytes_at(values.address)
+    target.at, target.normalisation = bytes_at(out.address + image * out.strides[0] * size), words_at(numbers.address)
     job.height, job.width = shape[0], shape[1]
     job.made_pixel = job.channels if batched else shape[2] if out.rank == 3 else 1
     target.row, target.pixel = strides[0] * size, strides[1] * size if batched else job.made_pixel
     target.channel = strides[2] * size if batched else 1
+    return bool(not batched or strides[1] == 1 or (strides[1] == 3 and strides[2] == 1))
 
 
 @inline
@@ -108,7 +110,11 @@ def _choose_routines(context: Pointer, constants: Constants, job: Job, step: int
 def _nanoseconds(job: Job) -> float:
     rows, columns = job.rows, job.columns
     made = float(rows.count) * columns.count
-    finish = rows.count * _ROW + made * (job.made_pixel * _BYTE + (3 * _PICKED if job.look_up else 0.0))
+    finish = (
+        rows.count * _ROW
+        + made * job.made_pixel * _BYTE
+        + (_NORMALISED * job.height * job.width if job.normalise else 0.0)
+    )
     if job.pick:
         return finish + made * min(rows.scale, 1.0) * (_PICKED + min(columns.scale * job.pixel, 64.0) * _BYTE)
     height, width = rows.count * rows.scale + 4 * rows.quads, columns.count * columns.scale * job.pixel
@@ -144,7 +150,7 @@ def _cut_into_tiles(job: Job, wanted: float) -> int:
 @Driver
 def _resize() -> Source:
     def drive(
-        context: Pointer, constants: Constants, out: Array, sources: Arrays, details: Array, values: Array
+        context: Pointer, constants: Constants, out: Array, sources: Arrays, details: Array, numbers: Array
     ) -> None:
         jobs, planned = Job(reserve(context, sources.length * Job.SIZE)), Tile(reserve(context, Tile.SIZE))
         if must_stop(context):
@@ -153,14 +159,18 @@ def _resize() -> Source:
         for number in range(sources.length):
             job, own = jobs.after(number), words_at(details.address).view(float64) + number * (2 * _SPAN + 1)
             suits, step = _set_source(job, item(sources, number), constants.premultiplies != 0)
-            if not suits:
+            if not (suits & _set_target(job, out, number, numbers)):
                 decline(context)
                 return
-            _set_target(job, out, number, values)
             for axis in range(2):
                 _set_line(context, constants, job.rows.after(axis), own + axis * _SPAN)
             _choose_routines(context, constants, job, step, own[2 * _SPAN] != 0)
-            job.look_up = routine(context, _LOOK_UP, out.itemsize) if values.address else 0
+            is_planar, has_margins = (
+                job.result.pixel == out.itemsize,
+                job.rows.count * job.columns.count < job.height * job.width,
+            )
+            job.normalise = routine(context, _NORMALISE, job.channels, is_planar) if numbers.address else 0
+            job.fill = routine(context, _NORMALISE, 0, is_planar) if has_margins else 0
             if must_stop(context):
                 return
             duration += _nanoseconds(job)
@@ -177,7 +187,7 @@ def _resize() -> Source:
     return source(drive)
 
 
-def _routine(interpolation: str, code: int, first: int, second: int) -> Routine:
+def _routine(interpolation: str, dtype: DType, code: int, first: int, second: int) -> Routine:
     pixel = passes.Pixel(first >> 6, first >> 3 & 7, (first & 7) - MOST_PIXEL_BYTES)
     makers = {
         _TILES: tiles,
@@ -190,16 +200,16 @@ def _routine(interpolation: str, code: int, first: int, second: int) -> Routine:
         _PICK: lambda: rows.pick(pixel, second),
         _COPY: lambda: rows.weigh(1, None),
         _ALPHA: lambda: rows.alpha_routine(first, bool(second)),
-        _LOOK_UP: lambda: rows.look_up(first),
+        _NORMALISE: lambda: rows.normalise(first, dtype, bool(second)),
     }
     return makers[code]()  # type: ignore[operator]
 
 
 @functools.cache
-def bind(interpolation: str, premultiplies: bool) -> BoundDriver:
-    """Binds the driver, which takes the result, a list of sources, their `details`, and the values or None."""
+def bind(interpolation: str, premultiplies: bool, dtype: DType) -> BoundDriver:
+    """Binds the driver, which takes the result, a list of sources, their `details`, and a normalisation or None."""
     constants = Constants(KERNELS[interpolation].radius, interpolation == "nearest", premultiplies)
-    return BoundDriver(_resize, (), constants, functools.partial(_routine, interpolation))
+    return BoundDriver(_resize, (), constants, functools.partial(_routine, interpolation, dtype))
 
 
 def details(pictures: Sequence[Picture]) -> np.ndarray:
@@ -212,7 +222,7 @@ def resize(
     pictures: Sequence[Picture],
     sources: Sequence[View],
     out: View,
-    values: np.ndarray | None,
+    normalisation: np.ndarray | None,
 ) -> Steps:
     """The driver has declined some source's strides, so each that is not plainly fit is copied."""
     dense = list(sources)
@@ -220,6 +230,6 @@ def resize(
         if given.strides[1:] != (given.shape[2], 1):
             dense[i] = temporary(given.shape, given.dtype, given.place)
             yield copy(given, dense[i])
-    result = out.restride(out.shape[1:], out.strides[1:]) if values is None else out
-    table = None if values is None else view_of_numpy(values)
-    yield bind(interpolation, premultiplies).launch(result, dense, view_of_numpy(details(pictures)), table)
+    result = out.restride(out.shape[1:], out.strides[1:]) if normalisation is None else out
+    numbers = None if normalisation is None else view_of_numpy(normalisation)
+    yield bind(interpolation, premultiplies, out.dtype).launch(result, dense, view_of_numpy(details(pictures)), numbers)

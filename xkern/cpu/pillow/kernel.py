@@ -11,7 +11,7 @@ from xkern.cpu.jit import Source, inline, source
 from xkern.cpu.jit.helpers import ceil_div
 from xkern.cpu.pillow.dots import LANES, WIDTH, WORDS
 from xkern.cpu.pillow.passes import Ring, Rows, resize_across, resize_down, stack_rows, turn_rows
-from xkern.cpu.pillow.rows import Target, convert_row, look_up_row, pick_row
+from xkern.cpu.pillow.rows import Target, convert_row, normalise_row, pick_row
 from xkern.cpu.pillow.tables import TOGETHER, Line, Table, build_table
 from xkern.cpu.runtime import launch
 from xkern.cpu.runtime.arena import Arena, row_pitch, take
@@ -45,7 +45,8 @@ class Job(Struct):
     copy: int
     premultiply: int
     straighten: int
-    look_up: int
+    normalise: int
+    fill: int
 
 
 class Tile(Struct):
@@ -85,9 +86,9 @@ def lay_out(job: Job, tile: Tile) -> int:
     take(arena, Tile.SIZE)
     for i in range(3):
         table, line = tile.columns.after(i), Line(job.rows if i else job.columns)
-        outputs = line.tile + WIDTH + TOGETHER
+        outputs = line.tile + TOGETHER
         table.firsts, table.counts = take(arena, 4 * outputs), take(arena, 4 * outputs)
-        table.words = take(arena, 4 * WORDS * (line.tile + TOGETHER) * line.quads)
+        table.words = take(arena, 4 * WORDS * outputs * line.quads)
         table.raw = take(arena, 32 * TOGETHER * line.quads)
     for i in range(2 if job.stack else 1):
         ring, quads = tile.ring.after(i), ring_quads(Line(job.kept_rows if job.stack and not i else job.rows))
@@ -147,7 +148,7 @@ def _make_tile(job: Job, tile: Tile, top: int, height: int, left: int, width: in
     tile.read.size, tile.stacked = (tile.columns.span - 1) * job.pixel + job.pixel_extent, 0
     y, x, quads, picks = job.rows.place + top, job.columns.place + left, 0, rows.firsts.view(int32)
     for row in range(height):
-        out = tile.made if job.look_up else target.at + ((y + row) * target.row + x * target.pixel)
+        out = tile.made if job.normalise else target.at + ((y + row) * target.row + x * target.pixel)
         if not job.pick:
             while quads < _quads_needed(rows, row):
                 read = _resize_early(job, tile, 4 * quads) if job.stack else _read(job, tile, rows, quads, LANES)
@@ -159,12 +160,12 @@ def _make_tile(job: Job, tile: Tile, top: int, height: int, left: int, width: in
             pick_row(
                 job.pick, out, _source_row(job, tile, rows.origin + picks[row]), tile.read.size, tile.columns, width
             )
-        elif not job.look_up:
+        elif not job.normalise:
             convert_row(job.copy, out, out - target.row, size)
         if job.straighten:
             convert_row(job.straighten, out, out, size)
-        if job.look_up:
-            look_up_row(job.look_up, target, y + row, x, out, job.channels, width)
+        if job.normalise:
+            normalise_row(job.normalise, target, y + row, x, out, width)
 
 
 @inline
@@ -177,7 +178,7 @@ def _fill_margins(job: Job, first: int, end: int) -> None:
         for side in range(2):
             x, count = (right, job.width - right) if side else (0, left)
             if count:
-                look_up_row(job.look_up, job.result, y, x, job.source, 0, count)
+                normalise_row(job.fill, job.result, y, x, job.source, count)
 
 
 @launch.kernel
@@ -193,7 +194,7 @@ def tiles() -> Source:
             top, left = (task - job.first_task) // strips * rows.tile, (task - job.first_task) % strips * columns.tile
             height = min(rows.tile, rows.count - top)
             _make_tile(job, tile, top, height, left, min(columns.tile, columns.count - left))
-            if job.look_up and not left:
+            if job.fill and not left:
                 end = rows.place + top + height if top + height < rows.count else job.height
                 _fill_margins(job, rows.place + top if top else 0, end)
 

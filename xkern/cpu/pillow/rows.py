@@ -1,21 +1,21 @@
-"""What is done to a row of pixels besides the passes: picking, alpha, and looking up values."""
+"""What is done to a row of pixels besides the passes: picking, alpha, and normalising."""
 
 from collections.abc import Callable
 from typing import Any
 
-from xkern.core.dtypes import int32, uint8, unsigned
+from xkern.core.dtypes import DType, arithmetic, int32, int64, uint8, unsigned
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.pillow.dots import LANES, WIDTH
 from xkern.cpu.pillow.passes import Pixel
 from xkern.cpu.pillow.tables import Table
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.structs import Bytes, Struct
+from xkern.cpu.simd.records import interleave, read_fields
+from xkern.cpu.simd.structs import Bytes, Reals, Struct
 from xkern.formulas import pillow
 from xkern.formulas.value import Value, rarely
-from xkern.plans.pillow_operations import FILL
 
-_UNROLLED = 4  # pixels
+_PICKED = 8  # pixels in a step
 
 
 @Signature
@@ -64,29 +64,35 @@ def pick_row(out: Pointer, row: Pointer, size: int, table: Table, count: int) ->
 
 @pick_row.routine
 def pick(pixel: Pixel, made_size: int) -> Source:
-    """A pixel is read as the narrowest word that holds it, unless that would go beyond the row."""
-    word = unsigned(4 if pixel.size == 3 else pixel.size)
-    together, offsets, size_of = LANES, [*pixel.offsets, *[pixel.offsets[-1]] * 3][:made_size], pixel.size
-    order = [i * word.itemsize + offset for i in range(together) for offset in offsets]
-    wide = word.itemsize
+    """Channels that keep their order move as one word, unless that would go beyond either row."""
+    offsets, size_of = pixel.offsets, pixel.size
+    word, is_in_order = unsigned(4 if made_size == 3 else made_size), pixel.step == 1
+    wide, spare = word.itemsize, int(made_size == 3)
 
-    @traced
-    def move(out: Pointer, row: Pointer, picks: Pointer, count: Value) -> None:
-        words = lanes.concat([(row + picks[i] * size_of).view(word)[0] for i in range(together)])
-        out.store(lanes.shuffle(lanes.reinterpret(words, uint8), order), count * made_size)
-
-    @traced
-    def move_one(out: Pointer, at: Pointer) -> None:
-        for i, offset in enumerate(offsets):
+    def move_one(out: Pointer, row: Pointer, picks: Pointer, by_word: bool) -> None:
+        at = row + picks[0].astype(int64) * size_of
+        if by_word:
+            out.view(word)[0] = at.view(word)[0]
+        for i, offset in enumerate([] if by_word else offsets):
             out[i] = at[offset]
 
+    move_bytes = traced(move_one, by_word=False)
+
+    @traced
+    def move(out: Pointer, row: Pointer, picks: Pointer) -> None:
+        for i in range(_PICKED):
+            move_one(out + i * made_size, row, picks + i, is_in_order)
+
     def run(out: Pointer, row: Pointer, size: int, table: Table, count: int) -> None:
-        picks, done = table.firsts.view(int32), 0
-        while done < count and picks[done + together - 1] * size_of + wide <= size:
-            move(out + done * made_size, row, picks + done, count - done)
-            done += together
-        for i in range(done, count):
-            move_one(out + i * made_size, row + picks[i] * size_of)
+        picks, safe = table.firsts.view(int32), count - spare
+        while safe and picks[safe - 1] * size_of + wide > size:
+            safe -= 1
+        safe = safe if safe >= _PICKED else 0
+        for done in range(0, safe, _PICKED):
+            i = min(done, safe - _PICKED)  # the last step overlaps the one before
+            move(out + i * made_size, row, picks + i)
+        for i in range(safe, count):
+            move_bytes(out + i * made_size, row, picks + i)
 
     return source(run, out=uint8, row=uint8)
 
@@ -98,32 +104,40 @@ class Target(Struct):
     row: int
     pixel: int
     channel: int
-    values: Bytes
+    normalisation: Reals
 
 
 @Signature
-def look_up_row(target: Target, y: int, x: int, row: Pointer, channels: int, count: int) -> None:
-    """Writes the values of `count` pixels from (x, y) on. Pixels of no channels are the fill."""
+def normalise_row(target: Target, y: int, x: int, row: Pointer, count: int) -> None:
+    """Writes the values of `count` pixels from (x, y) on."""
 
 
-@look_up_row.routine
-def look_up(itemsize: int) -> Source:
-    bits = unsigned(itemsize)
+@normalise_row.routine
+def normalise(channels: int, dtype: DType, is_planar: bool) -> Source:
+    """Pixels of no channels are the fill."""
+    work = arithmetic(dtype)
 
     @traced
-    def move(out: Pointer, step: Value, values: Pointer, row: Pointer, channels: Value) -> None:
-        found = [values[row[channels * i]] for i in range(_UNROLLED)]
-        for i, value in enumerate(found):
-            (out + step * i).view(bits)[0] = value
+    def read(target: Any) -> list[list[Value]]:
+        fields = len(pillow.Normalisation._fields)
+        return [[target.normalisation[c * fields + i].astype(work) for i in range(fields)] for c in range(3)]
 
-    def run(target: Target, y: int, x: int, row: Pointer, channels: int, count: int) -> None:
-        step, whole = target.pixel, count & -_UNROLLED if channels else 0
-        for c in range(3):
-            out, values = target.at + y * target.row + x * step + c * target.channel, target.values.view(bits)
-            own, values = row + c * (channels == 3), values + c * (FILL + 1)
-            for i in range(0, whole, _UNROLLED):
-                move(out + i * step, step, values, own + i * channels, channels)
-            for i in range(whole, count):
-                (out + i * step).view(bits)[0] = values[int(own[i * channels]) if channels else FILL]
+    @traced
+    def move(out: Pointer, plane: Value, row: Pointer, numbers: list[list[Value]], count: Value) -> None:
+        each = [pillow.Normalisation(*own) for own in numbers]
+        if channels:
+            samples = [field.astype(work) for field in read_fields(row, LANES, channels, count)] * (3 // channels)
+        else:
+            samples = [lanes.splat(own.fill, LANES) for own in each]
+        values = [pillow.normalised(sample, own, dtype) for sample, own in zip(samples, each, strict=True)]
+        for c, value in enumerate(values if is_planar else lanes.split(interleave(values), LANES)):
+            at = (out + c * plane).view(dtype) if is_planar else out.view(dtype) + c * LANES
+            at.store(value, count if is_planar else 3 * count - c * LANES)
+
+    def run(target: Target, y: int, x: int, row: Pointer, count: int) -> None:
+        step, plane, numbers = target.pixel, target.channel, read(target)
+        out = target.at + y * target.row + x * step
+        for i in range(0, count, LANES):
+            move(out + i * step, plane, row + i * channels, numbers, count - i)
 
     return source(run, row=uint8)

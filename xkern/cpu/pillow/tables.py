@@ -127,8 +127,6 @@ def picker() -> Source:
         for i in range(count):
             picks[i] = min(int(position), line.source - 1) - origin
             position += scale
-        for i in range(count, count + dots.WIDTH):  # which whole vectors go on to read
-            picks[i] = picks[count - 1]
         table.origin, table.span = origin, picks[count - 1] + 1
 
     return source(build)

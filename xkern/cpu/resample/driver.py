@@ -14,6 +14,7 @@ from xkern.cpu.resample.tables import ENDLESS, RECENT, Axis, place_table, place_
 from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Operand, PostStep, ResizeJob, Tile, lay_out
 from xkern.cpu.runtime.arena import Arena, take
 from xkern.cpu.runtime.bound_driver import Driver
+from xkern.cpu.runtime.bounds import allow
 from xkern.cpu.runtime.driver import (
     THREADS,
     Array,
@@ -46,6 +47,7 @@ STREAMED_BYTES = 24 << 20  # a larger result would not stay in the caches anyway
 _MOST_TAPS = 2.0**38  # of an axis. Only a broadcast one has more, and would take hours
 _SAMPLED_OUTPUTS = 32  # of W, to learn how long its windows are
 _SURVEY_BYTES = 256 << 10
+_LEAST_SHRINK = 6  # in pixels, for regrouping the result to cost less than copying the source
 
 
 class ResizeConstants(NamedTuple):
@@ -94,6 +96,28 @@ def _set_array(block: Block, channels: Channels, array: Image, itemsize: int) ->
     _set_block(block, array, itemsize)
     block.pixel, channels.planes, channels.lanes = sizes.lane * itemsize, sizes.block, sizes.lane
     return bool(((sizes.lane == 1) | (strides.lane == 1)) & ((sizes.w == 1) | (strides.w == sizes.lane)))
+
+
+@inline
+def _take_colours_as_they_lie(
+    constants: ResizeConstants, job: ResizeJob, array: Image, result: Axes, size: int
+) -> bool:
+    """Takes three channels that are reversed, or lie in pixels of four, if it pays to put them right after resizing.
+
+    The fourth is read too. It shares an aligned word with the others, so it is surely there.
+    """
+    sizes, strides = array.sizes, array.strides
+    lowest = array.address + min(strides.lane, 0) * 2 * size
+    offsets = lowest | (strides.n | strides.d | strides.h) * size
+    suits = sizes.lane == 3 and sizes.block == 1 and abs(strides.lane) == 1 and result.lane * result.block == 3
+    suits &= strides.w == 3 or (strides.w == 4 and not offsets & 4 * size - 1)
+    suits &= not (constants.masking | constants.fills | constants.votes | constants.slides)
+    if suits and _LEAST_SHRINK * result.d * result.h * result.w <= sizes.d * sizes.h * sizes.w:
+        job.source.at, job.source.pixel, job.source_channels.lanes = bytes_at(lowest), strides.w * size, strides.w
+        job.is_reversed, job.source_end = strides.lane < 0, job.source_end + (strides.w - 3) * size
+        allow(bytes_at(lowest), job.source_end - lowest)
+        return True
+    return False
 
 
 @inline
@@ -220,7 +244,7 @@ def _streams(job: ResizeJob, alignment: int) -> bool:
 def _choose_finish(context: Pointer, constants: ResizeConstants, job: ResizeJob, finishes: bool) -> None:
     """Chooses the stages around the sums. Unless it `finishes`, these go straight to the result if they can."""
     stages, of, to, is_masked = job.stages, job.source_channels, job.result_channels, constants.masking != UNMASKED
-    stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1) if of.lanes != to.lanes else 0
+    stages.regroup = routine(context, REGROUP, of.lanes == 1, to.lanes == 1, job.is_reversed) if job.regroups else 0
     is_last = not (constants.post_count or constants.rounds)
     job.regroups_into_result = is_last and (to.lanes == 1 or not to.lanes % PIECE_CHANNELS)
     stages.round = routine(context, STORE) if finishes | (job.rows_first & (not job.slides)) else 0
@@ -236,9 +260,9 @@ def _choose_finish(context: Pointer, constants: ResizeConstants, job: ResizeJob,
 
 @inline
 def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob, route: Route, form: Shuffles) -> None:
-    stages, of, to, is_masked = job.stages, job.source_channels, job.result_channels, constants.masking != UNMASKED
-    regroups, in_scratch = of.lanes != to.lanes, job.rows_first | is_masked
-    finishes = regroups | is_masked | (constants.post_count > 0) | (constants.fills != 0)
+    stages, is_masked = job.stages, constants.masking != UNMASKED
+    in_scratch = job.rows_first | is_masked
+    finishes = job.regroups | is_masked | (constants.post_count > 0) | (constants.fills != 0)
     if job.rows_first:
         down = WITHIN_SCRATCH if is_masked else FROM_SOURCE
     else:
@@ -330,11 +354,13 @@ def resize() -> Source:
             job, array = jobs.after(number), item(others, number - 1) if number else src
             given, of = image(array, constants.source_axes), job.source_channels
             suits = _set_array(job.source, of, given, array.itemsize)
+            job.channels = Extras(bytes_at(extras.address)).channels or of.planes * of.lanes
+            job.images, job.source_end, job.is_reversed = given.sizes.n, _end(array), False
+            suits = suits or _take_colours_as_they_lie(constants, job, given, result.sizes, array.itemsize)
             suits &= _set_array(job.result, job.result_channels, result, out.itemsize)
+            job.regroups = job.is_reversed or of.lanes != result.sizes.lane
             job.extras, job.post_steps, job.operands = bytes_at(extras.address), steps, bound
             job.post_count, job.most_operands = constants.post_count, most_operands
-            job.channels = Extras(job.extras).channels or of.planes * of.lanes
-            job.images, job.source_end = given.sizes.n, _end(array)
             job.slot = words_at(slots.address)[number] if slots.address else 0
             job.itemsize, job.sums = constants.itemsize, 1 + (constants.masking != UNMASKED)
             job.units = of.lanes * constants.itemsize if constants.copies else of.lanes
@@ -350,7 +376,7 @@ def resize() -> Source:
             _survey(context, constants, job, planner.surveyor)
             if must_stop(context):
                 return
-            if of.lanes == result.sizes.lane and constants.masking != BY_ALPHA:  # planes are then independent
+            if not job.regroups and constants.masking != BY_ALPHA:  # planes are then independent
                 if job.images > 1:
                     _merge_batch(job, operands.length)
                 if job.slides and constants.rank == 1:

@@ -121,7 +121,7 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.WALK: lambda: walk(recipe.form(False), recipe.written(first), second, first == driver.STREAMED),
         driver.FINISH: stages.finish,
         driver.DIVIDE: lambda: masking.divide(work, by_alpha),
-        driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second)),
+        driver.REGROUP: lambda: stages.regroup(itemsize, bool(first), bool(second), bool(third)),
         driver.SPREAD: lambda: epilogue.spreader(recipe.operand_types[first], work),
         driver.POST_OP: lambda: epilogue.post_op(recipe.formulas[first]),
         driver.STORE: lambda: stages.store(recipe.held, uint8 if recipe.copies else recipe.result),

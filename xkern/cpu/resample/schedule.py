@@ -172,7 +172,12 @@ def has_long_chains(job: ResizeJob) -> bool:
 def box_factor(job: ResizeJob, factors: int) -> int:
     """Returns the factor for `shortcuts.average_boxes`, or 0."""
     factor = job.w.held // job.w.length
-    suits = factor in (2, 4) and job.units == job.result_channels.lanes <= 4 and job.w.length >= _LEAST_BOXES
+    suits = (
+        factor in (2, 4)
+        and job.units == job.result_channels.lanes <= 4
+        and not job.regroups
+        and job.w.length >= _LEAST_BOXES
+    )
     for i in range(1, 3):
         axis = job.d.after(i)
         suits &= axis.stretch.source == axis.held == factor * axis.length and axis.stretch.size == axis.length

@@ -40,8 +40,8 @@ def store_block(out: Block, values: Block, planes: int, slices: int, rows: int, 
 
 
 @run_stage.routine
-def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
-    """Moves channels from planes of one number of lanes to planes of another."""
+def regroup(itemsize: int, from_planar: bool, to_planar: bool, reverses: bool) -> Source:
+    """Moves channels from planes of one number of lanes to planes of another. If it `reverses`, there are three."""
     dtype = unsigned(itemsize)
 
     @traced
@@ -52,6 +52,8 @@ def regroup(itemsize: int, from_planar: bool, to_planar: bool) -> Source:
             pixels = [lanes.split(pairs[i % 4], 4)[i // 4] for i in range(PIECE_PIXELS)]
         else:
             pixels = [(origin + of[1] * i).view(dtype).load(PIECE_CHANNELS) for i in range(PIECE_PIXELS)]
+        if reverses:
+            pixels = [lanes.shuffle(pixel, (2, 1, 0, 3)) for pixel in pixels]
         if to_planar:
             for i, channel in enumerate(transposed_halves([lanes.concat(pixels[i::4]) for i in range(4)])):
                 with only_if(count > i):

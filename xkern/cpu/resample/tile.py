@@ -118,6 +118,8 @@ class ResizeJob(Struct):
     slides: bool  # so does that of a filter
     votes: bool  # on labels, which a shortcut does for every tile
     rows_first: bool
+    is_reversed: bool  # the source has three channels, which lie last to first
+    regroups: bool
     regroups_into_result: bool
     together: int  # rows that are resized along W at once
     transposes: bool  # whether `blend_transposed` does so

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from xkern.core.arrays import temporary
-from xkern.core.dtypes import DType, float64, int32, int64, uint8, unsigned
+from xkern.core.dtypes import DType, arithmetic, bool_, float64, int32, int64, uint8, unsigned
 from xkern.core.integers import ceil_div, round_up
 from xkern.core.view import View
 from xkern.cuda.jit.emit import Formula
@@ -15,9 +15,9 @@ from xkern.cuda.jit.program import Definitions
 from xkern.cuda.runtime import launch
 from xkern.formulas import pillow
 from xkern.formulas.taps import Stretch, Taps
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, where
 from xkern.plans.backend import Steps
-from xkern.plans.pillow_operations import FILL, Picture, Span, most_taps, reach
+from xkern.plans.pillow_operations import Picture, Span, most_taps, reach
 
 _ROOM = 256  # addresses of sources, which must be among a launch's 4 kB of parameters
 _THREADS, _WARP = 256, 32
@@ -43,7 +43,7 @@ class PassArguments(NamedTuple):
     tables: Annotated[Memory, "const int32*"]
     middle: Annotated[Memory, "uint32*"]
     out: Annotated[Memory, "Out*"]
-    values: Annotated[Memory, "const Out*"]
+    normalisation: Annotated[Memory, "const float64*"]
     height: int
     width: int
     out_channels: Int
@@ -67,12 +67,19 @@ def _list_taps(interpolation: str) -> Definitions:
 
 
 @launch.kernel("pillow_pass", PassArguments)
-def _make_pass(is_first: bool, is_last: bool, premultiplies: bool, values: DType | None) -> Definitions:
+def _make_pass(is_first: bool, is_last: bool, premultiplies: bool, dtype: DType, normalises: bool) -> Definitions:
+    work, numbers = arithmetic(dtype), len(pillow.Normalisation._fields)
+
+    def normalised(sample: Value, is_fill: Value, own: list[Value]) -> Value:
+        given = pillow.Normalisation(*[each.astype(work) for each in own])
+        return pillow.normalised(where(is_fill, given.fill, sample.astype(work)), given, dtype)
+
     return {
-        **{"Index": int64, "Out": values or uint8, "LOOKS_UP": values is not None, "FILL": FILL},
+        **{"Index": int64, "Out": dtype, "NORMALISES": normalises, "NUMBERS": numbers},
         **{"IS_FIRST": is_first, "IS_LAST": is_last, "PREMULTIPLIES": premultiplies},
         **{"WEIGHT_BITS": pillow.WEIGHT_BITS, "HALF": pillow.HALF},
         "premultiplied": Formula(pillow.premultiplied, int32, int32),
+        "normalised": Formula(normalised, int32, bool_, (float64, numbers)),
         "straight": Formula(pillow.straight, int32, int32),
     }
 
@@ -108,9 +115,9 @@ def resize(
     pictures: Sequence[Picture],
     sources: Sequence[View],
     out: View,
-    values: np.ndarray | None,
+    normalisation: np.ndarray | None,
 ) -> Steps:
-    bits, picks, (_, height, width, channels) = unsigned(out.dtype.itemsize), interpolation == "nearest", out.shape
+    picks, (_, height, width, channels) = interpolation == "nearest", out.shape
     for first in range(0, len(sources), _ROOM):
         own = list(sources[first : first + _ROOM])
         records, words, between = _describe(interpolation, pictures[first : first + _ROOM], own)
@@ -118,11 +125,12 @@ def resize(
         grid = ceil_div(longest, _THREADS), len(own), 2
         yield _list_taps(interpolation).launch(grid, _THREADS, TapsArguments(records, tables))
         middle = None if picks else temporary((sum(between) + _WARP * len(own),), unsigned(4), out.place)
-        part, table = out.slice(0, first, first + len(own)).retype(bits), None if values is None else values.view(bits)
-        arguments = PassArguments(own, records, tables, middle, part, table, height, width, channels, out.strides)
+        part = out.slice(0, first, first + len(own))
+        arguments = PassArguments(
+            own, records, tables, middle, part, normalisation, height, width, channels, out.strides
+        )
         if not picks:
-            yield _make_pass(True, False, premultiplies, None).launch(
-                _grid(max(between), len(own)), _THREADS, arguments._replace(out=None, values=None)
-            )
-        last = _make_pass(picks, True, premultiplies, None if values is None else bits)
+            early = _make_pass(True, False, premultiplies, uint8, False)
+            yield early.launch(_grid(max(between), len(own)), _THREADS, arguments._replace(out=None))
+        last = _make_pass(picks, True, premultiplies, out.dtype, normalisation is not None)
         yield last.launch(_grid(height * width, len(own)), _THREADS, arguments)

@@ -36,48 +36,58 @@ INLINE Pixel blend(const Line& line, const int32* tables, int64 output, Read rea
     return sums;
 }
 
+INLINE Pixel unpacked(uint32 word) {
+    return {{int32(word & 255), int32(word >> 8 & 255), int32(word >> 16 & 255), int32(word >> 24)}};
+}
+
+template <class Result>
+INLINE Result finished(const Pixel& pixel, int c, int channels, bool is_fill, const float64* normalisation) {
+    if constexpr (sizeof(Result) > 1 || NORMALISES) {
+        List<float64, NUMBERS> numbers;
+#pragma unroll
+        for (int i = 0; i < NUMBERS; ++i) numbers[i] = normalisation[c * NUMBERS + i];
+        return normalised(channels == 1 ? pixel[0] : pixel[c], is_fill, numbers);
+    } else {
+        return Result(PREMULTIPLIES && c < channels - 1 ? straight(pixel[c], last_channel(pixel, channels)) : pixel[c]);
+    }
+}
+
 extern "C" __global__ void pillow_pass(PARAMETERS) {
     const Picture& picture = static_cast<const Picture*>(pictures)[blockIdx.y];
     const Line rows = picture.lines[0], columns = picture.lines[1];
     const bool rows_first = picture.first_axis == 0, is_down = rows_first != IS_LAST;
     const Line& line = picture.lines[is_down ? 0 : 1];
     const int channels = int(picture.channels);
-    const int64 step = picture.step, corner = rows.first_sample * rows.stride + columns.first_sample * columns.stride;
     const int64 middle_height = rows_first ? rows.count : rows.read;
     const int64 middle_width = rows_first ? columns.read : columns.count;
     const int64 made_width = IS_LAST ? width : middle_width, pixels = made_width * (IS_LAST ? height : middle_height);
-    const uint8* const source = sources[blockIdx.y];
+    const auto source_at = [&](int64 y, int64 x) {
+        const int64 offset = (y - rows.first_sample) * rows.stride + (x - columns.first_sample) * columns.stride;
+        return read_source(sources[blockIdx.y] + offset, channels, picture.step);
+    };
 
     for (int64 i = int64(blockIdx.x) * blockDim.x + threadIdx.x; i < pixels; i += int64(gridDim.x) * blockDim.x) {
         const int64 row = i / made_width, column = i - row * made_width;
         if constexpr (!IS_LAST) {
-            const int64 start = is_down ? (columns.first_read + column) * columns.stride : (rows.first_read + row) * rows.stride;
             const Pixel pixel = blend(line, tables, is_down ? row : column, [&](int64 index) {
-                return read_source(source + (start + index * (is_down ? rows.stride : columns.stride) - corner), channels, step);
+                return source_at(is_down ? index : rows.first_read + row, is_down ? columns.first_read + column : index);
             });
             middle[picture.middle + i] = pixel[0] | pixel[1] << 8 | pixel[2] << 16 | uint32(pixel[3]) << 24;
         } else {
             const int64 y = row - rows.place, x = column - columns.place;
-            Pixel pixel = {{FILL, FILL, FILL, FILL}};
-            if (0 <= y && y < rows.count && 0 <= x && x < columns.count) {
-                if constexpr (IS_FIRST) {
-                    const int64 at = tables[rows.table + y] * rows.stride + tables[columns.table + x] * columns.stride;
-                    pixel = read_source(source + (at - corner), channels, step);
-                } else {
-                    const int64 start = is_down ? x - rows.first_read * middle_width : y * middle_width - columns.first_read;
-                    pixel = blend(line, tables, is_down ? y : x, [&](int64 index) {
-                        const uint32 word = middle[picture.middle + start + index * (is_down ? middle_width : 1)];
-                        return Pixel{{int32(word & 255), int32(word >> 8 & 255), int32(word >> 16 & 255), int32(word >> 24)}};
-                    });
-                }
+            const bool is_fill = y < 0 || y >= rows.count || x < 0 || x >= columns.count;
+            Pixel pixel = {};
+            if (!is_fill && IS_FIRST) pixel = source_at(tables[rows.table + y], tables[columns.table + x]);
+            if (!is_fill && !IS_FIRST) {
+                const int64 start = is_down ? x - rows.first_read * middle_width : y * middle_width - columns.first_read;
+                pixel = blend(line, tables, is_down ? y : x, [&](int64 index) {
+                    return unpacked(middle[picture.middle + start + index * (is_down ? middle_width : 1)]);
+                });
             }
             Out* const to = out + blockIdx.y * strides[0] + row * strides[1] + column * strides[2];
-            const int32 alpha = last_channel(pixel, channels);
 #pragma unroll
-            for (int c = 0; c < 4; ++c) {
-                if (c >= out_channels) break;
-                if constexpr (LOOKS_UP) to[c * strides[3]] = values[c * (FILL + 1) + (channels == 1 ? pixel[0] : pixel[c])];
-                else to[c * strides[3]] = Out(PREMULTIPLIES && c < channels - 1 ? straight(pixel[c], alpha) : pixel[c]);
+            for (int c = 0; c < (NORMALISES ? 3 : 4); ++c) {
+                if (c < out_channels) to[c * strides[3]] = finished<Out>(pixel, c, channels, is_fill, normalisation);
             }
         }
     }

@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from xkern.core import checks
-from xkern.core.conversion import has_alpha
+from xkern.core.images import has_alpha, mode_of
 from xkern.core.layouts import Layout
 from xkern.ops import sampling
 from xkern.ops.chunked.split import Call, Local, Split, local, require_whole
@@ -58,7 +58,7 @@ class _Images:
 
     def add(self, name: str) -> object:
         # As an array, a Pillow image would no longer say that it has alpha.
-        return self.src if has_alpha(self.src) else self.split.add(name, self.src, self.follows)
+        return self.src if mode_of(self.src) else self.split.add(name, self.src, self.follows)
 
     def per_channel(self, given: object) -> object:
         """Returns a chunk's part of one number, or of a sequence with one for each channel."""
@@ -186,7 +186,7 @@ def _separable(primitive: Separable[Any], split: Split, call: Call) -> Call:
     """Serves `resample` and the filters."""
     given, (src, *operands), (*numbers, border_value, _) = call
     layout, result = primitive.layout, primitive.output.layout
-    images = _Images(split, src, layout, result, given.channels, not (given.alpha or has_alpha(src)))
+    images = _Images(split, src, layout, result, given.channels, not (given.alpha or has_alpha(mode_of(src))))
     src_size, size, gathered = layout.spatial_size(images.shape), result.spatial_size(split.shape), None
     box = numbers[2] if isinstance(primitive, Resample) else None
     if images.is_cut_in_space:
@@ -224,7 +224,9 @@ def _sampled(primitive: sampling.Sample, split: Split, call: Call) -> tuple[_Ima
     if index is not None and isinstance(src, da.Array) and not isinstance(index, da.Array):
         if max(src.numblocks[:1] + layout.spatial_size(src.numblocks)) > 1:
             src, index = src[np.array(listed("index", index))].rechunk({0: 1}), None
-    images = _Images(split, src, layout, result, call.options.channels, not (call.options.alpha or has_alpha(src)))
+    images = _Images(
+        split, src, layout, result, call.options.channels, not (call.options.alpha or has_alpha(mode_of(src)))
+    )
     if index is not None:
         images.follows[layout.batch] = None
         if images.is_cut_in_space:
