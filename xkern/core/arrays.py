@@ -17,6 +17,7 @@ from numpy import empty
 from xkern.core import conversion, dtypes, recycling
 from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
+from xkern.core.images import is_image
 from xkern.core.view import CPU, Buffer, Operand, View, dense_strides, view_of_numpy
 
 # A result with fewer elements surely fits, and needs neither recycled memory nor huge pages.
@@ -277,7 +278,7 @@ def kind_of(array: Any) -> Kind:
     kind = NATIVE.get(type(array))
     if kind is not None:
         return kind
-    if type(array) in (list, tuple, bool, int, float):
+    if type(array) in (list, tuple, bool, int, float) or is_image(array):
         return NUMPY
     for module, name, kind in ("torch", "Tensor", TORCH), ("cupy", "ndarray", CUPY):
         if is_instance(array, module, name):

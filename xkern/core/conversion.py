@@ -77,9 +77,9 @@ def for_copying(given: Any) -> Any:
 
 
 def to_numpy(name: str, given: Any) -> np.ndarray:
-    _check_meaning(name, given)
-    if images.is_image(given):
+    if images.is_image(given) and given.mode not in _CODED_MODES:
         return images.as_array(given)
+    _check_meaning(name, given)
     if _is_nested(given):
         _check_items(f"an item of {name}", given, set(), 1)
     try:

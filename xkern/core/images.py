@@ -28,6 +28,8 @@ _STORED: dict[str, tuple[DType, tuple[int, ...]]] = {
 }
 _FOUR_BYTES = uint8, (4,)
 _MAPPED_MODES = {1: "L", 2: "I;16", 4: "RGBX"}  # by the bytes of a pixel: one that Pillow can lay over a buffer
+_NOT_NUMBERS = "1", "P", "PA", "LAB"
+_LEAST_SLICED = 1 << 20  # pixels. Fewer are copied in less time than it takes to find the part that is read
 _CHILD_COUNT, _BUFFERS, _CHILDREN = 4, 5, 6  # among the words of an ArrowArray
 
 _CAPSULE_POINTER = object.__basicsize__ // 8  # among a capsule's words. Asking Python for it takes five times as long
@@ -121,6 +123,7 @@ def as_array(image: "Image") -> np.ndarray:
         return np.asarray(image)
     if (pixels := lent(image)) is None:
         return bands(image, copied(image, ((0, image.height), (0, image.width))))
+    pixels.flags.writeable = False
     return bands(image, np.asarray(_Kept(pixels, image.im)))
 
 
@@ -128,4 +131,22 @@ class _Kept:
     """Lent pixels, with the core of their image."""
 
     def __init__(self, pixels: np.ndarray, core: object) -> None:
-        self.__array_struct__, self._core = pixels.__array_struct__, core  # type: ignore[attr-defined]
+        self.__array_struct__, self._core = pixels.__array_struct__, core
+
+
+class Sliced:
+    """An image that cannot be lent, as a store of which only a part need be copied."""
+
+    def __init__(self, image: "Image") -> None:
+        self._image, count = image, len(image.getbands())
+        self.shape = (image.height, image.width, count)[: 2 + (count > 1)]
+
+    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
+        rows, columns = ((each.start, each.stop) for each in box[:2])
+        return bands(self._image, copied(self._image, (rows, columns)))[:, :, *box[2:]]
+
+
+def is_worth_slicing(given: object) -> TypeGuard["Image"]:
+    """Tells whether this is a large image of plain numbers that cannot be lent."""
+    is_large = is_image(given) and given.width * given.height >= _LEAST_SLICED and given.mode not in _NOT_NUMBERS
+    return is_large and lent(given) is None

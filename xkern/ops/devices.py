@@ -3,10 +3,12 @@
 import contextlib
 from typing import Any
 
+import numpy as np
+
 from xkern.core.arrays import CUPY, NUMPY, Kind, kind_of, view_of
-from xkern.core.conversion import for_copying
 from xkern.core.errors import NoGpuError, named
 from xkern.core.hints import ArrayLike, Device
+from xkern.core.images import is_image
 from xkern.core.view import CPU, CURRENT_GPU, as_view
 from xkern.ops import backends, transfers
 
@@ -25,7 +27,7 @@ def devices() -> list[str]:
 def to_device(x: ArrayLike, device: Device) -> Any:
     """`x` as a NumPy array for "cpu", or as a CuPy array on a GPU. One that is there already is returned as it is."""
     with named("to_device"):
-        view, place = view_of("x", for_copying(x)), backends.parse_device(device)
+        view, place = view_of("x", np.asarray(x) if is_image(x) else x), backends.parse_device(device)
         x = view.owner
         if place == view.place == CPU:
             return x if kind_of(x) is NUMPY else view.to_numpy()

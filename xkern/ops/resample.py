@@ -27,7 +27,7 @@ from xkern.ops.apply import apply
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
 from xkern.ops.resizing import Sizes, axes_of
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
-from xkern.ops.stores import read_under_box
+from xkern.ops.stores import read_under_box, with_image_as_store
 from xkern.plans import post
 from xkern.plans.post import NO_POST_OPS, PostOp
 from xkern.plans.resample_boxes import Edges, Window, box_edges, crop
@@ -192,6 +192,7 @@ def _apply_to_box(
     """Does what `apply` does, but reads a store only where the box's taps reach."""
     if "torch._dynamo" in sys.modules and dynamo.is_tracing():
         return dynamo.outside_graph(_apply_to_box, operator, options, arrays, numbers, out, device)
+    options, arrays = with_image_as_store(options, arrays)
     if not conversion.is_store(arrays[0]) or any(map(conversion.is_lazy, arrays)):
         return apply(operator, options, arrays, numbers, out, device)
     size, scale, box, border_value, _ = numbers

@@ -126,7 +126,8 @@ class Sampling(Primitive[Options, Sizes]):
         """`shape` is the source's."""
         self.positions = positions = self.positions_type(types)
         self.constants, self.dtype = positions.constants, types.arrays[0].dtype
-        self.layout = layouts.resolve(types.arrays[0].layout(options.layout), self.source_name, shape, positions.rank)
+        given_layout = types.arrays[0].layout(options.layout)
+        self.layout = layouts.resolve(given_layout, self.source_name, shape, positions.rank)
         self.sampled = self._for_result(self.layout)  # of the forward pass's result, and of `grad_out`
         admitted = FILTERS if options.as_scipy else ()
         choices = dict.fromkeys([*get_args(hints.RemapFilter), *admitted])
@@ -151,7 +152,7 @@ class Sampling(Primitive[Options, Sizes]):
         self._skips_idle = not (self.picks or options.as_torch or options.reads_all_taps)
         self._spreads_nan = options.as_torch and not self.picks and dtypes.is_float(self.dtype)
         self._is_one_step = not self.is_prefiltered and not self.layout.block_size  # so that a driver can do it all
-        self._may_be_mistaken = options.doubts_layout and options.layout is None and self.layout.has_channels
+        self._may_be_mistaken = options.doubts_layout and given_layout is None and self.layout.has_channels
         self.measures_alike = INDEX not in types.arrays
         self._fills: dict[Hashable, tuple[bytes, bool]] = {}
         self._drivers: dict[int, BoundDriver] = {}  # by the number of channels

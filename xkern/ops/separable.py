@@ -99,7 +99,7 @@ class Separable(Resizing[ImageOptionsT]):
         Resizing.__init__(self, source.dtype, layout, rules, output, options.transposed, masking, channels)
         self._fills = Fills(source.dtype, output, masking, options.nodata)
         self._usual_work = work_for(source.dtype, output.dtype, fill_form(types.first_numbers[-2]))
-        self._may_be_mistaken = doubts_layout and options.layout is None and layout.has_channels
+        self._may_be_mistaken = doubts_layout and source.layout(options.layout) is None and layout.has_channels
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         if self._may_be_mistaken:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from xkern.core import conversion, float_mode
+from xkern.core import conversion, float_mode, images
 from xkern.core.errors import named
 from xkern.core.hints import Array
 from xkern.core.view import as_numpy
@@ -32,6 +32,17 @@ def read_window(name: str, store: Array, reaches: Sequence[Reach], taken: tuple[
         return conversion.read_box(name, store, taken)
     parts = [read_window(name, store, reaches, (*taken, slice(*run))) for run in reaches[len(taken)].runs]
     return parts[0] if len(parts) == 1 else np.concatenate(parts, len(taken))
+
+
+def with_image_as_store(options: Any, arrays: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """Makes a store of a source that is a large Pillow image. The options then say what the image said of itself."""
+    image, *others = arrays
+    if not images.is_worth_slicing(image) or any(map(conversion.is_lazy, others)):
+        return options, arrays
+    store, has_alpha = images.Sliced(image), images.has_alpha(image.mode)
+    layout = "HWC"[: len(store.shape)] if options.layout is None else options.layout
+    alpha = True if options.alpha is None and has_alpha else options.alpha
+    return options._replace(layout=layout, alpha=alpha), [store, *others]
 
 
 def _bound_unread(
@@ -102,9 +113,9 @@ class _Geometry:
         for axis, reach in zip(layout.spatial, footprint, strict=True):
             reaches[axis] = reach
         if picks is not None:
-            images, picks = np.unique(picks[results], return_inverse=True)
+            chosen, picks = np.unique(picks[results], return_inverse=True)
             if layout.batch is not None:
-                reaches[layout.batch] = Reach(tuple([(image, image + 1) for image in images.tolist()]))
+                reaches[layout.batch] = Reach(tuple([(image, image + 1) for image in chosen.tolist()]))
         return _Part(reaches, positions, size, picks)
 
     def window(self, part: _Part) -> Window:
@@ -125,6 +136,8 @@ def apply_to_footprint(
     """Does what `apply` does, for the `forward` pass or the gradient for its positions."""
     if "torch._dynamo" in sys.modules and dynamo.is_tracing():
         return dynamo.outside_graph(apply_to_footprint, operator, forward, options, arrays, numbers, out, device)
+    if operator is forward:
+        options, arrays = with_image_as_store(options, arrays)
     store, rest = arrays[0], arrays[INDEX + 1 :]
     if not conversion.is_store(store) or any(map(conversion.is_lazy, arrays)) or arrays[X] is None:
         return apply(operator, options, arrays, numbers, out, device)

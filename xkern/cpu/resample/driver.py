@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xkern.core.dtypes import float64, int64
 from xkern.core.layouts import Axes
-from xkern.cpu.jit import Source, inline, source
+from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import bytes_at, ceil_div, words_at
 from xkern.cpu.resample import schedule, survey
 from xkern.cpu.resample.kernel import Jobs
@@ -12,9 +12,9 @@ from xkern.cpu.resample.schedule import Route, Shuffles
 from xkern.cpu.resample.survey import Surveyor
 from xkern.cpu.resample.tables import ENDLESS, RECENT, Axis, place_table, place_workspace
 from xkern.cpu.resample.tile import PIECE_CHANNELS, Block, Channels, Extras, Operand, PostStep, ResizeJob, Tile, lay_out
+from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.arena import Arena, take
 from xkern.cpu.runtime.bound_driver import Driver
-from xkern.cpu.runtime.bounds import allow
 from xkern.cpu.runtime.driver import (
     THREADS,
     Array,
@@ -47,7 +47,8 @@ STREAMED_BYTES = 24 << 20  # a larger result would not stay in the caches anyway
 _MOST_TAPS = 2.0**38  # of an axis. Only a broadcast one has more, and would take hours
 _SAMPLED_OUTPUTS = 32  # of W, to learn how long its windows are
 _SURVEY_BYTES = 256 << 10
-_LEAST_SHRINK = 6  # in pixels, for regrouping the result to cost less than copying the source
+
+_allow = traced(bounds.allow)
 
 
 class ResizeConstants(NamedTuple):
@@ -112,10 +113,10 @@ def _take_colours_as_they_lie(
     suits = sizes.lane == 3 and sizes.block == 1 and abs(strides.lane) == 1 and result.lane * result.block == 3
     suits &= strides.w == 3 or (strides.w == 4 and not offsets & 4 * size - 1)
     suits &= not (constants.masking | constants.fills | constants.votes | constants.slides)
-    if suits and _LEAST_SHRINK * result.d * result.h * result.w <= sizes.d * sizes.h * sizes.w:
+    if suits and result.d * result.h * result.w <= sizes.d * sizes.h * sizes.w:
         job.source.at, job.source.pixel, job.source_channels.lanes = bytes_at(lowest), strides.w * size, strides.w
         job.is_reversed, job.source_end = strides.lane < 0, job.source_end + (strides.w - 3) * size
-        allow(bytes_at(lowest), job.source_end - lowest)
+        _allow(bytes_at(lowest), job.source_end - lowest)
         return True
     return False
 

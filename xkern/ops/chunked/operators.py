@@ -58,7 +58,7 @@ class _Images:
 
     def add(self, name: str) -> object:
         # As an array, a Pillow image would no longer say that it has alpha.
-        return self.src if mode_of(self.src) else self.split.add(name, self.src, self.follows)
+        return self.src if has_alpha(mode_of(self.src)) else self.split.add(name, self.src, self.follows)
 
     def per_channel(self, given: object) -> object:
         """Returns a chunk's part of one number, or of a sequence with one for each channel."""
