@@ -18,6 +18,8 @@ JOBS = {
     "small": "Calls of a few thousand elements, through the adapters",
 }
 DRAWN = {
+    "binary": "Plain binary operators, against NumPy and torch",
+    "formulas": "`xt.fuse`, against `torch.compile`, JAX and eager torch",
     "filters": "Separable filters, against OpenCV, SciPy and torch",
     "ndimage": "`compat.ndimage`, against SciPy",
     "pillow": "`compat.pillow`, image in and image out, against Pillow and pic-scale",

@@ -14,7 +14,7 @@ from benchmarks.__main__ import setting
 from benchmarks.clocks import CpuClock
 from benchmarks.measure import race
 
-INTERFACES = "filters", "ndimage", "pillow", "preprocess", "detection", "grid_sample", "cv2_warps"
+INTERFACES = "binary", "formulas", "filters", "ndimage", "pillow", "preprocess", "detection", "grid_sample", "cv2_warps"
 LOST_BELOW = 0.95
 _ROUND_SECONDS = 0.01
 _WORST_SHOWN = 12

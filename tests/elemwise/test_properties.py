@@ -138,3 +138,22 @@ def test_padding_lanes_are_cleared_in_results_of_any_size(rng, dtype, layout, la
         expected = np.moveaxis(padded.reshape(2, blocks, lanes, side, side), 2, -1)
         for out in (np.ones(expected.shape, dtype), strided(rng, expected.shape, dtype)):
             assert_same_bits(xk.reorder(x, "NCHW", layout, out=out), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_long_integers_divide_exactly_on_both_sides_of_53_bits(dtype, rng):
+    for bits in (30, 52, 53, 54, 62):
+        b = (random(rng, 999, dtype) >> rng.integers(64 - bits, 62, 999).astype(dtype)) | 1
+        a = (random(rng, 999, dtype) >> 64 - bits) // b * b - rng.integers(2, size=999).astype(dtype)  # near multiples
+        assert_same_bits(xk.binary.floor_div(a, b), a // b)
+        assert_same_bits(xk.binary.mod(a, b), a % b)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_long_row_in_place_from_any_address(dtype, rng):
+    for start in range(66):
+        whole, other = random(rng, 1200, dtype), random(rng, 1001, dtype)
+        row, expected = whole[start : start + 1001], whole.copy()
+        expected[start : start + 1001] -= other
+        xk.binary.sub(row, other, out=row)
+        assert_same_bits(whole, expected)

@@ -89,11 +89,13 @@ def apply(
         try:
             if out is not None:
                 result, targets = out, _checked_targets(out, target, call.results, site.home)
-            elif call.allocate and site.home == site.place:
-                result, target = call.allocate()
+            elif site.home != site.place:
+                result, targets = site.allocate(call.library, call.results)
+            elif len(allocators := call.allocators) == 1:
+                result, target = allocators[0]()
                 targets = (target,)
             else:
-                result, targets = site.allocate(call.library, call.results)
+                result, targets = zip(*[allocate() for allocate in allocators])  # noqa: B905
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
             is_done = False

@@ -38,14 +38,14 @@ _SCALARS = frozenset([bool, int, float, bytes, type(None)])
 class Measured:
     """A call that has been checked. `check_call` fills it in."""
 
-    __slots__ = ("allocate", "library", "placement", "primitive", "results", "run_on_host", "sizes")
+    __slots__ = ("allocators", "library", "placement", "primitive", "results", "run_on_host", "sizes")
 
     primitive: AnyPrimitive
     results: Sequence[Result]
     sizes: Hashable
     placement: Placement | None
     library: Kind  # of the results
-    allocate: Allocator | None  # it makes the result where the leading input is, if there is only one
+    allocators: list[Allocator]  # they make the results where the leading input is
     run_on_host: HostRun | None  # once a call on the host has asked for it
 
     def bind_host(self, outs: Outs) -> HostRun:
@@ -140,8 +140,10 @@ def check_call(
     call.placement = None if is_on_host else settle(primitive, options, arrays, inputs, device)
     call.library = NUMPY if type(leader) is ndarray else kind_of(arrays[primitive.leader])
     place = leader.place if type(leader) is View else CPU
-    call.allocate = call.library.allocator(results[0], place) if len(results) == 1 else None
-    is_turn = next(_turns) and primitive.is_kept and key[-1] is not None
+    call.allocators = []
+    for result in results:
+        call.allocators.append(call.library.allocator(result, place))
+    is_turn = (next(_turns) or primitive.plans_slowly) and primitive.is_kept and key[-1] is not None
     if is_turn and primitive.may_recall(call.sizes) and _are_plain(numbers):
         keep(recent, key, call, _MOST_ENTRIES)
     return call

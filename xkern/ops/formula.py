@@ -34,7 +34,7 @@ _READ_AS: dict[type | None, type] = {int: int, LargeInt: int, float: float}
 def broadcast_shapes(names: Sequence[str], shapes: Sequence[Shape]) -> Shape:
     result = shapes[0]
     for position, shape in enumerate(shapes):
-        if shape and shape != result[-len(shape) :]:
+        if len(shape) > len(result) or (shape and shape != result[-len(shape) :]):
             lengths = [*shape[: max(len(shape) - len(result), 0)], *result]
             for axis, length in enumerate(shape, len(lengths) - len(shape)):
                 if length != 1 and lengths[axis] != length:

@@ -14,7 +14,7 @@ from xkern.core.view import View, view_of_numpy
 from xkern.formulas.expression import Expression, parse
 from xkern.formulas.promotion import Rules, with_types
 from xkern.formulas.typed import Typed, typed
-from xkern.ops.formula import Formula, Sizes, argument_types, as_stored
+from xkern.ops.formula import Formula, Sizes, argument_types, as_stored, broadcast_shapes
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
@@ -54,6 +54,7 @@ class Summing(Formula[OptionsT]):
     """
 
     in_place = takes_chunks = False
+    plans_slowly = True
     gives_whole = True  # a result that has only one term in each sum needs no finish
 
     def __init__(self, expression: Expression, types: Types, finishes: Sequence[Finish], has_out: bool) -> None:
@@ -141,12 +142,14 @@ class Sums(Summing[Options]):
         return typed(with_types(expression, types, _RULES, results, self._work).expression, types, results)
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
-        shape, shapes, order = numbers
+        (shape, shapes, order), given = numbers, self._shapes(inputs)
+        if broadcast_shapes(("the result", *self._names, *["a sum"] * len(shapes)), (shape, *given, *shapes)) != shape:
+            raise ValueError(f"the arguments and the sums must broadcast to {shape}, got {given} and {shapes}")
         if order is None and not self._is_contiguous:
             order = self._common_order(inputs, shape)
         pairs = zip(shapes, self._finishes, strict=True)
         results = [(each, finish.result, order if each == shape else None) for each, finish in pairs]
-        return results, Sizes(shape, self._shapes(inputs), tuple(shapes))
+        return results, Sizes(shape, given, tuple(shapes))
 
     @classmethod
     def names(cls, options: Options, arrays: Sequence[object]) -> Sequence[str]:

@@ -42,9 +42,13 @@ def identity(work: DType, count: int = 1) -> Graph:
 
 def first_axes(shape: Sequence[int], summed: Sequence[int]) -> tuple[int, ...]:
     """Returns the neighbouring axes that are summed first on the way to a shape of the same rank."""
-    axes = [axis for axis in reversed(range(len(shape))) if shape[axis] != 1]
-    from_first = itertools.dropwhile(lambda axis: summed[axis] != 1, axes)
-    return tuple(itertools.takewhile(lambda axis: summed[axis] == 1, from_first))[::-1]
+    axes: tuple[int, ...] = ()
+    for axis in reversed(range(len(shape))):
+        if summed[axis] != shape[axis]:
+            axes = (axis, *axes)
+        elif axes and shape[axis] != 1:
+            break
+    return axes
 
 
 def without(shape: Sequence[int], axes: Sequence[int]) -> tuple[int, ...]:

@@ -37,12 +37,51 @@ class _Wanted(NamedTuple):
     dtype: DType
 
 
-class _Note(NamedTuple):
-    evaluation: Evaluation
-    numbers: Arrays  # the arguments, with None for each array
-    kept: list[int]  # the positions of the saved arrays, unless the result is saved in their place
-    reads_result: bool
-    promises: dict[int, _Wanted]  # of the gradients, by position
+class _Backward:
+    """How a formula's gradients are found, whatever the shapes. `types` has None for each argument that gets none."""
+
+    def __init__(self, expression: Expression, work: DType, types: tuple[DType | None, ...], may_read: bool) -> None:
+        """It reads the result in place of the arguments if it `may_read` it, and that spares it all of those."""
+        self._expression, self._work = expression, work
+        self.wrt = tuple([i for i, each in enumerate(types) if each is not None])
+        self._types = [each for each in types if each is not None]
+        self._gradients: dict[tuple[int, ...], tuple[Expression, bool, sums.Options, Shape]] = {}
+        self.reads_result = may_read and bool(self._arguments(False)) and not self._arguments(True)
+        self.needed = self._arguments(self.reads_result)
+
+    def _arguments(self, reads_result: bool) -> list[int]:
+        seeded = tuple(range(len(self._expression.results)))
+        gradient = derivatives.gradient(self._expression, seeded, self.wrt, reads_result)
+        return [i for i in sums.part(gradient, tuple(range(len(self.wrt))))[1] if i < len(self._expression.names)]
+
+    def _gradient(self, seeded: tuple[int, ...]) -> tuple[Expression, bool, sums.Options, Shape]:
+        """Also tells whether some of its results repeat others or its arguments, and returns its `_sums_call`."""
+        gradient = derivatives.gradient(self._expression, seeded, self.wrt, self.reads_result)
+        repeats = len({*gradient.results}) < len(self.wrt) or min(gradient.results) < len(gradient.names)
+        call = _sums_call(gradient, self._work, tuple(enumerate(self._types)))
+        return self._gradients.setdefault(seeded, (gradient, repeats, *call))
+
+    def __call__(
+        self, framework: Framework, seeded: tuple[int, ...], given: Arrays, shape: Shape, shapes: list[Shape]
+    ) -> Arrays:
+        """`given` has what `derivatives.gradient` takes, and `shapes` those of the gradients."""
+        gradient, repeats, options, positions = self._gradients.get(seeded) or self._gradient(seeded)
+        if not repeats:
+            return framework.operators[sums.Sums](options, [given[i] for i in positions], (shape, shapes))
+        # The operands of a sum share one gradient, which may be the very array that came in.
+        keys = list(zip(gradient.results, map(_Wanted, shapes, self._types), strict=True))
+        firsts, found = [keys.index(each) for each in keys], {}
+        for i, (node, promise) in enumerate(keys):
+            own = given[node] if node < len(given) else None
+            if isinstance(own, framework.array_types) and own.shape == promise.shape == shape:
+                if framework.dtype(own) == promise.dtype:
+                    found[i] = own
+        missing = {i: keys[i][1] for i in firsts if i not in found}
+        found |= _evaluate(framework, Evaluation(gradient, self._work, shape), given, missing)
+        return [found[i] for i in firsts]
+
+
+_backward = functools.lru_cache(maxsize=256)(_Backward)
 
 
 class _Formula(Operator[OptionsT]):
@@ -58,32 +97,35 @@ class _Formula(Operator[OptionsT]):
 
     def kept_for(self, evaluation: Evaluation, arrays: Arrays, result: Results, wanted: Sequence[bool]) -> Kept:
         """Keeps only what the gradients read."""
-        pairs, array_types = enumerate(zip(arrays, wanted, strict=False)), self.framework.array_types
-        promises = {i: _Wanted((*x.shape,), self.framework.dtype(x)) for i, (x, own) in pairs if own}
-        reads_result, needed = _needs(evaluation.expression, tuple(promises), self.may_read_result)
-        kept = [i for i in needed if isinstance(arrays[i], array_types)]
-        others = [None if isinstance(each, array_types) else each for each in arrays]
-        saved = [result] if reads_result else [arrays[i] for i in kept]
-        return saved, _Note(evaluation, others, kept, reads_result, promises)
+        framework, types, shapes, numbers = self.framework, [], [], []
+        for each, is_wanted in zip(arrays, (*wanted, False)):  # noqa: B905
+            types.append(framework.dtype(each) if is_wanted else None)
+            numbers.append(None if isinstance(each, framework.array_types) else each)
+            if is_wanted:
+                shapes.append((*each.shape,))
+        backward = _backward(evaluation.expression, evaluation.work, tuple(types), self.may_read_result)
+        kept = [i for i in backward.needed if numbers[i] is None]
+        saved = [result] if backward.reads_result else [arrays[i] for i in kept]
+        return saved, (backward, evaluation.shape, shapes, numbers, kept)
 
-    def gradients(self, note: _Note, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives) -> Derivatives:
-        (expression, work, shape), numbers, kept, reads_result, promises = note
-        seeded, wrt = tuple([i for i, each in enumerate(grads) if each is not None]), tuple(promises)
-        gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
-        given = [*numbers, *[grads[i] for i in seeded], *(saved if reads_result else ())]
-        for position, array in zip(kept, saved, strict=False):
+    def gradients(
+        self, note: Numbers, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives
+    ) -> Derivatives:
+        backward, shape, shapes, numbers, kept = note
+        given, seeded = [*numbers], []
+        for position, each in enumerate(grads):
+            if each is not None:
+                given.append(each)
+                seeded.append(position)
+        if backward.reads_result:
+            given += saved
+        for position, array in zip(kept, saved):  # noqa: B905
             given[position] = array
-        # The operands of a sum share one gradient, which may be the very array that came in.
-        keys = list(zip(gradient.results, promises.values(), strict=True))
-        firsts, found = [keys.index(each) for each in keys], {}
-        for i, (node, promise) in enumerate(keys):
-            own = given[node] if node < len(given) else None
-            if isinstance(own, self.framework.array_types) and own.shape == promise.shape == shape:
-                if self.framework.dtype(own) == promise.dtype:
-                    found[i] = own
-        missing = {i: keys[i][1] for i in firsts if i not in found}
-        found |= _evaluate(self.framework, Evaluation(gradient, work, shape), given, missing)
-        return [found[firsts[wrt.index(i)]] if i in promises else None for i in range(len(numbers))]
+        found: list[Array | None] = [None] * len(numbers)
+        gradients = backward(self.framework, tuple(seeded), given, shape, shapes)
+        for position, gradient in zip(backward.wrt, gradients):  # noqa: B905
+            found[position] = gradient
+        return found
 
     def tangent(
         self, options: OptionsT, arrays: Arrays, numbers: Numbers, result: Results, tangents: Derivatives
@@ -123,18 +165,6 @@ class _Formula(Operator[OptionsT]):
         return [found.get(i) for i in range(len(results))]
 
 
-@functools.lru_cache(maxsize=256)
-def _needs(expression: Expression, wrt: tuple[int, ...], may_read_result: bool) -> tuple[bool, tuple[int, ...]]:
-    """Returns whether the gradient reads the result, and which arguments. It does if that spares it all of those."""
-    count, seeded = len(expression.names), tuple(range(len(expression.results)))
-
-    def arguments(reads_result: bool) -> tuple[int, ...]:
-        gradient = derivatives.gradient(expression, seeded, wrt, reads_result)
-        return tuple([i for i in sums.part(gradient, tuple(range(len(wrt))))[1] if i < count])
-
-    return (True, ()) if may_read_result and arguments(False) and not arguments(True) else (False, arguments(False))
-
-
 class Sums(_Formula[sums.Options]):
     gives_list = True
 
@@ -149,15 +179,24 @@ class Sums(_Formula[sums.Options]):
         return self(options, self._aligned(arrays, batched, rank), (shape, shapes))
 
 
+@functools.lru_cache(maxsize=256)
+def _sums_call(
+    expression: Expression, work: DType, wanted: tuple[tuple[int, DType], ...]
+) -> tuple[sums.Options, Shape]:
+    """Returns the options for some results, each with its position and type, and the positions of their arguments."""
+    chosen, positions = sums.part(expression, tuple([i for i, _ in wanted]))
+    return sums.Options(chosen.text, work, tuple([dtype for _, dtype in wanted])), positions
+
+
 def _evaluate(
     framework: Framework, evaluation: Evaluation, arguments: Arrays, wanted: dict[int, _Wanted]
 ) -> dict[int, Array]:
     """Returns some results, by their positions. The arguments that those do not need may be None."""
     if not wanted:
         return {}
-    expression, positions = sums.part(evaluation.expression, tuple(wanted))
-    options = sums.Options(expression.text, evaluation.work, tuple([each.dtype for each in wanted.values()]))
-    numbers = evaluation.shape, [each.shape for each in wanted.values()]
+    expression, work, shape = evaluation
+    options, positions = _sums_call(expression, work, tuple([(i, each.dtype) for i, each in wanted.items()]))
+    numbers = shape, [each.shape for each in wanted.values()]
     found = framework.operators[sums.Sums](options, [arguments[i] for i in positions], numbers)
     return dict(zip(wanted, found, strict=True))
 
@@ -221,24 +260,29 @@ class FuseSum(Fuse):
         shape = broadcast_shapes(
             (), [(*each.shape,) for each in arrays if isinstance(each, self.framework.array_types)]
         )
-        axes = fused.summed_axes("dim", numbers[0], len(shape))
+        summed: Shape = ()  # which broadcasts to any rank
+        count = math.prod(shape)
+        if numbers[0] is not None:
+            axes = fused.summed_axes("dim", numbers[0], len(shape))
+            summed, count = without(shape, axes), math.prod([shape[axis] for axis in axes])
         expression, work = _stepped(options, self.framework.kinds(options, arrays))
         if self.primitive_type is fused.FuseMean:
-            expression, arrays = _divided(expression, work), [*arrays, math.prod([shape[axis] for axis in axes])]
-        return Evaluation(expression, work, shape), arrays, without(shape, axes)
+            expression, arrays = _divided(expression, work), [*arrays, count]
+        return Evaluation(expression, work, shape), arrays, summed
 
     def keep(
         self, options: fused.Options, arrays: Arrays, numbers: Numbers, result: Results, wanted: Sequence[bool]
     ) -> Kept:
         evaluation, arguments, summed = self._as_formula(options, arrays, numbers)
         saved, note = self.kept_for(evaluation, arguments, result, wanted)
-        return saved, (note, summed if result[0].ndim else (), len(arrays))
+        return saved, (note, summed, len(arrays))
 
     def gradients(
         self, note: Numbers, saved: Sequence[Array], wanted: Sequence[bool], grads: Derivatives
     ) -> Derivatives:
         own, summed, count = note
-        grads = [x if x is None or x.ndim == len(summed) else x.reshape(summed) for x in grads]
+        if summed:
+            grads = [x if x is None or x.ndim == len(summed) else x.reshape(summed) for x in grads]
         return super().gradients(own, saved, wanted, grads)[:count]
 
     def tangent(

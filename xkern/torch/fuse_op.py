@@ -1,5 +1,6 @@
 """Users' own formulas, differentiable to any order."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from xkern.core import checks
+from xkern.core.arrays import Order
 from xkern.ops.fuse import Fused
 from xkern.ops.fuse import fuse as fuse_for_arrays
 from xkern.ops.fused_primitives import Fuse, FuseMean, FuseSum, Options
@@ -16,10 +17,12 @@ from xkern.rules import formulas
 from xkern.rules.operators import Arrays, Results
 from xkern.torch import captures, sums
 from xkern.torch.elemwise_op import as_operand, is_number
+from xkern.torch.internals import DISPATCHER, NOTHING, needs_of
 from xkern.torch.operators import Fields, alias
-from xkern.torch.public import result_type, traceable
+from xkern.torch.public import as_tuple, result_type, traceable
 
 Dims: TypeAlias = int | Sequence[int] | None
+_PLAIN = frozenset([Tensor, torch.nn.Parameter, float])
 
 
 class _Fuse(sums.FormulaOperator[Options], formulas.Fuse):
@@ -39,7 +42,7 @@ class _Fuse(sums.FormulaOperator[Options], formulas.Fuse):
 class _FuseSum(_Fuse, formulas.FuseSum):
     released = f"{_Fuse.released}, int[]? axis=None, bool keepdims=False"
 
-    def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
+    def _with_order(self, order: Order, numbers: Numbers) -> Numbers:
         return numbers
 
 
@@ -66,6 +69,11 @@ def _with_plain_numbers(arguments: Arrays) -> tuple[object, ...]:
     return tuple([as_operand("fuse", "numbers", each) for each in arguments])
 
 
+@functools.lru_cache(maxsize=256)
+def _options(formula: str, default_float: str) -> Options:
+    return Options(formula, None, default_float)
+
+
 def _run(
     operator: _Fuse, formula: str, is_tuple: bool, out_dtype: torch.dtype | None, arguments: Arrays, numbers: Numbers
 ) -> Results:
@@ -87,10 +95,14 @@ def evaluate(formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *argum
 
 @traceable
 def reduce(
-    is_mean: bool, dim: Dims, keepdim: bool, formula: str, is_tuple: bool, out_dtype: torch.dtype | None, *given: object
+    is_mean: bool,
+    dims: Dims,
+    keepdim: bool,
+    formula: str,
+    is_tuple: bool,
+    out_dtype: torch.dtype | None,
+    *given: object,
 ) -> Results:
-    # As in torch, an empty list of dimensions stands for all.
-    dims = None if dim is None else tuple(dim) or None if checks.is_sequence(dim) else (dim,)  # type: ignore[arg-type]
     return _run(_mean if is_mean else _sum, formula, is_tuple, out_dtype, given, (dims, keepdim))
 
 
@@ -117,15 +129,36 @@ class TorchFused:
 
     def __call__(self, *arguments: object, out_dtype: object = None) -> Results:
         """Returns the result, or a tuple of them."""
+        if out_dtype is None and (found := self._directly(_fuse, arguments, ())) is not None:
+            return found
         return evaluate(*_spelled_call(self.fused, arguments, out_dtype))
 
     def sum(self, *arguments: object, dim: Dims = None, keepdim: bool = False, out_dtype: object = None) -> Results:
         """Returns the sum of the result along some dimensions or all, or a tuple of sums."""
-        return reduce(False, dim, keepdim, *_spelled_call(self.fused, arguments, out_dtype))
+        return self._reduced(_sum, arguments, dim, keepdim, out_dtype)
 
     def mean(self, *arguments: object, dim: Dims = None, keepdim: bool = False, out_dtype: object = None) -> Results:
         """Does what `sum` does, and divides by the number of terms."""
-        return reduce(True, dim, keepdim, *_spelled_call(self.fused, arguments, out_dtype))
+        return self._reduced(_mean, arguments, dim, keepdim, out_dtype)
+
+    def _reduced(
+        self, operator: _FuseSum, arguments: tuple[object, ...], dim: Dims, keepdim: bool, out_dtype: object
+    ) -> Results:
+        dims = None if dim is None else as_tuple(dim) or None  # as in torch, an empty list stands for all
+        if out_dtype is None and (found := self._directly(operator, arguments, (dims, keepdim))) is not None:
+            return found
+        return reduce(operator is _mean, dims, keepdim, *_spelled_call(self.fused, arguments, out_dtype))
+
+    def _directly(self, operator: _Fuse, arguments: tuple[object, ...], numbers: Numbers) -> Results:
+        """Spares a call on plain tensors and floats the checks that others need. Returns None for those."""
+        if is_dynamo_compiling() or not arguments or type(arguments[0]) is float:
+            return None
+        if not _PLAIN.issuperset(map(type, arguments)) or (needs := needs_of(arguments)) is DISPATCHER:
+            return None
+        expression, held, _, _ = self.fused.traced(len(arguments))
+        run = operator.run if needs is NOTHING else operator.recorded
+        results = run(_options(expression.text, sums.default_float()), arguments + held, numbers)
+        return tuple(results) if expression.is_tuple else results[0]
 
 
 def fuse(function: Callable[..., object]) -> TorchFused:

@@ -57,10 +57,14 @@ class TorchOperator(Operator[OptionsT]):
         if needs is NOTHING:
             return self.run(options, arrays, numbers)
         if needs is BACKWARD:
-            result = Xkern.apply(*arrays, (self, options, numbers, None))
-            return list(result) if self.gives_list else result
+            return self.recorded(options, arrays, numbers)
         encode = self.encode if torch.compiler.is_dynamo_compiling() else self.checked
         return self.overload(*encode(options, arrays, numbers))
+
+    def recorded(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
+        """Runs a call that only the backward pass must see."""
+        result = Xkern.apply(*arrays, (self, options, numbers, None))
+        return list(result) if self.gives_list else result
 
     # The work, and its result as the compiler sees it.
 

@@ -2,13 +2,14 @@
 
 import itertools
 import json
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
 from xkern.core import dtypes
 from xkern.core.arrays import Order
+from xkern.core.lru import keep
 from xkern.formulas.expression import Number
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT
@@ -20,6 +21,8 @@ from xkern.torch.framework import XKERN_TYPES
 from xkern.torch.operators import Fields, TorchOperator
 from xkern.torch.promises import Promise, measured, order_of
 
+_MOST_ORDERS = 256
+_orders: dict[Hashable, tuple[int, ...]] = {}  # by shapes and strides
 _FLOAT_NAMES = {each: dtype.name for each, dtype in XKERN_TYPES.items() if dtypes.is_float(dtype)}
 
 
@@ -55,14 +58,24 @@ def read_arguments(fields: Fields) -> Arrays:
     return arguments
 
 
-def promised_order(arguments: Arrays) -> Order:
-    """Returns a result's order: channels-last if the largest tensors are, or else C's. It is None if all lie so."""
+def promised_order(arguments: Arrays, are_real: bool) -> Order:
+    """Returns a result's order: channels-last if the largest tensors are, or else C's. It is None if all lie so.
+
+    The sizes of tensors that `are_real` are not symbolic, and so can be keys.
+    """
     for each in arguments:
         if isinstance(each, Tensor) and not each.is_contiguous():
             break
     else:
         return None
     tensors = [each for each in arguments if isinstance(each, Tensor)]
+    if not are_real:
+        return _order(tensors)
+    key = tuple([(each.shape, each.stride()) for each in tensors])
+    return _orders.get(key) or keep(_orders, key, _order(tensors), _MOST_ORDERS)
+
+
+def _order(tensors: Sequence[Tensor]) -> tuple[int, ...]:
     rank = max(each.ndim for each in tensors)
     moves = [any(x.ndim >= -axis and x.shape[axis] != 1 for x in tensors) for axis in range(-rank, 0)]
     orders = {order_of(x) for x in tensors if [bool(length != 1) for length in x.shape] == moves}
@@ -76,8 +89,7 @@ def default_float() -> str:
 class FormulaOperator(TorchOperator[OptionsT]):
     """The operator of a `Formula`, whose last number is the order of its results."""
 
-    def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
-        order = promised_order(arrays)
+    def _with_order(self, order: Order, numbers: Numbers) -> Numbers:
         return () if order is None else (order,)
 
     def placed(self, arguments: Sequence[object]) -> Sequence[Tensor]:
@@ -86,12 +98,12 @@ class FormulaOperator(TorchOperator[OptionsT]):
 
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
         arrays = with_numbers(options, arrays, True)
-        result = apply(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
+        result = apply(self.primitive_type, options, arrays, self._with_order(promised_order(arrays, True), numbers))
         return result if not self.gives_list else list(result) if type(result) is tuple else [result]
 
     def predict(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> list[Promise]:
         arrays = with_numbers(options, arrays, False)
-        return measured(self.primitive_type, options, arrays, self._with_order(arrays, numbers))
+        return measured(self.primitive_type, options, arrays, self._with_order(promised_order(arrays, False), numbers))
 
 
 class _Sums(FormulaOperator[Options], formulas.Sums):
@@ -115,8 +127,8 @@ class _Sums(FormulaOperator[Options], formulas.Sums):
         fields |= {"work": work, "results": tuple(results), "shape": shape, "shapes": shapes}
         return fields, read_arguments(fields)
 
-    def _with_order(self, arrays: Arrays, numbers: Numbers) -> Numbers:
-        shape, shapes, order = *numbers[:2], promised_order(arrays)
+    def _with_order(self, order: Order, numbers: Numbers) -> Numbers:
+        shape, shapes = numbers[0], numbers[1]
         return shape, shapes, order if order is None or len(order) == len(shape) else tuple(range(len(shape)))
 
 

@@ -4,7 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from xkern.core.dtypes import FLOATS, float64, int64
-from xkern.cpu.elemwise.formula import LINE_BYTES, PREFETCH_BYTES, WIDEST_STEP_BYTES
+from xkern.cpu.elemwise.formula import LINE_BYTES, PREFETCH_BYTES
 from xkern.cpu.elemwise.loop import Access
 from xkern.cpu.elemwise.staging import SPARE_OFFSETS, WINDOWS, plan_shuffles, program_bytes
 from xkern.cpu.elemwise.sums import SPARE_BYTES, read_terms
@@ -15,8 +15,8 @@ from xkern.cpu.runtime.driver import must_stop, reserve, routine
 from xkern.cpu.simd.memory import Pointer
 
 # The first number of a routine's key.
-TILES, FORMULA, SPLAT, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, UNWOUND, SUMS, FINISH = range(10)
-CONVERSIONS = (None, *itertools.product((int64, float64), FLOATS))
+TILES, FORMULA, CONVERTED, TRANSPOSED, BY_TABLE, SHUFFLE_PLANNER, BY_SHUFFLES, UNWOUND, SUMS, FINISH = range(10)
+CONVERSIONS = tuple(itertools.product((int64, float64), FLOATS))
 _MOST_LEAD_BYTES = 4096  # of a run. The hardware follows a longer one by itself
 _RUNS_PER_PROGRAM = 16  # fewer do not repay planning the shuffles
 
@@ -25,7 +25,7 @@ class Operand(NamedTuple):
     """What is known of an array before any call."""
 
     itemsize: int
-    conversion: int  # for a number that becomes a float, its position in `CONVERSIONS`
+    conversion: int  # for a number that becomes a float, 1 + its position in `CONVERSIONS`
 
 
 read_operand = reader(Operand)
@@ -93,18 +93,24 @@ def plan_access(
     itemsize, down = operand.itemsize, stride(nest, tile.row_axis, array)
     is_direct, is_repeated = kind_of_run(nest, tile.split, array)
     run_bytes = elements(nest, tile.split) * tile.steps * itemsize
-    if is_direct or (is_repeated and is_output):  # such a result is a single element
+    if operand.conversion:
+        stage = routine(context, CONVERTED, 0, operand.conversion)
+        return Access(0, 0, stage, 0, stage, 0, buffer, 0, 0, 0), LINE_BYTES
+    if is_repeated:
+        return Access(0, down * itemsize, 0, 0, 0, 0, 0, 0, 0, 0), 0
+    if is_direct:
         return Access(0, down * itemsize, 0, 0, 0, 0, 0, 0, -1, _lead(run_bytes, down * itemsize, tile.rows)), 0
-    pitch = WIDEST_STEP_BYTES if is_repeated else run_bytes if joined else _odd_lines(run_bytes)
-    if is_repeated or (tile.split == 0 and down == 1 and not is_output and tile.rows > 1):
-        stage = routine(context, SPLAT if is_repeated else TRANSPOSED, itemsize, operand.conversion)
+    pitch = run_bytes if joined else _odd_lines(run_bytes)
+    if tile.split == 0 and down == 1 and not is_output and tile.rows > 1:
+        stage = routine(context, TRANSPOSED, itemsize)
         routines = stage, stride(nest, 0, array), stage, stride(nest, 0, array)
     else:
         routines = _gathering(context, nest, tile, array, itemsize, is_output)
     stage, detail, stage_short, detail_short = routines
     size = pitch * (tile.rows if down else 1) + 2 * LINE_BYTES - 1 & -LINE_BYTES  # staging writes whole vectors
-    pitch, advances = pitch if down else 0, 0 if is_repeated else -1
-    return Access(0, down * itemsize, stage, detail, stage_short, detail_short, buffer, pitch, advances, 0), size
+    return Access(
+        0, down * itemsize, stage, detail, stage_short, detail_short, buffer, pitch if down else 0, -1, 0
+    ), size
 
 
 @inline

@@ -142,8 +142,8 @@ def _evaluate() -> Source:
 
 def _staging_routine(kind: int, itemsize: int, detail: int) -> Routine:
     match kind:
-        case access.SPLAT:
-            return staging.splat(itemsize, access.CONVERSIONS[detail])
+        case access.CONVERTED:
+            return staging.converted(*access.CONVERSIONS[detail - 1])
         case access.TRANSPOSED:
             return staging.transposed(itemsize)
         case access.BY_TABLE:
@@ -161,7 +161,9 @@ def constants_for(formula: Graph, numbers: Uniform, summed: int, work: float) ->
     operands = [Operand(size, 0) for size in sizes]
     for position, kind in numbers:
         if kind and dtypes.is_float(dtype := formula.inputs[position]):
-            operands[outputs + position] = Operand(dtype.itemsize, access.CONVERSIONS.index((np.dtype(kind), dtype)))
+            operands[outputs + position] = Operand(
+                dtype.itemsize, 1 + access.CONVERSIONS.index((np.dtype(kind), dtype))
+            )
     moved = [size for i, size in enumerate(sizes) if i - outputs not in dict(numbers)]
     nanoseconds = _NANOSECONDS_PER_BYTE * max(max(moved) * work, sum(moved) / _ARRAYS_IN_ADDITION)
     return FormulaConstants(np.array(operands, int64), len(sizes), outputs, summed, max(moved), nanoseconds)  # type: ignore[arg-type]

@@ -8,7 +8,7 @@ from xkern.cpu import machine
 from xkern.cpu.elemwise import lookup
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import reader
-from xkern.cpu.simd.control import only_if
+from xkern.cpu.simd.control import Variable, either, only_if
 from xkern.cpu.simd.lanes import splat
 from xkern.cpu.simd.memory import Pointer, moved, pointer_at
 from xkern.cpu.simd.streaming import write
@@ -18,10 +18,11 @@ from xkern.formulas.value import Value
 
 _STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
 _PLAIN_STEPS = machine.VECTOR_REGISTERS // 16  # that are taken at once away from a row's end
-WIDEST_STEP_BYTES = _PLAIN_STEPS * _STEP_BYTES
 _MOST_LANES = 64
-# A formula of more operations hides the test for the end of a row, and is not worth compiling twice to save it.
-_MOST_OPERATIONS_COMPILED_TWICE = 96
+_LEAST_ALIGNED_STEPS = 6  # of a row, which then repays one more
+# A formula of more operations is not worth compiling twice. Wider steps gain a quarter, since their chains overlap.
+# Otherwise the only gain is the test for the end of a row.
+_MOST_OPERATIONS_COMPILED_TWICE = 512 if _PLAIN_STEPS > 1 else 96
 _MOST_OPERATIONS_AT_MEMORY_SPEED = 12  # up to here, hints for consecutive lines cost a Zen 10 to 20%
 LINE_BYTES = 64
 # One core keeps too few misses in flight by itself. Asking this far ahead cut the time of a large addition by a third.
@@ -33,7 +34,7 @@ class Rows(NamedTuple):
 
     address: int
     pitch: int  # in bytes
-    advances: int  # all ones, or 0 if a row is one step's worth of the same element
+    advances: int  # all ones, or 0 if a row repeats one element
     lead: int  # the bytes from an element to the one that is prefetched meanwhile
 
 
@@ -57,6 +58,17 @@ def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
     return numbers if is_wide or hoisted(formula, numbers).once else ()
 
 
+def _load(at: Pointer, advances: Value, width: int, count: Value | None) -> Value:
+    """The branch always goes the same way, and spares a variant for each way to broadcast."""
+    loaded = Variable(splat(at.target.constant(0, at.dtype), width))
+    with either(advances != 0) as (consecutive, repeated):
+        with consecutive:
+            loaded.value = at.load(width, count)
+        with repeated:
+            loaded.value = at[0]
+    return loaded.value
+
+
 @apply_formula.routine
 def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, looks_up: bool = False) -> Source:
     """The inputs at `numbers` are read before the loop, and what depends on them alone is computed there.
@@ -71,6 +83,9 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
         formula.operations <= _MOST_OPERATIONS_COMPILED_TWICE,
         min(_PLAIN_STEPS * lanes, _MOST_LANES),
     )
+
+    itemsize, long_run = dtypes[0].itemsize, _LEAST_ALIGNED_STEPS * plain_lanes
+    aligned = min(machine.VECTOR_BYTES, lanes * itemsize)
 
     @traced
     def read_arrays(table: Pointer, values: Value) -> Any:
@@ -105,7 +120,10 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
             ):
                 prefetch(at(i), width, arrays[i].lead, i < outputs)
             given = range(outputs, len(dtypes))
-            inputs = [splat(arrays[i], width) if i - outputs in numbers else at(i).load(width, count) for i in given]
+            inputs = [
+                splat(arrays[i], width) if i - outputs in numbers else _load(at(i), arrays[i].advances, width, count)
+                for i in given
+            ]
             for i, result in enumerate(evaluate(inputs, arrays[len(dtypes) :], width)):
                 if bypassing >> i & 1:
                     write(at(i), splat(result, width), streams=True)
@@ -114,13 +132,18 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
 
     def apply(table: Pointer, rows: int, run: int, in_place: int, values: int) -> None:
         arrays = read_arrays(table, values)
-        whole = run & -plain_lanes if has_plain_loop else 0
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes
         for row in range(rows):
-            for i in range(0, whole, plain_lanes):
-                step(arrays, row, i, None)
-            for i in range(whole, run, lanes):
-                step(arrays, row, min(i, last), run - min(i, last))
+            # A long row begins with a short step, after which the first result's vectors lie within cache lines.
+            head = -(arrays[0].address + row * arrays[0].pitch) % aligned // itemsize if run >= long_run else 0
+            i = 0
+            while i < run:
+                while has_plain_loop and i >= head and i + plain_lanes <= run:
+                    step(arrays, row, i, None)
+                    i += plain_lanes
+                if i < run:
+                    step(arrays, row, min(i, last), head if i < head and in_place else run - min(i, last))
+                    i = head if i < head else i + lanes
 
     return source(apply, table=int64)

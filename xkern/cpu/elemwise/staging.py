@@ -5,7 +5,6 @@ import operator
 
 from xkern.core.dtypes import DType, float64, int64, uint8, unsigned
 from xkern.cpu import machine
-from xkern.cpu.elemwise.formula import WIDEST_STEP_BYTES
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import moved, words_at
 from xkern.cpu.simd import lanes
@@ -38,21 +37,17 @@ def stage_tile(
 
 
 @stage_tile.routine
-def splat(itemsize: int, conversion: tuple[DType, DType] | None) -> Source:
-    """Each row is one element, repeated. A `conversion` has the type in which a number is held, and a float type."""
+def converted(held: DType, wanted: DType) -> Source:
+    """The array is one of Python's numbers, which becomes a float."""
 
     @traced
-    def fill(buffer: Pointer, array: Pointer) -> None:
-        element = array.view(conversion[0] if conversion else array.dtype)[0]
-        if conversion:
-            element = convert(element.astype(float64), conversion[1]).view(array.dtype)
-        buffer.store(lanes.splat(element, WIDEST_STEP_BYTES // itemsize))
+    def move(buffer: Pointer, array: Pointer) -> None:
+        buffer.store(convert(array[0].astype(float64), wanted).view(buffer.dtype))
 
     def stage(buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, _: int) -> None:
-        for row in range(rows):
-            fill(moved(buffer, row * buffer_pitch), moved(array, row * pitch))
+        move(buffer, array)
 
-    return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize))
+    return source(stage, buffer=unsigned(wanted.itemsize), array=held)
 
 
 @stage_tile.routine

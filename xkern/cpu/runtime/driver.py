@@ -13,7 +13,7 @@ from xkern.cpu.jit import traced
 from xkern.cpu.jit.declare import flattened, parameter_kinds
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.launch import CHUNKS_PER_THREAD, PER_CHUNK, PER_THREAD
-from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, has_spinning_helper, run_job
+from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, run_job, takes_short_job
 from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer, pointer_at
@@ -113,7 +113,7 @@ def threads_for(context: Pointer, nanoseconds: Value) -> Value:
     """
     repaid, pool = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD], context[POOL]
     is_marginal = (repaid >= 0.5) & (repaid < 2)
-    repaid = rarely(is_marginal, lambda: where(has_spinning_helper(pointer_at(pool, int64)), 2, repaid), repaid)
+    repaid = rarely(is_marginal, lambda: where(takes_short_job(pointer_at(pool, int64)), 2, repaid), repaid)
     return maximum(minimum(repaid, context[THREADS].astype(float64)).astype(int64), 1)
 
 

@@ -27,11 +27,13 @@ _LINE = 16
 _ACQUIRE, _RELEASE = 0, 1  # CPython's portable lock functions
 STARTED = 2  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
+_JOBS = _TAKEN + 1  # counts them, roughly
 _WORKERS = 4 * _LINE
 _NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER = range(4)  # the words of each thread
 
 _HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
 _CALLER_SPINS = 4000
+_JOBS_PER_WAKING = 13  # among those too short to repay it by themselves. A prime, to suit a loop of any few calls
 
 _read = traced(system.atomic_read)
 _add = traced(system.atomic_update, operation="add")
@@ -66,8 +68,10 @@ def _serve(worker: Pointer) -> None:
 
 
 @traced
-def has_spinning_helper(shared: Pointer) -> Any:
-    return (shared[STARTED] > 0) & (system.atomic_read(shared + (_WORKERS + _LINE + _ASLEEP)) == 0)
+def takes_short_job(shared: Pointer) -> Any:
+    """A spinning helper does. Now and then one is woken for it, and then stays awake if such jobs come in a row."""
+    is_spinning = (shared[STARTED] > 0) & (system.atomic_read(shared + (_WORKERS + _LINE + _ASLEEP)) == 0)
+    return is_spinning | (shared[_JOBS] == _JOBS_PER_WAKING - 1)
 
 
 @inline
@@ -113,6 +117,7 @@ def _lead() -> Source:
         job = words_at(at)
         shared, threads = words_at(job[_SHARED]), job[_THREADS]
         callers_mode = _set_float_mode(0)
+        shared[_JOBS] = shared[_JOBS] + 1 if shared[_JOBS] < _JOBS_PER_WAKING - 1 else 0
         if threads == 1 or _exchange(shared + _TAKEN, 1):
             _run_tasks(job[_KERNEL], 0, job[_TASKS], job[SCRATCH], job + JOB_WORDS)
         else:

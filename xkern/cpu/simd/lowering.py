@@ -126,6 +126,11 @@ class Lowering:
                 exact = float64 if dtype.itemsize == 4 else float32
                 ratio = first.astype(exact) / operands[1].astype(exact)
                 return ratio.astype(uint32 if dtype == uint32 else int32).astype(dtype).ref
+            case "quotient" if first.lanes and machine.has("avx512dq"):  # which converts vectors of 64-bit integers
+                a, b = (each.astype(float64) for each in operands)
+                divide = builder.sdiv if signed else builder.udiv
+                is_long, usual = ~(abs(a) < 2.0**53), (a / b).astype(dtype)
+                return self.rarely(is_long, lambda: Value(self, dtype, divide(*refs), first.lanes), usual).ref
             case "quotient":
                 return (builder.sdiv if signed else builder.udiv)(*refs)
         return getattr(builder, (_FLOAT_INSTRUCTIONS if floating else _INTEGER_INSTRUCTIONS)[operation])(*refs)
