@@ -42,13 +42,14 @@ nvrtc: $(VENV)/.test
 	LD_PRELOAD="$$(echo $(NVRTC_LIB)/libnvrtc-builtins.so.*) $(NVRTC_LIB)/libnvrtc.so.13" NVRTC_VERSION=$(NVRTC) \
 		$(RUN) -m pytest -q -n auto tests/runtime/test_cuda_compile.py
 
-# The oldest numba, NumPy and NVRTC that pyproject.toml allows. CI gives it a newer Python than the other targets have.
+# The oldest numba, NumPy and NVRTC that pyproject.toml allows, and Pillow 12, which lends its memory otherwise than 13.
+# CI gives it a newer Python than the other targets have.
 oldest:
 	$(PYTHON) -m venv $(VENV)/oldest
-	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist \
+	$(VENV)/oldest/bin/pip install -q -e ".[cuda12]" pytest pytest-xdist "pillow==12.*" \
 		numba==0.62.0 numpy==2.1.0 nvidia-cuda-nvrtc-cu12==12.1.105
 	NVRTC_VERSION=12.1.105 $(VENV)/oldest/bin/python -m pytest -q --thin -n auto \
-		tests/runtime/test_cuda_compile.py tests/runtime/test_compiler.py tests/api/test_arrays.py
+		tests/runtime/test_cuda_compile.py tests/runtime/test_compiler.py tests/api/test_arrays.py tests/pillow
 
 # The adapter on the oldest torch that pyproject.toml allows. That build brings CUDA's libraries, of several GB.
 oldest-torch:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 
 import xkern as xk
-from xkern.compat import cv2
+from xkern.compat import cv2, pillow
 from xkern.core import hints
 from xkern.formulas.binary import MODES
 
@@ -63,6 +63,13 @@ def _remap(device: str, dtype: str, channels: int) -> None:
             xk.remap(image, positions, interpolation=interpolation, layout="HWC")
         for matrix in (np.eye(2, 3), np.eye(3)):
             xk.warp(image, xk.to_device(matrix, device), interpolation=interpolation, layout="HWC")
+
+
+def _as_pillow(device: str) -> None:
+    for name, channels, size in itertools.product(("bilinear", "bicubic"), (1, 3, 4), ((100, 20), (20, 100))):
+        image = xk.to_device(np.ones((64, 64, channels), np.uint8), device)
+        xk.vision.preprocess(image, size, fit="pad", interpolation=name)  # type: ignore[arg-type]
+        pillow.resize(image, size, getattr(pillow, name.upper()))
 
 
 def _feature_maps(device: str, layout: Any) -> None:
@@ -119,6 +126,7 @@ def steps(device: str) -> Iterator[Step]:
         yield f"remap and warp, {channels}-channel {dtype} images", step(_remap, device, dtype, channels)
     for dtype in dict(_PIXELS):
         yield f"filters, {dtype} images and volumes", step(_blur, device, dtype)
+    yield "preprocess and Pillow's resize", step(_as_pillow, device)
     for layout in ("NCHW", "NHWC"):
         yield f"resample, remap and lrn with gradients, {layout}", step(_feature_maps, device, layout)
     yield "elemwise", step(_elemwise, device)

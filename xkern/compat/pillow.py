@@ -83,6 +83,8 @@ def _options(interpolation: str, has_alpha: bool | None, is_padded: bool) -> _Op
 @functools.cache
 def _options_of_mode(interpolation: str, mode: str) -> _Options | None:
     """Returns None for a mode whose samples are not bytes."""
+    if images.version() < (11, 2):
+        raise NotImplementedError(f"{_Resize.name}: making an image needs Pillow 11.2; pass np.asarray(image) instead")
     if images.stored_as(mode)[0] != uint8:
         return None
     interpolation = "nearest" if mode in ("1", "P") else interpolation

@@ -57,7 +57,7 @@ def stored_as(mode: str) -> tuple[DType, tuple[int, ...]]:
 
 
 @functools.cache
-def _version() -> tuple[int, ...]:
+def version() -> tuple[int, ...]:
     return tuple(map(int, sys.modules["PIL"].__version__.split(".")[:2]))
 
 
@@ -74,8 +74,8 @@ def lent(image: "Image") -> np.ndarray | None:
     """Returns the pixels as they lie, if Pillow can lend them. The caller must hold `image.im` while it uses them."""
     image.load()
     width, height = image.size
-    if _version() < (13, 0):  # which crashes on borrowed memory, and takes no notice of gaps between rows
-        if _version() < (11, 2) or image.readonly or sys.modules["PIL.Image"].core.get_alignment() > 1:
+    if version() < (13, 0):  # which crashes on borrowed memory, and takes no notice of gaps between rows
+        if version() < (11, 2) or image.readonly or sys.modules["PIL.Image"].core.get_alignment() > 1:
             return None
     if not (width and height):
         return None
