@@ -7,7 +7,7 @@ RUN := $(VENV)/bin/python
 DEPENDENCIES = $(shell $(RUN) -c 'import shlex, tomllib; \
 	print(shlex.join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))')
 
-.PHONY: demo test bounds lint bench drawn sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
+.PHONY: demo test bounds lint docs bench drawn sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
@@ -24,6 +24,11 @@ lint: $(VENV)/.lint
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
 	$(VENV)/bin/lint-imports --no-cache
+
+# The manual as a site. Any broken link or reference fails it.
+docs: $(VENV)/.docs
+	$(RUN) -m sphinx -q -E -W --keep-going -c docs . build/docs
+	@echo Open build/docs/index.html
 
 bench: $(VENV)/.bench
 	$(RUN) -m benchmarks $(FAMILY) $(ARGS)
@@ -135,7 +140,8 @@ extras-demo := demo
 extras-test := test,cuda13
 extras-lint := lint
 extras-bench := bench
+extras-docs := docs
 
 $(VENV)/.%: pyproject.toml | $(RUN)
-	$(RUN) -m pip install -q $(if $(filter test bench,$*),$(TORCH)) -e ".[$(extras-$*)]"
+	$(RUN) -m pip install -q $(if $(filter test bench docs,$*),$(TORCH)) -e ".[$(extras-$*)]"
 	touch $@
