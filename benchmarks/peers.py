@@ -72,3 +72,14 @@ def onnx_node(operator: str, inputs: list[np.ndarray | None], variables: int = 1
     settings.log_severity_level = 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), settings, providers=["CPUExecutionProvider"])
     return lambda: session.run(None, fed)[0]
+
+
+def openvino_node(operator: str, inputs: list[np.ndarray], *constants: Any, **attributes: Any) -> Run:
+    """One node in OpenVINO, compiled for these shapes in float32. It reads the inputs in place, and reuses its result."""
+    import openvino
+
+    parameters = [openvino.opset13.parameter(each.shape, each.dtype) for each in inputs]
+    model = openvino.Model([getattr(openvino.opset13, operator)(*parameters, *constants, **attributes)], parameters)
+    settings = {"INFERENCE_NUM_THREADS": xk.get_num_threads(), "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.compile_model(model, "CPU", {**settings, "ENABLE_CPU_PINNING": False}).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

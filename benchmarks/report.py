@@ -17,16 +17,19 @@ JOBS = {
     "training": "Forward and backward through `xkern.torch`",
     "small": "Calls of a few thousand elements, through the adapters",
 }
+# The modules of `benchmarks.drawn`, with those that people use most first.
 DRAWN = {
-    "binary": "Plain binary operators, against NumPy and torch",
-    "formulas": "`xt.fuse`, against `torch.compile`, JAX and eager torch",
-    "filters": "Separable filters, against OpenCV, SciPy and torch",
-    "ndimage": "`compat.ndimage`, against SciPy",
-    "pillow": "`compat.pillow`, image in and image out, against Pillow and pic-scale",
-    "preprocess": "`vision.preprocess` on lists of photographs, against those two with NumPy",
-    "detection": "`xt.roi_align`, `xt.ms_deform_attn` and `xt.splat`, against ONNX Runtime and torch",
-    "grid_sample": "`xt.grid_sample`, against torch",
-    "cv2_warps": "`compat.cv2`'s warps and `remap`, against OpenCV",
+    "cv2_resize": ("`compat.cv2.resize`", "OpenCV"),
+    "cv2_warps": ("`compat.cv2`'s warps and `remap`", "OpenCV"),
+    "interpolate": ("`xt.interpolate`", "torch, OpenVINO"),
+    "grid_sample": ("`xt.grid_sample`", "torch, OpenVINO"),
+    "pillow": ("`compat.pillow.resize`, image to image", "Pillow, pic-scale"),
+    "preprocess": ("`vision.preprocess`", "Pillow or pic-scale, with NumPy"),
+    "filters": ("Separable filters", "OpenCV, SciPy, torch"),
+    "ndimage": ("`compat.ndimage`", "SciPy"),
+    "detection": ("RoIAlign, deformable attention, splatting", "ONNX Runtime, torch"),
+    "formulas": ("`xt.fuse`", "`torch.compile`, JAX, torch"),
+    "binary": ("Plain binary operators", "NumPy, torch"),
 }
 _WORST_LISTED = 4
 
@@ -93,7 +96,7 @@ def drawn(results: Any) -> str:
     rows, worst = [], []
     for name, each in results["interfaces"].items():
         rows.append(
-            [DRAWN[name], each["calls"], f"{each['mean']:.1f}x", f"{each['tenth']:.2f}x", f"{each['lost']:.1%}"]
+            [*DRAWN[name], each["calls"], f"{each['mean']:.1f}x", f"{each['tenth']:.2f}x", f"{each['lost']:.1%}"]
         )
         for call in each["worst"][:_WORST_LISTED]:
             worst.append([call["label"], _duration(call["xkern"]), call["fastest"], f"{call['ratio']:.2f}"])
@@ -101,7 +104,7 @@ def drawn(results: Any) -> str:
     return "\n\n".join(
         [
             f"Measured on {results['date']} with seed {results['seed']}: {machine}.",
-            _table(("Interface", "Calls", "Geometric mean", "Tenth percentile", "Lost"), rows),
+            _table(("Interface", "Against", "Calls", "Geometric mean", "Tenth percentile", "Lost"), rows),
             _table(("The worst calls", "xkern", "Fastest peer", "Ratio"), worst),
         ]
     )

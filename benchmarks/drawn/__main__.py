@@ -13,8 +13,8 @@ import numpy as np
 from benchmarks.__main__ import setting
 from benchmarks.clocks import CpuClock
 from benchmarks.measure import race
+from benchmarks.report import DRAWN as INTERFACES
 
-INTERFACES = "binary", "formulas", "filters", "ndimage", "pillow", "preprocess", "detection", "grid_sample", "cv2_warps"
 LOST_BELOW = 0.95
 _ROUND_SECONDS = 0.01
 _WORST_SHOWN = 12

@@ -1,4 +1,4 @@
-"""`xt.grid_sample` against torch's: on smooth grids and at scattered points, with and without gradients."""
+"""`xt.grid_sample` against torch's and OpenVINO's: on smooth grids and at scattered points, with and without gradients."""
 
 import functools
 import math
@@ -59,4 +59,6 @@ def case(rng: np.random.Generator) -> tuple[str, Case]:
         + "".join(f", for {('input', 'grid')[i]}" for i in trained)
     )
     rivals = {"torch": lambda: step(theirs, inputs, trained)}
+    if len(shape) == 4 and not (trained or is_interleaved):
+        rivals["OpenVINO"] = lambda: peers.openvino_node("grid_sample", [each.numpy() for each in inputs], options)
     return label, Case(step(ours, inputs, trained), rivals, 2 * x.nbytes, tolerance=2e-3)

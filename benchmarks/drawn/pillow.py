@@ -9,7 +9,7 @@ from PIL import Image
 
 import xkern as xk
 from benchmarks.case import Case, Peer
-from benchmarks.drawn import LONGEST_SIDE, SHORTEST_SIDE, spread
+from benchmarks.drawn import LONGEST_SIDE, SHORTEST_SIDE, one_of, resized, spread
 from xkern.compat import pillow
 
 _MODES = {"RGB": 0.6, "L": 0.2, "RGBA": 0.14, "LA": 0.02, "I;16": 0.02, "F": 0.02}
@@ -39,10 +39,9 @@ def resizers(name: str) -> dict[str, Callable[[], Callable[..., Image.Image]]]:
 
 
 def case(rng: np.random.Generator) -> tuple[str, Case]:
-    mode, name = (str(rng.choice(list(each), p=list(each.values()))) for each in (_MODES, _FILTERS))
+    mode, name = one_of(rng, _MODES), one_of(rng, _FILTERS)
     width, height = (round(spread(rng, SHORTEST_SIDE, LONGEST_SIDE)) for _ in range(2))
-    factors = [spread(rng, 0.1, 3)] * 2 if rng.random() < 0.6 else [spread(rng, 0.1, 3) for _ in range(2)]
-    size = tuple(min(max(round(side * by), 4), LONGEST_SIDE) for side, by in zip((width, height), factors, strict=True))
+    size = tuple(resized(rng, [width, height]))
     image = noise(rng, mode, width, height)
 
     def peer(library: str, make: Callable[[], Callable[..., Image.Image]]) -> Peer:
