@@ -75,7 +75,7 @@ def onnx_node(operator: str, inputs: list[np.ndarray | None], variables: int = 1
 
 
 def openvino_node(operator: str, inputs: list[np.ndarray], *constants: Any, **attributes: Any) -> Run:
-    """One node in OpenVINO, compiled for these shapes in float32. It reads the inputs in place, and reuses its result."""
+    """One node in OpenVINO, compiled for these shapes in float32. It reuses its result."""
     import openvino
 
     parameters = [openvino.opset13.parameter(each.shape, each.dtype) for each in inputs]

@@ -1,4 +1,4 @@
-"""`xt.grid_sample` against torch's and OpenVINO's: on smooth grids and at scattered points, with and without gradients."""
+"""`xt.grid_sample` on smooth grids and at scattered points, with and without gradients, against torch and OpenVINO."""
 
 import functools
 import math
