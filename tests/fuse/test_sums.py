@@ -56,6 +56,13 @@ def test_common_losses(shape, weights, axes, dtype, device, rng):
         _check(*[np.array(random(rng, each, dtype))[...] for each in (shape, shape, weights)], axes, device)
 
 
+@pytest.mark.parametrize("side", [8, 10, 7])
+def test_channels_last_arrays_are_summed_in_the_same_order(side, device, rng):
+    x, y = (random(rng, (3, side, side, 5)).transpose(0, 3, 1, 2) for _ in "xy")
+    for axes in (0, 1, 2, 3), (0, 2, 3):
+        _check(x, y, random(rng, (side, 1))[...], axes, device)
+
+
 @pytest.mark.parametrize(("weights", "axis"), [((), None), ((6, 1, 1), None), ((9,), (1, 2, 3)), ((6, 1, 1), (0, 2))])
 def test_ordinary_sums_and_gradients_are_planned_by_the_driver(weights, axis, only_directly, rng):
     x, w = random(rng, (2, 6, 7, 9)), np.array(random(rng, weights))

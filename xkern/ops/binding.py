@@ -143,7 +143,7 @@ def check_call(
     call.allocators = []
     for result in results:
         call.allocators.append(call.library.allocator(result, place))
-    is_turn = (next(_turns) or primitive.plans_slowly) and primitive.is_kept and key[-1] is not None
+    is_turn = next(_turns) and primitive.is_kept and key[-1] is not None
     if is_turn and primitive.may_recall(call.sizes) and _are_plain(numbers):
         keep(recent, key, call, _MOST_ENTRIES)
     return call

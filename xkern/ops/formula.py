@@ -1,5 +1,6 @@
 """The primitives of elementwise formulas, whose inputs are arrays that broadcast together, and numbers."""
 
+import functools
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from xkern.core import checks, dtypes
 from xkern.core.arrays import NUMPY, Order, temporary
 from xkern.core.dtypes import DType, is_float
+from xkern.core.lru import keep
 from xkern.core.view import CPU, View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 # In the units of `Graph.work`. Less does not repay one more call of a CPU's driver, or one more launch on a GPU.
 LEAST_SPARED, _LEAST_SPARED_ON_GPU = 1 << 20, 1 << 28
+_MOST_PLANNED = 32  # sizes whose steps a primitive keeps
 _READ_AS: dict[type | None, type] = {int: int, LargeInt: int, float: float}
 
 
@@ -105,6 +108,7 @@ class Formula(Primitive[OptionsT, Sizes]):
         self._has_axes = [i in types.arrays and types.arrays[i].rank > 0 for i in range(len(names))]
         self._may_look_up = any(each.dtype.itemsize == 1 for each in types.arrays.values())
         self._run_plainly: HostRun | None = None
+        self._planned: dict[Sizes, HostRun] = {}
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         shapes = self._shapes(inputs)
@@ -140,14 +144,15 @@ class Formula(Primitive[OptionsT, Sizes]):
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if self._huge:
             return None
-        graph, (shape, shapes, _) = self._formula.graph, sizes
-        if graph.work * math.prod(shape) >= LEAST_SPARED and (self._may_look_up or len({*shapes, ()}) > 2):
-            steps, count = self._host_steps(outs, sizes), len(outs)
-            steps.evaluate(graph, range(count), [count + i for i in self._positions], shape)
-            return self._with_wrapped_numbers(steps)
+        if self._takes_steps(sizes):
+            if (planned := self._planned.get(sizes)) is None:
+                steps = _host_steps()(len(outs), sizes.inputs, self._kinds)
+                if self._in_steps(steps, len(outs), sizes):
+                    planned = keep(self._planned, sizes, self._with_wrapped_numbers(steps), _MOST_PLANNED)
+            return planned
         if self._run_plainly is None:
             uniform = tuple([(i, self._kinds[at]) for i, at in enumerate(self._positions) if not self._has_axes[at]])
-            run, positions = _driver(graph, uniform).run, self._positions
+            run, positions = _driver(self._formula.graph, uniform).run, self._positions
             self._run_plainly = self._with_wrapped_numbers(
                 (lambda outs, inputs: run(([*outs, *inputs],)))
                 if len(positions) == len(self._names)
@@ -155,11 +160,15 @@ class Formula(Primitive[OptionsT, Sizes]):
             )
         return self._run_plainly
 
-    def _host_steps(self, outs: Outs, sizes: Sizes) -> "HostSteps":
-        with backends.importing:
-            from xkern.ops.host_steps import HostSteps
+    def _takes_steps(self, sizes: Sizes) -> bool:
+        """Tells whether a call on the host may be more than one call of the plain driver."""
+        is_large = self._formula.graph.work * math.prod(sizes.shape) >= LEAST_SPARED
+        return is_large and (self._may_look_up or len({*sizes.inputs, ()}) > 2)
 
-        return HostSteps(len(outs), sizes.inputs, self._kinds)
+    def _in_steps(self, steps: "HostSteps", outs: int, sizes: Sizes) -> bool:
+        """Adds the steps of a call with so many results, or returns False if drivers cannot serve it."""
+        steps.evaluate(self._formula.graph, range(outs), [outs + i for i in self._positions], sizes.shape)
+        return True
 
     def _with_wrapped_numbers(self, run: HostRun) -> HostRun:
         wrapped = [(position, self._formula.graph.inputs[i]) for i, position in self._wrapped]
@@ -215,6 +224,14 @@ class Formula(Primitive[OptionsT, Sizes]):
 
     def follows(self, shapes: Sequence[Shape], result: Shape) -> list[dict[int, int]]:
         return [{axis: len(result) - len(shape) + axis for axis in range(len(shape))} for shape in shapes]
+
+
+@functools.cache
+def _host_steps() -> "type[HostSteps]":
+    with backends.importing:
+        from xkern.ops.host_steps import HostSteps
+
+    return HostSteps
 
 
 def _driver(graph: Graph, numbers: Uniform) -> "BoundDriver":

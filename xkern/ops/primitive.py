@@ -86,7 +86,6 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
     in_place = False  # whether the kernels may write an input's very elements. The result then has that input's owner
     reads_out = False  # whether the kernels read what `out` held
     measures_alike = True  # whether `measure` depends only on shapes, strides and numbers, so that it may be cached
-    plans_slowly = False  # whether `on_host` takes so long that every call is kept among the recent ones
     is_kept = False  # for later calls. `binding` sets it
 
     @abc.abstractmethod

@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,14 @@ from xkern.formulas.expression import Expression, parse
 from xkern.formulas.promotion import Rules, with_types
 from xkern.formulas.typed import Typed, typed
 from xkern.ops.formula import Formula, Sizes, argument_types, as_stored, broadcast_shapes
-from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Result, Shape, Types
+from xkern.ops.primitive import Inputs, Numbers, OptionsT, Result, Shape, Types
 from xkern.plans import sums
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise
 from xkern.plans.sums import Finish
+
+if TYPE_CHECKING:
+    from xkern.ops.host_steps import HostSteps
 
 # A gradient's steps have their types, but for those that join others. These rules keep such a step in the working type.
 _RULES = Rules(float32)
@@ -54,7 +57,6 @@ class Summing(Formula[OptionsT]):
     """
 
     in_place = takes_chunks = False
-    plans_slowly = True
     gives_whole = True  # a result that has only one term in each sum needs no finish
 
     def __init__(self, expression: Expression, types: Types, finishes: Sequence[Finish], has_out: bool) -> None:
@@ -88,21 +90,25 @@ class Summing(Formula[OptionsT]):
         passes = [(() if k else tuple(whole), tuple(summed)) for k, summed in enumerate(groups.values() or [[]])]
         return shapes, math.prod(sizes.shape) // math.prod(shapes[0]), passes
 
-    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
-        if self._huge or 0 in sizes.shape:
-            return None
+    def _takes_steps(self, sizes: Sizes) -> bool:
+        return (
+            not self.gives_whole or sizes.results != (sizes.shape,) * len(sizes.results) or super()._takes_steps(sizes)
+        )
+
+    def _in_steps(self, steps: "HostSteps", outs: int, sizes: Sizes) -> bool:
+        if 0 in sizes.shape:
+            return False
         shapes, count, passes = self._plan(sizes)
         if not passes[0][1]:
-            return super().on_host(outs, sizes)
+            return super()._in_steps(steps, outs, sizes)
         # A step is checked only against its own arrays, and one of the user's might overlap those of another.
-        if (self._has_out and len(outs) > 1) or sizes.shape == shapes[passes[0][1][0]]:
-            return None
-        steps = self._host_steps(outs, sizes)
+        if (self._has_out and outs > 1) or sizes.shape == shapes[passes[0][1][0]]:
+            return False
         for whole, summed in passes:
             formula, positions = self._pass(whole, summed)
-            targets, inputs = [(i, shapes[i], self._finishes[i]) for i in summed], [len(outs) + i for i in positions]
+            targets, inputs = [(i, shapes[i], self._finishes[i]) for i in summed], [outs + i for i in positions]
             steps.evaluate_and_sum(formula.graph, whole, targets, inputs, sizes.shape, count)
-        return self._with_wrapped_numbers(steps)
+        return True
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
         outs = as_stored(outs)

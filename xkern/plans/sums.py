@@ -7,7 +7,8 @@ Runs of any power of two are whole branches of that tree, so each back end may c
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ from xkern.core.view import View, view_of_numpy
 from xkern.formulas.graph import Graph, record
 from xkern.formulas.typed import saturated
 from xkern.plans.operations import Elementwise, Sum
+
+_SHORTEST_RUN = 4  # of terms that are worth adding up before they go through memory
 
 
 class Finish(NamedTuple):
@@ -65,6 +68,36 @@ def finished(totals: View, target: View, finish: Finish, count: int) -> Elementw
     return Elementwise(finishing(finish), (target,), (totals, divisor))
 
 
+def _through_memory(
+    formula: Graph, outs: tuple[View, ...], inputs: tuple[View, ...], axes: tuple[int, ...], place: int
+) -> Generator[Elementwise | Sum, None, list[View]]:
+    """Returns dense arrays that have the same sums along the axes as the formula's last results.
+
+    They are the terms themselves, unless the last axes that no array winds through divide into branches of the tree.
+    """
+    shape, work, whole = inputs[0].shape, formula.results[-1], (*outs, *inputs)
+    while any(is_wound(view, axes) for view in whole):
+        axes = axes[1:]
+    length, count = math.prod([shape[axis] for axis in axes]), len(formula.outputs) - len(outs)
+    if (run := length & -length) < _SHORTEST_RUN:
+        terms = [temporary(shape, work, place) for _ in range(count)]
+        yield Elementwise(formula, (*outs, *terms), inputs)
+        return terms
+    last = axes[-1]
+    before, after = (*without(shape, axes)[:last], length // run), shape[last + 1 :]
+
+    def in_runs(view: View, terms: int) -> View:
+        strides = view.strides
+        return view.restride((*before, terms, *after), (*strides[:last], terms * strides[last], *strides[last:]))
+
+    partials = [temporary((*before, *after), work, place) for _ in range(count)]
+    written, read = (tuple([in_runs(view, run) for view in views]) for views in (outs, inputs))
+    yield from evaluate_and_sum(
+        formula, written, [in_runs(x, 1) for x in partials], read, [Finish(work, work)] * count, 0
+    )
+    return partials
+
+
 def evaluate_and_sum(
     formula: Graph,
     outs: tuple[View, ...],
@@ -85,8 +118,7 @@ def evaluate_and_sum(
     nested = [each for x in order if summed[x] > 1 or x in axes[-1:] for each in (axes if x in axes else [x])]
     wound = [view for view in whole if is_wound(view, axes)]
     if not axes or any(x in outs or nested[-1] != axes[-1] or x.strides[axes[-1]] not in (0, 1) for x in wound):
-        partials = [temporary(shape, work, place) for _ in targets]  # the terms go through memory
-        yield Elementwise(formula, (*outs, *partials), inputs)
+        partials = yield from _through_memory(formula, outs, inputs, axes, place)
     else:
         partials = [
             each if each.shape == summed and finish == (work, work, False) and each.is_dense(order)

@@ -148,22 +148,26 @@ def unwound(itemsize: int) -> Source:
         buffer: Pointer, buffer_pitch: int, array: Pointer, pitch: int, rows: int, count: int, axes: Pointer, start: int
     ) -> None:
         length, step, lines, line_stride = axes[1], axes[2], axes[3], axes[4]
+        # Short lines that are all alike are gathered only until they fill whole vectors, which then repeat.
+        gathered = min(count, length * width) if axes[0] == 2 and line_stride == 0 else count
         for row in range(rows):
             dense, done, (line, skipped) = moved(buffer, row * buffer_pitch), 0, divmod(start, length)
-            while done < count:
+            while done < gathered:
                 strided, rest = moved(array, row * pitch), line
                 for axis in range(1, axes[0]):
                     rest, index = divmod(rest, axes[1 + 2 * axis])
                     strided += index * axes[2 + 2 * axis]
                 last = line - line % lines + lines
-                while line < last and done < count:
-                    taken = min(length - skipped, count - done)
+                while line < last and done < gathered:
+                    taken = min(length - skipped, gathered - done)
                     for i in range(0, taken, width):  # the excess of a line's last vector is overwritten by the next
                         if step:
                             copy(dense + done + i, strided + skipped + i, taken - i)
                         else:
                             fill(dense + done + i, strided)
                     strided, done, line, skipped = strided + line_stride, done + taken, line + 1, 0
+            for i in range(gathered, count, width):
+                copy(dense + i, dense + i - gathered, width)
 
     return source(stage, buffer=unsigned(itemsize), array=unsigned(itemsize), axes=int64)
 
