@@ -58,6 +58,11 @@ def _levels(value: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
     return [part.unflatten(2, size) for part, size in zip(parts, sizes, strict=True)]
 
 
+def _dense(x: Tensor) -> Tensor:
+    """Copies three axes. torch's threads would go on spinning after a copy of its own, on the cores that xkern needs."""
+    return reorder(x.detach(), "NWC", "NWC")
+
+
 def _arranged(arrays: Arrays) -> list[Tensor]:
     """Returns the value, and the locations and the weights as (N, heads, L, P, Q, 2 or 1).
 
@@ -65,14 +70,14 @@ def _arranged(arrays: Arrays) -> list[Tensor]:
     """
     arranged = [arrays[0].detach().contiguous()]
     for x in arrays[2], arrays[3].unsqueeze(-1):
-        planes = reorder(x.detach().flatten(2), "NWC", "NCW")
-        arranged.append(planes.view(len(x), *x.shape[2:], x.shape[1]).transpose(-1, -2))
+        planes = _dense(x.flatten(2).mT)
+        arranged.append(planes.view(len(x), *x.shape[2:], x.shape[1]).mT)
     return arranged
 
 
 def _restored(x: Tensor) -> Tensor:
     """Undoes `_arranged` for the locations or the weights, and leaves their last axes as one."""
-    return reorder(x.transpose(-1, -2).flatten(1, -2), "NCW", "NWC")
+    return _dense(x.mT.flatten(1, -2).mT)
 
 
 def _pieces(value: Tensor, length: int, samples_each: int) -> Iterator[tuple[int, slice]]:
@@ -168,7 +173,7 @@ class _Backward(_Pass):
         )
         levels, for_levels = _levels(value, sizes), for_value is not None and _levels(for_value, sizes)
         for image, some in _pieces(value, heads, points * queries):
-            upstream = arrays[-1].detach()[image, :, some, None].movedim(0, 2).contiguous()
+            upstream = _dense(arrays[-1][image, :, some].transpose(0, 1)).unsqueeze(1)
             terms = value.new_empty((len(upstream), points, queries, value.shape[-1]))
             for number, level in enumerate(levels):
                 part, src = (image, some, number), level[image, some]

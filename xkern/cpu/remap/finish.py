@@ -154,14 +154,14 @@ def transposer(real: DType, dtype: DType) -> Source:
     def square(staged: Pointer, patch: Any, row: Value, start: Value) -> None:
         rows, length = patch.rows - row, patch.length - start
         given = [moved(staged + start, (row + minimum(rows - 1, i)) * patch.scratch_pitch) for i in range(GROUP)]
-        for each in given:
-            moved(each, GROUP * patch.scratch_pitch).prefetch()
         found = [each.load(GROUP, length) for each in given]
         found = found if real == dtype else [convert_ties_away(each, dtype) for each in found]
         first = pointer_at(patch.address + start * patch.step, dtype) + row
         # Columns beyond the last go to its place, before its own does.
         for i, column in reversed(list(enumerate(lanes.transpose(found)))):
-            moved(first, minimum(length - 1, i) * patch.step).store(column, rows)
+            at = moved(first, minimum(length - 1, i) * patch.step)
+            (at + 2 * GROUP).prefetch()
+            at.store(column, rows)
 
     def store(staged: Pointer, patch: Patch, plane: int) -> None:
         for row in range(0, patch.rows, GROUP):
@@ -244,6 +244,8 @@ def finisher_routine() -> Source:
                 apply_post_op(
                     _word(finisher.steps, 2 * step), values, 0, 1, size // finisher.real_size, operands, scalars
                 )
+        if many and out.y == tile.columns * out.x and pitch == tile.columns * count * finisher.real_size:
+            patches, tile = 1, Tile(tile.x, tile.y, tile.z, tile.columns * tile.rows, 1)  # short rows, as a box has
         for number in range(patches):
             patch = _patch(out, n, channel, tile, number, finisher)
             if not (number and finisher.interleaves):

@@ -6,7 +6,7 @@ from xkern.core.dtypes import int32, uint8
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.remap.finish import Blanks, Finisher, finish_block, staged_pitch
 from xkern.cpu.remap.positions import picked
-from xkern.cpu.remap.sample import Block, Part, sample_tile
+from xkern.cpu.remap.sample import FEW_LANES, Block, Part, sample_tile
 from xkern.cpu.remap.taps import Locator, locate, samples_of
 from xkern.cpu.remap.tiles import GROUP, Strided, Walk, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
@@ -60,9 +60,10 @@ def _sample_plane(table: Pointer, job: Any, number: Value, tile: Any, plane: Val
     n, staged = picked(job.locator.picks, number) + image, finisher.routine != 0
     origin, last = plane_at(job.src, n, channel), finisher.channels - 1
     pitch = staged_pitch(tile.columns, finisher.lanes, finisher.real_size)
+    step = where(finisher.lanes > FEW_LANES, finisher.lanes * finisher.real_size, pitch * tile.rows)
     part = Part(
         pitch=where(staged, pitch, job.out.y),  # type: ignore[arg-type]
-        step=where(staged, pitch * tile.rows, job.out.x),  # type: ignore[arg-type]
+        step=where(staged, step, job.out.x),  # type: ignore[arg-type]
         adds=sample,  # type: ignore[arg-type]
         to_alpha=plane_at(job.src, n, last) - origin,
         to_alpha_fill=(last - channel) * job.fill_step,

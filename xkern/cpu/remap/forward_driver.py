@@ -50,7 +50,7 @@ _SHORT_TABLE_BYTES = 48 << 10
 _LONG_TABLE_BYTES = 128 << 10
 _WARP_COLUMNS = 128  # narrower tiles write too many rows at once, and wider ones, when turned, read too many
 _STAGED_ELEMENTS = 2048  # of a tile's plane, so that its stage stays in the L1 cache too
-_TRANSPOSED_TILE = 64  # pixels at least, since each plane of the result takes only one element of each
+_TRANSPOSED_TILE = 128  # pixels at least, since each plane of the result takes only one element of each
 _STAGE_BYTES = 128 << 10  # of the planes that share the tables of a pixel's samples
 
 # The first number of a routine's key, and the bits of a sampler's third.
@@ -84,15 +84,16 @@ class _Route(NamedTuple):
 
 
 @traced
-def _only_blends(constants: Any) -> Value:
-    return ((constants.copies | constants.votes | constants.swapped) == 0) & (constants.masking == UNMASKED)
+def _takes_any_pixels(constants: Any) -> Value:
+    """Tells whether a call's samplers can read pixels of many lanes."""
+    return ((constants.votes | constants.swapped) == 0) & (constants.masking == UNMASKED)
 
 
 def _route(constants: Any, src: Any, out: Any) -> _Route:
     copies, by_alpha = constants.copies != 0, constants.masking == BY_ALPHA
     are_alike = out.is_packed & (src.run == out.run) & ~src.flipped & (constants.swapped == 0)
     transposes = (src.run > FEW_LANES) & (src.run == constants.finisher.channels) & src.has_runs & out.is_planar
-    transposes &= _only_blends(constants)
+    transposes &= _takes_any_pixels(constants)
     whole = transposes | where(
         copies | (src.run > FEW_LANES),
         are_alike & (constants.masking == UNMASKED) & (constants.votes == 0),
@@ -101,7 +102,7 @@ def _route(constants: Any, src: Any, out: Any) -> _Route:
     count = where(whole, src.run, 1)
     interleaves = out.is_packed & (count == out.run)
     packed = (src.at.x == count * src.itemsize) & ~(by_alpha & (count == 1)) & (interleaves | ~copies)
-    staged = ~copies & ((constants.must_stage != 0) | ~interleaves)
+    staged = transposes | ~copies & ((constants.must_stage != 0) | ~interleaves)
     return _Route(count, packed, src.flipped & whole, staged, interleaves, transposes)
 
 
@@ -200,7 +201,7 @@ def _sample() -> Source:
         src, out = image_of(image, arrays.source_axes, 1), image_of(result, arrays.result_axes, 1)
         given = given_of(arrays.positions, out, x, y, z)
         check(context, constants.lookup, src, out, given, index, True)
-        if _only_blends(constants) and not must_stop(context):
+        if _takes_any_pixels(constants) and not constants.copies and not must_stop(context):
             src = regroup.where_it_pays(context, constants.lookup, src, out, given, index)
         fills = fill_of(context, fill, src)
         for i in range(operands.length):

@@ -13,7 +13,7 @@ from xkern.cpu.jit import Routine, Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import address, bytes_at, ceil_div, round_up
 from xkern.cpu.remap.finish import store_patch, transposer
 from xkern.cpu.remap.planning import TAPS, Lookup, first_stage, mean_samples, pixels_of, walked_size
-from xkern.cpu.remap.positions import picked
+from xkern.cpu.remap.positions import AFFINE, picked
 from xkern.cpu.remap.scatter import targets_of
 from xkern.cpu.remap.table import Table
 from xkern.cpu.remap.taps import Locator, locate, samples_of
@@ -28,10 +28,12 @@ from xkern.formulas.value import Value, where
 KEYS = _MARKER, _MARK, _TRANSPOSER, _MOVE = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
 _LEAST_CHANNELS = 16
 _MARKED_TILE = 256  # pixels
-_MOVED_PIXELS = 128  # in a task
+_MOVED_PIXELS = 256  # in a task
 _DENSE = 2  # with so many samples for each pixel of the source, marking would spare little
+# A map may jump about. In an image of more than this it then misses the caches, where one plane would stay in them.
+_MOST_SCATTERED_BYTES = 4 << 20
 # Nanoseconds on one Zen 5 core, for each channel: of a tap in a plane, of one in the copy, and to transpose an element.
-_PLANE_TAP, _COPY_TAP, _TRANSPOSED = 0.11, 0.02, 0.12
+_PLANE_TAP, _COPY_TAP, _TRANSPOSED = 0.11, 0.03, 0.35
 _COPY_SAMPLE, _MARKED_SAMPLE = 8, 2  # and for all of a sample's channels
 
 
@@ -168,6 +170,8 @@ def where_it_pays(context: Pointer, lookup: Lookup, src: Any, out: Any, given: A
     """Returns the image to sample: `src` or its copy."""
     has_planes = src.lanes >= _LEAST_CHANNELS and src.is_planar and is_one_row(src.at, src.size)
     if not (has_planes and (out.is_planar or (out.is_packed and out.run == src.lanes))):
+        return src
+    if given.kind < AFFINE and pixels_of(src.size) * src.lanes * src.itemsize > _MOST_SCATTERED_BYTES:
         return src
     saving, samples = _saving(lookup, (src, out, given, index))
     images, pixels, marks = src.images if src.at.image else 1, pixels_of(src.size), Marks(0, 0)

@@ -384,6 +384,15 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
         is_fill = (form.flags(group)[i] & BLANK) != 0
         return pointer_at(where(is_fill, fill.address(), (image + form.offsets(group)[i]).address()), uint8), is_fill
 
+    @traced
+    def move_edge(out: Pointer, group: Pointer, image: Pointer, fill: Pointer, block: Any, part: Any) -> None:
+        (out + block.lead).prefetch()
+        for i in range(GROUP):
+            pixel, is_fill = find(group, i, image, fill)
+            for start in (0,) if pieces == 1 else (0, block.lanes - piece):
+                move(out, pixel, start, is_fill)
+            out += part.step
+
     def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part) -> None:
         last = block.lanes - piece
         for row in range(tile.rows):
@@ -393,6 +402,8 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> 
                     move_window(target, group, image, block, tile.columns - column)
                 elif unrolls and column + GROUP <= tile.columns and not group_flags(group):
                     move_group(target, group, image, block, part)
+                elif unrolls and column + GROUP <= tile.columns:
+                    move_edge(target, group, image, fill, block, part)
                 else:
                     for i in range(min(tile.columns - column, GROUP)):
                         pixel, is_fill = find(group, i, image, fill)

@@ -36,6 +36,8 @@ from xkern.plans.remap_operations import Plan, Positions
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 _BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
+# If the points are few, clearing and writing the sums is most of the work, and is quicker in smaller bands.
+_SMALL_BAND_BYTES, _BYTES_PER_POINT = 64 << 10, 256
 _WIDEST = 32  # channels in a chunk: a multiple of every layout's block
 # Rough nanoseconds on one Zen 3 core, which only decide how many threads pay: for a term and for each of its lanes, to
 # clear and write a lane of a sum, and to find a pixel's span.
@@ -71,6 +73,12 @@ def _width(out: Any, upstream: Any) -> Value:
     return where(channels > SQUARE // 2, even_parts(channels, _WIDEST, maximum(block, SQUARE)), few)
 
 
+def _bands(size: Value, points: Value, images: Value) -> Value:
+    """Returns how many bands suit the caches, for an image whose sums have `size` bytes."""
+    cheap = minimum(quotient(size, _SMALL_BAND_BYTES), quotient(size * images, points * _BYTES_PER_POINT))
+    return maximum(cheap, minimum(quotient(size, _BAND_BYTES), _MOST_BANDS))
+
+
 def _moved(context: Pointer, image: Any, width: Value, to_image: int) -> Any:
     part = where(image.run < image.lanes, image.run, width)
     return Moved(routine(context, width.like(_TRANSFER), width, part, width.like(to_image)), image.at)
@@ -95,7 +103,9 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
     terms, sums = (each.astype(float64) for each in (upstream.images * points * lookup.taps, out.images * pixels))
     nanoseconds = chunks.astype(float64) * (terms * (_TERM + _TERM_LANE * lanes) + sums * _SUM_LANE * lanes)
     by_threads = ceil_div(threads_for(context, nanoseconds), out.images * chunks)
-    band_size = ceil_div(pixels, maximum(by_threads, minimum(quotient(pixels * pixel_bytes, _BAND_BYTES), _MOST_BANDS)))
+    band_size = ceil_div(
+        pixels, maximum(by_threads, _bands(pixels * pixel_bytes, upstream.images * points, out.images))
+    )
     bands, scratch = ceil_div(pixels, band_size), _scratch(constants, found, walk, band_size, pixel_bytes)
 
     def if_banded(*key: Any) -> Value:
