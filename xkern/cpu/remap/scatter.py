@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int64, uint8, uint16, uint64, unsigned
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import bytes_at, words_at
+from xkern.cpu.jit.helpers import bytes_at, ceil_div, words_at
 from xkern.cpu.remap.table import ALL_BLANK, Table, group_flags, tap_bits
 from xkern.cpu.remap.taps import Locator, locate, samples_of
 from xkern.cpu.remap.tiles import (
+    CACHE_LINE,
     GROUP,
     Strided,
     Walk,
@@ -31,7 +32,7 @@ from xkern.formulas.value import Value, fma, maximum, minimum, quotient, where
 from xkern.plans.remap_operations import CHAIN
 
 PIECE = 256  # pixels that are moved at once
-COUNTS = 16  # pixels whose counts are looked at together
+STRETCH = 32  # pixels whose counts are looked at together
 
 
 @Signature
@@ -197,12 +198,12 @@ def chain_joiner(real: DType) -> Source:
 
     @traced
     def any_full(counts: Pointer) -> Value:
-        return lanes.any_lane(counts.load(COUNTS) >= CHAIN)
+        return lanes.any_lane(counts.load(STRETCH) >= CHAIN)
 
     def join(size: int, width: int, counts: Pointer, sums: Pointer, totals: Pointer) -> None:
-        for start in range(0, size, COUNTS):
+        for start in range(0, size, STRETCH):
             if any_full(counts + start):
-                for pixel in range(start, start + COUNTS):
+                for pixel in range(start, start + STRETCH):
                     if counts[pixel] >= CHAIN:
                         for i in range(pixel * width, (pixel + 1) * width):
                             sums[i] = totals[i] + sums[i]
@@ -235,6 +236,8 @@ class Moved(NamedTuple):
 
     routine: int
     at: Strided
+    part: int  # of a chunk's channels, that lie side by side
+    itemsize: int
 
 
 class Work(NamedTuple):
@@ -265,7 +268,7 @@ class Results(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Where each part starts. The table of taps comes first."""
+    """Where each part starts, after a cache line that says whether the band is clear. The table of taps comes first."""
 
     upstream: int
     targets: int
@@ -303,33 +306,74 @@ def _add_result(table: Pointer, job: BandJob, result: int, channel: int, channel
                 _add_terms(work.scatter, groups, tile.columns, staged, kept, samples, low, high - low, band)
 
 
+@traced
+def _has_terms(counts: Pointer) -> Value:
+    return lanes.any_lane(counts.view(uint16).load(STRETCH) != 0)
+
+
+@traced
+def _zero_vector(at: Pointer, size: Value) -> None:
+    at.store(lanes.splat(at.target.constant(0, uint8), CACHE_LINE), size)
+
+
 @inline
-def _write_band(sums: Pointer, job: BandJob, target: int, channels: int, low: int, high: int) -> None:
-    work, out, pixel = job.work, job.written.at, low
-    while pixel < high:
-        row, x = divmod(pixel, work.row_length)
-        count = min(high - pixel, work.row_length - x, PIECE)
-        start = bytes_at(target + row // work.height * out.z + row % work.height * out.y + x * out.x)
-        move_pixels(job.written.routine, sums, start, Pitches(out.block, out.x), count, channels)
-        sums, pixel = sums + count * work.pixel_bytes, pixel + count
+def _write_zeros(at: Pointer, out: Moved, pixels: int, channels: int) -> None:
+    """Does what moving the sums of pixels without terms would do."""
+    size = min(channels, out.part) * out.itemsize
+    runs, size = (1, size * pixels) if size == out.at.x else (pixels, size)
+    for block in range(ceil_div(channels, out.part)):
+        for run in range(runs):
+            for start in range(0, size, CACHE_LINE):
+                _zero_vector(at + block * out.at.block + run * out.at.x + start, size - start)
+
+
+@inline
+def _write_band(table: Pointer, job: BandJob, target: int, channels: int, low: int, high: int) -> None:
+    """Takes the stretches that have terms in turn with those that have none, and leaves all counts and sums 0."""
+    work, out, at, start = job.work, job.written.at, job.at, 0
+    while low + start < high:
+        counts, end = table + at.counts + 2 * start, start + STRETCH
+        has_terms, sums = _has_terms(counts), table + at.sums + start * work.pixel_bytes
+        while low + end < high and _has_terms(table + at.counts + 2 * end) == has_terms:
+            if has_terms and end - start == PIECE:
+                break
+            end += STRETCH
+        if has_terms:
+            _join_chains(work.join, end - start, work.width, (counts, sums, sums + (at.totals - at.sums)))
+        pixel, last = low + start, min(low + end, high)
+        while pixel < last:
+            row, x = divmod(pixel, work.row_length)
+            count = min(last - pixel, work.row_length - x)
+            first = bytes_at(target + row // work.height * out.z + row % work.height * out.y + x * out.x)
+            if has_terms:
+                own = sums + (pixel - low - start) * work.pixel_bytes
+                move_pixels(job.written.routine, own, first, Pitches(out.block, out.x), count, channels)
+            else:
+                _write_zeros(first, job.written, count, channels)
+            pixel += count
+        if has_terms:
+            clear(counts, 2 * (end - start))
+            clear(sums, (end - start) * work.pixel_bytes)
+        start = end
 
 
 @launch.kernel
 def sum_bands() -> Source:
-    def loop(first: int, last: int, table: Pointer, job: BandJob) -> None:
-        work, results, at = job.work, job.results, job.at
+    def loop(first: int, last: int, scratch: Pointer, job: BandJob) -> None:
+        work, results, at, table = job.work, job.results, job.at, scratch + CACHE_LINE
+        if not scratch[0]:  # each task leaves them as it needs them
+            clear(table + at.counts, at.totals - at.counts)
+            scratch[0] = 1
         for task in range(first, last):
             low, rest = task % work.bands * work.band_size, task // work.bands
             n, channel = rest // work.chunks, rest % work.chunks * work.width
             high, channels = min(low + work.band_size, work.source_pixels), min(work.width, work.channels - channel)
-            clear(table + at.counts, at.totals - at.counts)
             result, end = (
                 (words_at(results.firsts)[n], results.number) if results.firsts else (n, n + results.per_image)
             )
             while result < end:
                 _add_result(table, job, result, channel, channels, low, high)
                 result = words_at(results.nexts)[result] if results.firsts else result + 1
-            _join_chains(work.join, high - low, work.width, (table + at.counts, table + at.sums, table + at.totals))
-            _write_band(table + at.sums, job, plane_at(job.written.at, n, channel), channels, low, high)
+            _write_band(table, job, plane_at(job.written.at, n, channel), channels, low, high)
 
-    return source(loop, table=uint8)
+    return source(loop, scratch=uint8)

@@ -23,7 +23,7 @@ from xkern.cpu.remap.planning import (
     pixels_of,
     walked_size,
 )
-from xkern.cpu.remap.scatter import COUNTS, PIECE, BandJob, Moved, Results, Scratch, SpanJob, Work
+from xkern.cpu.remap.scatter import PIECE, STRETCH, BandJob, Moved, Results, Scratch, SpanJob, Work
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.remap.transfer import SQUARE, transfer
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
@@ -36,8 +36,8 @@ from xkern.plans.remap_operations import Plan, Positions
 # Bands are cut to this size, but into no more than _MOST_BANDS: each band walks all of a map that is not smooth.
 _BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
-# If the points are few, clearing and writing the sums is most of the work, and is quicker in smaller bands.
-_SMALL_BAND_BYTES, _BYTES_PER_POINT = 64 << 10, 256
+# If the points are few, more bands cost little, and leave each thread fewer sums to clear.
+_SMALL_BAND_BYTES, _BYTES_PER_POINT = 256 << 10, 256
 _WIDEST = 32  # channels in a chunk: a multiple of every layout's block
 # Rough nanoseconds on one Zen 3 core, which only decide how many threads pay: for a term and for each of its lanes, to
 # clear and write a lane of a sum, and to find a pixel's span.
@@ -81,11 +81,13 @@ def _bands(size: Value, points: Value, images: Value) -> Value:
 
 def _moved(context: Pointer, image: Any, width: Value, to_image: int) -> Any:
     part = where(image.run < image.lanes, image.run, width)
-    return Moved(routine(context, width.like(_TRANSFER), width, part, width.like(to_image)), image.at)
+    return Moved(
+        routine(context, width.like(_TRANSFER), width, part, width.like(to_image)), image.at, part, image.itemsize
+    )
 
 
 def _scratch(constants: Any, found: Any, walk: Any, band_size: Value, pixel_bytes: Value) -> Any:
-    padded, taps = band_size + COUNTS, constants.lookup.taps * GROUP  # vectors of pixels may run past the band's end
+    padded, taps = band_size + STRETCH, constants.lookup.taps * GROUP  # vectors of pixels may run past the band's end
     sizes = [walk.groups * found.group_bytes, round_up(walk.columns, GROUP) * pixel_bytes]
     sizes += [taps * where(found.wide != 0, taps.like(int64.itemsize), int32.itemsize), taps * constants.real_size]
     sizes += [padded * uint16.itemsize, padded * pixel_bytes, padded * pixel_bytes]
@@ -122,7 +124,7 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
     )
     kernel, measuring = routine(context, one.like(_BANDS)), (given.number * points).astype(float64) * _SPAN
     run_kernel(context, if_banded(_SPANS), spans, measuring, scratch.upstream, positions)
-    run_kernel(context, kernel, out.images * chunks * bands, nanoseconds, scratch.end, job)
+    run_kernel(context, kernel, out.images * chunks * bands, nanoseconds, CACHE_LINE + scratch.end, job)
 
 
 @Driver
