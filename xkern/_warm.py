@@ -93,6 +93,8 @@ def _elemwise(device: str) -> None:
             xk.elemwise(mode, x, x)
     for operand in (2.0, column, x[0], x.T):
         xk.binary.mul(x, operand)
+    for axis in (None, 0):  # the driver of sums serves every formula
+        xk.fuse(lambda a, b: a * b).mean(x, column, axis=axis)
 
 
 def _group_local(device: str) -> None:
