@@ -17,7 +17,7 @@ from xkern.cpu.runtime.driver import Arrays, image, item
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import either
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.cpu.simd.records import interleave
+from xkern.cpu.simd.records import write_fields
 from xkern.formulas.convert import convert_ties_away
 from xkern.formulas.value import Value, minimum, where
 
@@ -120,7 +120,7 @@ def storer(real: DType, dtype: DType, count: int) -> Source:
 
     @traced
     def write(at: Pointer, staged: Pointer, plane: Value, pixels: Value) -> None:
-        at.view(dtype).store(interleave([rounded(moved(staged, i * plane)) for i in range(count)]), pixels * count)
+        write_fields(at.view(dtype), [rounded(moved(staged, i * plane)) for i in range(count)], pixels)
 
     @traced
     def spread(at: Pointer, staged: Pointer, step: Value, pixels: Value) -> None:

@@ -17,7 +17,7 @@ from xkern.cpu.remap.tiles import GROUP, Tile, groups_in
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.cpu.simd.records import gather_fields, interleave, leading_bytes, padded_size, unpacked
+from xkern.cpu.simd.records import gather_fields, leading_bytes, padded_size, unpacked, write_fields
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away, nudged
 from xkern.formulas.masking import weighed_by_alpha, weighed_by_presence
@@ -197,18 +197,19 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
     return blended, interior
 
 
-def _rounded(form: Table, fields: Sequence[Value], pixel: Pixel) -> Value:
-    """Returns the lanes of a group's pixels, by `convert_ties_away`.
+def _write(at: Pointer, fields: Sequence[Value], room: Value | None, form: Table, pixel: Pixel) -> None:
+    """Writes a group's pixels, or as many as there is `room` for, by `convert_ties_away`.
 
     Blended bytes are finite, and linear ones in range, if the fill is a byte too.
     """
-    if pixel.votes:
-        return interleave(fields)
-    if pixel.dtype != uint8 or pixel.lanes > 4 or not pixel.fill_fits:
-        return interleave([convert_ties_away(field, pixel.dtype) for field in fields])
+    if pixel.votes or pixel.dtype != uint8 or pixel.lanes > 4 or not pixel.fill_fits:
+        write_fields(at, fields if pixel.votes else [convert_ties_away(each, pixel.dtype) for each in fields], room)
+        return
     wholes = [nudged(field, uint8).astype(int32) for field in fields]
     wholes = [(clamp(each, 0, 255) if form.is_wide else each) << 8 * i for i, each in enumerate(wholes)]
-    return leading_bytes(functools.reduce(operator.or_, wholes), pixel.lanes)
+    at.store(
+        leading_bytes(functools.reduce(operator.or_, wholes), pixel.lanes), None if room is None else room * pixel.lanes
+    )
 
 
 @sample_tile.routine
@@ -226,7 +227,7 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
                 at.store(where(part.adds != 0, at.load(GROUP) + field, field))
         else:
             moved(out + column * count, block.lead).prefetch()
-            (out + column * count).store(_rounded(form, fields, pixel), room)
+            _write(out + column * count, fields, room, form, pixel)
 
     def sample(
         group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
@@ -238,8 +239,7 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
                     put(out, column, interior(group, image, block, part), None, block, part)
                     group, column = group + group_bytes, column + GROUP
                 if column < tile.columns:
-                    room = (tile.columns - column) * count
-                    put(out, column, blended(group, image, fill, block, part), room, block, part)
+                    put(out, column, blended(group, image, fill, block, part), tile.columns - column, block, part)
                     group, column = group + group_bytes, column + GROUP
             out = moved(out, part.pitch)
 

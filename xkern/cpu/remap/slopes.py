@@ -14,7 +14,7 @@ from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, clear, groups_in, 
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import interleave, read_fields
+from xkern.cpu.simd.records import read_fields, write_fields
 from xkern.formulas.convert import convert
 from xkern.formulas.positions import pixels_per_unit
 from xkern.formulas.value import Value, rarely, where
@@ -177,7 +177,7 @@ def totals_writer(form: Table, coordinates: str, dtype: DType, interleaved: bool
             for total, unit in zip(totals, units, strict=False)
         ]
         if interleaved:
-            (parts[0] + column * rank).store(interleave(scaled), count * rank)
+            write_fields(parts[0] + column * rank, scaled, count)
         else:
             for part, x in zip(parts, scaled, strict=False):
                 (part + column).store(x, count)

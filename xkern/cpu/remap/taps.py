@@ -72,7 +72,7 @@ class _Shared(NamedTuple):
     offsets: Any  # of the sample
     lead: Any
     uses_windows: Any
-    last_window: Any
+    window_limits: Any
 
 
 @Signature
@@ -145,8 +145,8 @@ def _put_all(group: Pointer, firsts: Any, locator: Any, *, form: Table) -> None:
     _put_offsets(form, group, [[first * stride + stride * tap for tap in range(form.side)] for first, stride in pairs])
 
 
-def _put_window(group: Pointer, firsts: Any, corner: Any, locator: Any, shared: Any, *, form: Table) -> None:
-    windows.put(form, group, firsts, corner, _strides(form, locator))
+def _put_window(group: Pointer, found: Any, locator: Any, shared: Any, *, form: Table) -> None:
+    windows.put(form, group, found, _strides(form, locator))
     form.lead(group).store(shared.lead)
 
 
@@ -180,8 +180,8 @@ def _begin(
 ) -> Any:
     """Prefetches lead to the next block, or a few rows on, or to a warp's next tile. A slope may rule windows out."""
     is_absent, axes = look_up(locator.picks, number)[1], locator.axes[: form.rank]
-    last_window = windows.last_corner(form, locator.window, axes)
-    uses_windows = ~is_absent & (last_window[0] >= 0) & (last_window[1] >= 0)
+    uses_windows, *window_limits = windows.limits(form, locator.window, axes)
+    uses_windows &= ~is_absent
     matrix: Any = number
     offsets: Any = None
     distances: list[Any] = [0, form.side + _ROWS_LEAD, form.side - 1]
@@ -197,7 +197,7 @@ def _begin(
             uses_windows &= abs(distance) * (GROUP - 1) <= tile.columns * most
     lead: Any = sum(axis.stride * distance for axis, distance in zip(axes, distances, strict=False))
     lead = where(locator.next_block != 0, locator.next_block + axes[1].stride, lead)
-    return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, last_window)
+    return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, window_limits)
 
 
 def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[Any, ...]:
@@ -297,9 +297,9 @@ def _interior_writer(form: Table) -> Callable[..., Any]:
     @inline
     def put_interior(group: Pointer, firsts: Any, locator: Locator, shared: Any) -> None:
         if has_windows and shared.uses_windows:
-            corner, is_in_window = find_window(firsts, shared.last_window, locator.window)
+            found, is_in_window = find_window(firsts, shared.window_limits)
             if is_in_window:
-                put_window(group, firsts, corner, locator, shared)
+                put_window(group, found, locator, shared)
                 return
         if locator.all_offsets:
             put_all(group, firsts, locator)

@@ -1,11 +1,11 @@
 """Groups whose taps lie in a small window of the source. Permuting a few of its rows beats loading each pixel's taps.
 
-In the table such a group has the flag WINDOWED, each pixel's column in its flags, and its row for its offset.
+In the table such a group has the flag WINDOWED, and each pixel's column and row in its flags' two halves.
 """
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, int32, uint8, uint32
+from xkern.core.dtypes import DType, int32, uint8, uint16, uint32
 from xkern.core.integers import ceil_div
 from xkern.cpu import machine
 from xkern.cpu.remap.table import WINDOWED, Table
@@ -13,9 +13,10 @@ from xkern.cpu.remap.tiles import GROUP
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import permuted
-from xkern.formulas.value import Value, clamp, minimum, where
+from xkern.formulas.value import Value, maximum, minimum, where
 
 FIRST_ROWS = 3  # how many rows a window's first taps may lie in
+_HALF = 16  # bits
 _WORD = 4  # bytes in a lane, and in the largest pixel
 
 
@@ -44,48 +45,52 @@ def window_for(form: Table, pixel_bytes: int) -> Window:
     )
 
 
-def last_corner(form: Table, window: Any, axes: Any) -> list[Value]:
-    """Of the windows that lie within the source. One coordinate is negative if there is none."""
-    last = where(window.width > 0, axes[0].length - window.width, -1), axes[1].length - (FIRST_ROWS + form.side - 1)
-    return [each.astype(int32) for each in last]
+def _paired(x: Value, y: Value) -> Value:
+    """For each pixel, two halves of one word, so that one operation serves both axes."""
+    return lanes.reinterpret(lanes.splat(x.astype(int32) | y.astype(int32) << _HALF, GROUP), uint16)
 
 
-def find(firsts: Any, last: Any, window: Any) -> tuple[list[Value], Value]:
-    """The corner of the window that the group's ends suggest, and whether all first taps are in it."""
-    corner, strays = [], []
-    for first, most, count in zip(firsts, last, (window.columns.astype(int32), FIRST_ROWS), strict=True):
-        corner.append(clamp(minimum(*[lanes.shuffle(first, [end] * GROUP) for end in (0, GROUP - 1)]), 0, most))
-        strays.append((first - corner[-1]).view(uint32) >= first.like(count).view(uint32))
-    return corner, ~lanes.any_lane(strays[0] | strays[1])
+def limits(form: Table, window: Any, axes: Any) -> tuple[Value, Value, Value]:
+    """Whether any window lies within the source, the last corner of one that does, and where first taps may lie in it."""
+    last = axes[0].length - window.width, axes[1].length - (FIRST_ROWS + form.side - 1)
+    exists = (window.width > 0) & (minimum(*last) >= 0) & (maximum(axes[0].length, axes[1].length) < 1 << _HALF)
+    return exists, _paired(*last), _paired(window.columns, window.columns.like(FIRST_ROWS))
 
 
-def put(form: Table, group: Pointer, firsts: Any, corner: Any, strides: list[Value]) -> None:
-    form.flags(group).store(firsts[0] - corner[0] | WINDOWED)
-    form.offsets(group).store(firsts[1] - corner[1])
-    x, y = (lanes.lane(each, 0) * stride for each, stride in zip(corner, strides, strict=True))
-    (form.lead(group) + 1).store(x + y)
+def find(firsts: Any, limits: Any) -> tuple[tuple[Value, Value], Value]:
+    """The corner that an interior group's ends suggest, with the first taps from there; and whether all are within."""
+    pairs, (last, size) = _paired(*firsts), limits
+    words = lanes.reinterpret(pairs, int32)
+    ends = [lanes.reinterpret(lanes.shuffle(words, [end] * GROUP), uint16) for end in (0, GROUP - 1)]
+    corner = minimum(minimum(*ends), last)
+    return (corner, pairs - corner), ~lanes.any_lane(pairs - corner >= size)
+
+
+def put(form: Table, group: Pointer, found: Any, strides: list[Value]) -> None:
+    corner, places = (lanes.reinterpret(each, int32) for each in found)
+    form.flags(group).store(places | WINDOWED)
+    word = lanes.lane(corner, 0).view(uint32)
+    x, y = (word & (1 << _HALF) - 1).view(int32), (word >> _HALF).view(int32)
+    (form.lead(group) + 1).store(x * strides[0] + y * strides[1])
 
 
 def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes: int) -> list[list[Value]]:
     """For each row of taps, its words: one for each tap, or one for both if they fit."""
-    corner, columns, rows = (
-        image.view(uint8) + form.lead(group)[1],
-        form.flags(group).load(GROUP),
-        form.offsets(group).load(GROUP),
-    )
+    corner = image.view(uint8) + form.lead(group)[1]
+    places = form.flags(group).load(GROUP)  # a permute looks only at the lowest bits, which are the column's
     for row in (-1, FIRST_ROWS + form.side - 3):  # in the next block, these are the window's first and last
         (corner + form.lead(group)[0] + (stride * row + _row_bytes(pixel_bytes) // 2)).prefetch()
     if pixel_bytes == _WORD:
         unit: DType = int32
-        selectors = [columns + tap for tap in range(form.side)]
+        selectors = [places + tap for tap in range(form.side)]
     else:
         unit, lowest = (
             uint8,
-            lanes.shuffle(lanes.reinterpret(columns, uint8), [i & -_WORD for i in range(GROUP * _WORD)]),
+            lanes.shuffle(lanes.reinterpret(places, uint8), [i & -_WORD for i in range(GROUP * _WORD)]),
         )
         starts = range(0, form.side * pixel_bytes, pixel_bytes if form.side * pixel_bytes > _WORD else _WORD)
         selectors = [
-            lowest * pixel_bytes + lanes.vector(rows, [*range(at, at + _WORD)] * GROUP, uint8) for at in starts
+            lowest * pixel_bytes + lanes.vector(places, [*range(at, at + _WORD)] * GROUP, uint8) for at in starts
         ]
     loaded = [
         (corner + stride * i).view(unit).load(_row_bytes(pixel_bytes) // unit.itemsize)
@@ -96,7 +101,7 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
     def chosen(candidates: Any) -> Value:
         word = candidates[0]
         for number, other in enumerate(candidates[1:], 1):
-            word = where(rows == number, other, word)
+            word = where(places >= WINDOWED | number << _HALF, other, word)
         return word
 
     return [[chosen(each) for each in zip(*found[tap : tap + FIRST_ROWS], strict=True)] for tap in range(form.side)]

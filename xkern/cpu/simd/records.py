@@ -123,3 +123,18 @@ def read_fields(at: Pointer, lanes: int, fields: int, count: Value) -> list[Valu
 def interleave(fields: Sequence[Value]) -> Value:
     count = fields[0].lanes
     return shuffle(concat(fields), (field * count + i for i in range(count) for field in range(len(fields))))
+
+
+def write_fields(at: Pointer, fields: Sequence[Value], count: Value | None) -> None:
+    """Undoes `read_fields`. With a `count`, only so many records are written."""
+    number, lanes = len(fields), fields[0].lanes
+    if number & number - 1 == 0:
+        at.store(interleave(fields), None if count is None else count * number)
+        return
+    for start in range(0, number * lanes, lanes):  # LLVM would put one longer vector together element by element
+        merged, places = fields[0], [divmod(start + i, number) for i in range(lanes)]
+        for i, field in enumerate(fields[1:], 1):
+            kept = (j if i > 1 else record for j, (record, _) in enumerate(places))
+            picks = (lanes + record if own == i else j for j, (record, own) in zip(kept, places, strict=True))
+            merged = shuffle(merged, picks, field)
+        (at + start).store(merged, None if count is None else count * number - start)
