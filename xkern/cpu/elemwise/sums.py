@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from xkern.core.dtypes import DType, int32, is_float
 from xkern.cpu import machine
 from xkern.cpu.elemwise.staging import stage_tile
-from xkern.cpu.elemwise.tiling import LONG_RUN_BYTES, Nest, Tile, elements, length, staged_run
+from xkern.cpu.elemwise.tiling import LONG_RUN_BYTES, Nest, Tile, elements, length, shared_tile, staged_run
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.jit.helpers import moved, reader, words_at
 from xkern.cpu.simd import lanes
@@ -15,6 +15,7 @@ from xkern.formulas.value import Value, maximum, minimum, where
 _TILE_BYTES = 16 << 10  # of terms, which stay in the level 1 cache
 _DOWN_TILE_BYTES = 128 << 10  # when the rows are summed, so that few sums are left for the next round
 _RUN_BYTES = 2 << 10  # when the rows are summed: long enough for the prefetchers
+_LEAST_ROWS = 16  # that are summed in a tile
 _FOLDED_RUN_BYTES = 8 << 10
 _ROWS_AT_ONCE, _VECTORS_AT_ONCE = 4, 8
 # A tile's buffer is followed by as much again and by this, for the sums in between.
@@ -48,9 +49,10 @@ def choose_tile(nest: Nest, axis: int, itemsize: int, may_fold: bool) -> tuple[T
     if may_fold and length(nest, 0) * itemsize < LONG_RUN_BYTES:
         while split + 1 < nest.rank and 2 * group * length(nest, split) <= folded:
             split, group = split + 1, group * length(nest, split)
-    steps = (folded if split else (_RUN_BYTES if axis else _TILE_BYTES) // itemsize) // group
+    size = shared_tile(nest, (_DOWN_TILE_BYTES if axis > split else _TILE_BYTES) // itemsize)
+    steps = (folded if split else _RUN_BYTES // itemsize if axis else size) // group
     steps = min(_power_of_two_within(steps) if axis == split else steps, length(nest, split))
-    rows = _power_of_two_within((_DOWN_TILE_BYTES if axis > split else _TILE_BYTES) // itemsize // (steps * group))
+    rows = _power_of_two_within(max(size // (steps * group), _LEAST_ROWS if axis > split else 1))
     if axis > split:
         return Tile(split, steps, axis, min(rows, length(nest, axis))), Terms(axis, 1, 0, 0), rows
     if axis < split:

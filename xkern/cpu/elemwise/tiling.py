@@ -19,6 +19,7 @@ _LINE_ELEMENTS = 64  # this many are whole cache lines, and whole steps of a for
 _MOST_ROWS = 1024
 # A staged run needs a table with an entry for each element, so a small call gets a run of only this share of its size.
 _RUNS_PER_TABLE, _SHORTEST_STAGED_RUN = 32, 256
+_LEAST_TILES, _SMALLEST_TILE = 8, 2048
 SPARE_AXES = 2  # of length 1, after the real ones, so that there is always an axis for the run and one for the rows
 
 
@@ -123,6 +124,12 @@ def staged_run(nest: Nest, most: int) -> int:
 
 
 @inline
+def shared_tile(nest: Nest, most: int) -> int:
+    """Returns how many elements a tile may have, so that threads can share even a small call evenly."""
+    return min(max(elements(nest, nest.rank) // _LEAST_TILES, _SMALLEST_TILE), most)
+
+
+@inline
 def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
     """`widest` is the size of the largest element."""
     split, group, row_axis = 0, 1, _crossing_axis(nest, outputs)
@@ -139,9 +146,9 @@ def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
         for i in range(nest.arrays):
             is_direct, is_repeated = kind_of_run(nest, split, i)
             has_table |= not (is_direct or is_repeated)
-        steps = (staged if has_table else _DIRECT_TILE_BYTES // widest) // group
+        size = shared_tile(nest, (_STAGED_TILE_BYTES if has_table else _DIRECT_TILE_BYTES) // widest)
+        steps = (staged if has_table else size) // group
         steps = steps & -_LINE_ELEMENTS if steps > _LINE_ELEMENTS else steps
-        run_bytes = min(steps, length(nest, split)) * group * widest
-        rows = (_STAGED_TILE_BYTES if has_table else _DIRECT_TILE_BYTES) // run_bytes
+        rows = size // (min(steps, length(nest, split)) * group)
     rows = max(min(min(rows, _MOST_ROWS), length(nest, row_axis)), 1)
     return Tile(split, min(steps, length(nest, split)), row_axis, rows)
