@@ -1,5 +1,7 @@
 """The CPU samples many channels side by side, however they lie. That must give the bits of each plane by itself."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -46,14 +48,16 @@ def test_planes_under_small_results(rng, only_directly, shape, count, size, bord
         assert np.array_equal(warp(_channels_last(x, 5), out_layout="NCHW"), expected)
 
 
+@pytest.mark.parametrize("interpolation", ["linear", "nearest"])
 @pytest.mark.parametrize(("dtype", "channels"), [("float32", 8), ("float32", 35), ("uint8", 19)])
-def test_pixels_with_gaps_to_planes(rng, dtype, channels):
+def test_pixels_with_gaps_to_planes(rng, dtype, channels, interpolation):
+    remap = functools.partial(xk.remap, interpolation=interpolation, border="constant", border_value=3, layout="NCHW")
     x, points = (rng.random((2, channels, 12, 15)) * 255).astype(dtype), rng.uniform(-2, 16, (2, 11, 23, 2))
     means, points = rng.random(channels), points.astype(np.float32)
-    expected = _by_plane(lambda x: xk.remap(x, points, layout="NCHW"), x)
-    assert np.array_equal(xk.remap(_channels_last(x, 3), points, out_layout="NCHW"), expected)
+    expected = _by_plane(lambda x: remap(x, points), x)
+    assert np.array_equal(remap(_channels_last(x, 3), points, out_layout="NCHW"), expected)
     options = {"out_layout": "NCHW", "out_dtype": "float32", "post_ops": [xk.post.normalize(means, 2)]}
-    assert np.array_equal(xk.remap(_channels_last(x), points, **options), xk.remap(x, points, **options))
+    assert np.array_equal(remap(_channels_last(x), points, **options), remap(x, points, **options))
 
 
 def test_gradients_of_pixels_with_gaps(rng, only_directly):
@@ -64,3 +68,21 @@ def test_gradients_of_pixels_with_gaps(rng, only_directly):
         xk.remap_backward_data(points, _channels_last(grad, 9), x.shape, out=out)
     assert np.array_equal(for_map, xk.remap_backward_map(x, points, grad))
     assert np.array_equal(out, xk.remap_backward_data(points, grad, x.shape)) and not out.base[..., 20:].any()
+
+
+@pytest.mark.parametrize("channels", [1, 3, 40])
+def test_few_points_leave_the_rest_of_a_large_gradient_zero(rng, channels):
+    shape, grad = (2, channels, 170, 131), rng.random((2, channels, 1, 30), np.float32)
+    points = rng.integers((131, 170), size=(2, 1, 30, 2))
+    expected, (x, y) = np.zeros(shape, np.float32), np.moveaxis(points[:, 0], -1, 0)
+    np.add.at(expected, (np.arange(2)[:, None], slice(None), y, x), grad[:, :, 0].swapaxes(1, 2))
+    stale = np.full(shape, 7, np.float32)
+    for out in stale.copy(), _channels_last(stale), _channels_last(stale, 2), np.tile(stale, 2)[..., :131]:
+        xk.remap_backward_data(points.astype(np.float32), grad, shape, out=out)
+        assert np.array_equal(out, expected)
+
+
+@pytest.mark.parametrize("shape", [(5, 65535), (5, 70000), (70000, 70)])
+def test_the_far_end_of_a_long_side(rng, shape):
+    x = rng.integers(256, size=shape, dtype=np.uint8)
+    assert np.array_equal(xk.warp(x, [[1, 0, shape[1] - 70], [0, 1, shape[0] - 5]], (5, 70)), x[-5:, -70:])
