@@ -95,9 +95,9 @@ def test_a_jax_tracer_gets_advice_that_works(jax):
 
     x = jax.numpy.ones(3)
     for traced in jax.jit(double), jax.vmap(double), jax.grad(lambda x: double(x).sum()):
-        with pytest.raises(TypeError, match="elemwise: a is a JAX tracer.*pure_callback"):
+        with pytest.raises(TypeError, match="elemwise: a is a JAX tracer.*xkern.jax"):
             traced(x)
-    assert jax.jit(lambda x: jax.pure_callback(double, x, x))(x).tolist() == [2, 2, 2]
+    assert jax.jit(lambda x: pytest.importorskip("xkern.jax").elemwise("mul", x, 2))(x).tolist() == [2, 2, 2]
 
 
 def test_arrays_on_a_gpu_are_shared_through_cupy(cuda, monkeypatch):

@@ -194,8 +194,7 @@ def _check_meaning(name: str, given: Any) -> None:
         return
     if is_instance(given, "jax.core", "Tracer"):
         raise TypeError(
-            f"{name} is a JAX tracer, which has no values; call this outside jax.jit, grad and vmap, "
-            "or through jax.pure_callback"
+            f"{name} is a JAX tracer, which has no values; under jax.jit, grad and vmap, use the operators of xkern.jax"
         )
     values = given.variable if is_instance(given, "xarray", "DataArray") else given  # its coordinates may stay lazy
     if hasattr(type(values), "__dask_graph__") and values.__dask_graph__() is not None:

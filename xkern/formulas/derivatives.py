@@ -71,6 +71,7 @@ _RULES: dict[str, Callable[..., Sequence[Term | _Flow | None]]] = {
     "at_most": lambda g, y, x, high: (_Flow(g, ~(x > high)), _Flow(g, x > high)),
     "relu": lambda g, y, x: (_Flow(g, y > 0),),
     "float": lambda g, y, x: (g,),
+    "convert": lambda g, y, x: (g,),
     "sqrt": lambda g, y, x: (g * 0.5 / y,),
     "rsqrt": lambda g, y, x: (g * (y * -0.5 / x),),
     "exp": lambda g, y, x: (g * y,),

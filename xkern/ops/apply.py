@@ -27,6 +27,14 @@ _UNNAMED = "<input>"
 SCALAR_TYPES = frozenset([bool, int, float, *_SCALARS])
 
 
+class Recipient:
+    """An adapter passes one as `device`, to have a public function translate a call and then hand it over."""
+
+    def take(self, primitive: type[AnyPrimitive], options: Record, arrays: Sequence[Any], numbers: Numbers) -> Any:
+        """Returns what `apply` would."""
+        raise NotImplementedError
+
+
 def apply(
     operator: type[AnyPrimitive],
     options: Record,
@@ -41,6 +49,8 @@ def apply(
     """
     if "torch._dynamo" in sys.modules and dynamo.is_tracing():
         return dynamo.outside_graph(apply, operator, options, arrays, numbers, out, device)
+    if device is not None and isinstance(device, Recipient):
+        return device.take(operator, options, arrays, numbers)
     if not float_mode.is_default():
         with float_mode.default():
             return apply(operator, options, arrays, numbers, out, device)

@@ -89,7 +89,7 @@ class Operator(abc.ABC, Generic[OptionsT]):
         """Does what `apply` does, within the framework."""
 
     def for_rules(self, arrays: Arrays) -> Arrays:
-        """Returns the inputs of a valid call in the one form that the rules know."""
+        """Returns the inputs of a call in the one form that the rules know."""
         return arrays
 
     def is_constant(self, options: OptionsT, result: Array) -> bool:
