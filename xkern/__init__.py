@@ -1,6 +1,7 @@
 """Tensor kernels and their gradients, with the same bits on CPU and GPU."""
 
 from xkern import binary, math, post, vision
+from xkern.acceleration import accelerate
 from xkern.core.errors import DeviceError
 from xkern.core.threads import get_num_threads, set_num_threads
 from xkern.ops.devices import devices, to_device
@@ -32,6 +33,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DeviceError",
+    "accelerate",
     "binary",
     "box_filter",
     "box_filter_backward",

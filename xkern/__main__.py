@@ -1,4 +1,4 @@
-"""`python -m xkern` describes this installation. `check` compares its devices, and `warm` fills the kernel cache."""
+"""`python -m xkern` describes this installation, and has the commands `check`, `warm` and `run`."""
 
 import argparse
 import functools
@@ -14,11 +14,13 @@ import numpy as np
 
 import xkern as xk
 from xkern import _warm
+from xkern.acceleration import running
 from xkern.core import cache, hints
 from xkern.core.dtypes import bfloat16, float16, float32, int8, int32, uint8
 from xkern.formulas.binary import MODES
 
 _PACKAGES = ("numpy", "numba", "ml_dtypes", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "dask")
+_RUN_USAGE = "python -m xkern run [--report] (script.py | -m module) [arguments]"
 
 
 def _describe() -> None:
@@ -152,7 +154,17 @@ def main(arguments: list[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands")
     commands.add_parser("check", help="compare every operator across the devices").set_defaults(run=_check)
     commands.add_parser("warm", help="compile the common kernels into the cache").set_defaults(run=_fill_cache)
-    return parser.parse_args(arguments).run() or 0
+    run = commands.add_parser("run", help="run a program under xkern.accelerate", usage=_RUN_USAGE)
+    run.add_argument("--report", action="store_true", help="say at the end which calls were taken, on stderr")
+    run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
+    run.add_argument("script", nargs=argparse.REMAINDER, help="a script to run, and its arguments")
+    run.set_defaults(run=None)
+    given = parser.parse_args(arguments)
+    if given.run:
+        return given.run() or 0
+    if not (given.module or given.script):
+        run.error("name a script, or a module after -m")
+    return running.run(["-m", *given.module, *given.script] if given.module else given.script, given.report)
 
 
 if __name__ == "__main__":

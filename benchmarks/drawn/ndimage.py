@@ -27,7 +27,7 @@ def _image(rng: np.random.Generator) -> np.ndarray:
     return (rng.random(shape) * {"u": 255, "i": 2000, "f": 1}[dtype.kind]).astype(dtype)
 
 
-def _geometric(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> tuple:
+def geometric_arguments(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> tuple:
     rank = len(shape)
     if name == "zoom":
         return (round(spread(rng, 0.4, 2.5 if rank == 2 else 1.6), 2),)
@@ -43,7 +43,7 @@ def _geometric(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> t
     return ((points + np.sin(points[::-1] / 9)).astype(rng.choice(["float32", "float64"])),)
 
 
-def _filter(rng: np.random.Generator, name: str) -> tuple:
+def filter_arguments(rng: np.random.Generator, name: str) -> tuple:
     if name.startswith("gaussian"):
         return (round(spread(rng, 0.5, 8), 2),)
     if name.startswith("uniform"):
@@ -61,7 +61,7 @@ def draw(rng: np.random.Generator) -> tuple[str, str, tuple, dict]:
         keywords["order"] = int(rng.choice(6, p=_ORDER_SHARES))
     if name.endswith("1d") or name in ("sobel", "prewitt"):
         keywords["axis"] = int(rng.integers(image.ndim))
-    arguments = _geometric(rng, name, image.shape) if name in GEOMETRIC else _filter(rng, name)
+    arguments = geometric_arguments(rng, name, image.shape) if name in GEOMETRIC else filter_arguments(rng, name)
     shown = [str(each) for each in arguments if np.ndim(each) == 0] + [
         f"{key}={each}" for key, each in keywords.items()
     ]

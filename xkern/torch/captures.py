@@ -14,6 +14,7 @@ from xkern.ops.fuse import BY_KEY, Fused
 from xkern.ops.primitive import Record
 from xkern.rules.operators import Arrays
 from xkern.torch import internals
+from xkern.torch.internals import constant_result
 
 _TENSOR_TYPES = {bool: torch.bool, int: torch.int64, float: torch.float64}
 _NUMBER_TYPES = {dtype: kind for kind, dtype in _TENSOR_TYPES.items()}
@@ -38,7 +39,7 @@ class _Formulas:
 formulas = _Formulas()
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def _guarded(key: str, count: int) -> tuple[str, bool, bool]:
     """Returns the formula, whether it gives a tuple, and whether it takes held numbers. Dynamo does not look inside.
 
@@ -64,7 +65,7 @@ def _now(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:
     return expression.text, expression.is_tuple, numbers
 
 
-_outside_graph = torch.compiler.disable(_now, reason="the compiled code changes a number that a fused function reads")
+_outside_graph = internals.outside_graph(_now, "the compiled code changes a number that a fused function reads")
 
 
 def compiled(fused: Fused, count: int) -> tuple[str, bool, tuple[object, ...]]:

@@ -67,7 +67,7 @@ def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> samplin
     return sampling.Options(_INTERPOLATIONS[mode], border, coordinates + suffix, as_torch=True)
 
 
-_REMAP_OPTIONS = {
+REMAP_OPTIONS = {
     mode: {padding: [pinned(_remap_options(mode, padding, each)) for each in (False, True)] for padding in _BORDERS}
     for mode in _INTERPOLATIONS
 }
@@ -107,7 +107,7 @@ def grid_sample(
         is_autocast_on() and needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32)
     ):  # where torch's result is float32
         input = input.float()
-    options = _REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
+    options = REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
     if not input.is_contiguous():  # torch's result always is
         options = options._replace(out_layout="NCHW" if len(shape) == 4 else "NCDHW")
     return REMAP.sample(options, input, grid, index=None, fill=0, size=None)  # `call` would find nothing to check
@@ -202,6 +202,5 @@ def interpolate(
     size = _per_axis("size", size, len(shape) - 2, schemas.integer)
     if is_autocast_on() and _is_float32_under_autocast(input, mode):
         input = input.float()
-    is_two_passes = mode in ("bicubic", "lanczos") and dtype == torch.uint8
-    operator = interpolate_op.resize_levels if is_two_passes else interpolate_op.resize
+    operator = interpolate_op.operator_for(mode, dtype)
     return operator(options, (input,), (size, None if recompute_scale_factor else factors))

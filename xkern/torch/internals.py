@@ -1,7 +1,7 @@
 """Every private name of torch that xkern uses. torch.library offers no forward mode and no torch.func without them."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ __all__ = [
     "add_batch_axis",
     "allow_single_level",
     "below_autograd",
+    "constant_result",
     "forward_mode",
     "guard_attribute",
     "is_autocast_on",
@@ -22,12 +23,15 @@ __all__ = [
     "is_tracing",
     "needs_of",
     "older_vmap_level",
+    "outside_graph",
     "outside_transforms",
     "pending_changes",
     "primal",
     "remove_batch_axis",
     "schema_of",
 ]
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 add_batch_axis, remove_batch_axis = torch._add_batch_dim, torch._remove_batch_dim
 below_autograd = torch._C._AutoDispatchBelowAutograd
@@ -70,6 +74,19 @@ def needs_of(arguments: Sequence[Any]) -> str:
     except RuntimeError:  # it is sparse, or left over from a transform
         return DISPATCHER
     return BACKWARD if requires_grad and _is_grad_enabled() else NOTHING
+
+
+def constant_result(function: Function) -> Function:
+    """Does what `torch.compiler.assume_constant_result` does. That imports Dynamo, which takes as long as torch."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def outside_graph(function: Callable[..., Any], reason: str) -> Callable[..., Any]:
+    """Does what `torch.compiler.disable` does, and imports Dynamo only when the function is called."""
+    disabled = torch._disable_dynamo(function)
+    vars(disabled).update(_torchdynamo_disable=True, _torchdynamo_disable_msg=reason)
+    return disabled
 
 
 def primal(tensor: torch.Tensor) -> torch.Tensor:

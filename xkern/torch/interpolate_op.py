@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from xkern import post
@@ -132,3 +133,7 @@ class _ResizeLevels(_Resize):
 
 
 resize, resize_levels = _Resize(Interpolate), _ResizeLevels(Interpolate, "interpolate_levels")
+
+
+def operator_for(mode: str, dtype: torch.dtype) -> _Resize:
+    return resize_levels if dtype is torch.uint8 and mode in ("bicubic", "lanczos") else resize

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import xkern as xk
+from xkern import math
 from xkern.formulas.positions import REFLECTED
+from xkern.ops.fuse import fuse
 
 _MOST_SIZES = 256
 
@@ -32,9 +33,9 @@ def edge_rule(coordinates: str, entry: Any, length: Any) -> tuple[Any, Any]:
 def _turning(coordinates: str) -> Any:
     def turn(gradient: Any, entry: Any, length: Any) -> Any:
         factor = edge_rule(coordinates, entry, length)[1]
-        return xk.math.where(factor == 0, 0, gradient * factor)
+        return math.where(factor == 0, 0, gradient * factor)
 
-    return xk.fuse(turn)
+    return fuse(turn)
 
 
 @functools.lru_cache(_MOST_SIZES)

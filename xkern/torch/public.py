@@ -1,8 +1,8 @@
 """What the public functions share. torch.compile traces all of it, so it stays within plain Python."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -14,10 +14,8 @@ from xkern.core.errors import named
 from xkern.ops.primitive import Numbers, OptionsT, Record
 from xkern.plans.post import PostOps
 from xkern.rules.operators import Arrays, Results
-from xkern.torch.internals import is_autocast_on
+from xkern.torch.internals import Function, constant_result, is_autocast_on
 from xkern.torch.operators import TorchOperator
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 _SCALARS = frozenset([str, bool, int, float, type(None), torch.dtype, PostOps])
 _PLAIN = _SCALARS | {Tensor, torch.nn.Parameter}
@@ -77,7 +75,7 @@ def traceable(function: Function) -> Function:
     return cast(Function, public)
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def _named_type(function: str, given: object) -> torch.dtype:
     with named(function):
         return getattr(torch, dtypes.parse("out_dtype", given).name)

@@ -3,6 +3,7 @@
 It then runs where xkern is not installed, which is the purpose of all three.
 """
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,12 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.nn import functional
 
-from xkern.torch.internals import is_tracing
-from xkern.torch.public import Function
+from xkern.torch.internals import Function, is_tracing
 
 # Taken now, since a program may put the drop-ins in their place.
 torch_grid_sample = functional.grid_sample
 torch_interpolate = functional.interpolate
-torch_local_response_norm = functional.local_response_norm
+torch_local_response_norm = inspect.unwrap(functional.local_response_norm)  # `accelerate` may stand in for it
 
 _SERVED_DEVICES = ("cpu", "cuda", "meta")
 

@@ -18,6 +18,7 @@ from xkern.rules import formulas
 from xkern.rules.operators import Arrays, Results
 from xkern.torch.captures import with_numbers
 from xkern.torch.framework import XKERN_TYPES
+from xkern.torch.internals import constant_result
 from xkern.torch.operators import Fields, TorchOperator
 from xkern.torch.promises import Promise, measured, order_of
 
@@ -42,7 +43,7 @@ def spelled_arguments(arguments: Arrays) -> Fields:
     return {"tensors": tensors, "numbers": numbers or None, "numbers_at": numbers_at, "fixed": fixed}
 
 
-@torch.compiler.assume_constant_result
+@constant_result
 def _spelled(*numbers: Number | None) -> str:
     return json.dumps(numbers)
 

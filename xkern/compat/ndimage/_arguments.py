@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from xkern.core.checks import shown
 from xkern.core.conversion import is_instance
+from xkern.core.errors import refusal
 from xkern.ops.devices import to_device
 
 T = TypeVar("T")
@@ -40,13 +41,13 @@ _MODES = {
 
 def borders_of(mode: object) -> Mode:
     if not isinstance(mode, str) or mode not in _MODES:
-        raise RuntimeError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {shown(mode)}")
+        raise refusal(RuntimeError(f"mode must be one of {', '.join(map(repr, _MODES))}, got {shown(mode)}"))
     return _MODES[mode]
 
 
 def spline_order(order: int, least: int = 0) -> int:
     if not least <= order <= 5:
-        raise RuntimeError(f"the spline's order must be from {least} to 5, got {shown(order)}")
+        raise refusal(RuntimeError(f"the spline's order must be from {least} to 5, got {shown(order)}"))
     return operator.index(order)
 
 
@@ -74,7 +75,7 @@ def per_axis(name: str, given: PerAxis[T], count: int) -> tuple[T, ...]:
         return (given,) * count  # type: ignore[return-value]
     entries = tuple(given)
     if len(entries) != count:
-        raise RuntimeError(f"{name} must be one value or one for each of {count} axes, got {shown(given)}")
+        raise refusal(RuntimeError(f"{name} must be one value or one for each of {count} axes, got {shown(given)}"))
     return entries
 
 
@@ -85,7 +86,7 @@ def filter_borders(mode: PerAxis[str], count: int) -> list[str]:
 
 def axis_index(axis: int, rank: int) -> int:
     if not -rank <= (index := operator.index(axis)) < rank:
-        raise np.exceptions.AxisError(f"axis {index} is out of range for an input of {rank} axes")
+        raise refusal(np.exceptions.AxisError(f"axis {index} is out of range for an input of {rank} axes"))
     return index % rank
 
 
@@ -94,5 +95,5 @@ def axis_indices(axes: Axes, rank: int) -> tuple[int, ...]:
         return tuple(range(rank))
     indices = tuple([axis_index(axis, rank) for axis in (axes if isinstance(axes, Iterable) else [axes])])
     if len(set(indices)) < len(indices):
-        raise ValueError(f"axes must be unique, got {shown(axes)}")
+        raise refusal(ValueError(f"axes must be unique, got {shown(axes)}"))
     return indices

@@ -14,6 +14,7 @@ from xkern.core import dtypes
 from xkern.core.arrays import view_of
 from xkern.core.conversion import is_instance
 from xkern.core.dtypes import DType
+from xkern.core.errors import refusal
 from xkern.ops.apply import apply
 from xkern.ops.fuse import fuse
 from xkern.ops.fused_primitives import Fuse, Options
@@ -51,7 +52,9 @@ def read(name: str, given: object) -> Array:
 def _supported(name: str, dtype: DType) -> DType:
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
     if native not in _TYPES:
-        raise RuntimeError(f"{name} must hold bools, integers, or real or complex floats of up to 64 bits, got {dtype}")
+        raise refusal(
+            RuntimeError(f"{name} must hold bools, integers, or real or complex floats of up to 64 bits, got {dtype}")
+        )
     return native
 
 
@@ -83,7 +86,9 @@ def _result_type(source: DType, output: Output, is_complex: bool) -> DType:
         dtype = as_array(output).dtype
     dtype = _supported("output", dtype)
     if is_complex != (dtype.kind == "c"):
-        raise RuntimeError(f"output must have {'complex' if is_complex else 'real'} dtype for this input, got {dtype}")
+        raise refusal(
+            RuntimeError(f"output must have {'complex' if is_complex else 'real'} dtype for this input, got {dtype}")
+        )
     return dtype
 
 
@@ -94,11 +99,11 @@ def destination(src: Array, output: Output, shape: Shape, is_complex: bool) -> t
         return None, dtype
     out = as_array(output)
     if out.shape != shape:
-        raise RuntimeError(f"output must have the result's shape {shape}, got {out.shape}")
+        raise refusal(RuntimeError(f"output must have the result's shape {shape}, got {out.shape}"))
     if library_of(out) is not library_of(src):
-        raise TypeError(f"output must be an array of {library_of(src).__name__}, as input is")
+        raise refusal(TypeError(f"output must be an array of {library_of(src).__name__}, as input is"))
     if isinstance(out, ndarray) and not out.flags.writeable:
-        raise ValueError("output must be writable, got a read-only array")
+        raise refusal(ValueError("output must be writable, got a read-only array"))
     return out, dtype
 
 

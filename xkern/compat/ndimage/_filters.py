@@ -23,6 +23,7 @@ from xkern.compat.ndimage._arguments import (
 from xkern.compat.ndimage._arrays import Array, Output, produce, read
 from xkern.compat.ndimage._passes import Pass, Passes
 from xkern.core.checks import shown
+from xkern.core.errors import refusal
 from xkern.plans.kernels import LEAST_SIGMA, MOST_TAPS, Kernel, box_kernel, gaussian_kernel, kernel_of
 
 _kept = functools.lru_cache(maxsize=256, typed=True)
@@ -32,12 +33,14 @@ _SOBEL, _PREWITT = kernel_of(-1, [1, 2, 1]), kernel_of(-1, [1, 1, 1])
 
 def _check_length(taps: int) -> None:
     if taps > MOST_TAPS:
-        raise ValueError(f"a kernel may have up to {MOST_TAPS} weights, and this one would have {shown(taps)}")
+        raise refusal(ValueError(f"a kernel may have up to {MOST_TAPS} weights, and this one would have {shown(taps)}"))
 
 
 def _check_origin(taps: int, origin: int) -> None:
     if not 0 <= taps // 2 + operator.index(origin) < taps:
-        raise ValueError(f"origin must be from {-(taps // 2)} to {(taps - 1) // 2} for {taps} taps, got {origin}")
+        raise refusal(
+            ValueError(f"origin must be from {-(taps // 2)} to {(taps - 1) // 2} for {taps} taps, got {origin}")
+        )
 
 
 def _placed(weights: bytes, origin: int) -> Kernel:
@@ -57,13 +60,13 @@ def _correlate(
 ) -> Array:
     def passes(real: np.ndarray) -> Passes:
         if real.ndim != 1 or not real.size:
-            raise RuntimeError(f"weights must be a sequence of at least one number, got shape {real.shape}")
+            raise refusal(RuntimeError(f"weights must be a sequence of at least one number, got shape {real.shape}"))
         return _correlation(src.ndim, real.astype(np.float64).tobytes(), frozen(axis), mode, frozen(origin))
 
     if weights.dtype.kind != "c":
         return produce(passes(weights).run, src, output, src.shape, cval)
     if src.dtype.kind != "c" and np.iscomplexobj(cval):
-        raise ValueError(f"cval must be real for a real input, got {cval}")
+        raise refusal(ValueError(f"cval must be real for a real input, got {cval}"))
     return combinations.complex_product(passes(weights.real), passes(weights.imag), src, output, cval)
 
 
@@ -101,12 +104,12 @@ def convolve1d(
 def _gaussian_pass(axis: int, sigma: float, order: int, border: str, truncate: float, radius: int | None) -> Pass:
     reach = int(truncate * sigma + 0.5) if radius is None else radius
     if not isinstance(reach, int) or reach < 0:
-        raise ValueError(f"the radius must be an integer of at least 0, got {shown(reach)}")
+        raise refusal(ValueError(f"the radius must be an integer of at least 0, got {shown(reach)}"))
     if order < 0:
-        raise ValueError(f"order must be at least 0, got {shown(order)}")
+        raise refusal(ValueError(f"order must be at least 0, got {shown(order)}"))
     _check_length(2 * reach + 1)
     if not sigma:
-        raise ZeroDivisionError("sigma must not be 0")
+        raise refusal(ZeroDivisionError("sigma must not be 0"))
     return Pass(axis, gaussian_kernel(float(sigma), operator.index(order), reach), border)
 
 
@@ -179,7 +182,7 @@ def gaussian_filter(
 
 def _box_pass(axis: int, size: int, border: str, origin: int) -> Pass:
     if size < 1:
-        raise RuntimeError(f"size must be at least 1, got {shown(size)}")
+        raise refusal(RuntimeError(f"size must be at least 1, got {shown(size)}"))
     _check_length(size)
     return Pass(axis, _placed(box_kernel(operator.index(size))[1], origin), border)
 

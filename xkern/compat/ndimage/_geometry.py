@@ -16,6 +16,7 @@ from xkern.compat.ndimage._sampling import Interpolation, Mapping, Matrix, Splin
 from xkern.core import dtypes
 from xkern.core.arrays import place_name, view_of
 from xkern.core.checks import shown
+from xkern.core.errors import refusal
 from xkern.ops.devices import to_device
 from xkern.ops.primitive import Shape
 
@@ -31,7 +32,7 @@ def _spline(order: int, mode: str, prefilter: bool) -> Spline:
 def _source(given: ArrayLike) -> Array:
     src = read("input", given)
     if not src.ndim:
-        raise RuntimeError("input must have at least one axis")
+        raise refusal(RuntimeError("input must have at least one axis"))
     return src
 
 
@@ -48,9 +49,9 @@ def map_coordinates(
     spline, src = _spline(frozen(order), frozen(mode), bool(prefilter)), _source(input)
     points = read("coordinates", coordinates)
     if points.dtype.kind == "c":
-        raise TypeError(f"coordinates must be real, got {points.dtype}")
+        raise refusal(TypeError(f"coordinates must be real, got {points.dtype}"))
     if points.ndim < 2 or len(points) != src.ndim:
-        raise RuntimeError(f"coordinates must have shape ({src.ndim}, ...) for this input, got {points.shape}")
+        raise refusal(RuntimeError(f"coordinates must have shape ({src.ndim}, ...) for this input, got {points.shape}"))
     if points.dtype.kind != "f":
         points = converted(points, dtypes.float64)
     if library_of(points) is not library_of(src):
@@ -63,14 +64,16 @@ def _with_offsets(matrix: np.ndarray, offset: PerAxis[float], rank: int, result_
     rows = matrix.tolist()
     if matrix.shape == (rank + 1, rank + 1):
         if (last := rows.pop()) != [0] * rank + [1]:
-            raise ValueError(f"the last row of a homogeneous matrix must be {[0] * rank + [1]}, got {last}")
+            raise refusal(ValueError(f"the last row of a homogeneous matrix must be {[0] * rank + [1]}, got {last}"))
     if len(rows) == rank and matrix.shape[1] == rank + 1:
         columns = rank
     else:
         columns, offsets = matrix.shape[1], per_axis("offset", offset, rank)
         rows = [[*row, float(own)] for row, own in zip(rows, offsets, strict=True)] if len(rows) == rank else []
     if not rows or columns != result_rank:
-        raise RuntimeError(f"matrix must map {result_rank} axes of the output to {rank}, got shape {matrix.shape}")
+        raise refusal(
+            RuntimeError(f"matrix must map {result_rank} axes of the output to {rank}, got shape {matrix.shape}")
+        )
     return rows
 
 
@@ -95,11 +98,11 @@ def _transformation(
 ) -> Interpolation:
     matrix, rank = np.frombuffer(entries).reshape(matrix_shape), len(source)
     if not shape or min(shape) < 0:
-        raise (ValueError if shape else RuntimeError)(f"output_shape must be one or more lengths, got {shape}")
+        raise refusal((ValueError if shape else RuntimeError)(f"output_shape must be one or more lengths, got {shape}"))
     if matrix.ndim == 2:
         return _affine(spline, source, shape, _with_offsets(matrix, offset, rank, len(shape)))
     if matrix_shape != (rank,) or len(shape) != rank:
-        raise RuntimeError(f"matrix must be 2-D, or the diagonal for {rank} axes, got shape {matrix_shape}")
+        raise refusal(RuntimeError(f"matrix must be 2-D, or the diagonal for {rank} axes, got shape {matrix_shape}"))
     pairs = zip(matrix.tolist(), map(float, per_axis("offset", offset, rank)), strict=True)
     numbers = [(own / factor, factor, 0.0) if factor else (0.0, 0.0, own) for factor, own in pairs]
     return Stretching(spline, source, shape, tuple(numbers))
@@ -153,7 +156,7 @@ def shift(
 @_kept
 def _zooming(spline: Spline, source: Shape, shape: Shape, grid_mode: bool) -> Interpolation:
     if min(shape) < 0:
-        raise ValueError(f"zoom must not be negative, and would give the shape {shape}")
+        raise refusal(ValueError(f"zoom must not be negative, and would give the shape {shape}"))
     pairs = zip(source, shape, strict=True)
     if grid_mode:
         numbers = [(0.5, old / new if new else 1.0, -0.5) for old, new in pairs]
@@ -189,7 +192,7 @@ def zoom(
 def _cosine_and_sine(degrees: float) -> tuple[float, float]:
     """Whole quarter turns are taken out first, so that they are exact."""
     if not math.isfinite(degrees):
-        raise ValueError(f"angle must be finite, got {degrees}")
+        raise refusal(ValueError(f"angle must be finite, got {degrees}"))
     within_turn = abs(math.fmod(degrees, 360))
     quarters = math.floor(within_turn / 90 + 0.5)
     rest = math.radians(within_turn - 90 * quarters)
@@ -201,10 +204,10 @@ def _cosine_and_sine(degrees: float) -> tuple[float, float]:
 
 def _plane(axes: Sequence[int], rank: int) -> tuple[int, ...]:
     if rank < 2:
-        raise ValueError(f"input must have at least 2 axes, got {rank}")
+        raise refusal(ValueError(f"input must have at least 2 axes, got {rank}"))
     is_valid = len(axes) == 2 and all([float(axis).is_integer() and -rank <= axis < rank for axis in axes])
     if not is_valid or axes[0] % rank == axes[1] % rank:
-        raise ValueError(f"axes must be two different axes of the {rank} of input, got {shown(axes)}")
+        raise refusal(ValueError(f"axes must be two different axes of the {rank} of input, got {shown(axes)}"))
     return tuple(sorted([int(axis) % rank for axis in axes]))
 
 
