@@ -59,7 +59,7 @@ def _levels(value: Tensor, sizes: Sequence[Sequence[int]]) -> list[Tensor]:
 
 
 def _dense(x: Tensor) -> Tensor:
-    """Copies three axes. torch's threads would go on spinning after a copy of its own, on the cores that xkern needs."""
+    """Copies three axes. After a copy of its own, torch's threads would spin on the cores that xkern needs."""
     return reorder(x.detach(), "NWC", "NWC")
 
 

@@ -51,7 +51,7 @@ def _paired(x: Value, y: Value) -> Value:
 
 
 def limits(form: Table, window: Any, axes: Any) -> tuple[Value, Value, Value]:
-    """Whether any window lies within the source, the last corner of one that does, and where first taps may lie in it."""
+    """Whether any window lies within the source, the last corner of one that does, and where its first taps may lie."""
     last = axes[0].length - window.width, axes[1].length - (FIRST_ROWS + form.side - 1)
     exists = (window.width > 0) & (minimum(*last) >= 0) & (maximum(axes[0].length, axes[1].length) < 1 << _HALF)
     return exists, _paired(*last), _paired(window.columns, window.columns.like(FIRST_ROWS))
