@@ -7,7 +7,7 @@ from torch import Tensor
 
 from xkern.core.view import dense_strides
 from xkern.torch import drop_ins, internals, interpolate_op
-from xkern.torch.operators import spread
+from xkern.torch.framework import TORCH
 from xkern.torch.promises import in_order
 from xkern.torch.remap_op import REMAP
 
@@ -37,7 +37,7 @@ def upsample(mode: str, antialias: bool, x: Tensor, size: Sequence[int], *rest: 
 def upsample_backward(
     mode: str, antialias: bool, grad: Tensor, size: Sequence[int], shape: Sequence[int], *rest: Any
 ) -> Tensor:
-    result = _resized(spread(grad), mode, antialias, True, shape[2:], rest)
+    result = _resized(TORCH.spread(grad), mode, antialias, True, shape[2:], rest)
     keeps_format = mode.endswith("linear") or (mode.startswith("nearest") and len(size) == 2)  # as torch's kernels do
     return result if keeps_format else _dense(result)
 
@@ -59,7 +59,7 @@ def grid_sample_backward(
     grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
     options = drop_ins.REMAP_OPTIONS[_MODES[mode]][_PADDINGS[padding]][align_corners]
-    grad, positions, for_x = spread(grad.detach()), (grid.detach(), None, None, None), None
+    grad, positions, for_x = TORCH.spread(grad.detach()), (grid.detach(), None, None, None), None
     if wanted[0]:
         for_x = _dense(REMAP.backward_data.run(options, (grad, *positions), (0, (*x.shape,))))
     if not wanted[1]:  # torch's kernel always gives a tensor, which the compiler may look at

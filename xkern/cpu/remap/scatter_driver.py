@@ -81,9 +81,8 @@ def _bands(size: Value, points: Value, images: Value) -> Value:
 
 def _moved(context: Pointer, image: Any, width: Value, to_image: int) -> Any:
     part = where(image.run < image.lanes, image.run, width)
-    return Moved(
-        routine(context, width.like(_TRANSFER), width, part, width.like(to_image)), image.at, part, image.itemsize
-    )
+    mover = routine(context, width.like(_TRANSFER), width, part, width.like(to_image))
+    return Moved._make([mover, image.at, part, image.itemsize])
 
 
 def _scratch(constants: Any, found: Any, walk: Any, band_size: Value, pixel_bytes: Value) -> Any:
