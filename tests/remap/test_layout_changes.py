@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xkern as xk
+from tests.support.guarded import guarded
 
 
 def _channels_last(x, spare=0):
@@ -86,3 +87,25 @@ def test_few_points_leave_the_rest_of_a_large_gradient_zero(rng, channels):
 def test_the_far_end_of_a_long_side(rng, shape):
     x = rng.integers(256, size=shape, dtype=np.uint8)
     assert np.array_equal(xk.warp(x, [[1, 0, shape[1] - 70], [0, 1, shape[0] - 5]], (5, 70)), x[-5:, -70:])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("uint8", {"interpolation": "linear"}),
+        ("uint8", {"interpolation": "nearest"}),
+        ("uint8", {"interpolation": "cubic", "border": "reflect"}),
+        ("uint8", {"nodata": 7, "out_dtype": "float32"}),
+        ("uint16", {"interpolation": "nearest", "border": "replicate"}),
+        ("float32", {"interpolation": "linear"}),
+    ],
+)
+def test_three_colours_in_pixels_of_four(rng, only_directly, dtype, options):
+    """The memory ends with the last colour, and so has no gap there."""
+    memory = guarded(rng.integers(256, size=21 * 90 * 4 - 1).astype(dtype), at_end=True)
+    rgb = np.lib.stride_tricks.as_strided(memory, (21, 90, 3), np.array([90 * 4, 4, 1]) * memory.itemsize)
+    for view in rgb, rgb[..., ::-1]:
+        for matrix in [[1, 0, 0], [0, 1, 0]], [[0.9, 0.05, 8.3], [-0.04, 1, 2.6]], [[0.6, 0.7, 20], [-0.7, 0.6, 25]]:
+            with only_directly():
+                got = xk.warp(view, matrix, layout="HWC", **options)
+            assert np.array_equal(got, xk.warp(view.copy(), matrix, layout="HWC", **options))

@@ -7,9 +7,16 @@ from typing import Any, ParamSpec
 
 import jax
 
-import xkern
 from xkern.formulas.expression import Term
 from xkern.jax.operators import JAX
+from xkern.ops import filters
+from xkern.ops.elemwise import elemwise as _elemwise
+from xkern.ops.fuse import fuse as _fuse
+from xkern.ops.group_local import group_local as _group_local
+from xkern.ops.lrn import lrn as _lrn
+from xkern.ops.remap import remap as _remap
+from xkern.ops.resample import resample as _resample
+from xkern.ops.warp import warp as _warp
 
 __all__ = [
     "box_filter", "correlate", "elemwise", "fuse", "gaussian", "group_local", "lrn", "remap", "resample", "warp",
@@ -35,16 +42,16 @@ def _in_jax(function: Callable[_Parameters, Any], name: str = "") -> Callable[_P
     return public
 
 
-resample, warp, remap = _in_jax(xkern.resample), _in_jax(xkern.warp), _in_jax(xkern.remap)
-gaussian, box_filter, correlate = _in_jax(xkern.gaussian), _in_jax(xkern.box_filter), _in_jax(xkern.correlate)
-lrn, group_local, elemwise = _in_jax(xkern.lrn), _in_jax(xkern.group_local), _in_jax(xkern.elemwise)
+resample, warp, remap = _in_jax(_resample), _in_jax(_warp), _in_jax(_remap)
+gaussian, box_filter, correlate = _in_jax(filters.gaussian), _in_jax(filters.box_filter), _in_jax(filters.correlate)
+lrn, group_local, elemwise = _in_jax(_lrn), _in_jax(_group_local), _in_jax(_elemwise)
 
 
 class JaxFused:
     """What `xkern.jax.fuse` gives. It is called as a fused function is, and has its `sum` and `mean`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.fused = xkern.fuse(function)
+        self.fused = _fuse(function)
         self._call = _in_jax(self.fused.__call__, "fuse")
         self.sum, self.mean = _in_jax(self.fused.sum), _in_jax(self.fused.mean)
 

@@ -23,6 +23,7 @@ from xkern.cpu.remap.planning import (
     check,
     fill_of,
     first_stage,
+    gap_of,
     given_of,
     image_of,
     pixels_of,
@@ -55,7 +56,7 @@ _STAGE_BYTES = 128 << 10  # of the planes that share the tables of a pixel's sam
 
 # The first number of a routine's key, and the bits of a sampler's third.
 _KERNEL, _SAMPLER, _FINISH, _STORE, _TRANSPOSE = range(regroup.KEYS.stop, regroup.KEYS.stop + 5)
-_PACKED, _FLIPPED, _STAGED = 1, 2, 4
+_PACKED, _FLIPPED, _STAGED, _GAP = 1, 2, 4, 8
 
 
 class SampleConstants(NamedTuple):
@@ -77,6 +78,7 @@ class _Route(NamedTuple):
 
     lanes: Value
     packed: Value
+    has_gap: Value
     flipped: Value
     staged: Value
     interleaves: Value  # whether the result's rows are packed pixels of as many lanes
@@ -101,15 +103,16 @@ def _route(constants: Any, src: Any, out: Any) -> _Route:
     )
     count = where(whole, src.run, 1)
     interleaves = out.is_packed & (count == out.run)
-    packed = (src.at.x == count * src.itemsize) & ~(by_alpha & (count == 1)) & (interleaves | ~copies)
+    gap = gap_of(src, count)
+    packed = (src.at.x == (count + gap) * src.itemsize) & ~(by_alpha & (count == 1)) & (interleaves | ~copies)
     staged = transposes | ~copies & ((constants.must_stage != 0) | ~interleaves)
-    return _Route(count, packed, src.flipped & whole, staged, interleaves, transposes)
+    return _Route(count, packed, packed & (gap != 0), src.flipped & whole, staged, interleaves, transposes)
 
 
 def _sampler(context: Pointer, constants: Any, route: _Route, count: Value, wide: Value) -> Value:
     """`count` is a pixel's lanes, or its bytes if it is copied."""
-    bits = zip((route.packed, route.flipped, route.staged), (_PACKED, _FLIPPED, _STAGED), strict=True)
-    flags = sum(where(condition, count.like(bit), 0) for condition, bit in bits)
+    bits = {_PACKED: route.packed, _FLIPPED: route.flipped, _STAGED: route.staged, _GAP: route.has_gap}
+    flags = sum(where(condition, count.like(bit), 0) for bit, condition in bits.items())
     most = where(constants.copies != 0, count.like(2 * WIDEST_MOVE + 1), GROUP)  # any more are alike
     return routine(context, count.like(_SAMPLER), minimum(count, most), flags, wide)
 
@@ -237,15 +240,16 @@ def bind(
         if code != _SAMPLER:
             return sample_tiles() if code == _KERNEL else finish.finisher_routine()
         form, packed, staged = first.forms[wide], bool(flags & _PACKED), bool(flags & _STAGED)
+        gap = int(bool(flags & _GAP))
         if copies:
             piece = min(WIDEST_MOVE, 1 << number.bit_length() - 1)
             pieces = 1 if number == piece else 2 if number <= 2 * piece and packed else None
-            return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped)
+            return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped, gap)
         if number > FEW_LANES:
             width = GROUP if number == GROUP else sample.CHANNELS
             return sample.sample_many(form, dtype, width, plan.skips_idle, staged)
         lying = packed, bool(flags & _FLIPPED), swapped
-        pixel = Pixel(dtype, held, number, plan.skips_idle, *lying, weighed, plan.votes, not plan.placing.as_scipy)
+        pixel = Pixel(dtype, held, number, plan.skips_idle, *lying, weighed, plan.votes, not plan.placing.as_scipy, gap)
         return sample.sample_few(form, pixel, staged)
 
     constants = SampleConstants(

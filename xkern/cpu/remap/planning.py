@@ -234,6 +234,11 @@ def fill_of(context: Pointer, fill: Array, src: Any) -> tuple[int, int]:
     return (fill.address, fill.itemsize) if fill.shape[0] > 1 else (address(pixel), 0)
 
 
+def gap_of(src: Any, lanes: Value) -> Value:
+    """Returns 1 if pixels of three lanes lie four elements apart, and else 0. Such a row counts as packed."""
+    return ((lanes == 3) & (src.at.x == 4 * src.itemsize)).astype(int64)
+
+
 class Found(NamedTuple):
     locator: Any
     wide: Any  # 1 if offsets need 64 bits, or else 0
@@ -257,7 +262,11 @@ def first_stage(
     wide = ((reach >= 2**31) | (functools.reduce(maximum, (*src.size, *result.size)) >= lookup.short_side)).astype(
         int64
     )
-    slack, *window = _reads(pointer_at(lookup.reads, int64), where(all_offsets, 0, minimum(lanes, FEW_LANES)))
+    lanes = where(all_offsets, 0, minimum(lanes, FEW_LANES))
+    gap = gap_of(src, lanes)
+    slack, width, first_columns = _reads(pointer_at(lookup.reads, int64), lanes + gap)
+    # The gap after a row's last pixel may lie beyond the array.
+    slack, window = slack + gap, Window._make([where(width > 0, width + gap, 0), first_columns])
     columns = zip(src.size, strides, (slack, 0, 0), lookup.unit_size, lookup.shift, lookup.output_start, strict=True)
     axes = [
         SourceAxis._make(
@@ -270,7 +279,7 @@ def first_stage(
     samples = lookup.least_samples, lookup.samples, lookup.pixel_samples
     options = lookup.border, lookup.spreads_nan, *samples, all_offsets.astype(int64), next_block
     filler = routine(context, wide.like(TAPS), given.kind, wide)
-    locator = Locator._make([filler, given.entries, picks, *options, Window(*window), tuple(axes)])
+    locator = Locator._make([filler, given.entries, picks, *options, window, tuple(axes)])
     return Found(locator, wide, where(wide != 0, *lookup.group_bytes[::-1]))
 
 

@@ -47,6 +47,7 @@ class Pixel(NamedTuple):
     masking: int = UNMASKED
     votes: bool = False
     fill_fits: bool = True  # the source's type
+    gap: int = 0  # 1 if a packed row has an unused element after each pixel, as Pillow's RGB has
 
     @property
     def has_distant_alpha(self) -> bool:
@@ -97,7 +98,8 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
-    real, count, pixel_bytes = pixel.held, pixel.lanes, pixel.lanes * pixel.dtype.itemsize
+    real, count, spacing = pixel.held, pixel.lanes, pixel.lanes + pixel.gap
+    pixel_bytes = spacing * pixel.dtype.itemsize
     has_windows, has_blanks = pixel.packed and windows.window_for(form, pixel_bytes).width > 0, not form.sloped
 
     def weighed(channels: list[Value], block: Any) -> list[Value]:
@@ -111,15 +113,16 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
     def read(image: Pointer, offsets: list[Pointer], taps: int, padded: bool, block: Any, part: Any) -> list[Value]:
         """Returns the fields of consecutive taps."""
-        found = gather_fields(image - (count - 1) * pixel.flipped, offsets, GROUP, taps * count, padded)
+        elements = taps * (spacing if padded else count)
+        found = gather_fields(image - (count - 1) * pixel.flipped, offsets, GROUP, elements, padded)
         if pixel.has_distant_alpha:
             found += gather_fields(moved(image, part.to_alpha), offsets, GROUP, 1, padded=False)
         return fields_of(found, taps, block)
 
     def fields_of(found: list[Value], taps: int, block: Any) -> list[Value]:
         found = [byte_swapped(each) for each in found] if pixel.swapped else found
-        size = len(found) // taps
-        pixels = [found[i * size : (i + 1) * size][:: -1 if pixel.flipped else 1] for i in range(taps)]
+        starts, size = range(0, len(found), len(found) // taps), count + pixel.has_distant_alpha
+        pixels = [found[start : start + size][:: -1 if pixel.flipped else 1] for start in starts]
         return [field for channels in pixels for field in weighed(channels, block)]
 
     def blend(group: Pointer, read_row: formulas.ReadRow, reads_fill: bool = False) -> list[Value]:
@@ -149,7 +152,8 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             words = rows[outer[0]]
-            found = [each for word in words for each in unpacked(word, pixel.dtype)[: form.side * count // len(words)]]
+            per_word = form.side * spacing // len(words)
+            found = [each for word in words for each in unpacked(word, pixel.dtype)[:per_word]]
             return fields_of(found, form.side, block)
 
         return blend(group, read_row)
@@ -344,17 +348,17 @@ def sample_many(form: Table, dtype: DType, width: int, skips_idle: bool, staged:
 
 
 @sample_tile.routine
-def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool) -> Source:
+def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap: int) -> Source:
     """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap.
 
     With two pieces, both rows must be packed, and it needs a slack of one pixel. A `swapped` pixel is one element.
     """
     group_bytes, unrolls, pixel_bytes = form.group_bytes, pieces is not None, piece + (pieces == 2)
-    has_windows = unrolls and not swapped and windows.window_for(form, pixel_bytes).width > 0
+    has_windows = unrolls and not swapped and windows.window_for(form, pixel_bytes + gap).width > 0
 
     @traced
     def move_window(out: Pointer, group: Pointer, image: Pointer, block: Any, pixels: Value) -> None:
-        ((words,),) = windows.read(form, group, image, block.strides[1], pixel_bytes)
+        ((words,),) = windows.read(form, group, image, block.strides[1], pixel_bytes + gap)
         (out + block.lead).prefetch()
         out.store(leading_bytes(words, pixel_bytes), pixels * pixel_bytes)
 
