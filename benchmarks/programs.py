@@ -1,15 +1,19 @@
-"""Times whole programs of other libraries with and without `xkern.accelerate`, and prints a table for the manual."""
+"""Times whole programs of other libraries with and without `xkern.accelerate`."""
 
 import argparse
 import io
+import json
+import os
 import re
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
 import xkern as xk
 from benchmarks import peers
+from benchmarks.__main__ import setting
 from benchmarks.case import Run
 from benchmarks.clocks import CpuClock
 from examples.demo import PHOTOGRAPH
@@ -64,6 +68,7 @@ def _resample_to_output() -> Run:
 
 @_program("albumentations: crop, affine, perspective, blur and normalise, 20 times to 512 × 512")
 def _augment() -> Run:
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # its import would ask the network for a newer release
     import albumentations as A
 
     peers.opencv()
@@ -102,10 +107,8 @@ def _segmentation_head(trains: bool) -> Run:
     nn, F = torch.nn, torch.nn.functional
     features = [torch.rand(2, 32 << level, 64 >> level, 64 >> level) for level in range(4)]
     projections = nn.ModuleList(nn.Conv2d(x.shape[1], 64, 1) for x in features)
-    classifier, labels = (
-        nn.Sequential(nn.Conv2d(256, 64, 1), nn.ReLU(), nn.Conv2d(64, 21, 1)),
-        torch.randint(21, (2, 256, 256)),
-    )
+    classifier = nn.Sequential(nn.Conv2d(256, 64, 1), nn.ReLU(), nn.Conv2d(64, 21, 1))
+    labels = torch.randint(21, (2, 256, 256))
 
     def scores() -> object:
         scales = [F.interpolate(each(x), 64, mode="bilinear") for each, x in zip(projections, features, strict=True)]
@@ -131,7 +134,8 @@ def _tiny_torch() -> Run:
     return lambda: [torch.nn.functional.interpolate(x, 8, mode="bilinear") for _ in range(1000)]
 
 
-def _row(label: str, run: Run, rounds: int) -> str:
+def _measured(run: Run, rounds: int) -> tuple[float, float, int]:
+    """Returns the seconds before and after, and the number of calls that are taken."""
     clock, before, after = CpuClock(0.1), [], []
     with xk.accelerate() as report:
         run()
@@ -139,24 +143,21 @@ def _row(label: str, run: Run, rounds: int) -> str:
         before.append(clock.seconds([run]))
         with xk.accelerate():
             after.append(clock.seconds([run]))
-    old, new = statistics.median(before), statistics.median(after)
-    return f"| {label} | {old * 1e3:.1f} | {new * 1e3:.1f} | {old / new:.1f}x | {report.taken} |"
+    return statistics.median(before), statistics.median(after), report.taken
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.programs", description=__doc__)
     parser.add_argument("-k", dest="pattern", default="", help="only programs whose label matches this expression")
     parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    print("| Program | Before, ms | After, ms | Gain | Calls taken |\n| --- | --- | --- | --- | --- |")
+    parser.add_argument("--save", type=Path, help="write the results to this JSON file")
+    arguments, results = parser.parse_args(), {}
     for label, build in PROGRAMS.items():
         if re.search(arguments.pattern, label):
-            try:
-                run = build()
-            except ModuleNotFoundError as error:
-                print(f"| {label} | needs {error.name} | | | |")
-            else:
-                print(_row(label, run, arguments.rounds), flush=True)
+            old, new, taken = results[label] = _measured(build(), arguments.rounds)
+            print(f"{old * 1e3:8.1f} ms to {new * 1e3:7.1f} {old / new:6.1f}x {taken:4} taken  {label}", flush=True)
+    if arguments.save:
+        arguments.save.write_text(json.dumps({**setting("cpu"), "programs": results}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

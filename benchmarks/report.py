@@ -10,13 +10,6 @@ from typing import Any
 
 ROOT = Path(__file__).parents[1]
 KERNELS = "elemwise", "remap", "resample", "lrn", "group_local"
-JOBS = {
-    "common": "A video frame halved, doubled or made a thumbnail",
-    "geometry": "Rotations, faces, volumes and batches of crops",
-    "fuse": "Formulas of three arrays, with and without gradients",
-    "training": "Forward and backward through `xkern.torch`",
-    "small": "Calls of a few thousand elements, through the adapters",
-}
 # The modules of `benchmarks.drawn`, with those that people use most first.
 DRAWN = {
     "cv2_resize": ("`compat.cv2.resize`", "OpenCV"),
@@ -31,7 +24,7 @@ DRAWN = {
     "formulas": ("`xt.fuse`", "`torch.compile`, JAX, torch"),
     "binary": ("Plain binary operators", "NumPy, torch"),
 }
-_WORST_LISTED = 4
+_WORST_LISTED = 3
 
 
 def _load(name: str) -> Any:
@@ -53,30 +46,26 @@ def _ratios(cases: dict[str, Any]) -> list[float]:
     return [case["ratio"] for case in cases.values() if case["ratio"]]
 
 
-def _mean_and_worst(cases: dict[str, Any]) -> str:
-    ratios = _ratios(cases)
-    return f"{statistics.geometric_mean(ratios):.1f}x ({min(ratios):.2f}x)" if ratios else "not measured"
-
-
 def _duration(seconds: float) -> str:
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-4 else f"{seconds * 1e6:.1f} µs"
 
 
+def _machine(results: Any) -> str:
+    return f"{results['hardware']}, {results['threads']} threads"
+
+
+def _mean_and_lost(summary: Any) -> list[str]:
+    return [f"{summary['mean']:.1f}x", f"{summary['lost']:.0%}"]
+
+
 def headline(results: Any) -> str:
-    groups = results["families"]
-    fresh = [{name: row for name, row in groups["fresh"].items() if name.startswith(f"{each}:")} for each in KERNELS]
-    calls = [
-        ["One call, repeated", *(_mean_and_worst(groups[each]) for each in KERNELS)],
-        ["A new shape in every call", *map(_mean_and_worst, fresh)],
-    ]
-    jobs = [[words, _mean_and_worst(groups[name])] for name, words in JOBS.items()]
-    machine = f"{results['hardware']}, {results['threads']} threads"
-    return f"{_table([machine, *KERNELS], calls)}\n\n{_table(['Job', 'Ratio'], jobs)}"
+    rows = [[*words, *_mean_and_lost(results["interfaces"][name])] for name, words in DRAWN.items()]
+    return f"{_table(('Interface', 'Against', 'Mean', 'Lost'), rows)}\n\nMeasured on an {_machine(results)}."
 
 
 def cases(results: Any) -> str:
     versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
-    parts = [f"Measured on {results['date']}: {results['hardware']}, {results['threads']} threads; {versions}."]
+    parts = [f"Measured on {results['date']}: {_machine(results)}; {versions}."]
     head = "Case", "xkern", "Fastest peer", "Ratio", "Floor", "Gain from threads", "Extra memory"
     for family, rows in _timed(results).items():
         lines = []
@@ -92,22 +81,39 @@ def cases(results: Any) -> str:
     return "\n\n".join(parts)
 
 
-def drawn(results: Any) -> str:
-    rows, worst = [], []
+def _summaries(results: Any) -> str:
+    rows = []
     for name, each in results["interfaces"].items():
-        rows.append(
-            [*DRAWN[name], each["calls"], f"{each['mean']:.1f}x", f"{each['tenth']:.2f}x", f"{each['lost']:.1%}"]
-        )
-        for call in each["worst"][:_WORST_LISTED]:
-            worst.append([call["label"], _duration(call["xkern"]), call["fastest"], f"{call['ratio']:.2f}"])
-    machine = f"{results['hardware']}, {results['threads']} threads"
-    return "\n\n".join(
+        figures = f"{each['mean']:.1f}x", f"{each['tenth']:.2f}x", f"{each['lost']:.1%}", f"{each['long_lost']:.1%}"
+        rows.append([*DRAWN[name], each["calls"], *figures])
+    head = "Interface", "Against", "Calls", "Geometric mean", "Tenth percentile", "Lost", "Lost, of the long calls"
+    return f"Measured on {results['date']} with seed {results['seed']}: {_machine(results)}.\n\n{_table(head, rows)}"
+
+
+def drawn(results: Any) -> str:
+    worst = [
         [
-            f"Measured on {results['date']} with seed {results['seed']}: {machine}.",
-            _table(("Interface", "Against", "Calls", "Geometric mean", "Tenth percentile", "Lost"), rows),
-            _table(("The worst calls", "xkern", "Fastest peer", "Ratio"), worst),
+            DRAWN[name][0],
+            call["label"].replace("*", r"\*"),
+            _duration(call["xkern"]),
+            call["fastest"],
+            f"{call['ratio']:.2f}",
         ]
+        for name, each in results["interfaces"].items()
+        for call in each["worst"][:_WORST_LISTED]
+    ]
+    return (
+        f"{_summaries(results)}\n\n{_table(('Interface', 'Its worst calls', 'xkern', 'Fastest peer', 'Ratio'), worst)}"
     )
+
+
+def programs(results: Any) -> str:
+    rows = [
+        [label, *map(_duration, (old, new)), f"{old / new:.1f}x", taken]
+        for label, (old, new, taken) in results["programs"].items()
+    ]
+    table = _table(("Program", "Before", "After", "Gain", "Calls taken"), rows)
+    return f"`python -m benchmarks.programs` measured these on {results['date']}: {_machine(results)}.\n\n{table}"
 
 
 def runtime(results: Any) -> str:
@@ -171,7 +177,7 @@ def chart(results: Any, path: Path) -> None:
     axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick}x" for tick in ticks])
     axes.set_xlim(0.4, 6 * max(max(_ratios(rows)) for rows in families.values()))
     axes.set_yticks(range(len(labels)), labels, size=7)
-    axes.set_title(f"{results['hardware']}, {results['threads']} threads", size=10)
+    axes.set_title(_machine(results), size=10)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.legend(loc="upper right", fontsize=8)
     figure.savefig(path, dpi=110)
@@ -181,9 +187,11 @@ def updated_pages() -> dict[Path, str]:
     """Each page, with what stands between its `<!-- name -->` and `<!-- end -->` made anew."""
     gpu = _load("cuda")
     sections = {
-        "headline": headline(_load("cpu")),
+        "headline": headline(_load("drawn")),
         "cpu": cases(_load("cpu")),
         "drawn": drawn(_load("drawn")),
+        "avx2": _summaries(_load("drawn-avx2")),
+        "programs": programs(_load("programs")),
         "runtime": runtime(_load("runtime")),
         "sweeps": sweeps(_load("sweeps")),
         "cuda": cases(gpu) if gpu else "Nothing has been measured on a GPU.",
@@ -193,7 +201,7 @@ def updated_pages() -> dict[Path, str]:
         path: marked.sub(
             lambda match: f"<!-- {match[1]} -->\n{sections[match[1]]}\n<!-- end -->", path.read_text("utf-8")
         )
-        for path in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md")
+        for path in (ROOT / "README.md", ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "accelerate.md")
     }
 
 

@@ -16,6 +16,7 @@ from benchmarks.measure import race
 from benchmarks.report import DRAWN as INTERFACES
 
 LOST_BELOW = 0.95
+LONG_SECONDS = 20e-6  # that the fastest peer takes for a call that counts as long
 _ROUND_SECONDS = 0.01
 _WORST_SHOWN = 12
 
@@ -39,6 +40,10 @@ def _line(row: dict[str, Any]) -> str:
     return f"  {row['ratio']:6.2f}x {row['fastest']:7}{row['xkern'] * 1e6:10.1f} µs  {row['label']}"
 
 
+def _lost(rows: list[dict[str, Any]]) -> float:
+    return sum(row["ratio"] < LOST_BELOW for row in rows) / max(len(rows), 1)
+
+
 def _run(interface: str, arguments: argparse.Namespace) -> dict[str, Any]:
     module, clock, rows = importlib.import_module(f"benchmarks.drawn.{interface}"), CpuClock(_ROUND_SECONDS), []
     for number in range(arguments.calls):
@@ -52,10 +57,14 @@ def _run(interface: str, arguments: argparse.Namespace) -> dict[str, Any]:
     rows.sort(key=lambda row: row["ratio"])
     ratios = [row["ratio"] for row in rows]
     mean, tenth = statistics.geometric_mean(ratios), float(np.percentile(ratios, 10))
-    lost = sum(ratio < LOST_BELOW for ratio in ratios) / len(ratios)
-    print(f"{interface}: geometric mean {mean:.2f}x, tenth percentile {tenth:.2f}x, {lost:.1%} of {len(rows)} lost")
+    lost, long_lost = _lost(rows), _lost([row for row in rows if row["xkern"] * row["ratio"] >= LONG_SECONDS])
+    print(
+        f"{interface}: geometric mean {mean:.2f}x, tenth percentile {tenth:.2f}x, {lost:.1%} of {len(rows)} lost, "
+        f"and {long_lost:.1%} of the long calls"
+    )
     print(*map(_line, rows[:_WORST_SHOWN]), sep="\n")
-    return {"calls": len(rows), "mean": mean, "tenth": tenth, "lost": lost, "worst": rows[:_WORST_SHOWN]}
+    figures = {"mean": mean, "tenth": tenth, "lost": lost, "long_lost": long_lost}
+    return {"calls": len(rows), **figures, "worst": rows[:_WORST_SHOWN]}
 
 
 def main() -> None:
