@@ -14,7 +14,7 @@ from xkern.cpu.jit.declare import flattened, parameter_kinds
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.launch import CHUNKS_PER_THREAD, PER_CHUNK, PER_THREAD
 from xkern.cpu.runtime.pool import JOB_WORDS, STARTED, run_job, takes_short_job
-from xkern.cpu.runtime.scratch import ALIGNMENT
+from xkern.cpu.runtime.scratch import ALIGNMENT, ALL_GAPS, GAP
 from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, maximum, minimum, quotient, rarely, repeat, where
@@ -130,7 +130,8 @@ def run_kernel(context: Pointer, kernel: Value, tasks: Value, nanoseconds: Value
     share = pointer_at(context[PACE], float64)[PER_CHUNK] / (nanoseconds.astype(float64) + 1)
     timely = (minimum(share, 1) * tasks.astype(float64)).astype(int64)
     chunk = maximum(minimum(quotient(tasks, CHUNKS_PER_THREAD * threads), timely), 1)
-    step = scratch + (ALIGNMENT - 1) & -ALIGNMENT
+    gap = where(threads > 1, minimum(quotient(ALL_GAPS, threads), GAP), 0)
+    step = scratch + gap + (ALIGNMENT - 1) & -ALIGNMENT
     record: Any = type(job)
     arguments = [_word(*pair) for pair in zip(flattened(job), parameter_kinds(record), strict=True)]
     block = reserve(context, tasks.like(8 * (JOB_WORDS + len(arguments)))).view(int64)

@@ -16,7 +16,7 @@ from xkern.cpu.jit.declare import flattened
 from xkern.cpu.jit.linker import Code
 from xkern.cpu.runtime import bounds
 from xkern.cpu.runtime.pool import JOB_WORDS, SCRATCH, Pool
-from xkern.cpu.runtime.scratch import ALIGNMENT, scratch_memory
+from xkern.cpu.runtime.scratch import ALIGNMENT, ALL_GAPS, GAP, scratch_memory
 from xkern.plans.backend import Launch
 
 # Two amounts of work in nanoseconds, which drivers read too. A thread is added for each of the first, since less does
@@ -68,7 +68,8 @@ class CpuLaunch(Launch):
         self.tasks, self._pool, self._scratch_bytes = tasks, kernel.pool, scratch
         self._threads = threads = self._pool.start_helpers(max(1, min(tasks, threads_for(nanoseconds))))
         chunk = max(1, min(tasks // (CHUNKS_PER_THREAD * threads), int(tasks * PACE[PER_CHUNK] / (nanoseconds + 1))))
-        self._step = round_up(scratch, ALIGNMENT)
+        gap = min(ALL_GAPS // threads, GAP) if scratch and threads > 1 else 0
+        self._step = round_up(scratch + gap, ALIGNMENT)
         words = [kernel.address, tasks, chunk, threads, 0, self._step, self._pool.address, *words]
         arrays = {i: word for i, word in enumerate(words) if isinstance(word, View | np.ndarray)}
         views = {i: each if isinstance(each, View) else view_of_numpy(each) for i, each in arrays.items()}
