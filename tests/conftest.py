@@ -1,6 +1,5 @@
 import contextlib
 import functools
-import itertools
 import os
 import zlib
 
@@ -75,7 +74,7 @@ def pytest_runtest_call():
 @pytest.fixture(autouse=True)
 def _nothing_prepared_by_other_tests(monkeypatch):
     """They may have changed the constants by which launches are chosen. Every call is recalled, to try its key."""
-    monkeypatch.setattr(binding, "_turns", itertools.repeat(True))
+    monkeypatch.setattr(binding, "_comes_again", lambda key: True)
     forget_calls()
 
 

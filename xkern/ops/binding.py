@@ -64,8 +64,8 @@ pinned_tokens: dict[int, int] = {}  # by the id of the options
 _pinned: list[Record] = []  # which keeps those ids in use
 bound: dict[Hashable, AnyPrimitive] = {}
 recent: dict[Hashable, Measured] = {}
-# Only some of the calls that are measured are kept. One that repeats soon has its turn, and the rest cost less.
-_turns = itertools.cycle([True, *[False] * 30])
+# The hashes of some calls that were measured and not kept. Keeping one that never comes again would only cost time.
+_seen = [0] * 512
 
 
 def pinned(options: OptionsT) -> OptionsT:
@@ -143,10 +143,16 @@ def check_call(
     call.allocators = []
     for result in results:
         call.allocators.append(call.library.allocator(result, place))
-    is_turn = next(_turns) and primitive.is_kept and key[-1] is not None
-    if is_turn and primitive.may_recall(call.sizes) and _are_plain(numbers):
+    is_worth_keeping = primitive.is_kept and key[-1] is not None and _comes_again(key)
+    if is_worth_keeping and primitive.may_recall(call.sizes) and _are_plain(numbers):
         keep(recent, key, call, _MOST_ENTRIES)
     return call
+
+
+def _comes_again(key: Hashable) -> bool:
+    slot = (code := hash(key)) % len(_seen)
+    earlier, _seen[slot] = _seen[slot], code
+    return earlier == code
 
 
 def _are_plain(numbers: Sequence[object]) -> bool:
