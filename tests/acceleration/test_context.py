@@ -145,6 +145,26 @@ print(type(cv2.resize).__name__, hasattr(Image.Image.resize, "__wrapped__"), str
     assert python(script) == "builtin_function_or_method False xkern took 1 of 2 calls"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F.interpolate(maps, scale_factor=2, mode='bilinear')",
+        "F.grid_sample(maps, torch.rand(2, 128, 128, 2), align_corners=False)",
+        "F.local_response_norm(maps, 5)",
+        "cv2.resize(photo, (1400, 900))",
+        "cv2.GaussianBlur(photo, (0, 0), 2)",
+        "Image.fromarray(photo).resize((224, 224))",
+        "ndimage.gaussian_filter(photo / 255, (2, 2, 0))",
+        "ndimage.rotate(IMAGE, 20)",
+    ],
+)
+def test_the_measured_table_takes_ordinary_calls(text):
+    given = {"maps": torch.rand(2, 16, 128, 128), "photo": np.zeros((600, 800, 3), np.uint8)}
+    with xk.accelerate() as report:
+        eval(text, globals(), given)
+    assert report.taken == 1
+
+
 def test_thresholds_decide_by_kind_and_size():
     rows = json.loads(thresholds.FILE.read_bytes())
     assert {row[0].partition(".")[0] for row in rows} == {"cv2", "PIL", "scipy", "torch"}

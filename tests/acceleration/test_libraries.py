@@ -7,6 +7,7 @@ import pytest
 
 import xkern as xk
 from benchmarks.thresholds.calls import LIBRARIES
+from xkern.acceleration.routing import INEXACT
 
 cv2, ndimage, Image = map(pytest.importorskip, ("cv2", "scipy.ndimage", "PIL.Image"))
 pytestmark = pytest.mark.usefixtures("at_any_size")
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("at_any_size")
 FLOATS = np.random.default_rng(0).random((30, 40), np.float32)
 BYTES = np.random.default_rng(1).integers(0, 256, (30, 40, 3), np.uint8)
 TURN, ROWS, COLUMNS = np.array([[0.9, 0.2, 1], [-0.2, 0.9, 3]]), *np.indices((30, 40), np.float32) * np.float32(0.9)
+HOLED = np.where(FLOATS < 0.1, np.nan, COLUMNS)
 KERNEL = np.array([0.25, 0.5, 0.25])
 
 
@@ -50,7 +52,8 @@ def check(call, levels=1):
 def test_calls_of_the_kinds_that_are_measured(library, step):
     for number, draw in enumerate(list(LIBRARIES[library].draws())[::step]):
         call = draw(np.random.default_rng(number), 3000)
-        assert check(lambda call=call: call.bound()()).taken == 1, call.path
+        report = check(lambda call=call: call.bound()())
+        assert report.taken == 1 or INEXACT in str(report), call.path
 
 
 def photo(mode="RGB", size=(120, 90)):
@@ -78,6 +81,9 @@ TAKEN = [
     "cv2.sepFilter2D(FLOATS, cv2.CV_32F, KERNEL[:, None], KERNEL)",
     "ndimage.zoom(input=FLOATS.T, zoom=(2, 1.5), order=np.int64(1))",
     "ndimage.map_coordinates(FLOATS, [ROWS, COLUMNS], order=1)",
+    "cv2.remap(BYTES, COLUMNS, ROWS, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)",
+    "ndimage.map_coordinates(FLOATS, [ROWS, COLUMNS], order=1, mode='nearest')",
+    "ndimage.correlate1d(BYTES, KERNEL)",
     "ndimage.gaussian_laplace(FLOATS, 1, truncate=2)",
     "photo().resize([50, 70])",
     "photo('P').resize((50, 70), Image.Resampling.LANCZOS)",
@@ -105,6 +111,10 @@ PASSED_ON = [
     "cv2.warpPerspective(BYTES, TURN, (50, 20))",
     "cv2.remap(BYTES, COLUMNS.astype(float), ROWS.astype(float), cv2.INTER_LINEAR)",
     "cv2.remap(BYTES, COLUMNS, ROWS[1:], cv2.INTER_LINEAR)",
+    "cv2.warpAffine(BYTES, TURN, (200, 150), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_WRAP)",
+    "cv2.remap(BYTES, HOLED, ROWS, cv2.INTER_LINEAR)",
+    "ndimage.map_coordinates(FLOATS, [ROWS, HOLED], order=1, mode='nearest')",
+    "ndimage.correlate1d(BYTES, [0.1, -0.3, 0.2])",
     "cv2.GaussianBlur(BYTES, (4, 3), 1)",
     "cv2.GaussianBlur(BYTES, (0, 0), 0)",
     "cv2.GaussianBlur(BYTES, (-1, -1), 1)",

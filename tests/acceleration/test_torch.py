@@ -159,6 +159,15 @@ def test_errors_are_torchs(text, x):
     assert str(got.value) == str(expected.value)
 
 
+def test_a_grid_with_a_nan_is_left_to_torch(x):
+    grid = torch.zeros(2, 9, 9, 2)
+    grid[1, 4, 4, 0] = torch.nan
+    with xk.accelerate("torch") as report:
+        assert F.grid_sample(x, grid, padding_mode="border", align_corners=False).isfinite().all()
+        F.grid_sample(x, grid.nan_to_num(), padding_mode="border", align_corners=False)
+    assert str(report).startswith("xkern took 1 of 2 calls")
+
+
 def test_a_factor_that_torchs_kernels_disagree_on_is_passed_on(x):
     with xk.accelerate("torch") as report:
         F.interpolate(x, scale_factor=(1.01, 1.5), mode="bilinear", antialias=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xkern.acceleration import thresholds
-from xkern.acceleration.routing import INEXACT, SLOWER, UNUSUAL, Judge, Verdict, replace
+from xkern.acceleration.routing import INEXACT, SLOWER, UNUSUAL, Judge, Verdict, are_finite, replace
 from xkern.acceleration.thresholds import SHORTEST_SIDE, taps_class
 from xkern.compat import cv2
 
@@ -84,11 +84,14 @@ def _resize(
     return _weighed(kind, src, dst, height, width, rows * columns * reads_all)
 
 
-def _sampling(border: object, fill: Any, hint: object) -> Verdict:
+def _sampling(interpolation: str | None, border: object, fill: Any, hint: object) -> Verdict:
     """Judges what `remap` and the warps share."""
     fills = fill if type(fill) in (tuple, list) else [fill]
     is_plain = _is_among(border, _SAMPLING_BORDERS) and _is_among(hint, _HINTS) and len(fills) <= 4
-    return None if is_plain and all(map(_is_real, fills)) else UNUSUAL
+    if not (is_plain and all(map(_is_real, fills))):
+        return UNUSUAL
+    # Far outside the image, OpenCV's cubic stops following a border that repeats.
+    return INEXACT if interpolation == "cubic" and border not in (cv2.BORDER_CONSTANT, cv2.BORDER_REPLICATE) else None
 
 
 def _remap(
@@ -107,7 +110,10 @@ def _remap(
     if more or others or not is_map or map1.dtype != np.float32:
         return UNUSUAL
     kind = "cv2.remap", _INTERPOLATIONS.get(interpolation)
-    return _weighed(kind, src, dst, *map1.shape[:2]) or _sampling(borderMode, borderValue, hint)
+    if verdict := _weighed(kind, src, dst, *map1.shape[:2]) or _sampling(kind[1], borderMode, borderValue, hint):
+        return verdict
+    maps = (map1,) if map2 is None else (map1, map2)
+    return None if are_finite(*maps) else INEXACT
 
 
 def _warp(
@@ -126,7 +132,8 @@ def _warp(
     interpolation = _INTERPOLATIONS.get(flags & ~cv2.WARP_INVERSE_MAP)
     if interpolation == "nearest":  # a position that is nearly a tie may fall on the other pixel
         return INEXACT
-    return _weighed((name, interpolation), src, dst, height, width) or _sampling(borderMode, borderValue, hint)
+    verdict = _weighed((name, interpolation), src, dst, height, width)
+    return verdict or _sampling(interpolation, borderMode, borderValue, hint)
 
 
 def _filter(name: str, src: Any, dst: Any, depth: object, ksize: Any, anchor: Any, border: object) -> Verdict:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xkern.acceleration import thresholds
-from xkern.acceleration.routing import INEXACT, SLOWER, UNUSUAL, Judge, Verdict, replace
+from xkern.acceleration.routing import INEXACT, SLOWER, UNUSUAL, Judge, Verdict, are_finite, replace
 from xkern.compat import ndimage
 
 _ARRAYS = np.ndarray, np.memmap
@@ -50,7 +50,16 @@ def _geometric(name: str, src: np.ndarray, given: dict[str, Any]) -> Verdict:
     if src.size > _MOST_COPIED * size and not src.flags.c_contiguous:
         return SLOWER
     kind = f"scipy.ndimage.{name}", _ORDERS.get(int(order), "spline"), min(src.ndim, _MOST_RANK)
-    return None if thresholds.pays(kind, int(size)) else SLOWER
+    if not thresholds.pays(kind, int(size)):
+        return SLOWER
+    if name == "map_coordinates" and given["mode"] != "constant":
+        points = np.asarray(given["coordinates"])
+        return UNUSUAL if points.dtype not in _TYPES else None if are_finite(points) else INEXACT
+    return None
+
+
+def _is_mean(weights: list[float]) -> bool:
+    return min(weights) >= 0 and sum(weights) <= 1 + 1e-9
 
 
 def _filter(name: str, src: np.ndarray, given: dict[str, Any], result: np.dtype) -> Verdict:
@@ -69,6 +78,10 @@ def _filter(name: str, src: np.ndarray, given: dict[str, Any], result: np.dtype)
         if not sizes or type(max(sizes)) is not int:
             return UNUSUAL
         kind = *kind, thresholds.taps_class(int(max(sizes)))
+    elif "weights" in given and result.kind != "f":  # a sum out of range wraps, likewise
+        weights = _numbers(given["weights"])
+        if not weights or not (_is_mean(weights) or all(each % 1 == 0 for each in weights)):
+            return INEXACT
     return None if thresholds.pays(kind, src.size) else SLOWER
 
 

@@ -120,7 +120,9 @@ def _grid_sampling(rank: int, is_backward: bool) -> Judge:
         others = [grid, arguments[0]]  # the second is the result's gradient, if there is one
         if not is_valid or any(type(t) not in _PLAIN or (t.dtype, t.device) != (x.dtype, x.device) for t in others):
             return UNUSUAL
-        if not elements or (is_backward and arguments[0].shape != (*shape[:2], *points[1:-1])):
+        if not (elements and x.is_floating_point()):
+            return UNUSUAL
+        if is_backward and arguments[0].shape != (*shape[:2], *points[1:-1]):
             return UNUSUAL
         density = "sparse" if 4 * elements < x.numel() else "dense"
         has_atomics = is_backward or x.requires_grad or grid.requires_grad

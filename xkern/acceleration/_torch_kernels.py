@@ -1,11 +1,15 @@
 """xkern's work under the signatures of torch's kernels, whose results are dense and have no history."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from xkern.acceleration.routing import are_finite
+from xkern.core.errors import refusal
 from xkern.core.view import dense_strides
+from xkern.ops.sampling import Options, unfinished
 from xkern.torch import drop_ins, internals, interpolate_op
 from xkern.torch.framework import TORCH
 from xkern.torch.promises import in_order
@@ -20,6 +24,23 @@ def is_observed(x: Tensor) -> bool:
     return internals.needs_of((x,)) is internals.DISPATCHER
 
 
+def _below_autograd(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Tangents have been dealt with above a kernel, and torch cannot even be asked about them here."""
+
+    @functools.wraps(kernel)
+    def run(*arguments: object) -> object:
+        with internals.forward_mode(False):
+            return kernel(*arguments)
+
+    return run
+
+
+def _remap_options(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Options:
+    if padding and not are_finite(grid.detach()):
+        raise refusal(ValueError("torch takes a NaN in the grid for a position"))
+    return drop_ins.sampling_options(x, _MODES[mode], _PADDINGS[padding], align_corners)
+
+
 def _resized(
     x: Tensor, mode: str, antialias: bool, is_backward: bool, size: Sequence[int], rest: Sequence[Any]
 ) -> Tensor:
@@ -30,10 +51,12 @@ def _resized(
     return interpolate_op.operator_for(mode, x.dtype).run(options, (x.detach(),), numbers)
 
 
+@_below_autograd
 def upsample(mode: str, antialias: bool, x: Tensor, size: Sequence[int], *rest: Any) -> Tensor:
     return _resized(x, mode, antialias, False, size, rest)
 
 
+@_below_autograd
 def upsample_backward(
     mode: str, antialias: bool, grad: Tensor, size: Sequence[int], shape: Sequence[int], *rest: Any
 ) -> Tensor:
@@ -48,17 +71,17 @@ def _dense(result: Tensor) -> Tensor:
     return result if result.stride() == strides else in_order(result, None).as_strided(result.shape, strides)
 
 
+@_below_autograd
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    options = drop_ins.REMAP_OPTIONS[_MODES[mode]][_PADDINGS[padding]][align_corners]
-    if not x.is_contiguous():
-        options = options._replace(out_layout="NCHW" if x.ndim == 4 else "NCDHW")
+    options = _remap_options(x, grid, mode, padding, align_corners)
     return _dense(REMAP.forward.run(options, (x.detach(), grid.detach(), None, None, None), (0, None, None)))
 
 
+@_below_autograd
 def grid_sample_backward(
     grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor]:
-    options = drop_ins.REMAP_OPTIONS[_MODES[mode]][_PADDINGS[padding]][align_corners]
+    options = unfinished(_remap_options(x, grid, mode, padding, align_corners))
     grad, positions, for_x = TORCH.spread(grad.detach()), (grid.detach(), None, None, None), None
     if wanted[0]:
         for_x = _dense(REMAP.backward_data.run(options, (grad, *positions), (0, (*x.shape,))))

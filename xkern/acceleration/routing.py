@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import pkgutil
 import sys
 import types
@@ -11,6 +12,7 @@ from typing import Any, TypeAlias
 from xkern.acceleration.report import TAKEN, watching
 from xkern.core.errors import is_refusal
 from xkern.ops import dynamo
+from xkern.ops.fuse import fuse
 
 Function: TypeAlias = Callable[..., Any]
 Verdict: TypeAlias = str | None  # why a call is passed on, or None to take it
@@ -20,6 +22,13 @@ SLOWER = "not faster for this size and kind of call"
 UNUSUAL = "an argument is of an unusual type or value"
 INEXACT = "the result could differ by more than rounding"
 _REFUSED = "xkern's adapter refuses these arguments"
+
+_zeros = fuse(lambda x: x * 0.0)
+
+
+def are_finite(*positions: object) -> bool:
+    """Each library has its own habits for a NaN or an infinite position."""
+    return all(math.isfinite(_zeros.sum(each)) for each in positions)
 
 
 def routed(library: str, name: str, original: Function, judge: Judge, adapter: Function) -> Function:

@@ -1,6 +1,7 @@
 """Functions of `torch.nn.functional`, with its signatures, defaults and results."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -27,6 +28,7 @@ _BORDERS = {"zeros": "constant", "border": "replicate", "reflection": "reflect"}
 _ANY_RANK = ("nearest", "nearest-exact", "area")
 # The ranks of the input that each mode takes.
 _RANKS = dict.fromkeys(_ANY_RANK, (3, 4, 5)) | {"linear": (3,), **dict.fromkeys(ANTIALIASED, (4,)), "trilinear": (5,)}
+_SEQUENCES = tuple, list, torch.Size
 _LIMIT = 2**63  # of torch's integers
 _MOST_MODES = 256  # with their types and options, that are known to be valid
 
@@ -67,10 +69,18 @@ def _remap_options(mode: str, padding_mode: str, align_corners: bool) -> samplin
     return sampling.Options(_INTERPOLATIONS[mode], border, coordinates + suffix, as_torch=True)
 
 
-REMAP_OPTIONS = {
-    mode: {padding: [pinned(_remap_options(mode, padding, each)) for each in (False, True)] for padding in _BORDERS}
-    for mode in _INTERPOLATIONS
+_OUT_LAYOUTS = {4: "NCHW", 5: "NCDHW"}
+_REMAP_OPTIONS = {
+    (*given, layout): pinned(_remap_options(*given)._replace(out_layout=layout))
+    for given in itertools.product(_INTERPOLATIONS, _BORDERS, (False, True))
+    for layout in (None, *_OUT_LAYOUTS.values())
 }
+
+
+def sampling_options(input: Tensor, mode: str, padding_mode: str, align_corners: object) -> sampling.Options:
+    """Returns the options of remap for a call of `grid_sample`, whose result is contiguous for any input."""
+    layout = None if input.is_contiguous() else _OUT_LAYOUTS[input.ndim]
+    return _REMAP_OPTIONS[mode, padding_mode, bool(align_corners), layout]
 
 
 def _check_grid_sample(input: object, grid: object, mode: object, padding_mode: object) -> None:
@@ -107,9 +117,7 @@ def grid_sample(
         is_autocast_on() and needs_autocast(input) and (input.is_cpu or grid.dtype == torch.float32)
     ):  # where torch's result is float32
         input = input.float()
-    options = REMAP_OPTIONS[mode][padding_mode][1 if align_corners else 0]
-    if not input.is_contiguous():  # torch's result always is
-        options = options._replace(out_layout="NCHW" if len(shape) == 4 else "NCDHW")
+    options = sampling_options(input, mode, padding_mode, align_corners)
     return REMAP.sample(options, input, grid, index=None, fill=0, size=None)  # `call` would find nothing to check
 
 
@@ -140,12 +148,12 @@ _known_resize_options = functools.lru_cache(_MOST_MODES)(_resize_options)
 def _per_axis(name: str, value: Any, rank: int, convert: Callable[[str, object], Any]) -> tuple[Any, ...]:
     """Returns Python's numbers, since a size that is computed in a NumPy scalar's own type may overflow or round."""
     plain = int if convert is schemas.integer else float
-    if type(value) is tuple and len(value) == rank:
+    if type(value) in _SEQUENCES and len(value) == rank:
         for each in value:
             if type(each) is not plain or not 0 < each < _LIMIT:
                 break
         else:  # as nearly all are, and a small call has time for no more
-            return value
+            return (*value,)
     try:
         if type(value) in (int, float) or not is_sequence(value):
             values = (convert(name, value),) * rank
