@@ -7,13 +7,17 @@ RUN := $(VENV)/bin/python
 DEPENDENCIES = $(shell $(RUN) -c 'import shlex, tomllib; \
 	print(shlex.join(tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"]))')
 
-.PHONY: demo test bounds lint docs bench drawn sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
+.PHONY: demo test test-more bounds lint docs bench drawn sweeps nvrtc oldest oldest-torch newest aarch64 qemu wine gpu-report gpu-test gpu-bench
 
 demo: $(VENV)/.demo
 	$(RUN) examples/demo.py $(if $(IMAGE),"$(IMAGE)")
 
 test: $(VENV)/.test
-	$(RUN) -m pytest -q -n auto --dist loadfile $(ARGS)
+	$(RUN) -m pytest -q -n auto --dist loadfile -m "not more" $(ARGS)
+
+# The fuzzer, NVRTC's compilation of every CUDA kernel, and the other processors' bits.
+test-more: $(VENV)/.test
+	$(RUN) -m pytest -q -n auto -m more $(ARGS)
 
 # Compiles every CPU kernel anew, with each access checked against the call's arrays.
 bounds: $(VENV)/.test

@@ -9,6 +9,8 @@ from tests.api.roles import roles
 from tests.support.process import python
 from tests.support.samples import SAMPLES
 
+pytestmark = pytest.mark.more
+
 FAMILIES = [
     "elemwise",
     "fuse",
@@ -34,7 +36,7 @@ def test_good_bad_and_wild_arguments(family):
 
 def test_every_parameter_of_every_function_is_fuzzed():
     functions = {name for name in xk.__all__ if inspect.isfunction(getattr(xk, name))}
-    operators = functions - {"devices", "get_num_threads", "set_num_threads", "to_device"}
+    operators = functions - {"accelerate", "devices", "get_num_threads", "set_num_threads", "to_device"}
     assert operators == {*SAMPLES, "group_local_weight_shape"}
     assert all(label.startswith(tuple(FAMILIES)) for label in LABELS)
     table = roles(np.random.default_rng(0))

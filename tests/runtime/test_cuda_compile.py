@@ -15,6 +15,8 @@ from xkern.cuda.jit.parameters import Memory
 from xkern.cuda.jit.program import Program
 from xkern.cuda.runtime import launch
 
+pytestmark = pytest.mark.more
+
 CAPABILITIES = (75, 80, 90)
 CALLS = {
     f"{path.parent.name}-{name}": covering

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.process import python
 
+pytestmark = pytest.mark.more
+
 _WIDTH = "from xkern.cpu import machine; print(machine.VECTOR_BYTES)"
 
 
