@@ -14,7 +14,7 @@ from xkern.core.hints import Array, Device, Integers, Reals
 from xkern.core.view import Operand, as_view
 from xkern.formulas.pillow import KERNELS
 from xkern.ops.apply import apply
-from xkern.ops.pillow import AsPillow, Pictures, Window, check_bytes, read_window
+from xkern.ops.pillow import LONGEST_SIDE, AsPillow, Pictures, Window, check_bytes, read_window
 from xkern.ops.primitive import Inputs, Numbers, Result, Types
 from xkern.plans.pillow_operations import Picture, Span, is_rows_first, single
 
@@ -28,7 +28,7 @@ Placement: TypeAlias = tuple[int, int, int, int]
 
 _FILTER_NAMES = {"linear": "bilinear", "cubic": "bicubic"}  # `checks.choice` gives xkern's own spelling
 _RGB_MODES = "L", "LA", "RGB", "RGBA", "RGBX"  # whose conversion to RGB only repeats or drops bands
-_LONGEST = 2**31 - 1
+_TO_UNIT = 1 / 255
 
 
 class _Framing(NamedTuple):
@@ -52,7 +52,7 @@ class _Framing(NamedTuple):
         short = min(rows, columns)
         shorter = shorter or max(-(-height * short // rows), -(-width * short // columns))
         resized = shorter * rows // short, shorter * columns // short
-        if resized[0] < height or resized[1] < width or max(resized) > _LONGEST:
+        if resized[0] < height or resized[1] < width or max(resized) > LONGEST_SIDE:
             raise ValueError(
                 f"a shorter side of {shorter} makes an image of {(rows, columns)} into {resized}, "
                 f"from which the size {(height, width)} cannot be cut"
@@ -71,7 +71,7 @@ def _framing(size: object, fit: object, shorter: object) -> _Framing:
     (height, width), fit = checks.integers("size", size, 2, least=1), checks.choice("fit", fit, get_args(Fit))
     if shorter is not None and fit != "crop":
         raise ValueError(f"shorter needs fit 'crop', got {fit!r}")
-    if max(height, width) > _LONGEST:
+    if max(height, width) > LONGEST_SIDE:
         raise ValueError(f"size must fit in 32 bits, got {shown(size)}")
     return _Framing(height, width, fit, None if shorter is None else checks.integer("shorter", shorter, least=1))
 
@@ -120,13 +120,16 @@ def _for_each_channel(name: str, given: object) -> tuple[float, ...]:
 def _normalisation(dtype: DType, mean: object, std: object, scale: object, fill: object) -> bytes:
     """Returns the numbers of a `Normalisation` for each channel."""
     means, stds, fills = map(_for_each_channel, ("mean", "std", "fill"), (mean, std, fill))
-    factor = 1.0 if dtype == uint8 else checks.real("scale", scale)
+    factor = checks.real("scale", scale)
     if dtype == uint8 and (any(means) or stds != (1, 1, 1)):
         raise ValueError("mean and std need an out_dtype that is a float, got uint8")
+    if dtype == uint8 and factor not in (1, _TO_UNIT):
+        raise ValueError("scale needs an out_dtype that is a float, got uint8")
     if dtype == uint8 and not all(each in range(256) for each in fills):
         raise ValueError(f"fill must be whole numbers from 0 to 255 for a uint8 result, got {shown(fill)}")
     if not all(stds):
         raise ValueError(f"std must not be 0, got {shown(std)}")
+    factor = 1.0 if dtype == uint8 else factor
     head = float(dtypes.rounded(factor, dtypes.arithmetic(dtype)))
     return np.array([(head, factor - head, *own) for own in zip(means, stds, fills, strict=True)]).tobytes()
 
@@ -141,7 +144,8 @@ class _Preprocess(AsPillow[_Options]):
         self._interpolation = _interpolation(options.interpolation)
         self._is_reversed = checks.choice("channel_order", options.channel_order, ("rgb", "bgr")) == "bgr"
         self._is_planar = checks.choice("out_layout", options.out_layout, ("nchw", "nhwc")) == "nchw"
-        self._dtype = dtypes.parse("out_dtype", options.out_dtype, (*dtypes.FLOATS, uint8))
+        given = dtypes.float32 if options.out_dtype is None else options.out_dtype
+        self._dtype = dtypes.parse("out_dtype", given, (*dtypes.FLOATS, uint8))
 
     @classmethod
     def names(cls, options: _Options, arrays: Sequence[object]) -> Sequence[str]:
@@ -199,7 +203,7 @@ def preprocess(
     interpolation: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = "bilinear",
     mean: Reals = 0,
     std: Reals = 1,
-    scale: float = 1 / 255,
+    scale: float = _TO_UNIT,
     channel_order: Literal["rgb", "bgr"] = "rgb",
     fill: Reals = 0,
     out_layout: Literal["NCHW", "NHWC"] = "NCHW",

@@ -37,6 +37,7 @@ class Model(nn.Module):
             results += _gradients(x, grid, matrix, self.local.weight)
             results += [xt.gaussian(x, (1, 0.5)), xt.box_filter(x, (2, 3)), xt.correlate(x, [None, [1, -2]])]
             results += [_gated.sum(x, 0.5, -x)[0], _gated.mean(x, 2, -x, dim=(1, -1), keepdim=True)[1]]
+            results += _detection(x, matrix)
         return tuple(results)
 
 
@@ -55,6 +56,16 @@ def _gradients(x, grid, matrix, weight):
         ops.group_local_backward_weight(x, filtered, list(weight.shape), *steps),
         ops.sums(formula, [x], [1.5], [1], "float32 float32", [1, 2, 4, 5, 2, 1, 1], [4, 3])[0],
     ]
+
+
+def _detection(x, matrix):
+    ops, boxes, index = torch.ops.xkern, torch.tensor([[0, 0.5, 0, 4, 3]]), torch.tensor([0])
+    locations = x.sigmoid().reshape(1, 10, 1, 1, 2, 2)
+    given = x.reshape(1, 20, 1, 2), torch.tensor([[4, 5]]), locations, locations[..., 0]
+    pooled, attended = xt.roi_align(x, boxes, 2), xt.ms_deform_attn(*given)
+    settings = "linear", "replicate", [], [0], "NCHW", None, 2, None
+    for_input = ops.roi_align_backward(pooled, matrix.double()[None], index, [1, 2, 4, 5], *settings)
+    return [pooled, attended, for_input, *ops.ms_deform_attn_backward(*given, attended.view(1, 10, 1, 2), True)]
 
 
 def save(folder):

@@ -97,7 +97,7 @@ def test_each_call_is_logged_with_its_copies(caplog, cuda):
     assert moved == "lrn on cuda:0: lrn_walk, with copies because an input is on cpu and the result is on cpu"
 
 
-FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin")
+FOR_ADAPTERS = ("domain", "as_scipy", "reads_all_taps", "margin", "most_samples")
 
 
 # The options that users do not give, and the parameters that are arrays but not among the primitive's first.

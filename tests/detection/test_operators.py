@@ -94,6 +94,7 @@ def test_roi_align_clamps_positions_up_to_a_pixel_outside():
 @pytest.mark.parametrize("ratio", [-1, 2])
 def test_roi_align_of_boxes_that_are_not_finite_is_zero(ratio):
     boxes = torch.tensor([[0, 0, 0, np.inf, 3], [0, np.nan, 0, 2, 3], [0, 0, -np.inf, 2, 3], [0, 0, 0, 1e30, 3]])
+    boxes = torch.cat([boxes, torch.tensor([[0, 0, 0, -np.inf, 3]])])
     for each in with_gradients(lambda x: xt.roi_align(x, boxes, 2, 1, ratio), torch.ones(1, 2, 4, 4)):
         assert not each.any()
 

@@ -56,6 +56,19 @@ def test_values_and_gradients_are_torchs(first):
     torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-7)  # torch holds hardsigmoid's slope in a float32
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_losses_have_torchs_slopes_at_certainties(dtype):
+    def formula(p, target):
+        return F.binary_cross_entropy(p, target, reduction="none"), torch.xlogy(target, p / 2 + 0.25)
+
+    p = torch.tensor([0, 1e-40, 1e-13, 1e-9, 0.3, 1], dtype=dtype).repeat(2).requires_grad_()
+    target = torch.arange(2, dtype=dtype).repeat_interleave(6).requires_grad_()
+    for got, expected, x in zip(xt.fuse(formula)(p, target), formula(p, target), (p, target), strict=True):
+        torch.testing.assert_close(got, expected)
+        slopes = [torch.autograd.grad(each.sum(), x, retain_graph=True) for each in (got, expected)]
+        torch.testing.assert_close(*slopes, rtol=1e-6, atol=1e-6)
+
+
 def _focal(logits, target):
     p = logits.sigmoid()
     entropy = F.binary_cross_entropy_with_logits(logits, target.to(logits.dtype), reduction="none")

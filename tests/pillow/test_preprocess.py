@@ -106,6 +106,7 @@ def test_placement():
         ({"mean": (1, 2)}, ValueError, "mean must be"),
         ({"std": (1, 0, 1)}, ValueError, "std must not be 0"),
         ({"out_dtype": "uint8", "mean": 0.5}, ValueError, "mean and std"),
+        ({"out_dtype": "uint8", "scale": 0.5}, ValueError, "scale needs"),
         ({"out_dtype": "uint8", "fill": 256}, ValueError, "fill must be"),
         ({"out_dtype": "int16"}, TypeError, "out_dtype"),
         ({"channel_order": "grb"}, ValueError, "channel_order"),
@@ -120,3 +121,7 @@ def test_placement():
 def test_bad_arguments_are_refused(options, error, words):
     with pytest.raises(error, match=f"^preprocess: .*{words}"):
         vision.preprocess(**{"images": Image.new("RGB", (8, 6)), "size": 4, **options})
+
+
+def test_no_out_dtype_means_float32():
+    assert vision.preprocess(Image.new("RGB", (8, 6)), 4, out_dtype=None).dtype == np.float32

@@ -14,7 +14,7 @@ from xkern.core.errors import add_name, named
 from xkern.formulas.pillow import KERNELS, wide_rule
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
-from xkern.ops.pillow import AsPillow, Pictures, Window, check_bytes, read_window
+from xkern.ops.pillow import LONGEST_SIDE, AsPillow, Pictures, Window, check_bytes, read_window
 from xkern.ops.primitive import Inputs, Numbers, Result, Types
 from xkern.ops.resizing import ResizeByRule, RuleOptions
 from xkern.plans.pillow_operations import Picture, Span, is_rows_first, single, whole_span
@@ -28,7 +28,6 @@ __all__ = ["BICUBIC", "BILINEAR", "BOX", "HAMMING", "LANCZOS", "NEAREST", "resiz
 NEAREST, LANCZOS, BILINEAR, BICUBIC, BOX, HAMMING = range(6)
 _NAMES = dict(enumerate(KERNELS))
 _NEWER_FILTERS = {6: "MKS2013", 7: "MKS2021"}
-_LONGEST = 2**31 - 1
 _TIES_AWAY = PostOps([post.eltwise("linear", 1 + 2.0**-50, 0)])  # from 0, when the sum is then rounded
 
 ImageT = TypeVar("ImageT")
@@ -95,12 +94,12 @@ def _options_of_mode(interpolation: str, mode: str) -> _Options | None:
 def _checked_size(size: object) -> tuple[int, int]:
     if type(size) is tuple and len(size) == 2:
         width, height = size
-        if type(width) is int is type(height) and 0 < width <= _LONGEST and 0 < height <= _LONGEST:
+        if type(width) is int is type(height) and 0 < width <= LONGEST_SIDE and 0 < height <= LONGEST_SIDE:
             return size  # as nearly all are, and a small call has time for no more
     if not checks.is_sequence(size) or len(size) != 2:  # type: ignore[arg-type]
         raise TypeError(f"size must be (width, height), got {shown(size)}")
     width, height = checks.integers("size", size, 2, least=1)
-    if max(width, height) > _LONGEST:
+    if max(width, height) > LONGEST_SIDE:
         raise ValueError(f"size must fit in 32 bits, got {shown(size)}")
     return width, height
 

@@ -20,6 +20,7 @@ _Meaning: TypeAlias = Callable[..., Term]
 _TORCH_MODULES = ("torch", "torch.nn.functional", "torch._C._nn", "torch._C._special")
 _HOW_TO_REDUCE = "return the terms, and call the fused function's sum() or mean()"
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_LEAST_DIVISOR = 1e-12
 
 
 def _unary(function: str) -> _Meaning:
@@ -113,8 +114,18 @@ def _smooth_l1(input: Term, target: Term, beta: Operand = 1.0) -> Term:
 
 
 def _cross_entropy(input: Term, target: Term) -> Term:
-    """torch keeps both logarithms above -100."""
-    return (target - 1) * clip(apply("log1p", -input), -100, None) - target * clip(apply("log", input), -100, None)
+    """torch keeps both logarithms above -100, and the slope's divisor, input·(1 − input), above 1e-12."""
+    fixed = apply("detach", input)
+    is_inside = fixed * (1 - fixed) > _LEAST_DIVISOR
+    p = where(is_inside, input, fixed)
+    loss = (target - 1) * clip(apply("log1p", -p), -100, None) - target * clip(apply("log", p), -100, None)
+    return where(is_inside, loss, loss + (input - fixed) * ((fixed - target) / _LEAST_DIVISOR))
+
+
+def _xlogy(input: Term, other: Operand) -> Term:
+    """0·log(y) is 0 even where the logarithm is not finite. Elsewhere the product keeps its slope."""
+    logarithm = apply("log", other)
+    return where((input == 0) & (other == other) & ~apply("isfinite", logarithm), 0, input * logarithm)
 
 
 def _cross_entropy_of_logits(input: Term, target: Term, pos_weight: Operand = 1) -> Term:
@@ -161,7 +172,7 @@ _TABLE: dict[str, _Meaning] = {
     "addcmul": lambda input, tensor1, tensor2, *, value=1: input + value * tensor1 * tensor2,
     "addcdiv": lambda input, tensor1, tensor2, *, value=1: input + value * tensor1 / tensor2,
     "logaddexp": _binary("log_sum_exp"),
-    "xlogy": lambda input, other: where((input == 0) & (other == other), 0, input * apply("log", other)),
+    "xlogy": _xlogy,
     "logit": _logit,
     "round": _unary("round"),
     "rint": lambda input: apply("round", apply("float", input)),

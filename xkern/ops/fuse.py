@@ -87,9 +87,10 @@ class Fused(Wrapper):
         return f"<fused function {getattr(self, '__name__', '')}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        expressions = {}
+        # A function that takes several numbers of arguments need not be traceable with each of them.
+        expressions, tolerated = {}, [Exception] if len(self._counts) > 1 else []
         for count in self._counts:
-            with contextlib.suppress(*[Exception] * (len(self._counts) > 1)):  # it need not work for each count
+            with contextlib.suppress(*tolerated):
                 expressions[count] = self.expression(count)
         kept = {name: each for name, each in vars(self).items() if name in ("__name__", "__doc__", "_names")}
         return {**kept, "expressions": expressions, "_counts": sorted(expressions)}

@@ -16,6 +16,8 @@ from xkern.plans.pillow_operations import Picture, ResizePixels, reach
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+LONGEST_SIDE = 2**31 - 1
+
 
 class Pictures(NamedTuple):
     """What `measure` finds."""

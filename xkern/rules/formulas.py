@@ -19,7 +19,7 @@ from xkern.ops import fused_primitives as fused
 from xkern.ops.formula import broadcast_shapes
 from xkern.ops.primitive import Numbers, OptionsT, Shape
 from xkern.plans.sums import without
-from xkern.rules.operators import Array, Arrays, Derivatives, Framework, Kept, Kind, Operator, Results
+from xkern.rules.operators import HOW_TO_DETACH, Array, Arrays, Derivatives, Framework, Kept, Kind, Operator, Results
 
 _IDENTITY = trace(lambda x: x, ["gradient"])
 
@@ -236,7 +236,7 @@ class Elemwise(_Formula[elemwise.Options]):
 
 def _refuse_step(options: elemwise.Options) -> None:
     if (mode := options.mode.lower()) in binary.STEPS:
-        raise NotImplementedError(f"elemwise: mode {mode!r} is a step function and has no derivative; detach() it")
+        raise NotImplementedError(f"elemwise: mode {mode!r} is a step function and has no derivative; {HOW_TO_DETACH}")
 
 
 class Fuse(_Formula[fused.Options]):

@@ -22,6 +22,8 @@ Results: TypeAlias = Any  # an array, or a list of them for an operator that `gi
 Kept: TypeAlias = tuple[Derivatives, Any]  # for the backward pass: arrays, and a note of all else
 Kind: TypeAlias = tuple[DType, bool] | type  # an array's dtype and whether it has no axes, or a number's type
 
+HOW_TO_DETACH = "use torch's detach() or JAX's stop_gradient on the inputs"
+
 
 class Framework(abc.ABC):
     """torch or JAX. Types are given as xkern's, of which a framework may have only a narrower one."""

@@ -8,7 +8,7 @@ from xkern.ops.positions import INDEX, X, Y
 from xkern.ops.primitive import Numbers
 from xkern.ops.sampling import Options, unfinished
 from xkern.ops.sampling_gradients import GRAD_OUT
-from xkern.rules.operators import Array, Arrays, Derivatives, Kept, Operator, joined, total
+from xkern.rules.operators import HOW_TO_DETACH, Array, Arrays, Derivatives, Kept, Operator, joined, total
 from xkern.rules.sampling import Family, Fill
 from xkern.rules.sampling_derivatives import SamplingDerivatives
 from xkern.rules.separable import reorder
@@ -75,7 +75,7 @@ class Forward(Pass):
 
     def _refuse_masking(self, options: Options) -> None:
         if options.nodata is not None or options.alpha:
-            raise NotImplementedError(f"{self.name}: nodata and alpha have no derivative; detach() the inputs")
+            raise NotImplementedError(f"{self.name}: nodata and alpha have no derivative; {HOW_TO_DETACH}")
 
 
 class BackwardData(Pass):

@@ -48,7 +48,7 @@ class _FuseSum(_Fuse, formulas.FuseSum):
 
 _fuse, _sum, _mean = _Fuse(Fuse), _FuseSum(FuseSum, "fuse_sum"), _FuseSum(FuseMean, "fuse_mean")
 
-# Models that were traced with version 0.1 hold this.
+# Models that `torch.jit.save` stored in format 1 hold this.
 alias(
     "traced_fuse(str formula, Tensor[] tensors, str numbers, int[] numbers_at, ScalarType? out_dtype) -> Tensor[]",
     lambda formula, tensors, numbers, numbers_at, out_dtype: _fuse.overload(
@@ -114,11 +114,6 @@ def _spelled_call(fused: Fused, arguments: tuple[object, ...], out_dtype: object
         return formula, is_tuple, dtype, *arguments, *held
     expression, numbers, _, _ = fused.traced(len(arguments))
     return expression.text, expression.is_tuple, dtype, *arguments, *numbers
-
-
-def _call(fused: Fused, *arguments: object, out_dtype: object = None) -> Results:
-    """Models that were pickled with version 0.1 hold this."""
-    return TorchFused(fused)(*arguments, out_dtype=out_dtype)
 
 
 class TorchFused:

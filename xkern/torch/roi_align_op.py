@@ -46,8 +46,9 @@ def _bins(left: Term, top: Term, right: Term, bottom: Term, *numbers: Term) -> t
     found: list[Term] = []
     for low, high, bins in (left, right, columns), (top, bottom, rows):
         start = low * scale - offset
-        size = math.maximum(high * scale - offset - start, least_side) / bins
-        has_samples = (size > sampled_above) & (size < FARTHEST)
+        side = high * scale - offset - start
+        size = math.maximum(side, least_side) / bins
+        has_samples = math.isfinite(side) & (size > sampled_above) & (size < FARTHEST)
         found += math.where(has_samples, size, 0), math.where(has_samples, start + size / 2, float("nan"))
     return tuple(found)
 
