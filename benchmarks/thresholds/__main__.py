@@ -15,8 +15,7 @@ import xkern as xk
 from benchmarks.thresholds.calls import LIBRARIES, Call
 from xkern.acceleration import thresholds
 
-_SIZES = 20  # of each kind
-_REPEATS = 1.0, 1.07, 1.14  # times each size. No shape is timed twice, so that planning counts
+_SIZES = 24  # of each kind
 _WON_FROM, _LEAST_WINS, _LEAST_MEAN = 1.05, 3, 1.25
 _ALLOWED_SHARE, _ALLOWED_SECONDS = 0.05, 2e-6  # of a loss, in `--check`
 
@@ -28,13 +27,17 @@ class Point(NamedTuple):
 
 
 def _seconds(calls: list[Call], neighbour: Callable[[], object]) -> Iterator[float]:
-    calls[0].bound()()  # loads the kernel
+    """The lesser of two times leaves out the loading of a kernel. xkern plans both calls, and recalls only a third."""
     for run in map(Call.bound, calls):
-        neighbour()
-        start = time.perf_counter()
-        run()
-        neighbour()
-        yield time.perf_counter() - start
+        yield min(_elapsed(run, neighbour) for _ in range(2))
+
+
+def _elapsed(run: Callable[[], object], neighbour: Callable[[], object]) -> float:
+    neighbour()
+    start = time.perf_counter()
+    run()
+    neighbour()
+    return time.perf_counter() - start
 
 
 def _points(name: str, seed: int, part: slice, takes_all: bool) -> Iterator[tuple[thresholds.Kind, Point]]:
@@ -43,24 +46,20 @@ def _points(name: str, seed: int, part: slice, takes_all: bool) -> Iterator[tupl
     neighbour, pays = library.neighbour(), thresholds.pays
 
     def noting(kind: thresholds.Kind, elements: int) -> bool:
-        weighed.append((kind, elements) if takes_all or pays(kind, elements) else None)
-        return bool(weighed[-1])
+        weighed.append((kind, elements))
+        return takes_all or pays(kind, elements)
 
     for number, draw in list(enumerate(library.draws()))[part]:
         sizes = np.geomspace(*library.sizes, _SIZES) * np.random.default_rng([seed, number]).uniform(0.8, 1.2)
-        calls = [
-            draw(np.random.default_rng([seed, number, i]), n * more) for i, n in enumerate(sizes) for more in _REPEATS
-        ]
-        originals, taken = list(_seconds(calls, neighbour)), []
-        with mock.patch.object(thresholds, "pays", noting), xk.accelerate(name):
-            for seconds in _seconds(calls, neighbour):
-                taken.append((weighed[-1] if weighed else None, seconds))
-                weighed.clear()
-        for first in range(0, len(calls), len(_REPEATS)):
-            own = range(first, first + len(_REPEATS))
-            if all(taken[i][0] for i in own):
-                (kind, elements), ratio = taken[first][0], statistics.median(originals[i] / taken[i][1] for i in own)
-                yield kind, Point(elements, ratio, originals[first])
+        calls = [draw(np.random.default_rng([seed, number, i]), size) for i, size in enumerate(sizes)]
+        originals = list(_seconds(calls, neighbour))
+        with mock.patch.object(thresholds, "pays", noting), xk.accelerate(name) as report:
+            taken = 0
+            for original, seconds in zip(originals, _seconds(calls, neighbour), strict=True):
+                if report.taken > taken:
+                    kind, elements = weighed[-1]
+                    yield kind, Point(elements, original / seconds, original)
+                taken = report.taken
 
 
 def _threshold(points: list[Point]) -> int | None:

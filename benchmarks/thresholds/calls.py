@@ -88,13 +88,13 @@ def _cv2_resize(flag: int, change: str, dtype: str, channels: int, rng: Rng, ele
     return Call("cv2:resize", (_image(rng, before, dtype, channels), after[::-1]), {"interpolation": flag})
 
 
-def _cv2_sampling(name: str, flag: int, dtype: str, channels: int, rng: Rng, elements: float) -> Call:
+def _cv2_sampling(name: str, flag: int, is_turned: bool, dtype: str, channels: int, rng: Rng, elements: float) -> Call:
     size = height, width = _sides(rng, elements / channels)
     image, border = _image(rng, size, dtype, channels), {"borderMode": int(rng.choice([0, 0, 1, 4]))}
     if name == "remap":
         x, y = _smooth_map(rng, size)
         return Call("cv2:remap", (image, (x + 1) * (width / 2), (y + 1) * (height / 2), flag), border)
-    angle = rng.choice([0, rng.uniform(-10, 10), rng.uniform(-180, 180)])
+    angle = is_turned * rng.choice([rng.uniform(-10, 10), rng.uniform(-180, 180)])
     matrix = peers.opencv().getRotationMatrix2D((width / 2, height / 2), angle, spread(rng, 0.7, 1.4))
     if name == "warpPerspective":
         matrix = np.vstack([matrix, [rng.uniform(-0.2, 0.2) / width, rng.uniform(-0.2, 0.2) / height, 1]])
@@ -116,8 +116,8 @@ def _cv2_filter(name: str, depth: int, most_taps: int, dtype: str, channels: int
 def _cv2() -> Iterator[Draw]:
     types, channels, taps = ("uint8", "uint16", "float32", "float64"), (1, 3, 4), (3, 7, 15, 31, 63)
     yield from _each(_cv2_resize, range(7), ("growing", "shrinking", "halving", "dividing"), types, channels)
-    yield from _each(_cv2_sampling, ["remap"], (0, 1, 2, 4), types[:3], channels)
-    yield from _each(_cv2_sampling, ("warpAffine", "warpPerspective"), (1, 2, 4), types[:3], channels)
+    yield from _each(_cv2_sampling, ["remap"], (0, 1, 2, 4), [True], types[:3], channels)
+    yield from _each(_cv2_sampling, ("warpAffine", "warpPerspective"), (1, 2, 4), (False, True), types[:3], channels)
     yield from _each(_cv2_filter, ("GaussianBlur", "boxFilter", "sepFilter2D"), [-1], taps, types, channels)
     yield from _each(_cv2_filter, ("boxFilter", "sepFilter2D"), [5], taps, ["uint8"], channels[:2])
 

@@ -379,3 +379,15 @@ def test_the_digits_example_learns_and_repeats():
     first = train(epochs=1)[0].state_dict()
     with threads(3):
         torch.testing.assert_close(train(epochs=1)[0].state_dict(), first, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("mode", "dtype"), [("bilinear", "float32"), ("area", "float32"), ("bilinear", "uint8")])
+@pytest.mark.parametrize("given", [{"scale_factor": 0.5}, {"size": (9, 70)}], ids=str)
+def test_halving_has_the_bits_of_the_general_path(mode, dtype, given):
+    """A last column more, which no output reads, keeps the factor and rules out the shortcut."""
+    x = (torch.rand(2, 3, 18, 141) * 255).to(getattr(torch, dtype))
+    halved = xt.interpolate(x[..., :140], mode=mode, **given)
+    if mode == "area":
+        torch.testing.assert_close(halved, torch.nn.functional.avg_pool2d(x, 2))
+    else:
+        assert halved.equal(xt.interpolate(x, scale_factor=0.5, mode=mode))

@@ -210,6 +210,23 @@ def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor)
         assert_same_bits(xk.resample(x, (height, width), **shifted), np.rint(means).astype(dtype))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "channels"),
+    [("float32", 1), ("float32", 2), ("float32", 3), ("float32", 4), ("float64", 3), ("float16", 1), ("float16", 3)],
+)
+def test_floats_are_halved_along_w_and_then_h(rng, dtype, channels):
+    for height, width in [(1, 8), (3, 16), (5, 32), (37, 101), (6, 1500)]:
+        x = rng.standard_normal((2, 2 * height, 2 * width, channels)).astype(dtype)
+        wide = x.astype(np.promote_types(dtype, np.float32))
+        across = wide[:, :, ::2] / 2 + wide[:, :, 1::2] / 2
+        expected = (across[:, ::2] / 2 + across[:, 1::2] / 2).astype(dtype)
+        options = {"layout": "NHWC", "out": guarded(np.zeros_like(expected), True)}
+        assert_same_bits(xk.resample(guarded(x, True), (height, width), **options), expected)
+        # A conversion keeps the call to the stages.
+        staged = xk.resample(x, (height, width), layout="NHWC", out_layout="NCHW")
+        assert_same_bits(np.moveaxis(staged, 1, -1), expected)
+
+
 @pytest.fixture
 def routines(monkeypatch):
     """The keys of the routines that the driver asks for."""

@@ -132,7 +132,8 @@ def _warp(
     interpolation = _INTERPOLATIONS.get(flags & ~cv2.WARP_INVERSE_MAP)
     if interpolation == "nearest":  # a position that is nearly a tie may fall on the other pixel
         return INEXACT
-    verdict = _weighed((name, interpolation), src, dst, height, width)
+    turn = "turned" if M[0, 1] or M[1, 0] else "upright"  # OpenCV has loops of its own for those
+    verdict = _weighed((name, interpolation, turn), src, dst, height, width)
     return verdict or _sampling(interpolation, borderMode, borderValue, hint)
 
 

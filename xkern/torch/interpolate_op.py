@@ -83,7 +83,7 @@ class Interpolate(Resizing[Options]):
         if self._may_be_small:
             sides = sum(inputs[0].shape[2:] if self._transposed else size)
             is_small = type(sides) is int and sides <= _SMALL_SIDES  # symbolic sizes are not compared
-        if factors is None:
+        if factors is None or (factors == (0.5, 0.5) and self._are_halves(inputs[0].shape[2:], size)):
             rule_numbers: RuleNumbers | None = ((0, True), (0, True)) if is_small else None
         elif len(factors) == len(size):
             rule_numbers = tuple([(factor, is_small) for factor in factors])
@@ -91,6 +91,11 @@ class Interpolate(Resizing[Options]):
             raise ValueError(f"scale_factor must have {len(size)} entries, got {factors}")
         ((shape, dtype, _),), sizes = self.sized(inputs, size, rule_numbers)
         return [(shape, dtype, _order_for(inputs[0].shape, inputs[0].strides, self._mode))], sizes
+
+    def _are_halves(self, given: Shape, size: Shape) -> bool:
+        """Such factors follow from the sizes, and only a call without any can take the shortcut for halving."""
+        sides, halves = (size, given) if self._transposed else (given, size)
+        return all([type(a) is type(b) is int and a == 2 * b for a, b in zip(sides, halves, strict=True)])
 
     @classmethod
     def transpose(cls, options: Options, shape: Shape, dtype: object, numbers: Numbers) -> tuple[Options, Numbers]:

@@ -62,7 +62,8 @@ def rule(mode: str, align_corners: bool, antialias: bool, dtype: DType) -> Rule:
     if mode.startswith("nearest"):
         return Rule(_nearest, (mode == "nearest-exact", dtype), picks=True)
     if mode == "area":
-        return Rule(_area)
+        return Rule(_area, means=(2, 4))
     if antialias:
         return Rule(_antialiased, (ANTIALIASED[mode], align_corners, dtype), normalises=True)
-    return Rule(_filtered, ("cubic" if mode == "bicubic" else "linear", align_corners, dtype))
+    name = "cubic" if mode == "bicubic" else "linear"
+    return Rule(_filtered, (name, align_corners, dtype), means=(2,) if name == "linear" and not align_corners else ())

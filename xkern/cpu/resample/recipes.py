@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xkern.core.arrays import temporary
-from xkern.core.dtypes import DType, float64, int64, uint8, uint16, uint32
+from xkern.core.dtypes import DType, float64, int64, is_float, uint8, uint16, uint32
 from xkern.core.layouts import Axes
 from xkern.core.view import View, view_of_numpy
 from xkern.cpu import epilogue, machine
@@ -81,8 +81,10 @@ class Recipe(NamedTuple):
     def box_factors(self) -> set[int]:
         """Those for which `shortcuts.average_boxes` has the stages' bits."""
         is_plain = len(self.rules) == 2 and not (self.transposed or self.formulas or self.masking)
-        has_types = self.source == self.result and self.source in (uint8, uint16)
-        return {*self.rules[0].means} & {*self.rules[1].means} if is_plain and has_types else set()
+        if not is_plain or self.source != self.result:
+            return set()
+        factors = {2} if is_float(self.source) else {2, 4} if self.source in (uint8, uint16) else set()
+        return factors & {*self.rules[0].means} & {*self.rules[1].means}
 
     def written(self, way: int) -> DType:
         return self.result if way in (driver.TO_RESULT, driver.STREAMED) else self.work
@@ -114,7 +116,7 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.PIXELS: lambda: blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second, False),
         driver.SHORT_PIXELS: lambda: blend_pixels(form.dtype, form.work, third, second, True),
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
-        driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, first, second),
+        driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, recipe.work, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first, bool(second)),
         driver.SPARSE_BILINEAR: lambda: shortcuts.sparse_bilinear(recipe.source, work, recipe.result, first),
         driver.PROGRAM: lambda: programmer(form),

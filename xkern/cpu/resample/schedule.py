@@ -32,11 +32,12 @@ _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MO
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
 _LEAST_SHARE = 2  # tiles
 _LEAST_KERNELS = 4  # that a column of a filter spans, since its neighbours blend one more again
-_LEAST_BOXES = 64  # in a row: the most that a vector holds
+_LEAST_BOXES = 64  # in a row of bytes: the most that a vector holds
+_MOST_BOXES = 1 << 21  # along an axis, so that a rule's float32 positions are exact
 _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
 _WALKED_ROW_BYTES = 1024
-_SPARSE = 3.0  # samples for each output
+_SPARSE, _SPARSE_WORDS = 3.0, 2.0  # samples for each output: of 16 bits, and of more
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _MOST_REGROUPED_CHANNELS = 4096
@@ -176,11 +177,12 @@ def box_factor(job: ResizeJob, factors: int) -> int:
         factor in (2, 4)
         and job.units == job.result_channels.lanes <= 4
         and not job.regroups
-        and job.w.length >= _LEAST_BOXES
+        and job.w.length * job.source.pixel >= _LEAST_BOXES * job.units
     )
     for i in range(1, 3):
         axis = job.d.after(i)
         suits &= axis.stretch.source == axis.held == factor * axis.length and axis.stretch.size == axis.length
+        suits &= axis.length <= _MOST_BOXES
         for number in range(NUMBERS):
             suits &= axis.stretch.numbers[number] == 0
     return factor & factors if suits else 0
@@ -192,7 +194,8 @@ def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
     if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed:
         return 0
     if job.units < vector:
-        is_sparse = route.lanes > 0 and min(_stretch(job.h), _stretch(job.w)) > _SPARSE
+        stretch, has_words = min(_stretch(job.h), _stretch(job.w)), job.source.pixel >= 4 * job.units
+        is_sparse = stretch > _SPARSE_WORDS if has_words else route.lanes > 0 and stretch > _SPARSE
         is_wider_than_bytes = job.source.pixel > job.units  # bytes gain nothing
         return job.units if is_sparse and 3 <= job.units <= 4 and is_wider_than_bytes else 0
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector

@@ -3,10 +3,11 @@
 The driver offers one where the sizes make that likely. It says in `tile.is_made` whether the tables bore that out.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from xkern.core.dtypes import DType, uint8
+from xkern.core.dtypes import DType, is_float, uint8
 from xkern.cpu import machine
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
@@ -38,22 +39,46 @@ def _padded_pixels(row: Pointer, count: int, channels: int, factor: int) -> Valu
     return lanes.shuffle(pieces, [i // used * piece + i - starts[i // used] for i in order])
 
 
+def _mean_of_integers(rows: list[Pointer], pixels: int, channels: int) -> Value:
+    """All sums of unsigned integers are exact in float32, so integers give the same in any order."""
+    factor, padded = len(rows), channels + (channels == 3)
+    first, *others = (added_in_pairs(_padded_pixels(row, pixels, channels, factor)) for row in rows)
+    total, shift = sum(others, first), 2 * (factor.bit_length() - 1)
+    if factor == 4:
+        total = halved(added_in_pairs(total)) if rows[0].dtype == uint8 else added_in_pairs(total).astype(total.dtype)
+    mean = halved(total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift)  # ties go to even
+    return lanes.shuffle(mean, [i for i in range(pixels * padded) if i % padded < channels])
+
+
+def _mean_of_floats(rows: list[Pointer], pixels: int, channels: int, work: DType) -> Value:
+    """Halves along W and then along H. With three channels, the vectors have a lane or two to spare."""
+    count, width = pixels * channels, 1 << (pixels * channels - 1).bit_length()
+    halves, second = [rows[0].target.constant(0.5, work)] * 2, 2 * count - width
+
+    def taps(row: Pointer) -> Iterator[Value]:
+        low, high = row.load(width), (row + second).load(width)
+        for k in range(2):
+            places = [(2 * (i % count // channels) + k) * channels + i % count % channels for i in range(width)]
+            yield convert(lanes.shuffle(low, [i if i < width else width + i - second for i in places], high), work)
+
+    total = chain(halves, [chain(halves, [*taps(row)]) for row in rows])
+    return lanes.shuffle(rounded(total, rows[0].dtype), range(count))
+
+
 @run_stage.routine
-def average_boxes(dtype: DType, channels: int, factor: int) -> Source:
-    """Shrinks unsigned integers by 2 or 4. All sums are exact in float32, so integers give the same in any order."""
-    padded, shift = channels + (channels == 3), 2 * (factor.bit_length() - 1)
-    pixels = max(machine.VECTOR_BYTES, 32) // dtype.itemsize // padded
+def average_boxes(dtype: DType, work: DType, channels: int, factor: int) -> Source:
+    """Shrinks unsigned integers by 2 or 4, and floats by 2."""
+    vector = max(machine.VECTOR_BYTES, 32)
+    if is_float(dtype):
+        pixels = vector // work.itemsize // channels
+        mean = functools.partial(_mean_of_floats, work=work)
+    else:
+        pixels, mean = vector // dtype.itemsize // (channels + (channels == 3)), functools.partial(_mean_of_integers)
 
     @traced
     def average(out: Pointer, origin: Pointer, pitch: Value, pixel: Value) -> None:
         rows = [(origin + pitch * j).view(dtype) + pixel * (factor * channels) for j in range(factor)]
-        first, *others = (added_in_pairs(_padded_pixels(row, pixels, channels, factor)) for row in rows)
-        total = sum(others, first)
-        if factor == 4:
-            total = halved(added_in_pairs(total)) if dtype == uint8 else added_in_pairs(total).astype(total.dtype)
-        mean = halved(total + ((1 << shift - 1) - 1) + (total >> shift & 1) >> shift)  # ties go to even
-        kept = [i for i in range(pixels * padded) if i % padded < channels]
-        (out.view(dtype) + pixel * channels).store(lanes.shuffle(mean, kept))
+        (out.view(dtype) + pixel * channels).store(mean(rows, pixels, channels))
         for row in rows:
             fetch_ahead(row, factor * pixels * channels * dtype.itemsize, pitch * factor)
 
