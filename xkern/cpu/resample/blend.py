@@ -84,8 +84,10 @@ def _any_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
     return blend_run
 
 
-def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, count: int, streams: bool) -> Any:
-    """The code for a whole run of `count` taps, which is at least `lanes` long."""
+def _few_taps(
+    origin_type: DType, work: DType, out_type: DType, lanes: int, count: int, streams: bool, counted: bool = False
+) -> Any:
+    """The code for a whole run of `count` taps, which is at least `lanes` long unless they are `counted`."""
 
     @traced
     def find(origin: Pointer, d: Any, h: Any) -> tuple[Any, Any]:
@@ -106,11 +108,19 @@ def _few_taps(origin_type: DType, work: DType, out_type: DType, lanes: int, coun
         total = chain(weights, [convert((run + i).load(lanes), work) for run in runs])
         write_out(out.view(out_type) + i, rounded(total, out_type), streams, ahead)
 
+    @traced
+    def blend_first(out: Pointer, runs: list[Pointer], weights: list[Value], i: Value, left: Value) -> None:
+        total = chain(weights, [convert((run + i).load(lanes, left), work) for run in runs])
+        (out.view(out_type) + i).store(rounded(total, out_type), left)
+
     @inline
     def blend_run(out: Pointer, origin: Pointer, d: _Chains, h: _Chains, run: int, ahead: int, lead: int) -> None:
         runs, weights = find(origin, d, h)
         for done in range(0, run, lanes):
-            blend_lanes(out, runs, weights, min(done, run - lanes), ahead, lead)
+            if counted:
+                blend_first(out, runs, weights, done, run - done)
+            else:
+                blend_lanes(out, runs, weights, min(done, run - lanes), ahead, lead)
 
     return blend_run
 
@@ -185,6 +195,7 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
     one, two, four = (_few_taps(*types, short, count, streams) for count in _UNROLLED_TAPS)
     blend_wide, blend_short = _any_taps(*types, wide, False), _any_taps(*types, short, False)
     blend_narrow = _any_taps(*types, 64 // work.itemsize, True)
+    narrow_two, narrow_four = (_few_taps(*types, 64 // work.itemsize, count, False, True) for count in (2, 4))
     paired = _PAIRED_VECTORS * vector // work.itemsize
     out_size, blend_pair = out_type.itemsize, _two_rows(origin_type, work, paired)
 
@@ -206,10 +217,15 @@ def blend(origin_type: DType, work: DType, out_type: DType, streams: bool, pairs
                         own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
                         blend_pair(at, pitch, taps, own, starts[row + 2], run, _next_rows(h, row + 2, 2))
                         at += 2 * pitch
+                narrow = deep.end - deep.first if run < short and not carry else 0  # as `unrolled`, for short runs
                 for row in range(in_pairs, h.count):
                     own = _Chains(starts[row], starts[row + 1], down.positions, down.weights, down.pitch)
                     count = (own.end - own.first) * unrolled
-                    if not pairs and count == 2:
+                    if not pairs and (own.end - own.first) * narrow == 2:
+                        narrow_two(at, taps, deep, own, run, 0, 0)
+                    elif not pairs and (own.end - own.first) * narrow == 4:
+                        narrow_four(at, taps, deep, own, run, 0, 0)
+                    elif not pairs and count == 2:
                         two(at, taps, deep, own, run, ahead, lead)
                     elif not pairs and count == 4:
                         four(at, taps, deep, own, run, ahead, lead)
