@@ -15,8 +15,8 @@ import xkern as xk
 from benchmarks.thresholds.calls import LIBRARIES, Call
 from xkern.acceleration import thresholds
 
-_SIZES = 24  # of each kind
-_WON_FROM, _LEAST_WINS, _LEAST_MEAN = 1.05, 3, 1.25
+_SIZES = 32  # of each kind
+_WON_FROM, _LEAST_WINS, _LEAST_MEAN = 1.0, 3, 1.2
 _ALLOWED_SHARE, _ALLOWED_SECONDS = 0.05, 2e-6  # of a loss, in `--check`
 
 

@@ -263,8 +263,8 @@ def _cv2_neighbour() -> Callable[[], object]:
 
 
 LIBRARIES = {
-    "cv2": Library(_cv2, (1 << 10, 1 << 21), _cv2_neighbour),
-    "pillow": Library(_pillow, (1 << 8, 1 << 20)),
-    "scipy": Library(_scipy, (1 << 6, 1 << 16)),
-    "torch": Library(_torch, (1 << 9, 1 << 20), _torch_neighbour),
+    "cv2": Library(_cv2, (1 << 10, 1 << 23), _cv2_neighbour),
+    "pillow": Library(_pillow, (1 << 8, 1 << 22)),
+    "scipy": Library(_scipy, (1 << 6, 1 << 18)),
+    "torch": Library(_torch, (1 << 9, 1 << 22), _torch_neighbour),
 }
