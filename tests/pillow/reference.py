@@ -1,4 +1,4 @@
-"""Pillow itself is the reference. One before 13 is made to take the passes in 13's order."""
+"""Pillow itself is the reference. One before 13 is made to take the passes in 13's order, and PA as 13.1 does."""
 
 import numpy as np
 import PIL
@@ -11,6 +11,7 @@ _PREMULTIPLIED = {"LA": "La", "RGBA": "RGBa"}
 
 def resized(image, size, resample=None, box=None):
     (width, height), edges = image.size, box or (0, 0, *image.size)
+    resample = 0 if image.mode == "PA" else resample
     if _IS_13 or resample == 0 or image.mode in ("1", "P") or (size == image.size and edges == (0, 0, *size)):
         return image.resize(size, resample, box)
     if image.mode in _PREMULTIPLIED:

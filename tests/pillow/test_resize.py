@@ -106,6 +106,15 @@ def test_an_image_in_several_blocks_is_copied_where_it_is_read(mode, rng, small_
     assert len(regions) == 12 and (mode == "I" or regions[-1] == ((58, 92), (98, 182)))
 
 
+@pytest.mark.parametrize("mode", BYTE_MODES)
+def test_a_result_in_several_blocks_has_pillows_pixels_and_can_be_written(mode, rng, small_blocks):
+    image = noise(rng, mode, 30, 20)
+    for resample in FILTERS:
+        result = pillow.resize(image, (150, 120), resample)
+        _assert_same(result, resized(image, (150, 120), resample))
+        assert not result.readonly
+
+
 def test_an_image_over_borrowed_memory_is_read_rightly(rng):
     memory = rng.integers(0, 256, 40 * 50, np.uint8)
     for stride, direction in (0, 1), (50, 1), (0, -1):

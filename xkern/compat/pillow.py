@@ -82,11 +82,9 @@ def _options(interpolation: str, has_alpha: bool | None, is_padded: bool) -> _Op
 @functools.cache
 def _options_of_mode(interpolation: str, mode: str) -> _Options | None:
     """Returns None for a mode whose samples are not bytes."""
-    if images.version() < (11, 2):
-        raise NotImplementedError(f"{_Resize.name}: making an image needs Pillow 11.2; pass np.asarray(image) instead")
     if images.stored_as(mode)[0] != uint8:
         return None
-    interpolation = "nearest" if mode in ("1", "P") else interpolation
+    interpolation = "nearest" if mode in ("1", "P", "PA") else interpolation
     is_padded = mode in ("RGB", "YCbCr", "LAB", "HSV") and interpolation != "nearest"  # which moves whole words
     return _options(interpolation, images.has_alpha(mode), is_padded)
 
@@ -166,22 +164,25 @@ def _resize_image(image: "Image", size: tuple[int, int], interpolation: str, box
         with named(_Resize.name):
             picture = _picture(image.size[::-1], size, box)
     is_wide = options is None and (interpolation != "nearest" or images.stored_as(mode)[0].itemsize == uint16.itemsize)
-    result, out = images.blank_like(image, size)
+    result, own = images.blank_like(image, size)
+    out = room = images.room_for(mode, size) if own is None else own
     if is_wide:
         _resize_wide(images.as_array(image), interpolation, picture, out)
-        return result
-    if pixels is None:
-        pixels, window = read_window(image, picture, interpolation)
-    if options is None:  # samples of four bytes are picked as pixels of that many channels
-        options, pixels, out = _options("nearest", False, False), *(x[..., None].view(uint8) for x in (pixels, out))
-    apply(_Resize, options, (pixels[..., :3] if options.is_padded else pixels,), (size, box, window), out)
+    else:
+        if pixels is None:
+            pixels, window = read_window(image, picture, interpolation)
+        if options is None:  # samples of four bytes are picked as pixels of that many channels
+            options, pixels, out = _options("nearest", False, False), *(x[..., None].view(uint8) for x in (pixels, out))
+        apply(_Resize, options, (pixels[..., :3] if options.is_padded else pixels,), (size, box, window), out)
+    if own is None:
+        images.fill(result, room)
     return result
 
 
 def resize(
     image: ImageT, size: Sequence[SupportsIndex], resample: SupportsIndex | None = None, box: Box | None = None
 ) -> ImageT:
-    """Returns what `image.resize(size, resample, box)` does in Pillow 13. `size` is (width, height).
+    """Returns what `image.resize(size, resample, box)` does in Pillow 13.1. `size` is (width, height).
 
     A uint8 array of any kind, (H, W) or (H, W, 1 to 4), is taken as `Image.fromarray` would take it, and gives its own
     kind. So one with two or four channels has alpha.

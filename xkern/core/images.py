@@ -73,6 +73,10 @@ def _address(core: object) -> int:
 def lent(image: "Image") -> np.ndarray | None:
     """Returns the pixels as they lie, if Pillow can lend them. The caller must hold `image.im` while it uses them."""
     image.load()
+    return _lent_as_loaded(image)
+
+
+def _lent_as_loaded(image: "Image") -> np.ndarray | None:
     width, height = image.size
     if version() < (13, 0):  # which crashes on borrowed memory, and takes no notice of gaps between rows
         if version() < (11, 2) or image.readonly or sys.modules["PIL.Image"].core.get_alignment() > 1:
@@ -87,28 +91,40 @@ def lent(image: "Image") -> np.ndarray | None:
     return np.ndarray((height, width, *pixel), dtype, _BYTES, address - 8)
 
 
+def room_for(mode: str, size: tuple[int, int]) -> np.ndarray:
+    """Returns an unwritten array for the pixels of an image of this width and height, as they would lie."""
+    dtype, pixel = stored_as(mode)
+    return recycling.empty((size[1], size[0], *pixel), dtype)
+
+
+def _laid_over(pixels: np.ndarray) -> "Image":
+    mode = _MAPPED_MODES[pixels.strides[1]]
+    return sys.modules["PIL.Image"].frombuffer(mode, pixels.shape[1::-1], pixels, "raw", mode, 0, 1)
+
+
 def copied(image: "Image", region: Region) -> np.ndarray:
     """Returns a copy of some of the pixels of a loaded image, as they would lie."""
-    ((top, bottom), (left, right)), (dtype, pixel) = region, stored_as(image.mode)
-    pixels = recycling.empty((bottom - top, right - left, *pixel), dtype)
+    (top, bottom), (left, right) = region
+    pixels = room_for(image.mode, (right - left, bottom - top))
     if pixels.size:
-        mode = _MAPPED_MODES[pixels.strides[1]]
-        over = sys.modules["PIL.Image"].frombuffer(mode, (right - left, bottom - top), pixels, "raw", mode, 0, 1)
-        over.im.paste(image.im, (-left, -top, image.width - left, image.height - top))
+        _laid_over(pixels).im.paste(image.im, (-left, -top, image.width - left, image.height - top))
     return pixels
 
 
-def blank_like(image: "Image", size: tuple[int, int]) -> tuple["Image", np.ndarray]:
-    """Returns a new image of this width and height, with the other's mode, palette and `info`, and its pixels."""
-    mode, (width, height) = image.mode, size
-    core, (dtype, pixel) = sys.modules["PIL.Image"].core.new_block(mode, size), _STORED.get(mode, _FOUR_BYTES)
-    if mode in ("P", "PA"):
-        colours = image.im.getpalettemode()
-        core.putpalette(colours, colours, image.im.getpalette(colours, colours))
-    address = _address(core)
-    pixels = np.ndarray((height, width, *pixel), dtype, _BYTES, address - 8)
-    recycling.prefer_huge_pages(address, pixels.nbytes)
-    return image._new(core), pixels
+def fill(image: "Image", pixels: np.ndarray) -> None:
+    """Copies pixels into an image that cannot lend its own."""
+    image.im.paste(_laid_over(pixels).im, (0, 0, *image.size))
+
+
+def blank_like(image: "Image", size: tuple[int, int]) -> tuple["Image", np.ndarray | None]:
+    """Returns a new image of this width and height, with the other's mode, palette and `info`, and what it lends."""
+    if image.mode in ("P", "PA"):
+        result = image._new(image.im.crop((-size[0], -size[1], 0, 0)))  # of no pixel, but with the palette
+    else:
+        result = image._new(sys.modules["PIL.Image"].core.new(image.mode, size))
+    if (pixels := _lent_as_loaded(result)) is not None and pixels.nbytes >= recycling.LEAST_ADVISED_BYTES:
+        recycling.prefer_huge_pages(pixels.ctypes.data, pixels.nbytes)
+    return result, pixels
 
 
 def bands(image: "Image", pixels: np.ndarray) -> np.ndarray:
