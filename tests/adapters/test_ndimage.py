@@ -297,3 +297,11 @@ def test_scipy_is_not_imported():
 def test_convolve1d_names_the_origin_that_it_was_given():
     with pytest.raises(ValueError, match="from -2 to 1 for 4 taps, got 2$"):
         ndimage.convolve1d(np.ones(9), [1, 2, 3, 4], origin=2)
+
+
+@pytest.mark.parametrize("grid_mode", [False, True])
+def test_an_axis_that_is_not_zoomed_does_not_count_among_the_three(grid_mode, rng):
+    series, factors = rng.random((5, 6, 7, 3)), (1.4, 0.7, 2, 1)
+    keywords = {"order": 1, "mode": "mirror", "grid_mode": grid_mode}
+    expected = scipy.zoom(series, factors, **keywords)
+    np.testing.assert_allclose(ndimage.zoom(series, factors, **keywords), expected, 1e-12)

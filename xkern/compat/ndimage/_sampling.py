@@ -162,7 +162,7 @@ class Stretching(Interpolation):
     def __init__(self, spline: Spline, source: Shape, shape: Shape, numbers: RuleNumbers) -> None:
         axes = tuple(range(len(shape)))
         if spline.interpolates:
-            moving = [i for i, (a, b, c) in enumerate(numbers) if b != 1 or a or c or source[i] != shape[i]]
+            moving = [i for i, (a, b, c) in enumerate(numbers) if b != 1 or a + c or source[i] != shape[i]]
             if len(moving) < len(axes):
                 axes = tuple(moving) or axes[-1:]
                 shape, numbers = tuple([shape[i] for i in axes]), tuple([numbers[i] for i in axes])
