@@ -391,3 +391,13 @@ def test_halving_has_the_bits_of_the_general_path(mode, dtype, given):
         torch.testing.assert_close(halved, torch.nn.functional.avg_pool2d(x, 2))
     else:
         assert halved.equal(xt.interpolate(x, scale_factor=0.5, mode=mode))
+
+
+@pytest.mark.parametrize("mode", ["nearest", "area", "bilinear", "bicubic"])
+@pytest.mark.parametrize("order", [torch.contiguous_format, torch.channels_last])
+def test_resizing_to_the_same_size_gives_a_copy_with_torchs_strides(mode, order):
+    x = torch.rand(2, 3, 5, 14).contiguous(memory_format=order)[..., ::2].requires_grad_()
+    result, upstream = xt.interpolate(x, (5, 7), mode=mode), torch.rand(2, 3, 5, 7)
+    assert torch.equal(result, x) and result.data_ptr() != x.data_ptr()
+    assert result.stride() == functional.interpolate(x, (5, 7), mode=mode).stride()
+    assert torch.equal(torch.autograd.grad(result, x, upstream)[0], upstream)

@@ -107,6 +107,12 @@ class _Resize(TorchOperator[Options]):
     released = f"{_PARAMETERS}, bool transposed"
 
     def run(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
+        x, (size, factors) = arrays[0], numbers
+        if factors is None and x.shape[2:] == tuple(size) and x.numel():  # as the finest scale of a decoder is
+            return x.new_empty_strided(x.shape, dense_strides(x.shape, self.order(options, arrays))).copy_(x)
+        return self._resize(options, arrays, numbers)
+
+    def _resize(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
         return apply(Interpolate, options, arrays, numbers)
 
     def order(self, options: Options, arrays: Arrays) -> Order:
@@ -124,7 +130,7 @@ class _ResizeLevels(_Resize):
     omitted = ("transposed",)
     _CLIP = PostOps([post.eltwise("clip", 0, 255)])
 
-    def run(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
+    def _resize(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
         (x,), (size, factors) = arrays, numbers
         rule = _rule(dtypes.parse("the dtype of input", x.dtype), options)
         # An axis that keeps its length is left alone, whatever its factor.
