@@ -16,10 +16,11 @@ from benchmarks.measure import on_host
 
 TYPES, _TYPE_SHARES = ("float32", "float64", "bfloat16", "float16"), (0.75, 0.1, 0.1, 0.05)
 # Each step is finite for any operands. A condition reads an argument, since a rounding could change one that did not.
+# The bounds of `clip` are exact in bfloat16, to which torch.compile's gradient rounds them.
 _UNARY = (
     "m.tanh({})", "m.sigmoid({})", "m.silu({})", "m.gelu({})", "m.relu({})", "m.softplus({})", "m.sin({})", "m.erf({})",
     "m.exp(-abs({}))", "m.log(abs({}) + 1)", "m.sqrt({} ** 2 + 0.01)", "(abs({}) + 0.1) ** 1.3", "abs({})",
-    "({} ** 2)", "(0.7 * {})", "(1 - {})", "m.clip({}, -0.9, 1.1)",
+    "({} ** 2)", "(0.7 * {})", "(1 - {})", "m.clip({}, -0.875, 1.125)",
 )  # fmt: skip
 _BINARY = (
     *["({} + {})", "({} - {})", "({} * {})"] * 3,
