@@ -35,6 +35,7 @@ _MOST_SCATTERED_BYTES = 4 << 20
 # Nanoseconds on one Zen 5 core, for each channel: of a tap in a plane, of one in the copy, and to transpose an element.
 _PLANE_TAP, _COPY_TAP, _TRANSPOSED = 0.11, 0.03, 0.35
 _COPY_SAMPLE, _MARKED_SAMPLE = 8, 2  # and for all of a sample's channels
+_MOST_CACHED_BYTES, _TRANSPOSED_UNCACHED = 32 << 20, 0.8  # a larger source and its copy go through main memory
 
 
 @Signature
@@ -175,7 +176,9 @@ def where_it_pays(context: Pointer, lookup: Lookup, src: Any, out: Any, given: A
         return src
     saving, samples = _saving(lookup, (src, out, given, index))
     images, pixels, marks = src.images if src.at.image else 1, pixels_of(src.size), Marks(0, 0)
-    moved, per_pixel = images * pixels, src.lanes * _TRANSPOSED
+    moved = images * pixels
+    is_cached = moved * src.lanes * src.itemsize <= _MOST_CACHED_BYTES
+    per_pixel = src.lanes * (_TRANSPOSED if is_cached else _TRANSPOSED_UNCACHED)
     if saving > samples * per_pixel and samples < _DENSE * moved:
         are_alike = images == 1 or (given.number == 1 and not index.address)
         pieces = ceil_div(pixels, GROUP) + 1
