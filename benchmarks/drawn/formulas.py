@@ -16,11 +16,10 @@ from benchmarks.measure import on_host
 
 TYPES, _TYPE_SHARES = ("float32", "float64", "bfloat16", "float16"), (0.75, 0.1, 0.1, 0.05)
 # Each step is finite for any operands. A condition reads an argument, since a rounding could change one that did not.
-# The bounds of `clip` are exact in bfloat16, to which torch.compile's gradient rounds them.
 _UNARY = (
     "m.tanh({})", "m.sigmoid({})", "m.silu({})", "m.gelu({})", "m.relu({})", "m.softplus({})", "m.sin({})", "m.erf({})",
     "m.exp(-abs({}))", "m.log(abs({}) + 1)", "m.sqrt({} ** 2 + 0.01)", "(abs({}) + 0.1) ** 1.3", "abs({})",
-    "({} ** 2)", "(0.7 * {})", "(1 - {})", "m.clip({}, -0.875, 1.125)",
+    "({} ** 2)", "(0.7 * {})", "(1 - {})", "m.clip({}, -0.9, 1.1)",
 )  # fmt: skip
 _BINARY = (
     *["({} + {})", "({} - {})", "({} * {})"] * 3,
@@ -139,11 +138,13 @@ def case(rng: np.random.Generator) -> tuple[str, Case]:
 
     fused, suffix = xt.fuse(_function(call, xk.math)), f".{call.reduction}({call.axis})" * bool(call.reduction)
     eager = _function(call, _namesakes(torch, torch.nn.functional, sigmoid=torch.sigmoid, erf=torch.erf), suffix)
-    # In 16 bits, the others round after each step.
+    # In 16 bits the others round after each step, and torch.compile rounds what it saves for the gradients, which moves
+    # values across a kink. xkern is then checked against torch in float32.
     stepwise = _sample if call.dtype in ("float32", "float64") else None
+    in_float32 = on_tensors(lambda *given: eager(*[each.float() for each in given]).to(seed.dtype))
     rivals = {
-        "torch": lambda: Peer(on_tensors(eager), stepwise),
-        "compile": lambda: Peer(on_tensors(peers.compiled(eager)), _sample),
+        "torch": lambda: Peer(on_tensors(eager), stepwise or (lambda _: _sample(in_float32()))),
+        "compile": lambda: Peer(on_tensors(peers.compiled(eager)), stepwise if call.has_gradients else _sample),
         "JAX": lambda: Peer(_in_jax(call, suffix, arrays, upstream), stepwise),
     }
 
