@@ -69,10 +69,11 @@ def _run(interface: str, arguments: argparse.Namespace) -> dict[str, Any]:
 
 def main() -> None:
     arguments = _arguments()
-    results = {interface: _run(interface, arguments) for interface in arguments.interfaces or INTERFACES}
-    if arguments.save:
-        saved = {**setting("cpu"), "seed": arguments.seed, "interfaces": results}
-        arguments.save.write_text(json.dumps(saved, indent=1) + "\n")
+    saved = {**setting("cpu"), "seed": arguments.seed, "interfaces": {}}
+    for interface in arguments.interfaces or INTERFACES:
+        saved["interfaces"][interface] = _run(interface, arguments)
+        if arguments.save:  # after each, since a whole run is long
+            arguments.save.write_text(json.dumps(saved, indent=1) + "\n")
 
 
 if __name__ == "__main__":
