@@ -205,7 +205,7 @@ def _batch() -> Case:
         "fast_image_resize": lambda: normalised([_fast_image_resize(crop, CROP, "bilinear") for crop in crops]),
     }
     finish = {"out_layout": "NCHW", "out_dtype": "float32", "post_ops": [xk.post.normalize(MEAN, STD)]}
-    run = functools.partial(xk.resample_many, images, CROP, boxes=boxes, antialias=True, layout="HWC", **finish)
+    run = functools.partial(xk.resample_many, crops, CROP, antialias=True, layout="HWC", **finish)
     return Case(run, rivals, sum(crop.nbytes for crop in crops) + run().nbytes, tolerance=1e-2)
 
 
