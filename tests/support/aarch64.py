@@ -15,6 +15,7 @@ def main():
     from tests.support import digests
     from xkern.cpu import jit, machine
     from xkern.cpu.jit.linker import ENTRY
+    from xkern.cpu.pillow import dots
     from xkern.cpu.simd import lowering
 
     machine.VECTOR_REGISTERS = 32  # as Arm has, for the same microkernels
@@ -30,7 +31,7 @@ def main():
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine.IS_X86, machine.IS_ARM, machine.LINKS_IN_ONE_PIECE = False, True, False
-    lowering._CONVERTS_HALF = True
+    lowering._CONVERTS_HALF, dots.PARTS = True, 1  # which were decided at import
     for machine.TRIPLE, machine.NAME in ("aarch64-unknown-linux-gnu", "generic"), ("arm64-apple-darwin", "apple-m1"):
         machine.FEATURES = "+neon"
         target = machine.target_machine()
