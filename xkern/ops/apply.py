@@ -1,8 +1,7 @@
 """The one route from a call to its kernels, for every operator, adapter and device."""
 
-import marshal
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from logging import DEBUG
 from typing import Any
 
@@ -17,10 +16,10 @@ from xkern.core.errors import add_name
 from xkern.core.view import CPU, Operand, View
 from xkern.ops import backends, binding, dynamo, prepared, transfers
 from xkern.ops.backends import parse_device
-from xkern.ops.binding import pinned_tokens, recent
-from xkern.ops.placement import ON_HOST, Site
+from xkern.ops.binding import Measured, pinned_tokens, recent
+from xkern.ops.placement import ON_HOST, Placement, Site
 from xkern.ops.prepared import logger
-from xkern.ops.primitive import AnyPrimitive, Numbers, Record, Result
+from xkern.ops.primitive import AnyPrimitive, Inputs, Numbers, Record, Result
 
 _SCALARS = [each for each in (*np.sctypeDict.values(), dtypes.bfloat16.type) if np.dtype(each) in CANONICAL]
 _UNNAMED = "<input>"
@@ -51,83 +50,87 @@ def apply(
         return dynamo.outside_graph(apply, operator, options, arrays, numbers, out, device)
     if device is not None and isinstance(device, Recipient):
         return device.take(operator, options, arrays, numbers)
-    if not float_mode.is_default():
+    token = pinned_tokens.get(id(options)) or binding.token_of(options)
+    key: Hashable = binding.key_of(operator, token, arrays, numbers, out, device)
+    if not key and not float_mode.is_default():
         with float_mode.default():
             return apply(operator, options, arrays, numbers, out, device)
     try:
-        # 1. Read the arrays, and note all that the results depend on.
-        token = pinned_tokens.get(id(options)) or binding.token_of(options)
-        key: list[object] = [operator, token, device if device is None else parse_device(device)]
-        inputs: list[Any] = []
-        for array in arrays:
-            kind = type(array)
-            if kind is ndarray and (dtype := array.dtype) in CANONICAL:
-                key += dtype, array.shape, array.strides
-            elif array is None:
-                key.append(None)
-            elif kind in SCALAR_TYPES and operator.takes_scalars:
-                key.append(binding.number_type(array) if kind is int else kind)
-            else:
+        # 1. Read the arrays, and note all that the results depend on. NumPy's need no more than their key.
+        call, inputs, target = recent.get(key), [*arrays], None
+        if call is None:
+            notes: list[object] = [] if device is None else [parse_device(device)]
+            for position, array in enumerate(arrays):
+                if array is None or ((kind := type(array)) is ndarray and array.dtype in CANONICAL):
+                    continue
+                if kind in SCALAR_TYPES and operator.takes_scalars:
+                    if kind is int and (kind := binding.number_type(array)) is not int:
+                        notes.append(kind)
+                    continue
                 if (library := NATIVE.get(kind)) is None:
                     if conversion.is_lazy(array):
                         return _lazily(operator, options, arrays, numbers, out, device)
-                    key.append(images.mode_of(array))
-                    library = kind_of(array := _adopted(operator, options, arrays, len(inputs)))
+                    notes.append(images.mode_of(array))
+                    library = kind_of(array := _adopted(operator, options, arrays, position))
                 try:
-                    array = library.view(_UNNAMED, array)
+                    view = inputs[position] = library.view(_UNNAMED, array)
                 except Exception as error:  # its name is found only now, since that takes time
-                    _name_input(error, operator.names(options, arrays)[len(inputs)])
+                    _name_input(error, operator.names(options, arrays)[position])
                     raise
-                key += library, array.dtype, array.shape, array.strides, array.place
-            inputs.append(array)
-        target = out_type = None
-        if out is not None and not isinstance(out, tuple):
-            target = _writable("out", out)
-            key += (out_type := target.dtype), type(target), target.strides
-        try:
-            key.append(numbers and marshal.dumps(numbers, 2))  # which, unlike ==, tells 1 from 1.0 and 0.0 from -0.0
-        except ValueError:  # they are not plain, and so not among the recent calls
-            key.append(None)
+                notes += library, view.dtype, view.shape, view.strides, view.place
+            if out is not None and not isinstance(out, tuple):
+                target = _writable("out", out)
+                notes += () if target is out else (target.dtype, target.strides)
+            if notes:
+                call = recent.get(key := key and (key, *notes))
 
         # 2. Have the primitive that is bound to these options and types check the sizes, unless it has just done so.
-        call = recent.get(whole_key := tuple(key)) or binding.check_call(
-            operator, options, arrays, inputs, numbers, out_type, device, token, whole_key
-        )
+        if call is None:
+            out_type = None if target is None else target.dtype
+            call = binding.check_call(operator, options, arrays, inputs, numbers, out_type, device, token, key)
 
-        # 3. Open the site where the work runs, and find the results' memory.
-        site = Site(*call.placement) if call.placement else ON_HOST
-        try:
+        # 3. Find where the work runs, and the results' memory.
+        if call.placement:
+            result, targets = _run_at_site(call, call.placement, inputs, out, target)
+        else:
             if out is not None:
-                result, targets = out, _checked_targets(out, target, call.results, site.home)
-            elif site.home != site.place:
-                result, targets = site.allocate(call.library, call.results)
-            elif len(allocators := call.allocators) == 1:
-                result, target = allocators[0]()
+                result, targets = out, _checked_targets(out, target, call.results, CPU)
+            elif allocate := call.allocate_single:
+                result, target = allocate()
                 targets = (target,)
             else:
-                result, targets = zip(*[allocate() for allocate in allocators])  # noqa: B905
+                result, targets = ON_HOST.allocate(call.allocators)
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
-            is_done = False
-            if site is ON_HOST:
-                run = call.run_on_host or call.bind_host(targets)
-                is_done = run(targets, inputs)
-            if not is_done:
-                prepared.launch(call, targets, inputs, site, out is not None)
+            if not (call.run_on_host or call.bind_host(targets))(targets, inputs):
+                prepared.launch(call, targets, inputs, ON_HOST, out is not None)
             elif logger.isEnabledFor(DEBUG):
                 logger.debug("%s on cpu: its driver, with no copy", operator.name)
-        finally:
-            if site is not ON_HOST:
-                site.close()
     except Exception as error:
         add_name(operator.name, error)
         raise
     if out is not None:
-        if type(target) is not ndarray:
+        if targets[0] is not out:
             _tell_written(out, targets)
     elif call.library is FOREIGN:
         return _handed_back(result, arrays[call.primitive.leader])
     return result
+
+
+def _run_at_site(
+    call: Measured, placement: Placement, inputs: Inputs, out: object, target: Operand | None
+) -> tuple[object, Sequence[Operand]]:
+    """Does steps 3 and 4 for a call that involves a GPU. Returns the result, and its memory."""
+    site = Site(*placement)
+    try:
+        if out is None:
+            result, targets = site.allocate(call.allocators)
+        else:
+            result, targets = out, _checked_targets(out, target, call.results, site.home)
+        prepared.launch(call, targets, inputs, site, out is not None)
+    finally:
+        site.close()
+    return result, targets
 
 
 def _name_input(error: Exception, name: str) -> None:

@@ -5,7 +5,7 @@ Options and types decide a call's primitive. With the sizes and numbers, that de
 
 import functools
 import itertools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from numpy import ndarray
 
@@ -16,6 +16,7 @@ from xkern.core.images import mode_of
 from xkern.core.lru import keep
 from xkern.core.view import CPU, View
 from xkern.formulas.bounds import SMALL_INTEGERS
+from xkern.ops import backends
 from xkern.ops.placement import Placement, settle
 from xkern.ops.primitive import (
     AnyPrimitive,
@@ -32,13 +33,21 @@ from xkern.ops.primitive import (
 
 _MOST_ENTRIES = 1024  # of each cache. A primitive holds a few kB
 _MOST_INPUTS = 256  # of a call that is kept
-_SCALARS = frozenset([bool, int, float, bytes, type(None)])
 
 
 class Measured:
     """A call that has been checked. `check_call` fills it in."""
 
-    __slots__ = ("allocators", "library", "placement", "primitive", "results", "run_on_host", "sizes")
+    __slots__ = (
+        "allocate_single",
+        "allocators",
+        "library",
+        "placement",
+        "primitive",
+        "results",
+        "run_on_host",
+        "sizes",
+    )
 
     primitive: AnyPrimitive
     results: Sequence[Result]
@@ -46,6 +55,7 @@ class Measured:
     placement: Placement | None
     library: Kind  # of the results
     allocators: list[Allocator]  # they make the results where the leading input is
+    allocate_single: Allocator | None  # that of the result, if there is just one
     run_on_host: HostRun | None  # once a call on the host has asked for it
 
     def bind_host(self, outs: Outs) -> HostRun:
@@ -107,11 +117,11 @@ def check_call(
     out: DType | None,
     device: object,
     token: int,
-    key: tuple[object, ...],
+    key: Hashable,
 ) -> Measured:
     """Binds and measures a call whose `key` is not among the `recent` ones, and keeps what later calls can use.
 
-    The key ends with the numbers as bytes, or with None if they could not be written so.
+    A call whose key is empty is not kept.
     """
     types: list[Hashable] = [operator, token, out]
     is_on_host, position = device is None, 0
@@ -143,27 +153,33 @@ def check_call(
     call.allocators = []
     for result in results:
         call.allocators.append(call.library.allocator(result, place))
-    is_worth_keeping = primitive.is_kept and key[-1] is not None and _comes_again(key)
-    if is_worth_keeping and primitive.may_recall(call.sizes) and _are_plain(numbers):
+    call.allocate_single = call.allocators[0] if len(results) == 1 else None
+    if key and primitive.is_kept and _comes_again(key) and primitive.may_recall(call.sizes):
         keep(recent, key, call, _MOST_ENTRIES)
+    if key_of is _no_key:
+        _load_key_function()
     return call
+
+
+def _no_key(*call: object) -> bytes:
+    return b""
+
+
+key_of: Callable[..., bytes] = _no_key  # `cpu.runtime.call_key`, once a call has passed its checks
+
+
+def _load_key_function() -> None:
+    global key_of
+    with backends.importing:
+        from xkern.cpu.runtime import call_key
+
+        key_of = call_key.load()
 
 
 def _comes_again(key: Hashable) -> bool:
     slot = (code := hash(key)) % len(_seen)
     earlier, _seen[slot] = _seen[slot], code
     return earlier == code
-
-
-def _are_plain(numbers: Sequence[object]) -> bool:
-    """Tells whether these are a few of Python's own scalars, in tuples and lists."""
-    for each in numbers:
-        if type(each) is tuple or type(each) is list:
-            if len(each) > _MOST_INPUTS or not (_SCALARS.issuperset(map(type, each)) or _are_plain(each)):
-                return False
-        elif type(each) not in _SCALARS:
-            return False
-    return True
 
 
 class LargeInt:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from xkern.core.arrays import CUPY, Kind, Result, kind_of, place_name
+from xkern.core.arrays import CUPY, Allocator, Kind, kind_of, place_name
 from xkern.core.view import CPU, CURRENT_GPU, Operand, View
 from xkern.ops import backends
 from xkern.ops.primitive import AnyPrimitive, Inputs, Record
@@ -19,15 +19,23 @@ class Site:
         self.place, self.home = self.session.place, home
         self.streams = streams  # the library whose current streams are used
 
-    def allocate(self, library: Kind, results: Sequence[Result]) -> tuple[Any, Sequence[Operand]]:
+    def allocate(self, allocators: Sequence[Allocator]) -> tuple[Any, Sequence[Operand]]:
         """Returns a call's result, which is a tuple if there are several, and the memory of each."""
-        is_elsewhere = self.home not in (CPU, self.place)
-        with contextlib.closing(backends.gpu_session(self.home, self.streams) if is_elsewhere else backends.HOST):
-            arrays, targets = zip(*[library.allocator(each, self.home)() for each in results], strict=True)
-        return arrays[0] if len(arrays) == 1 else arrays, targets
+        if self.home == self.place or self.home == CPU:
+            return _allocated(allocators)
+        with contextlib.closing(backends.gpu_session(self.home, self.streams)):
+            return _allocated(allocators)
 
     def close(self) -> None:
         self.session.close()
+
+
+def _allocated(allocators: Sequence[Allocator]) -> tuple[Any, Sequence[Operand]]:
+    if len(allocators) == 1:
+        array, target = allocators[0]()
+        return array, (target,)
+    arrays, targets = zip(*[allocate() for allocate in allocators], strict=True)
+    return arrays, targets
 
 
 ON_HOST = Site(CPU, CPU, CUPY)  # the work, the results and every input

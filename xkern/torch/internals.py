@@ -65,11 +65,13 @@ def needs_of(arguments: Sequence[Any]) -> str:
     requires_grad = False
     try:
         for each in arguments:
+            if each is None:
+                continue
             if type(each) is Tensor or type(each) is Parameter:
                 if not each.data_ptr():
                     return DISPATCHER
                 requires_grad = requires_grad or each.requires_grad
-            elif each is not None and isinstance(each, Tensor):
+            elif isinstance(each, Tensor):
                 return DISPATCHER
     except RuntimeError:  # it is sparse, or left over from a transform
         return DISPATCHER

@@ -1,6 +1,8 @@
 """`cv2.warpAffine` and `cv2.warpPerspective`."""
 
+import struct
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from xkern import math
 from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2 import _constants as cv
 from xkern.compat.cv2._arguments import Image, Pair, Scalar
-from xkern.compat.cv2._matrices import Rows, inverse
+from xkern.compat.cv2._matrices import Entries, inverse
 from xkern.compat.cv2._sampling import fill_of, translate
 from xkern.core.arrays import check_fits, place_name, view_of
 from xkern.core.dtypes import bool_, float32, float64
@@ -31,13 +33,15 @@ class _Form(NamedTuple):
     """One of the two functions. Its primitives differ from xkern's own in their name, and in nearest's ties."""
 
     shape: Shape  # of the matrix
+    pack: Callable[..., bytes]  # its entries, in half the time that `np.array` takes
     warp: type[Warp]
     remap: type[Remap]
 
 
 def _form(name: str, shape: Shape, ties_go_up: bool) -> _Form:
     warp = type("Warp", (Warp,), {"name": name, "ties_go_up": ties_go_up})
-    return _Form(shape, warp, type("Remap", (Remap,), {"name": name}))
+    pack = struct.Struct(f"{shape[0] * shape[1]}d").pack
+    return _Form(shape, pack, warp, type("Remap", (Remap,), {"name": name}))
 
 
 _AFFINE = _form("cv2.warpAffine", (2, 3), ties_go_up=True)
@@ -94,32 +98,33 @@ def _warp(
         kind = flags & cv.INTER_MAX
         image, shape, dtype = arguments.image("src", src, kind == cv.INTER_NEAREST)
         options, steps = translate("the interpolation in flags", kind, borderMode, hint, False, dtype, shape[2:])
-        rows = _rows(M, form.shape)
+        entries = _entries(M, form.shape)
         fill, size = fill_of(borderValue, dtype, shape[2:]), arguments.size_of(dsize) or shape[:2]
         out = None if dst is None else arguments.destination(dst, (*size, *shape[2:]), dtype)
         if not flags & cv.WARP_INVERSE_MAP:
-            rows = inverse(rows)
+            entries = inverse(entries)
         if is_coarse := steps and (steps > 1 or is_affine):  # nearest rounds a projective position as OpenCV does
             place = view_of("src", image).place
             check_fits((*size, *shape[2:]), dtype, place)
-            x, y = _coarse_map(rows, size, steps, place)
+            x, y = _coarse_map(entries, size, steps, place)
     except Exception as error:  # `named` would take a third of a small call
         add_name(form.warp.name, error)
         raise
     if is_coarse:
         result = apply(form.remap, options, (image, x, y, None, None), (fill, None, None), out)
     else:
-        result = apply(form.warp, options, (image, np.array(rows), None, None, None), (fill, size, None), out)
+        matrix = np.ndarray(form.shape, float64, form.pack(*entries))
+        result = apply(form.warp, options, (image, matrix, None, None, None), (fill, size, None), out)
     return arguments.returned(result, src) if out is None else dst
 
 
-def _rows(M: Image, wanted: Shape) -> Rows:
+def _entries(M: Image, wanted: Shape) -> Entries:
     if type(M) is np.ndarray and M.dtype in (float64, float32) and M.shape == wanted:
-        return M.tolist()
+        return M.ravel().tolist()
     matrix, shape, dtype = arguments.plane("M", M)
     if shape != wanted or dtype == bool_:
         raise ValueError(f"M must be numbers of shape {wanted}, got {dtype} of shape {shape}")
-    return to_device(matrix, "cpu").astype(float64).tolist()
+    return to_device(matrix, "cpu").astype(float64).ravel().tolist()
 
 
 @fuse
@@ -137,12 +142,12 @@ def _coarse_projective(x: Term, y: Term, steps: Term, *entries: Term) -> tuple[T
     return tuple([math.round(each * (steps / divisor)) * (1 / steps) for each in found])
 
 
-def _coarse_map(rows: Rows, size: Shape, steps: int, place: int) -> tuple[Image, Image]:
+def _coarse_map(entries: Entries, size: Shape, steps: int, place: int) -> tuple[Image, Image]:
     """Returns the positions of OpenCV's older code, as a map."""
     check_fits((2, *size), float32, place)
     x, y = np.arange(size[1], dtype=float64), np.arange(size[0], dtype=float64)[:, None]
     if place != CPU:
         x, y = (to_device(each, place_name(place)) for each in (x, y))
-    if len(rows) == 2:
-        return _coarse_affine(x, y, steps, *rows[0], *rows[1], out_dtype=float32)
-    return _coarse_projective(x, y, steps, *rows[0], *rows[1], *rows[2], out_dtype=float32)
+    if len(entries) == 6:
+        return _coarse_affine(x, y, steps, *entries, out_dtype=float32)
+    return _coarse_projective(x, y, steps, *entries, out_dtype=float32)

@@ -1,10 +1,8 @@
 """The native function through which Python calls every driver. It reads the arguments from their Python objects.
 
-Packing them with `struct` and calling through ctypes would cost more than a small kernel does. It uses CPython's stable
-ABI, the public structs of NumPy 2, and the slots of a `View`.
+Packing them with `struct` and calling through ctypes would cost more than a small kernel does.
 """
 
-import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,16 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from xkern.core.dtypes import DType, float64, int32, int64
-from xkern.core.view import View
-from xkern.cpu import jit
+from xkern.core.dtypes import float64, int32, int64
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import write_record
-from xkern.cpu.runtime import bounds, driver
+from xkern.cpu.runtime import bounds, driver, objects
 from xkern.cpu.runtime.driver import DECLINED, FREE, LACKS_MEMORY, STATUS, must_stop, reserve
+from xkern.cpu.runtime.objects import DATA, DESCRIPTOR, FLAGS, ITEMSIZE, RANK, SHAPE, STRIDES, TYPE, VIEW, field, python
 from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import Variable, counting, only_if
-from xkern.cpu.simd.lowering import llvm_type, lowering_of
+from xkern.cpu.simd.lowering import llvm_type
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.cpu.simd.system import set_float_mode
 from xkern.formulas.value import Value, minimum, where
@@ -30,29 +27,6 @@ ARRAY, LIST, INTEGER, REAL = range(4)  # the kinds of parameter
 # What outputs may share with other arrays: nothing, the very same elements, or whatever the caller has allowed.
 APART, IN_PLACE, CHECKED = range(3)
 _RECORD = len(driver.Array._fields)
-
-_HEADER = object.__basicsize__
-# Offsets in bytes: of an object's type, in PyArrayObject, and in PyArray_Descr.
-_TYPE, _DATA, _RANK, _SHAPE, _STRIDES, _DESCRIPTOR, _FLAGS = (_HEADER + 8 * i for i in (-1, 0, 1, 2, 3, 5, 6))
-_ITEMSIZE = _HEADER + 24
-# Python lays out an object's slots in alphabetical order.
-_VIEW = {name: _HEADER + 8 * i for i, name in enumerate(sorted(View.__slots__))}
-_WRITEABLE = 0x400
-_METH_FASTCALL = 0x80
-
-
-class Types(NamedTuple):
-    """The addresses of Python's types."""
-
-    ndarray: int
-    view: int
-    list: int
-    integer: int
-    real: int
-    none: int
-
-
-TYPES = Types(*map(id, (np.ndarray, View, list, int, float, type(None))))
 
 
 class Header(NamedTuple):
@@ -68,22 +42,6 @@ class Header(NamedTuple):
     pool: int
     lead: int
     pace: int
-    types: Types
-
-
-_FIXED = len(Header._fields) - 1
-
-
-def _field(base: Value, offset: Value | int, dtype: DType = int64) -> Value:
-    """It is outside the call's arrays, so its bounds are not checked."""
-    return pointer_at(base + offset, dtype)._read(0).astype(int64)
-
-
-def _python(name: str, *words: Value | int, dtype: DType = int64) -> Value:
-    """Calls a function of the stable ABI. The first argument is a `Value`."""
-    assert isinstance(first := words[0], Value)
-    refs = [first.like(word).ref for word in words]
-    return Value(first.target, dtype, lowering_of(first).call(name, llvm_type(dtype), *refs))
 
 
 @Signature
@@ -94,25 +52,25 @@ def _drive(first: int, second: int, third: int, others: Pointer) -> None:
 class _Reader:
     """Traced code that turns Python objects into a driver's words, and declines those that it does not know."""
 
-    def __init__(self, context: Pointer, header: Any) -> None:
-        self._context, self._header, self._types = context, header, header.types
+    def __init__(self, context: Pointer, header: Any, known: objects.Known) -> None:
+        self._context, self._header, self._known = context, header, known
 
     def _decline_if(self, condition: Value) -> None:
         self._context[STATUS] = where(condition, DECLINED, self._context[STATUS])
 
     def integer(self, given: Value) -> Value:
         number, overflow = Variable(given.like(0)), self._context + driver.CONTEXT_WORDS
-        overflow[0] = (_field(given, _TYPE) != self._types.integer).astype(int64)
+        overflow[0] = (field(given, TYPE) != self._known.integer).astype(int64)
         with only_if(overflow[0] == 0):
-            number.value = _python("PyLong_AsLongLongAndOverflow", given, overflow.address())
+            number.value = python("PyLong_AsLongLongAndOverflow", given, overflow.address())
         self._decline_if(overflow[0] != 0)
         return number.value
 
     def _number(self, given: Value, may_be_real: Value, must_be_real: Value) -> Value:
         """Returns the bits of an int64 or a float64."""
-        bits, is_real = Variable(given), may_be_real & (_field(given, _TYPE) == self._types.real)
+        bits, is_real = Variable(given), may_be_real & (field(given, TYPE) == self._known.real)
         with only_if(is_real):
-            bits.value = _python("PyFloat_AsDouble", given, dtype=float64).view(int64)
+            bits.value = python("PyFloat_AsDouble", given, dtype=float64).view(int64)
         with only_if(~is_real):
             whole = self.integer(given)
             bits.value = where(must_be_real, whole.astype(float64).view(int64), whole)
@@ -120,33 +78,33 @@ class _Reader:
 
     def _array(self, record: Pointer, given: Value, is_output: Value, is_item: Value) -> None:
         """Fills an `Array`. Shapes are copied, since another thread may change an array's."""
-        kind, found = _field(given, _TYPE), Variable(given.like(0))
-        is_numpy, is_view = kind == self._types.ndarray, kind == self._types.view
+        kind, found = field(given, TYPE), Variable(given.like(0))
+        is_numpy, is_view = kind == self._known.ndarray, kind == self._known.view
         is_other = ~(is_numpy | is_view)
-        self._decline_if(is_other & (is_output | (~is_item & (kind != self._types.none))))
+        self._decline_if(is_other & (is_output | (~is_item & (given != self._known.none))))
         with only_if(is_numpy):
-            found.value = _field(given, _RANK, int32)
+            found.value = field(given, RANK, int32)
         with only_if(is_view):
-            found.value = _python("PyTuple_Size", _field(given, _VIEW["shape"]))
+            found.value = python("PyTuple_Size", field(given, VIEW["shape"]))
         rank = found.value
         shape = reserve(self._context, 16 * rank + 8).view(int64)
         write_record(record, 0, (rank.like(0), rank.like(8), rank, shape.address(), (shape + rank).address()))
         has_room = ~must_stop(self._context)
         with only_if(is_numpy & has_room):
-            record[0], record[1] = _field(given, _DATA), _field(_field(given, _DESCRIPTOR), _ITEMSIZE)
-            self._decline_if(is_output & (_field(given, _FLAGS, int32) & _WRITEABLE == 0))
+            record[0], record[1] = field(given, DATA), field(field(given, DESCRIPTOR), ITEMSIZE)
+            self._decline_if(is_output & (field(given, FLAGS, int32) & objects.WRITEABLE == 0))
             for axis in counting(0, rank):
-                stride = _field(_field(given, _STRIDES), 8 * axis)
-                shape[axis] = _field(_field(given, _SHAPE), 8 * axis)
+                stride = field(field(given, STRIDES), 8 * axis)
+                shape[axis] = field(field(given, SHAPE), 8 * axis)
                 shape[rank + axis] = stride >> minimum(record[1] >> 1, 3)
                 self._decline_if(stride & record[1] - 1 != 0)
         with only_if(is_view & has_room):
-            record[0] = self.integer(_field(given, _VIEW["address"]))
-            record[1] = _field(_field(given, _VIEW["dtype"]), _ITEMSIZE)
+            record[0] = self.integer(field(given, VIEW["address"]))
+            record[1] = field(field(given, VIEW["dtype"]), ITEMSIZE)
             for part in counting(0, rank.like(2)):
-                numbers = _field(given, where(part == 0, _VIEW["shape"], part.like(_VIEW["strides"])))
+                numbers = field(given, where(part == 0, VIEW["shape"], part.like(VIEW["strides"])))
                 for axis in counting(0, rank):
-                    shape[part * rank + axis] = self.integer(_python("PyTuple_GetItem", numbers, axis))
+                    shape[part * rank + axis] = self.integer(python("PyTuple_GetItem", numbers, axis))
             self._decline_if((record[0] | rank) == 0)  # it would pass for None
         with only_if(is_other & is_item & has_room):
             record[0], shape[0] = shape.address(), self._number(given, is_item, ~is_item)
@@ -156,17 +114,17 @@ class _Reader:
         """Writes their `words`, and a record for each array. Returns the number of those."""
         used, arrays = Variable(kinds.like(0)), Variable(kinds.like(0))
         for i in counting(0, self._header.parameters):
-            given, kind, word = _python("PyTuple_GetItem", arguments, i), _field(kinds, 8 * i), words + used.value
+            given, kind, word = python("PyTuple_GetItem", arguments, i), field(kinds, 8 * i), words + used.value
             with only_if(kind >= INTEGER):
                 word[0] = self._number(given, kind == REAL, kind == REAL)
             is_list, first = kind == LIST, arrays.value
-            self._decline_if(is_list & (_field(given, _TYPE) != self._types.list))
+            self._decline_if(is_list & (field(given, TYPE) != self._known.list))
             with only_if((kind < INTEGER) & ~must_stop(self._context)):
                 length = _length(given, is_list)
                 for k in counting(0, length):
                     each = Variable(given)
                     with only_if(is_list):
-                        each.value = _python("PyList_GetItem", given, k)
+                        each.value = python("PyList_GetItem", given, k)
                     self._array(records + _RECORD * (first + k), each.value, first + k < self._header.outputs, is_list)
                 word[0], word[1] = length, (records + _RECORD * first).address()
                 with only_if(~is_list):
@@ -204,35 +162,34 @@ class _Reader:
 def _length(given: Value, is_list: Value) -> Value:
     length = Variable(given.like(1))
     with only_if(is_list):
-        length.value = _python("PyList_Size", given)
+        length.value = python("PyList_Size", given)
     return length.value
 
 
 @traced
-def _call_driver(given: Value) -> Value:
+def _call_driver(function: Value, given: Value) -> Value:
     """`given` points to the scratch memory, the bound driver's words, the most threads and the driver's arguments."""
-    memory, words, arguments = _field(given, 0), _field(_field(given, 8), _DATA), _field(given, 24)
-    fields: list[Any] = [_field(words, 8 * i) for i in range(_FIXED + len(Types._fields))]
-    header: Any = Header._make([*fields[:_FIXED], Types(*fields[_FIXED:])])
-    kinds, start = words + 8 * len(fields), _field(memory, _DATA)
+    memory, words, arguments = field(given, 0), field(field(given, 8), DATA), field(given, 24)
+    header: Any = Header._make([field(words, 8 * i) for i in range(len(Header._fields))])
+    known, kinds, start = objects.known_to(function), words + 8 * len(header), field(memory, DATA)
     constants, context = kinds + 8 * header.parameters, pointer_at(start + (ALIGNMENT - 1) & -ALIGNMENT, int64)
     bounds.allow(context, ALIGNMENT)
     callers_mode = set_float_mode(start.like(0))  # planning rounds too
-    context[STATUS] = where(_python("PyTuple_Size", arguments) == header.parameters, driver.DONE, start.like(DECLINED))
-    context[FREE], context[driver.END] = context.address() + ALIGNMENT, start + _field(_field(memory, _SHAPE), 0)
+    context[STATUS] = where(python("PyTuple_Size", arguments) == header.parameters, driver.DONE, start.like(DECLINED))
+    context[FREE], context[driver.END] = context.address() + ALIGNMENT, start + field(field(memory, SHAPE), 0)
     context[driver.POOL], context[driver.LEAD], context[driver.PACE] = header.pool, header.lead, header.pace
     context[driver.ROUTINES], context[driver.ROUTINE_COUNT] = constants + 8 * header.constants, header.routines
-    reader, most = _Reader(context, header), Variable(start.like(0))
-    context[driver.THREADS] = reader.integer(_field(given, 16))
+    reader, most = _Reader(context, header, known), Variable(start.like(0))
+    context[driver.THREADS] = reader.integer(field(given, 16))
     for i in counting(0, where(must_stop(context), 0, header.parameters)):
-        each = _python("PyTuple_GetItem", arguments, i)
-        most.value += _length(each, _field(each, _TYPE) == header.types.list)
+        each = python("PyTuple_GetItem", arguments, i)
+        most.value += _length(each, field(each, TYPE) == known.list)
     words = reserve(context, 8 * (3 + header.constants + _RECORD * header.parameters)).view(int64)
     records = reserve(context, 8 * (_RECORD + 2) * most.value).view(int64)
     with only_if(~must_stop(context)):
         words[0] = context.address()
         for i in counting(0, header.constants):
-            words[1 + i] = _field(constants, 8 * i)
+            words[1 + i] = field(constants, 8 * i)
         count: Any = reader.parameters(arguments, kinds, words + 1 + header.constants, records)
         with only_if(~must_stop(context) & (header.sharing != CHECKED)):
             reader.check_sharing(driver.Arrays(count, records), records + _RECORD * count)
@@ -242,12 +199,12 @@ def _call_driver(given: Value) -> Value:
         context.target.call("PyEval_RestoreThread", ir.VoidType(), state)
     set_float_mode(callers_mode)
     needed = where(context[STATUS] == LACKS_MEMORY, context[FREE] - context.address(), 0)
-    return _python("PyLong_FromLongLong", context[STATUS] | needed << driver.STATUS_BITS)
+    return python("PyLong_FromLongLong", context[STATUS] | needed << driver.STATUS_BITS)
 
 
 def _enter() -> Source:
-    def enter(module: int, given: int, count: int) -> int:
-        return int(_call_driver(given))
+    def enter(function: int, given: int, count: int) -> int:
+        return int(_call_driver(function, given))
 
     return source(enter)
 
@@ -255,9 +212,4 @@ def _enter() -> Source:
 @functools.cache
 def entry() -> Callable[[np.ndarray, np.ndarray, int, tuple[Any, ...]], int]:
     """Returns a built-in function of the arguments that `_call_driver` lists, which returns the driver's status."""
-    name = ctypes.create_string_buffer(b"xkern_driver")
-    definition = (ctypes.c_int64 * 4)(
-        ctypes.addressof(name), jit.Variants(jit.Routine, _enter)().address, _METH_FASTCALL
-    )
-    create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return create(("PyCFunction_NewEx", ctypes.pythonapi))(definition, (name, definition), None)  # which keeps both
+    return objects.builtin(_enter)

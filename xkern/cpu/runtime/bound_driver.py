@@ -105,12 +105,12 @@ class BoundDriver:
             packed = struct.pack("".join("d" if x is float else "q" for x in parameter_kinds(constants_type)), *given)
             address, pool = self._declared.compiled(*self._variant).address, launch.thread_pool()
             counts = len(kinds), len(given), len(self._routines)
-            shared = pool.address, pool.lead, address_of(launch.PACE), native.TYPES
+            shared = pool.address, pool.lead, address_of(launch.PACE)
             routines = [word for key, routine in self._routines.items() for word in (key, routine.address)]
             tables = kinds + np.frombuffer(packed, int64).tolist() + [*routines, 0, 0]
             header = native.Header._make((address, self._outputs, self._sharing, HOST_MEMORY, *counts, *shared))
             headers = header, header._replace(sharing=native.CHECKED)
-            self._words = [np.array([*flattened(each), *tables], int64) for each in headers]
+            self._words = [np.array([*each, *tables], int64) for each in headers]
             self._enter = self._enter_checked if machine.CHECKS_BOUNDS else native.entry()
 
     def _enter_checked(self, memory: np.ndarray, words: np.ndarray, threads: int, arguments: tuple[Any, ...]) -> int:

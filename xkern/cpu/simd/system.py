@@ -9,6 +9,8 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value
 
 _VOID = ir.VoidType()
+_DEFAULT_MXCSR = 0x1F80
+_EXCEPTION_FLAGS = 0x3F if machine.IS_X86 else 0  # Arm keeps them in another register
 
 
 def atomic_read(at: Pointer) -> Value:
@@ -35,19 +37,29 @@ def call_address(function: Value, *arguments: Value | Pointer) -> None:
     builder.call(builder.inttoptr(function.ref, ir.FunctionType(_VOID, [I64] * len(words)).as_pointer()), words)
 
 
-def set_float_mode(mode: Value) -> Value:
-    """Sets this thread's rounding and flush-to-zero state, and returns the state before. 0 is IEEE 754's default."""
-    target = lowering_of(mode)
+def float_mode(beside: Value) -> Value:
+    """Returns this thread's floating-point state. 0 is IEEE 754's default, with no exception flagged."""
+    target = lowering_of(beside)
     if machine.IS_ARM:
-        before = target.call("llvm.aarch64.get.fpcr", I64)
-        target.call("llvm.aarch64.set.fpcr", _VOID, mode.ref)
-        return Value(target, int64, before)
+        return Value(target, int64, target.call("llvm.aarch64.get.fpcr", I64))
     if not machine.IS_X86:
-        return mode
-    default = 0x1F80
+        return target.constant(0, int64)
     slot = Pointer(target, int32, None)._stack(0)
     target.call("llvm.x86.sse.stmxcsr", _VOID, slot.ref)
-    state = slot._read(0)
-    slot._write((mode ^ default).astype(int32))
-    target.call("llvm.x86.sse.ldmxcsr", _VOID, slot.ref)
-    return state.astype(int64) ^ default
+    return slot._read(0).astype(int64) ^ _DEFAULT_MXCSR
+
+
+def has_default_float_mode(beside: Value) -> Value:
+    return float_mode(beside) & ~_EXCEPTION_FLAGS == 0
+
+
+def set_float_mode(mode: Value) -> Value:
+    """Sets what `float_mode` returns, and returns the state before."""
+    target, before = lowering_of(mode), float_mode(mode)
+    if machine.IS_ARM:
+        target.call("llvm.aarch64.set.fpcr", _VOID, mode.ref)
+    elif machine.IS_X86:
+        slot = Pointer(target, int32, None)._stack(0)
+        slot._write((mode ^ _DEFAULT_MXCSR).astype(int32))
+        target.call("llvm.x86.sse.ldmxcsr", _VOID, slot.ref)
+    return before
