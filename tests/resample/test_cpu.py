@@ -179,6 +179,21 @@ def test_strong_shrinks_of_narrow_pixels_have_the_bits_of_planes(rng, dtype, cha
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("channels", [3, 4, 5])
+@pytest.mark.parametrize("border", [None, "wrap"])
+def test_linear_resizing_of_float_pixels_has_the_bits_of_planes(rng, dtype, channels, border):
+    """An enlargement reads the last sample often, and with a wrap its first pixel does. A NaN stays in its lane."""
+    for shape, size in [((21, 17), (20, 70)), ((9, 40), (19, 31)), ((40, 30), (13, 10)), ((7, 1), (6, 5))]:
+        x = random(rng, (*shape, channels), dtype)
+        x[3, -1, 0] = np.nan
+        planes = xk.resample(np.ascontiguousarray(x.transpose(2, 0, 1)), size, layout="CHW", border=border)
+        frame = np.full((size[0], size[1] + 1, channels), 7, dtype)
+        xk.resample(guarded(x, True), size, layout="HWC", border=border, out=frame[:, :-1])
+        assert_same_bits(frame[:, :-1], planes.transpose(1, 2, 0))
+        assert (frame[:, -1] == 7).all()
+
+
 @pytest.mark.parametrize(("shape", "size"), [((150, 61, 67), (90, 101)), ((3, 300, 700), (80, 90))])
 @pytest.mark.parametrize("rule", [LINEAR, SMOOTH], ids=str)
 def test_a_source_that_is_prefetched_gives_the_same_bits(rng, shape, size, rule):

@@ -35,7 +35,7 @@ from xkern.formulas.taps import NUMBERS
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
 SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range(12, 19)
-PROGRAM, WALK, SPARSE_BILINEAR, TOO_MANY_TAPS, DIVIDE_SUMS, MARK, FILL, SLIDE, VOTE = range(19, 28)
+PROGRAM, WALK, TOO_MANY_TAPS, DIVIDE_SUMS, MARK, FILL, SLIDE, VOTE = range(19, 27)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -280,12 +280,13 @@ def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob,
     if job.votes:
         stages.shortcut = routine(context, VOTE)
     elif not (finishes | constants.copies) and constants.rank == 2:
-        lanes = schedule.bilinear_lanes(job, route, constants.vector)
-        if 0 < lanes < constants.vector:
-            stages.shortcut = routine(context, SPARSE_BILINEAR, lanes)
-        elif lanes:
-            streams = _streams(job, 16) and not job.units % lanes  # vectors that overlap must not be streamed
-            stages.shortcut = routine(context, BILINEAR, lanes, streams)
+        lanes = schedule.bilinear_lanes(job, route, form, constants.vector)
+        if lanes:
+            few = job.units if job.units <= schedule.FEW_CHANNELS else 0
+            streams = (
+                not few and _streams(job, 16) and not job.units % lanes
+            )  # vectors that overlap must not be streamed
+            stages.shortcut = routine(context, BILINEAR, lanes, few, streams)
     stages.write_program = 0 if route.lanes else routine(context, PROGRAM, in_scratch)
     taps = schedule.walked_taps(job, route, form) if constants.walks and not stages.shortcut else 0
     if taps:  # it can stream only whole cache lines, since it comes back to a row much later

@@ -38,6 +38,11 @@ _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
 _WALKED_ROW_BYTES = 1024
 _SPARSE, _SPARSE_WORDS = 3.0, 2.0  # samples for each output: of 16 bits, and of more
+_DENSE_PIXELS, _DENSE_WIDE_PIXELS = (
+    0.95,
+    0.3,
+)  # rows for each of the result: with fewer, the stages gain by sharing them
+FEW_CHANNELS = 4  # that `shortcuts.bilinear` takes as one short vector
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
 _MOST_REGROUPED_CHANNELS = 4096
@@ -189,15 +194,21 @@ def box_factor(job: ResizeJob, factors: int) -> int:
 
 
 @inline
-def bilinear_lanes(job: ResizeJob, route: Route, vector: int) -> int:
-    """Returns the lanes for `shortcuts.bilinear`, or for `sparse_bilinear` if fewer than a vector's, or 0."""
+def bilinear_lanes(job: ResizeJob, route: Route, form: Shuffles, vector: int) -> int:
+    """Returns the lanes for `shortcuts.bilinear`, or 0."""
     if job.rows_first or max(job.h.window, job.w.window) > 2 or job.h.stretch.is_transposed:
         return 0
+    if 3 <= job.units <= FEW_CHANNELS:
+        stretch = min(_stretch(job.h), _stretch(job.w))
+        if form.itemsize < 4:  # bytes gain nothing
+            pays = form.itemsize == 2 and route.lanes > 0 and stretch > _SPARSE
+        elif form.window <= FEW_CHANNELS:  # a program's window then holds no more than one pixel
+            pays = _stretch(job.h) > (_DENSE_WIDE_PIXELS if job.source.pixel >= 16 else _DENSE_PIXELS)
+        else:
+            pays = stretch > _SPARSE_WORDS
+        return FEW_CHANNELS if pays else 0
     if job.units < vector:
-        stretch, has_words = min(_stretch(job.h), _stretch(job.w)), job.source.pixel >= 4 * job.units
-        is_sparse = stretch > _SPARSE_WORDS if has_words else route.lanes > 0 and stretch > _SPARSE
-        is_wider_than_bytes = job.source.pixel > job.units  # bytes gain nothing
-        return job.units if is_sparse and 3 <= job.units <= 4 and is_wider_than_bytes else 0
+        return 0
     return 2 * vector if job.units >= 2 * vector and -job.units % (2 * vector) < vector else vector
 
 

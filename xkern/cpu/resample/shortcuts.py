@@ -5,13 +5,14 @@ The driver offers one where the sizes make that likely. It says in `tile.is_made
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, is_float, uint8
 from xkern.cpu import machine
 from xkern.cpu.jit import Source, inline, source, traced
 from xkern.cpu.resample.blend import chain
 from xkern.cpu.resample.stages import run_stage
+from xkern.cpu.resample.tables import Table
 from xkern.cpu.resample.tile import ResizeJob, Tile, fetch_ahead, finish_streaming, row_of, write_out
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
@@ -95,114 +96,127 @@ def average_boxes(dtype: DType, work: DType, channels: int, factor: int) -> Sour
     return source(run)
 
 
-def _read_rows(tile: Any, plane: Value, row: Value, work: DType, tall: int, made: int) -> Any:
+class _Pixels(NamedTuple):
+    """How `bilinear` reads and writes a pixel."""
+
+    origin_type: DType
+    work: DType
+    out_type: DType
+    width: int  # of a vector
+    few: int  # its channels, if one vector holds them, or else 0
+    streams: bool
+
+
+def _read_rows(tile: Any, plane: Value, row: Value, work: DType, read: int, tall: int, made: int) -> Any:
+    """The origins are where the rows would have their first pixel, since the positions count from there."""
     h, origin, out, first = tile.h, tile.source, tile.result, tile.h.starts[row]
-    origins = [origin.at + (plane * origin.plane + h.listed[h.positions[first + j]] * origin.row) for j in range(tall)]
+    corner = origin.at + (plane * origin.plane - tile.w.low * origin.pixel)
+    origins = [corner + h.listed[h.positions[first + j]] * origin.row for j in range(read)]
     outs = [out.at + (plane * out.plane + (row + j) * out.row) for j in range(made)]
     return origins, outs, [h.weights.view(work)[first + j] for j in range(made * tall)], origin.row
 
 
-def _read_pixel(positions: Pointer, weights: Pointer, low: Value, channels: Any, broad: int) -> Any:
-    return [(positions[k] - low) * channels for k in range(broad)], [weights[k] for k in range(broad)]
+def _read_pixel(positions: Pointer, weights: Pointer, first: Value, channels: Any, broad: int) -> Any:
+    return [positions[first + k] * channels for k in range(broad)], [weights[first + k] for k in range(broad)]
 
 
-def _pixel_blender(types: tuple[DType, ...], width: int, streams: bool, tall: int, made: int) -> Callable[..., Any]:
-    """Returns the code for `made` rows of pixels that all read the same `tall` rows."""
-    origin_type, work, out_type = types
-    read_rows = traced(_read_rows, work=work, tall=tall, made=made)
+def _pixel_blender(pixels: _Pixels, read: int, tall: int, made: int) -> Callable[..., Any]:
+    """Returns the code for `made` rows of `tall` taps each. They `read` the same rows, or each its own."""
+    origin_type, work, out_type, width, few, streams = pixels
+    read_rows = traced(_read_rows, work=work, read=read, tall=tall, made=made)
 
-    @traced
-    def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value) -> None:
+    def blend_lanes(rows: Any, taps: Any, offset: Value, i: Value, count: int | None) -> None:
         (origins, outs, row_weights, pitch), (offsets, weights) = rows, taps
-        if made > 1 or streams:  # H grows, or likely so, and the next row is read too. A shrink may skip it
+        if (made > 1 or streams) and not few:  # H grows, or likely so, and the next row is read too
             fetch_ahead(origins[-1].view(origin_type) + (offsets[-1] + i), width * origin_type.itemsize, pitch)
         resized = [
-            chain(weights, [convert((row.view(origin_type) + (each + i)).load(width), work) for each in offsets])
+            chain(weights, [convert((row.view(origin_type) + (each + i)).load(width, count), work) for each in offsets])
             for row in origins
         ]
         for j, out in enumerate(outs):
-            total = chain(row_weights[j * tall : (j + 1) * tall], resized)
-            write_out(out.view(out_type) + (offset + i), rounded(total, out_type), streams)
+            total = chain(row_weights[j * tall : (j + 1) * tall], resized[j * tall % read :][:tall])
+            if count:
+                (out.view(out_type) + offset).store(rounded(total, out_type), count)
+            else:
+                write_out(out.view(out_type) + (offset + i), rounded(total, out_type), streams)
+
+    blend_whole, blend_exactly = traced(blend_lanes, count=None), traced(blend_lanes, count=few)
 
     @inline
-    def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int) -> None:
-        for done in range(0, channels, width):
-            blend_lanes(rows, taps, pixel * channels, min(done, channels - width))  # the last overlaps the one before
+    def blend_pixel(rows: Any, taps: Any, pixel: int, channels: int, is_roomy: bool) -> None:
+        if 0 < few < width and not is_roomy:
+            blend_exactly(rows, taps, pixel * channels, 0)
+        elif few:
+            blend_whole(rows, taps, pixel * channels, 0)
+        else:
+            for done in range(0, channels, width):
+                blend_whole(rows, taps, pixel * channels, min(done, channels - width))  # the last one overlaps
 
     single, double = traced(_read_pixel, broad=1), traced(_read_pixel, broad=2)
 
     @inline
-    def blend_rows(tile: Tile, plane: int, row: int, channels: int) -> None:
+    def blend_rows(tile: Tile, plane: int, row: int, channels: int, roomy: int) -> None:
         w, rows = tile.w, read_rows(tile, plane, row)
-        starts, positions, weights, low = w.starts, w.positions, w.weights.view(work), w.low
-        for pixel in range(w.count):
+        starts, positions, weights = w.starts, w.positions, w.weights.view(work)
+        regular = roomy if few and w.least == 2 else 0
+        for pixel in range(regular):
+            blend_pixel(rows, double(positions, weights, 2 * pixel, channels), pixel, channels, True)
+        for pixel in range(regular, w.count):
             first = starts[pixel]
             if starts[pixel + 1] == first + 1:
-                blend_pixel(rows, single(positions + first, weights + first, low, channels), pixel, channels)
+                blend_pixel(rows, single(positions, weights, first, channels), pixel, channels, pixel < roomy)
             else:
-                blend_pixel(rows, double(positions + first, weights + first, low, channels), pixel, channels)
+                blend_pixel(rows, double(positions, weights, first, channels), pixel, channels, pixel < roomy)
 
     return blend_rows
 
 
+@inline
+def _roomy_pixels(w: Table, held: int) -> int:
+    """Counts the first pixels whose taps, and whose result, are all followed by another pixel."""
+    count, tap, end, positions = w.count - 1, 0, w.starts[w.count - 1], w.positions
+    if w.low + w.span == held:
+        while tap < end and positions[tap] < held - 1:
+            tap += 1
+        while w.starts[count] > tap:
+            count -= 1
+    return int(count)
+
+
 @run_stage.routine
-def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, streams: bool) -> Source:
-    """Makes a tile of pixels of at least `width` channels, with one or two taps along each of H and W.
+def bilinear(origin_type: DType, work: DType, out_type: DType, width: int, few: int, streams: bool) -> Source:
+    """Makes a tile with one or two taps along each of H and W, of pixels with `few` channels or with `width` at least.
+
+    Few channels take no longer to blend than their taps take to find, so two rows share that. With three, a vector's
+    last lane is read from the next pixel, and spills into the next result.
 
     It computes more than the stages apart, but does so while waiting for memory. Rows that `streams` writes
     are made one by one: two at once leave cache lines half written, which takes up to three times as long on Zen 3.
     """
-    types = origin_type, work, out_type
-    from_one, from_two, twins = (_pixel_blender(types, width, streams, *shape) for shape in ((1, 1), (2, 1), (2, 2)))
+    blender = functools.partial(_pixel_blender, _Pixels(origin_type, work, out_type, width, few, streams))
+    from_one, from_two, twins, pair = blender(1, 1, 1), blender(2, 2, 1), blender(2, 2, 2), blender(4, 2, 2)
 
     def run(job: ResizeJob, tile: Tile) -> None:
         h, w, starts = tile.h, tile.w, tile.h.starts
         tile.is_made = min(h.least, w.least) >= 1 and max(h.most, w.most) <= 2 and not w.has_next_part
+        units, roomy = few or job.units, _roomy_pixels(w, job.w.held) if 0 < few < width and tile.is_made else w.count
         for plane in range(tile.planes if tile.is_made else 0):
             row = 0
             while row < h.count:
                 first, read = starts[row], h.positions + starts[row]
                 has_pair = row + 1 < h.count and starts[row + 2] == first + 4
                 if starts[row + 1] == first + 1:
-                    from_one(tile, plane, row, job.units)
+                    from_one(tile, plane, row, units, roomy)
                 elif not streams and has_pair and read[0] == read[2] and read[1] == read[3]:
-                    twins(tile, plane, row, job.units)
+                    twins(tile, plane, row, units, roomy)
+                    row += 1
+                elif few and has_pair and (row + 2 == h.count or read[2] != read[4]):  # unless it parts twins
+                    pair(tile, plane, row, units, roomy)
                     row += 1
                 else:
-                    from_two(tile, plane, row, job.units)
+                    from_two(tile, plane, row, units, roomy)
                 row += 1
         if streams:
             finish_streaming(tile.result.at)
-
-    return source(run)
-
-
-@run_stage.routine
-def sparse_bilinear(origin_type: DType, work: DType, out_type: DType, channels: int) -> Source:
-    """Shrinks pixels of three or four channels strongly, with two taps along each of H and W.
-
-    A vector has four lanes. With three channels the last is read from the next pixel, and spills into the next result.
-    """
-    read_rows = traced(_read_rows, work=work, tall=2, made=1)
-
-    def blend(rows: Any, positions: Pointer, weights: Pointer, low: Value, pixel: Value, count: int | None) -> None:
-        origins, (out,), row_weights, _ = rows
-        offsets, own = _read_pixel(positions + 2 * pixel, weights + 2 * pixel, low, channels, 2)
-        resized = [chain(own, [convert((row.view(origin_type) + i).load(4), work) for i in offsets]) for row in origins]
-        (out.view(out_type) + pixel * channels).store(rounded(chain(row_weights, resized), out_type), count)
-
-    blend_inner, blend_last = traced(blend, count=None), traced(blend, count=channels)
-
-    def run(job: ResizeJob, tile: Tile) -> None:
-        h, w = tile.h, tile.w
-        positions, weights, low, last = w.positions, w.weights.view(work), w.low, w.count - 1
-        is_within = channels == 4 or low + w.span < job.w.held
-        tile.is_made = is_within and h.least == h.most == w.least == w.most == 2 and not w.has_next_part
-        for plane in range(tile.planes if tile.is_made else 0):
-            for row in range(h.count):
-                rows = read_rows(tile, plane, row)
-                for pixel in range(last):
-                    blend_inner(rows, positions, weights, low, pixel)
-                blend_last(rows, positions, weights, low, last)
 
     return source(run)
