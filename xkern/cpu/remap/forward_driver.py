@@ -244,7 +244,9 @@ def bind(
         if copies:
             piece = min(WIDEST_MOVE, 1 << number.bit_length() - 1)
             pieces = 1 if number == piece else 2 if number <= 2 * piece and packed else None
-            return sample.copy_nearest(form._replace(rank=2, real=uint8), piece, pieces, swapped, gap)
+            return sample.copy_nearest(
+                form._replace(rank=2, real=uint8), piece, pieces, swapped, gap, packed and pieces == 1
+            )
         if number > FEW_LANES:
             width = GROUP if number == GROUP else sample.CHANNELS
             return sample.sample_many(form, dtype, width, plan.skips_idle, staged)

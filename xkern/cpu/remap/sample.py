@@ -348,7 +348,7 @@ def sample_many(form: Table, dtype: DType, width: int, skips_idle: bool, staged:
 
 
 @sample_tile.routine
-def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap: int) -> Source:
+def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap: int, is_packed: bool) -> Source:
     """Here a lane is a byte. A pixel moves in `pieces` (None: many) of `piece` bytes, of which the last two overlap.
 
     With two pieces, both rows must be packed, and it needs a slack of one pixel. A `swapped` pixel is one element.
@@ -398,21 +398,26 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
             out += part.step
 
     def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part) -> None:
-        last = block.lanes - piece
+        last = 0 if pieces == 1 else block.lanes - piece
+        if is_packed:  # the stores then need no registers for their addresses
+            part = Part(part.pitch, pixel_bytes, 0, 0, 0)
         for row in range(tile.rows):
-            for column in range(0, tile.columns, GROUP):
-                target = out + row * part.pitch + column * part.step
-                if has_windows and group_flags(group) & WINDOWED:
-                    move_window(target, group, image, block, tile.columns - column)
-                elif unrolls and column + GROUP <= tile.columns and not group_flags(group):
+            target, left = out + row * part.pitch, tile.columns
+            while left > 0:
+                while unrolls and left >= GROUP and not group_flags(group):
                     move_group(target, group, image, block, part)
-                elif unrolls and column + GROUP <= tile.columns:
+                    group, target, left = group + group_bytes, target + GROUP * part.step, left - GROUP
+                if left <= 0:
+                    break
+                if has_windows and group_flags(group) & WINDOWED:
+                    move_window(target, group, image, block, left)
+                elif unrolls and left >= GROUP:
                     move_edge(target, group, image, fill, block, part)
                 else:
-                    for i in range(min(tile.columns - column, GROUP)):
+                    for i in range(min(left, GROUP)):
                         pixel, is_fill = find(group, i, image, fill)
-                        for start in range(0, block.lanes, piece):
+                        for start in range(0, piece if pieces == 1 else block.lanes, piece):
                             move(target + i * part.step, pixel, min(start, last), is_fill)
-                group += group_bytes
+                group, target, left = group + group_bytes, target + GROUP * part.step, left - GROUP
 
     return source(copy, group=uint8, image=uint8, fill=uint8, out=uint8)

@@ -56,9 +56,9 @@ _prefetch = traced(Pointer.prefetch)
 
 
 @_add_slopes.routine
-def slope_few(form: Table, dtype: DType, count: int, skips_idle: bool) -> Source:
+def slope_few(form: Table, dtype: DType, count: int, skips_idle: bool, packed: bool) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
-    blended, _ = across_pixels(form, Pixel(dtype, form.real, count, skips_idle))
+    blended, _ = across_pixels(form, Pixel(dtype, form.real, count, skips_idle, packed))
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced

@@ -34,7 +34,7 @@ from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel, threads_for
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import clamp, minimum, quotient, where
+from xkern.formulas.value import Value, clamp, minimum, quotient, where
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions
 
@@ -42,6 +42,7 @@ from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions
 _SHORT_TILE, _LONG_TILE = 256, 4096
 # Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in ns.
 _SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
+_MOST_GAPPED = 1 << 15  # elements of `grad_out`
 _KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
 
 
@@ -54,7 +55,8 @@ class SlopeConstants(NamedTuple):
 def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
     (src, upstream, given, index, out), lookup = arrays, constants.lookup
     strides, by_pixel = (src.at.x, src.at.y, src.at.z), src.run > FEW_LANES
-    locator, wide, group_bytes = first_stage(context, lookup, src, upstream, given, index, strides, src.run, by_pixel)
+    lanes = where(src.has_runs, src.run, 0)
+    locator, wide, group_bytes = first_stage(context, lookup, src, upstream, given, index, strides, lanes, by_pixel)
     partials, partial_bytes = minimum(src.lanes, PARTIAL_SUMS), lookup.rank * GROUP * constants.real_size
     known = minimum(src.run, FEW_LANES + 1)
     return Slopes(
@@ -67,7 +69,7 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         blocks=ceil_div(lookup.channels, src.run),
         sharing=quotient(upstream.images, given.number),  # type: ignore[arg-type]
         block=Block._make([src.run, strides, wide.like(0), result_lead(locator, upstream, given)]),
-        add=routine(context, wide.like(_ADD), known, wide),
+        add=routine(context, wide.like(_ADD), known, wide, src.has_runs),
         total=routine(context, wide.like(_WRITE), known, wide, out.kind),
         partials=partials,  # type: ignore[arg-type]
         table_bytes=group_bytes,
@@ -107,6 +109,12 @@ def _for_matrices(context: Pointer, constants: Any, arrays: Any, fill: Any) -> N
     run_kernel(context, adder, entries, nanoseconds, number.like(0), TotalJob(spans, out.entries))
 
 
+@traced
+def _suits_planes(src: Any, upstream: Any) -> Value:
+    """Tells whether reading a channels-last source as planes with gaps is quicker than rearranging `grad_out`."""
+    return (src.run <= FEW_LANES) | (upstream.images * upstream.lanes * pixels_of(upstream.size) <= _MOST_GAPPED)
+
+
 @Driver
 def _differentiate(is_warp: bool) -> Source:
     run = _for_matrices if is_warp else _for_map
@@ -135,6 +143,9 @@ def _differentiate(is_warp: bool) -> Source:
             given_of(constants.gradient, upstream, for_x, for_y, for_z),
         )
         are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run)
+        if upstream.is_planar and not are_alike and _suits_planes(src, upstream):
+            src = image_of(image, arrays.source_axes, 0)
+            are_alike = src.run == 1
         check(context, constants.lookup, src, upstream, given, index, out.fits & are_alike)
         fills = fill_of(context, fill, src)
         if not must_stop(context):
@@ -153,16 +164,18 @@ def bind(plan: Plan, arrays: Arrangement, types: tuple[DType, DType, DType], gra
     real, is_warp = dtypes.arithmetic(data), kind >= AFFINE
     first = FirstStage(plan, arrays, entry, real, data, sloped=True)
 
-    def routines(code: int, number: int, wide: int, written: int) -> Routine:
+    def routines(code: int, number: int, wide: int, detail: int) -> Routine:
+        """The `detail` is whether the source is packed, or the kind of the gradient."""
         form, by_pixel = first.forms[wide], number > FEW_LANES
         if code == TAPS:
             return first.routine(number, wide)
         if code == _ADD:
-            skips = plan.skips_idle
-            return slopes.slope_many(form, data, skips) if by_pixel else slopes.slope_few(form, data, number, skips)
+            if by_pixel:
+                return slopes.slope_many(form, data, plan.skips_idle)
+            return slopes.slope_few(form, data, number, plan.skips_idle, bool(detail))
         if code == _WRITE:
             return slopes.totals_writer(
-                form, plan.placing.coordinates, real if is_warp else dtype, written == INTERLEAVED, by_pixel
+                form, plan.placing.coordinates, real if is_warp else dtype, detail == INTERLEAVED, by_pixel
             )
         if code == _TOTALS:
             return matrix_sums.totals(kind, plan.rank, dtype)
