@@ -6,6 +6,7 @@ from xkern.core.dtypes import float64, int32, int64
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.pillow import dots
 from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import Variable, counting
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.structs import Bytes, Reals, Struct
 from xkern.formulas import pillow
@@ -83,20 +84,23 @@ def weigher(interpolation: str) -> Source:
         return lanes.lane(lanes.folded(maximum, counts, TOGETHER), 0).astype(int64)
 
     @traced
-    def weigh(table: Any, line: Any, first: Value, count: Value, j: Value, k: Value, total: Value) -> Value:
-        taps = taps_from(line, first, count, j)
-        index = (taps.first - table.origin & -4) + (table.origin + k)
-        weight = where((index >= taps.first) & (index < taps.end), taps.weight(index), 0)
-        (table.raw + k * TOGETHER).store(weight)
-        return total + weight
+    def weigh(table: Any, line: Any, first: Value, count: Value, j: Value) -> Value:
+        """Returns the sum of the weights."""
+        taps, raw = taps_from(line, first, count, j), table.raw
+        start = (taps.first - table.origin & -4) + table.origin
+        total = Variable(lanes.splat(j.target.constant(0, float64), TOGETHER))
+        for k in counting(0, 4 * table.most):
+            index = start + k
+            weight = where((index >= taps.first) & (index < taps.end), taps.weight(index), 0)
+            (raw + k * TOGETHER).store(weight)
+            total.value += weight
+        return total.value
 
     @traced
     def write(table: Any, j: Value, quad: Value, total: Value) -> None:
         raw = [(table.raw + (4 * quad + tap) * TOGETHER).load(TOGETHER) for tap in range(4)]
         for i, word in enumerate(dots.words_of([pillow.fixed_point(each, total) for each in raw])):
             (words_at(table, j) + (quad * dots.WORDS + i) * TOGETHER).store(word)
-
-    zeros = traced(lambda beside: lanes.splat(beside.target.constant(0, float64), TOGETHER))
 
     def build(table: Table, line: Line, first: int, count: int) -> None:
         table.origin, most = window(line, first)[0], 0
@@ -105,9 +109,7 @@ def weigher(interpolation: str) -> Source:
             most = max(most, find(table, line, first, count, j))
         table.most = most
         for j in range(0, count, TOGETHER):
-            total = zeros(j)
-            for k in range(4 * most):
-                total = weigh(table, line, first, count, j, k, total)
+            total = weigh(table, line, first, count, j)
             for quad in range(most):
                 write(table, j, quad, total)
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, is_float, uint32
+from xkern.core.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, is_float, uint32
 from xkern.cpu import machine
 from xkern.cpu.simd.halves import from_half, to_half
+from xkern.cpu.simd.longs import from_long, to_long
 from xkern.formulas.convert import to_bfloat
 from xkern.formulas.graph import Graph
 from xkern.formulas.value import Value, clamp, rint, where
@@ -30,6 +31,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _INTRINSICS = {"fma": "fma", "sqrt": "sqrt", "floor": "floor", "trunc": "trunc", "rint": "rint", "abs": "fabs"}
 _CONVERTS_HALF = machine.has("f16c") or machine.IS_ARM
 CONVERTS_BFLOAT = machine.has("avx512bf16") and machine.has("avx512dq") and machine.VECTOR_BYTES == 64
+_CONVERTS_LONGS_BY_HALVES = machine.has("avx2") and not machine.has("avx512dq")
 _NAN_OR_SUBNORMAL = 0xA1  # as `vfpclassps` numbers them
 
 
@@ -146,6 +148,8 @@ class Lowering:
             return (self._by_bfloat_instruction(x) if CONVERTS_BFLOAT and x.lanes in (16, 32, 64) else to_bfloat(x)).ref
         if dtype == bool_ or any(is_float(each) and each.itemsize == 2 for each in (x.dtype, dtype)):
             raise TypeError(f"use convert() from {x.dtype} to {dtype}")
+        if _CONVERTS_LONGS_BY_HALVES and x.lanes > 1 and {x.dtype, dtype} == {int64, float64}:
+            return (to_long if dtype == int64 else from_long)(x).ref
         if (x.dtype.kind, x.dtype.itemsize, x.lanes, dtype) == ("i", 8, 16, int32):
             # One permute of floats, where a truncation would take AVX-512 five operations.
             halves = builder.bitcast(x.ref, llvm_type(float32, 2 * x.lanes))
