@@ -42,7 +42,9 @@ _TURNED_BYTES = 96 << 10
 _MOST_ROWS = 4096  # of a tile, to bound its table
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 3, 12_000
 _BAND_HALOS = 6  # a band spans this many times the rows that the next one resizes again
+_FEWEST_HALOS = 2  # if the result is too narrow for more strips
 _STRIP_UNIT = 16  # pixels
+_NARROWEST_STRIP = 64  # that is cut to make more tasks, since each weighs all its rows again
 # In nanoseconds: a quad of a sum, and its rounding; a byte that is read; a tap's weight; a row; and two kinds of pixel.
 _QUAD, _SUM = 0.025 * dots.COST, 0.04 * dots.COST
 _BYTE, _WEIGHT, _ROW, _PICKED, _NORMALISED = 0.025, 1.5, 15.0, 0.2, 0.4
@@ -139,7 +141,8 @@ def _cut_into_tiles(job: Job, wanted: float) -> int:
     halo = 0 if job.pick or job.stack else 4 * rows.quads + dots.LANES // 2
     bands = max(min(math.ceil(wanted / strips), rows.count * rows.scale / (_BAND_HALOS * halo + 1)), 1.0)
     bands = max(math.ceil(wanted / strips), 1.0) if job.pick else bands
-    strips = max(strips, int(wanted / int(bands) + 0.5))
+    strips = max(strips, min(int(wanted / int(bands) + 0.5), columns.count // _NARROWEST_STRIP))
+    bands = max(bands, min(wanted / strips, rows.count * rows.scale / (_FEWEST_HALOS * halo + 1)))
     rows.tile = even_parts(rows.count, min(ceil_div(rows.count, int(bands)), _MOST_ROWS), 1)
     unit = _STRIP_UNIT if columns.count >= 4 * _STRIP_UNIT * strips else 1
     columns.tile = even_parts(columns.count, ceil_div(columns.count, int(strips)), unit)

@@ -17,6 +17,7 @@ from xkern.core.threads import MAX_THREADS
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import words_at
 from xkern.cpu.jit.linker import bounds_table, immortal
+from xkern.cpu.runtime import affinity
 from xkern.cpu.simd import system
 from xkern.cpu.simd.memory import Pointer
 
@@ -29,7 +30,7 @@ STARTED = 2  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
 _JOBS = _TAKEN + 1  # counts them, roughly
 _WORKERS = 4 * _LINE
-_NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER = range(4)  # the words of each thread
+_NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER, _THREAD, _FORBIDDEN = range(6)  # the words of each thread
 
 _HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
 _CALLER_SPINS = 4000
@@ -77,6 +78,7 @@ def takes_short_job(shared: Pointer) -> Any:
 @inline
 def _wake(shared: Pointer, worker: Pointer) -> None:
     if _read(worker + _ASLEEP) and _exchange(worker + _ASLEEP, 0):
+        worker[_FORBIDDEN] = affinity.keep_away(worker[_THREAD])
         _release(shared[_RELEASE], worker[_SEMAPHORE])
 
 
@@ -87,6 +89,7 @@ def _sleep_while(shared: Pointer, worker: Pointer, word: int, value: int) -> Non
     # If the word has changed and its writer has seen the flag, the semaphore is released and must be taken.
     if _read(shared + word) == value or not _exchange(worker + _ASLEEP, 0):
         _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
+        affinity.let_back(worker[_THREAD], worker[_FORBIDDEN])
 
 
 @inline
@@ -146,7 +149,7 @@ def _help() -> Source:
         _set_float_mode(0)
         thread = worker[_NUMBER]
         shared = worker - (_WORKERS + thread * _LINE)
-        seen, spins = 0, 0
+        seen, spins, worker[_THREAD] = 0, 0, affinity.own_thread(thread)
         while worker[_SEMAPHORE]:  # for ever
             serial = _read(shared + _SERIAL)
             if serial != seen:
