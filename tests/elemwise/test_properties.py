@@ -149,6 +149,16 @@ def test_long_integers_divide_exactly_on_both_sides_of_53_bits(dtype, rng):
         assert_same_bits(xk.binary.mod(a, b), a % b)
 
 
+def test_long_integers_and_doubles_convert_exactly_in_both_halves(rng):
+    edges = [sign * 2**bit + step for bit in range(63) for sign in (1, -1) for step in (-1, 0, 1)]
+    ties = [2**53 + 1, 2**53 + 3, 2**62 + 2**9, 2**62 + 2**9 + 1, -(2**63), 2**63 - 513]
+    longs = np.concatenate([edges, ties, random(rng, 999, "int64") >> rng.integers(1, 62, 999)])
+    same = xk.fuse(lambda x: x)
+    assert_same_bits(same(longs, out_dtype="float64"), longs.astype(np.float64))
+    doubles = np.concatenate([longs + fraction for fraction in (0.0, 0.5, -0.25)])
+    assert_same_bits(same(doubles, out_dtype="int64"), np.rint(doubles).astype(np.int64))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_a_long_row_in_place_from_any_address(dtype, rng):
     for start in range(66):

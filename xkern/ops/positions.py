@@ -52,6 +52,7 @@ class GivenPositions(abc.ABC):
 
     name: ClassVar[str]
     constants: ClassVar[tuple[int, ...]]  # as for a `Primitive`
+    index_name, index_entry = "index", "index[{}]"  # in messages
 
     def __init__(self, types: Types, rank: int, has_batch: bool, entry: DType) -> None:
         """`entry` is the type in which the CPU's drivers read the positions."""
@@ -141,8 +142,8 @@ class GivenPositions(abc.ABC):
         if entries and not 0 <= min(entries) <= max(entries) < images:
             stray = next(k for k, entry in enumerate(entries) if not 0 <= entry < images)
             raise ValueError(
-                f"index must be at least 0 and below {checks.shown(images)}, the number of images, "
-                f"got index[{stray}] = {entries[stray]}"
+                f"{self.index_name} must be at least 0 and below {checks.shown(images)}, the number of images, "
+                f"got {self.index_entry.format(stray)} = {entries[stray]}"
             )
 
 

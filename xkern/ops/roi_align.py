@@ -2,7 +2,7 @@
 
 from xkern.core import dtypes
 from xkern.formulas.positions import Domain
-from xkern.ops.positions import X
+from xkern.ops.positions import GivenMatrices, X
 from xkern.ops.primitive import Types
 from xkern.ops.sampling import Options
 from xkern.ops.warp import Warp, WarpBackwardData
@@ -18,8 +18,13 @@ def _for_warp(options: Options, types: Types) -> Options:
     return options._replace(samples=least or 1, most_samples=most, domain=Domain(-1, 0))
 
 
+class _GivenBoxes(GivenMatrices):
+    index_name, index_entry = "the image of each box", "the image of box {}"
+
+
 class RoiAlign(Warp):
     name = "roi_align"
+    positions_type = _GivenBoxes
     source_name = "input"
 
     def __init__(self, options: Options, types: Types) -> None:
