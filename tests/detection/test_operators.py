@@ -227,7 +227,7 @@ VALUE, AT, WEIGHTS = torch.ones(1, 6, 2, 8), torch.ones(1, 3, 2, 1, 4, 2), torch
         ("roi_align", (X, [BOX], 2), ValueError, r"got \[\(1, 5\)\]"),
         ("roi_align", (X, [], 2), ValueError, "boxes must be"),
         ("roi_align", (X, BOX.numpy(), 2), TypeError, "boxes must be a torch tensor"),
-        ("roi_align", (X, BOX, 2), ValueError, "below 1, the number of images"),
+        ("roi_align", (X, BOX, 2), ValueError, "below 1, the number of images, got the image of box 0 = 1"),
         ("roi_align", (X, BOX, (2, 0)), ValueError, "output_size"),
         ("roi_align", (X, BOX, 2.5), TypeError, "output_size"),
         ("roi_align", (X, BOX, 2, 1, 5000), ValueError, "sampling_ratio"),

@@ -71,6 +71,17 @@ def test_gradients_of_pixels_with_gaps(rng, only_directly):
     assert np.array_equal(out, xk.remap_backward_data(points, grad, x.shape)) and not out.base[..., 20:].any()
 
 
+@pytest.mark.parametrize("channels", [3, 20])
+@pytest.mark.parametrize("interpolation", ["linear", "cubic"])
+def test_the_maps_gradient_of_a_channels_last_source_under_planes(rng, only_directly, channels, interpolation):
+    """That is what a training step brings, since `grid_sample`'s result is planar for any input."""
+    x, grad = rng.random((2, 2, channels, 12, 15), np.float32)
+    points = rng.uniform(-2, 16, (2, 12, 15, 2)).astype(np.float32)
+    with only_directly():
+        found = xk.remap_backward_map(_channels_last(x), points, grad, interpolation=interpolation)
+    assert np.array_equal(found, xk.remap_backward_map(x, points, grad, interpolation=interpolation))
+
+
 @pytest.mark.parametrize("channels", [1, 3, 40])
 def test_few_points_leave_the_rest_of_a_large_gradient_zero(rng, channels):
     shape, grad = (2, channels, 170, 131), rng.random((2, channels, 1, 30), np.float32)

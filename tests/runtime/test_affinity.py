@@ -61,20 +61,15 @@ def test_no_thread_stays_pinned():
         import numpy as np
         import xkern as xk
 
-        def are_free():
-            return all(os.sched_getaffinity(int(each)) == os.sched_getaffinity(0) for each in helpers)
-
         x = np.ones((600, 600), np.float32)
         xk.set_num_threads(1)
         xk.resample(x, (700, 700))
         others = set(os.listdir("/proc/self/task"))
         xk.set_num_threads(3)
         for _ in range(6):
-            xk.resample(x, (700, 700))
             time.sleep(0.01)  # the helpers fall asleep
+            xk.resample(x, (700, 700))
         helpers = set(os.listdir("/proc/self/task")) - others
-        for _ in range(1000):  # a busy machine may be slow to run the last one that was woken
-            time.sleep(0 if are_free() else 0.01)
-        print(len(helpers), are_free())
+        print(len(helpers), all(os.sched_getaffinity(int(each)) == os.sched_getaffinity(0) for each in helpers))
     """
     assert python(textwrap.dedent(script)).split() == ["2", "True"]

@@ -61,6 +61,14 @@ def test_arrays_differ_by_how_they_lie_and_not_by_their_values(key):
     assert key(arrays=(x, 1, 1.0)) == key(arrays=[pickle.loads(pickle.dumps(x + 1)), -(2**23), 2.5])
 
 
+def test_a_dtype_with_fields_is_refused_whatever_came_before():
+    x = np.arange(4, dtype=np.int32)
+    for _ in range(4):
+        xk.elemwise("add", x, x)
+    with pytest.raises(TypeError, match="a must hold bools, integers or floats"):
+        xk.elemwise("add", x.view(np.dtype((np.int32, {"low": ("i2", 0), "high": ("i2", 2)}))), x)
+
+
 def test_the_other_arguments_count(key):
     assert_distinct([key(), key(operator=float), key(token=2), key(device="cpu"), key(arrays=(None,))])
 

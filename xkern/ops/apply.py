@@ -52,11 +52,13 @@ def apply(
         return device.take(operator, options, arrays, numbers)
     token = pinned_tokens.get(id(options)) or binding.token_of(options)
     key: Hashable = binding.key_of(operator, token, arrays, numbers, out, device)
+    # A thread in another floating-point mode gets no key.
     if not key and not float_mode.is_default():
         with float_mode.default():
             return apply(operator, options, arrays, numbers, out, device)
     try:
-        # 1. Read the arrays, and note all that the results depend on. NumPy's need no more than their key.
+        # 1. Read the arrays, and note all that the results depend on.
+        # A call that needs a conversion or a device has notes, so one that is found by its bare key needs neither.
         call, inputs, target = recent.get(key), [*arrays], None
         if call is None:
             notes: list[object] = [] if device is None else [parse_device(device)]

@@ -1,4 +1,4 @@
-"""Loads the back ends. Neither is imported before a call needs it."""
+"""Loads the back ends. Neither is imported before a call needs it, though any call needs the CPU's `call_key`."""
 
 from __future__ import annotations
 

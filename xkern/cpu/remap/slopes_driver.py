@@ -144,7 +144,8 @@ def _differentiate(is_warp: bool) -> Source:
         )
         are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run)
         if upstream.is_planar and not are_alike and _suits_planes(src, upstream):
-            src = image_of(image, arrays.source_axes, 0)
+            regroups = False  # each channel is then a plane with gaps
+            src = image_of(image, arrays.source_axes, regroups)
             are_alike = src.run == 1
         check(context, constants.lookup, src, upstream, given, index, out.fits & are_alike)
         fills = fill_of(context, fill, src)

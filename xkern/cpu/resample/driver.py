@@ -283,9 +283,8 @@ def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob,
         lanes = schedule.bilinear_lanes(job, route, form, constants.vector)
         if lanes:
             few = job.units if job.units <= schedule.FEW_CHANNELS else 0
-            streams = (
-                not few and _streams(job, 16) and not job.units % lanes
-            )  # vectors that overlap must not be streamed
+            # Vectors that overlap must not be streamed.
+            streams = not few and _streams(job, 16) and not job.units % lanes
             stages.shortcut = routine(context, BILINEAR, lanes, few, streams)
     stages.write_program = 0 if route.lanes else routine(context, PROGRAM, in_scratch)
     taps = schedule.walked_taps(job, route, form) if constants.walks and not stages.shortcut else 0

@@ -38,10 +38,8 @@ _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
 _WALKED_ROW_BYTES = 1024
 _SPARSE, _SPARSE_WORDS = 3.0, 2.0  # samples for each output: of 16 bits, and of more
-_DENSE_PIXELS, _DENSE_WIDE_PIXELS = (
-    0.95,
-    0.3,
-)  # rows for each of the result: with fewer, the stages gain by sharing them
+# Source rows for each of the result. With fewer, the stages beat `shortcuts.bilinear`, since they share them.
+_DENSE_PIXELS, _DENSE_WIDE_PIXELS = 0.95, 0.3
 FEW_CHANNELS = 4  # that `shortcuts.bilinear` takes as one short vector
 _FEW_ROWS = 3  # fewer are resized one by one
 _MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
@@ -202,7 +200,7 @@ def bilinear_lanes(job: ResizeJob, route: Route, form: Shuffles, vector: int) ->
         stretch = min(_stretch(job.h), _stretch(job.w))
         if form.itemsize < 4:  # bytes gain nothing
             pays = form.itemsize == 2 and route.lanes > 0 and stretch > _SPARSE
-        elif form.window <= FEW_CHANNELS:  # a program's window then holds no more than one pixel
+        elif form.window < 2 * job.units:  # a program's window cannot hold both taps of a pixel
             pays = _stretch(job.h) > (_DENSE_WIDE_PIXELS if job.source.pixel >= 16 else _DENSE_PIXELS)
         else:
             pays = stretch > _SPARSE_WORDS

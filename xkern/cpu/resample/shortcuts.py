@@ -108,7 +108,10 @@ class _Pixels(NamedTuple):
 
 
 def _read_rows(tile: Any, plane: Value, row: Value, work: DType, read: int, tall: int, made: int) -> Any:
-    """The origins are where the rows would have their first pixel, since the positions count from there."""
+    """Finds the `read` source rows of `made` results of `tall` taps each.
+
+    The origins are where the rows would have their first pixel, since the positions count from there.
+    """
     h, origin, out, first = tile.h, tile.source, tile.result, tile.h.starts[row]
     corner = origin.at + (plane * origin.plane - tile.w.low * origin.pixel)
     origins = [corner + h.listed[h.positions[first + j]] * origin.row for j in range(read)]
@@ -173,7 +176,10 @@ def _pixel_blender(pixels: _Pixels, read: int, tall: int, made: int) -> Callable
 
 @inline
 def _roomy_pixels(w: Table, held: int) -> int:
-    """Counts the first pixels whose taps, and whose result, are all followed by another pixel."""
+    """Counts the first pixels whose taps, and whose result, are all followed by another pixel.
+
+    It looks from the start, since a border may bring the last sample anywhere.
+    """
     count, tap, end, positions = w.count - 1, 0, w.starts[w.count - 1], w.positions
     if w.low + w.span == held:
         while tap < end and positions[tap] < held - 1:

@@ -1,8 +1,8 @@
 """Keeps a helper from waking on the processor of the thread that wakes it.
 
 In a virtual machine Linux takes a halted processor for a busy one, and so leaves both threads on one for several
-milliseconds. A call is then slower than on one thread. No thread stays pinned: a helper takes back the processor as
-soon as it runs. Other systems are left to themselves.
+milliseconds. A call is then slower than on one thread. No thread stays pinned: Linux chooses the processor during the
+waking, so the waker can lift the ban at once. Other systems are left to themselves.
 """
 
 from xkern.core.dtypes import int32, int64

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from llvmlite import ir
 
-from xkern.core.dtypes import float64, int32, int64, uint8
+from xkern.core.dtypes import float64, int32, int64, uint8, uint32
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.runtime import objects
 from xkern.cpu.runtime.objects import DESCRIPTOR, ELEMENT, FLAGS, RANK, SHAPE, STRIDES, TYPE, Known, field, python
@@ -84,8 +84,10 @@ class _Writer:
         """Writes an object's type, with how a NumPy array lies, or with whether an integer is small."""
         self.put(kind := field(given, TYPE))
         with only_if(kind == self._known.ndarray):
-            rank = field(given, RANK, int32)
-            self.put(field(field(given, DESCRIPTOR), ELEMENT))
+            rank, dtype = field(given, RANK, int32), field(given, DESCRIPTOR)
+            self.put(field(dtype, ELEMENT))
+            with only_if(field(dtype, objects.TYPE_NUMBER, uint32) < objects.TYPES_WITH_NAMES):
+                self._give_up_if(field(dtype, objects.NAMES) != 0)  # a number with fields would pass for a plain one
             self.put(rank | field(given, FLAGS, int32) & objects.ALIGNED)
             for axis in counting(0, rank):
                 self.put(field(field(given, SHAPE), 8 * axis))

@@ -20,7 +20,8 @@ _HEADER = object.__basicsize__
 # Offsets in bytes: of an object's type, in PyArrayObject, and in PyArray_Descr.
 TYPE, DATA, RANK, SHAPE, STRIDES, DESCRIPTOR, FLAGS = (_HEADER + 8 * i for i in (-1, 0, 1, 2, 3, 5, 6))
 ELEMENT = _HEADER + 8  # one word that holds a dtype's kind, byte order and number
-ITEMSIZE = _HEADER + 24
+TYPE_NUMBER, ITEMSIZE = _HEADER + 12, _HEADER + 24
+NAMES, TYPES_WITH_NAMES = _HEADER + 88, 2056  # only a dtype whose number is below the second has room for the first
 # Python lays out an object's slots in alphabetical order.
 VIEW = {name: _HEADER + 8 * i for i, name in enumerate(sorted(View.__slots__))}
 ALIGNED, WRITEABLE = 0x100, 0x400  # among an array's flags

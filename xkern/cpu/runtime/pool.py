@@ -30,7 +30,7 @@ STARTED = 2  # how many helpers there are
 _TAKEN, _JOB, _SERIAL, _WORKING = _LINE, 2 * _LINE, 2 * _LINE + 1, 3 * _LINE
 _JOBS = _TAKEN + 1  # counts them, roughly
 _WORKERS = 4 * _LINE
-_NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER, _THREAD, _FORBIDDEN = range(6)  # the words of each thread
+_NEXT_TASK, _ASLEEP, _SEMAPHORE, _NUMBER, _THREAD = range(5)  # the words of each thread
 
 _HELPER_SPINS = 6000  # about 150 µs: calls in a row find the helpers awake
 _CALLER_SPINS = 4000
@@ -78,8 +78,9 @@ def takes_short_job(shared: Pointer) -> Any:
 @inline
 def _wake(shared: Pointer, worker: Pointer) -> None:
     if _read(worker + _ASLEEP) and _exchange(worker + _ASLEEP, 0):
-        worker[_FORBIDDEN] = affinity.keep_away(worker[_THREAD])
+        processor = affinity.keep_away(worker[_THREAD])  # which is 0 for the caller
         _release(shared[_RELEASE], worker[_SEMAPHORE])
+        affinity.let_back(worker[_THREAD], processor)
 
 
 @inline
@@ -89,7 +90,6 @@ def _sleep_while(shared: Pointer, worker: Pointer, word: int, value: int) -> Non
     # If the word has changed and its writer has seen the flag, the semaphore is released and must be taken.
     if _read(shared + word) == value or not _exchange(worker + _ASLEEP, 0):
         _acquire(shared[_ACQUIRE], worker[_SEMAPHORE], -1, 0)
-        affinity.let_back(worker[_THREAD], worker[_FORBIDDEN])
 
 
 @inline
