@@ -173,7 +173,7 @@ def _load_key_function() -> None:
     with backends.importing:
         from xkern.cpu.runtime import call_key
 
-        key_of = call_key.load()
+    key_of = call_key.load()
 
 
 def _comes_again(key: Hashable) -> bool:
