@@ -12,6 +12,7 @@ project, release = "xkern", xkern.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "docs/*.rst"]
+exclude_patterns = [".*", "build"]  # Sphinx would search them, and the Wine prefix in .venv links to the whole disk
 
 myst_heading_anchors = 4
 default_role = "literal"  # docstrings quote names as Markdown does
