@@ -10,9 +10,10 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 TRIPLE: str = llvm.get_process_triple()
 IS_X86 = TRIPLE.startswith("x86_64")
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+IS_LINUX = "linux" in TRIPLE
 # The small code model addresses constants without a register, but needs them within 2 GB of the code. LLVM's JITLink
 # sees to that; its older linker maps each section by itself, and aborts if a large array lies between two.
-LINKS_IN_ONE_PIECE = IS_X86 and "linux" in TRIPLE
+LINKS_IN_ONE_PIECE = IS_X86 and IS_LINUX
 CHECKS_BOUNDS = os.environ.get("NUMBA_BOUNDSCHECK", "0") not in ("", "0")
 
 

@@ -97,11 +97,11 @@ def apply(
         else:
             if out is not None:
                 result, targets = out, _checked_targets(out, target, call.results, CPU)
-            elif allocate := call.allocate_single:
-                result, target = allocate()
+            elif len(allocators := call.allocators) == 1:
+                result, target = allocators[0]()
                 targets = (target,)
             else:
-                result, targets = ON_HOST.allocate(call.allocators)
+                result, targets = ON_HOST.allocate(allocators)
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
             if not (call.run_on_host or call.bind_host(targets))(targets, inputs):

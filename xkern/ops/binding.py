@@ -38,16 +38,7 @@ _MOST_INPUTS = 256  # of a call that is kept
 class Measured:
     """A call that has been checked. `check_call` fills it in."""
 
-    __slots__ = (
-        "allocate_single",
-        "allocators",
-        "library",
-        "placement",
-        "primitive",
-        "results",
-        "run_on_host",
-        "sizes",
-    )
+    __slots__ = ("allocators", "library", "placement", "primitive", "results", "run_on_host", "sizes")
 
     primitive: AnyPrimitive
     results: Sequence[Result]
@@ -55,7 +46,6 @@ class Measured:
     placement: Placement | None
     library: Kind  # of the results
     allocators: list[Allocator]  # they make the results where the leading input is
-    allocate_single: Allocator | None  # that of the result, if there is just one
     run_on_host: HostRun | None  # once a call on the host has asked for it
 
     def bind_host(self, outs: Outs) -> HostRun:
@@ -153,7 +143,6 @@ def check_call(
     call.allocators = []
     for result in results:
         call.allocators.append(call.library.allocator(result, place))
-    call.allocate_single = call.allocators[0] if len(results) == 1 else None
     if key and primitive.is_kept and _comes_again(key) and primitive.may_recall(call.sizes):
         keep(recent, key, call, _MOST_ENTRIES)
     if key_of is _no_key:

@@ -33,7 +33,7 @@ class _Form(NamedTuple):
     """One of the two functions. Its primitives differ from xkern's own in their name, and in nearest's ties."""
 
     shape: Shape  # of the matrix
-    pack: Callable[..., bytes]  # its entries, in half the time that `np.array` takes
+    pack: Callable[..., bytes]  # its entries, which is a little quicker than `np.array`
     warp: type[Warp]
     remap: type[Remap]
 

@@ -1,7 +1,7 @@
 """Keeps a helper from waking on the processor of the thread that wakes it.
 
-In a virtual machine Linux takes a halted processor for a busy one, and so leaves both threads on one for several
-milliseconds. A call is then slower than on one thread. No thread stays pinned: Linux chooses the processor during the
+In a virtual machine Linux often leaves both threads on one processor for several milliseconds, though another is
+idle. A call is then slower than on one thread. No thread stays pinned: Linux chooses the processor during the
 waking, so the waker can lift the ban at once. Other systems are left to themselves.
 """
 
@@ -14,7 +14,6 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, where
 
 NO_PROCESSOR = -1
-_IS_LINUX = "linux" in machine.TRIPLE
 _MASK_WORDS = 16  # of a cpu_set_t
 
 
@@ -37,13 +36,13 @@ def _flip(thread: Value, processor: Value, is_allowed: bool) -> Value:
 @traced
 def own_thread(beside: Value) -> Value:
     target = lowering_of(beside)
-    return Value(target, int64, target.call("pthread_self", I64)) if _IS_LINUX else beside.like(0)
+    return Value(target, int64, target.call("pthread_self", I64)) if machine.IS_LINUX else beside.like(0)
 
 
 @traced
 def keep_away(thread: Value) -> Value:
     """Forbids a sleeping thread this thread's processor. Returns that processor, or NO_PROCESSOR."""
-    if not _IS_LINUX:
+    if not machine.IS_LINUX:
         return thread.like(NO_PROCESSOR)
     target = lowering_of(thread)
     processor = Value(target, int32, target.call("sched_getcpu", I32)).astype(int64)
@@ -53,5 +52,5 @@ def keep_away(thread: Value) -> Value:
 @traced
 def let_back(thread: Value, processor: Value) -> None:
     """Undoes `keep_away`."""
-    if _IS_LINUX:
+    if machine.IS_LINUX:
         _flip(thread, processor, is_allowed=True)

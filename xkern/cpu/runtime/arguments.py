@@ -59,11 +59,11 @@ class _Reader:
         self._context[STATUS] = where(condition, DECLINED, self._context[STATUS])
 
     def integer(self, given: Value) -> Value:
-        number, overflow = Variable(given.like(0)), self._context + driver.CONTEXT_WORDS
-        overflow[0] = (field(given, TYPE) != self._known.integer).astype(int64)
-        with only_if(overflow[0] == 0):
-            number.value = python("PyLong_AsLongLongAndOverflow", given, overflow.address())
-        self._decline_if(overflow[0] != 0)
+        number, is_integer = Variable(given.like(0)), field(given, TYPE) == self._known.integer
+        self._decline_if(~is_integer)
+        with only_if(is_integer):
+            number.value, fits = objects.integer(given)
+            self._decline_if(~fits)
         return number.value
 
     def _number(self, given: Value, may_be_real: Value, must_be_real: Value) -> Value:

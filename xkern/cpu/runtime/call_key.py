@@ -46,11 +46,6 @@ class _Writer:
                     yield python("PyTuple_GetItem", items, i)
                 lowering_of(items).call("Py_DecRef", ir.VoidType(), items.ref)
 
-    def _integer(self, given: Value) -> tuple[Value, Value]:
-        """Returns an `int`'s value, and whether that fits in 64 bits."""
-        overflow = Pointer(lowering_of(given), int32, None)._stack(0)
-        return python("PyLong_AsLongLongAndOverflow", given, overflow.address()), overflow._read(0) == 0
-
     def _bytes(self, given: Value) -> None:
         size, start = python("PyBytes_Size", given), python("PyBytes_AsString", given)
         self.put(size)
@@ -67,7 +62,7 @@ class _Writer:
         is_sequence = ((kind == known.tuple) | (kind == known.list)) & (depth < _DEEPEST)
         self.put(where(is_single, given, kind))
         with only_if(is_integer := kind == known.integer):
-            value, fits = self._integer(given)
+            value, fits = objects.integer(given)
             self.put(value)
             self._give_up_if(~fits)
         with only_if(is_real := kind == known.real):
@@ -93,14 +88,14 @@ class _Writer:
                 self.put(field(field(given, SHAPE), 8 * axis))
                 self.put(field(field(given, STRIDES), 8 * axis))
         with only_if(kind == self._known.integer):
-            value, fits = self._integer(given)
+            value, fits = objects.integer(given)
             self.put((fits & (value >= -SMALL_INTEGERS) & (value < SMALL_INTEGERS)).astype(int64))
 
     def call(self, arguments: Value) -> None:
         operator, token, arrays, numbers, out, device = (field(arguments, 8 * i) for i in range(6))
         self._give_up_if(~has_default_float_mode(operator))
         self.put(operator)
-        self.put(self._integer(token)[0])
+        self.put(objects.integer(token)[0])
         self.put((device == self._known.none).astype(int64))
         for array in self._items(arrays):
             self.array(array)
@@ -118,10 +113,8 @@ def _key_of(function: Value, arguments: Value) -> Value:
         length = writer.length.value
         leave_if((key.value != 0) | (length > _MOST_WORDS))
         is_written = length <= _STACK_WORDS
-        key.value, room.value = (
-            python("PyBytes_FromStringAndSize", where(is_written, start.value, 0), 8 * length),
-            length,
-        )
+        key.value = python("PyBytes_FromStringAndSize", where(is_written, start.value, 0), 8 * length)
+        room.value = length
         leave_if(is_written | (key.value == 0))
         start.value = python("PyBytes_AsString", key.value)
     with only_if((length != room.value) | (length > _MOST_WORDS)):  # it has no key, or has changed in between

@@ -20,7 +20,7 @@ from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, maximum, minimum, quotient, rarely, repeat, where
 
 # The words of a context.
-STATUS, FREE, END, THREADS, POOL, LEAD, PACE, ROUTINES, ROUTINE_COUNT, CONTEXT_WORDS = range(10)
+STATUS, FREE, END, THREADS, POOL, LEAD, PACE, ROUTINES, ROUTINE_COUNT = range(9)
 # A status is one of these, with its details in the bits above.
 DONE, DECLINED, LACKS_MEMORY, LACKS_THREADS, LACKS_ROUTINE, LACKS_DRIVER = range(6)
 STATUS_BITS, KEY_BITS, KEY_LENGTH = 3, 15, 4

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xkern.core.dtypes import DType, int64
+from xkern.core.dtypes import DType, int32, int64
 from xkern.core.view import View
 from xkern.cpu import jit
 from xkern.cpu.simd.lowering import llvm_type, lowering_of
-from xkern.cpu.simd.memory import pointer_at
+from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value
 
 _HEADER = object.__basicsize__
@@ -55,6 +55,12 @@ def python(name: str, *words: Value | int, dtype: DType = int64) -> Value:
     assert isinstance(first := words[0], Value)
     refs = [first.like(word).ref for word in words]
     return Value(first.target, dtype, lowering_of(first).call(name, llvm_type(dtype), *refs))
+
+
+def integer(given: Value) -> tuple[Value, Value]:
+    """Returns an `int`'s value, and whether that fits in 64 bits."""
+    overflow = Pointer(lowering_of(given), int32, None)._stack(0)
+    return python("PyLong_AsLongLongAndOverflow", given, overflow.address()), overflow._read(0) == 0
 
 
 def known_to(function: Value) -> Known:
