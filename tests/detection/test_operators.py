@@ -4,6 +4,7 @@ import io
 import numpy as np
 import pytest
 
+from tests.support.launches import forget_calls
 from xkern.ops.apply import apply
 
 torch = pytest.importorskip("torch")
@@ -164,6 +165,7 @@ def test_a_gpu_gives_the_same_bits(name, cuda, monkeypatch):
     expected = with_gradients(function, *inputs)
     for module in "operators", "sums", "attention_op":
         monkeypatch.setattr(f"xkern.torch.{module}.apply", functools.partial(apply, device=cuda))
+    forget_calls()
     assert_same(with_gradients(function, *inputs), expected)
 
 

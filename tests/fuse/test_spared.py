@@ -6,6 +6,7 @@ import pytest
 import xkern as xk
 from tests.support.compare import assert_same_bits
 from tests.support.data import disguises, random
+from tests.support.launches import forget_calls
 from xkern.cpu.runtime.bound_driver import BoundDriver
 
 m = xk.math
@@ -21,9 +22,10 @@ def steps(monkeypatch):
     """The shape of the first result of each call of a CPU driver."""
     shapes, run = [], BoundDriver.run
 
-    def counted(self, arguments, is_checked=False):
-        shapes.append(arguments[0][0].shape)
-        return run(self, arguments, is_checked)
+    def counted(self, arguments, slots=None, is_checked=False):
+        first = arguments[0][0]
+        shapes.append((slots[first] if slots else first).shape)
+        return run(self, arguments, slots, is_checked)
 
     monkeypatch.setattr(BoundDriver, "run", counted)
     monkeypatch.setattr("xkern.ops.formula._LEAST_SPARED_ON_GPU", 1)
@@ -50,6 +52,7 @@ def test_a_formula_of_bytes_is_a_table(dtype, out_dtype, steps, rng):
         levels = gamma(power, np.arange(256, dtype="u1").view(dtype), out_dtype=out_dtype)
         for each in disguises(x).values():
             steps.clear()
+            forget_calls()
             assert_same_bits(gamma(power, each, out_dtype=out_dtype), levels[x.view("u1")])
             assert steps[0] == (256,)
     if dtype == out_dtype:

@@ -31,7 +31,7 @@ def test_noise_has_pillows_pixels(mode, rng, only_directly):
 @pytest.mark.parametrize("resample", [None, *FILTERS])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_text_and_a_photograph_have_pillows_pixels(resample, threads, monkeypatch):
-    monkeypatch.setattr("xkern.cpu.runtime.bound_driver.usable_threads", lambda: threads)
+    monkeypatch.setattr("xkern.core.threads._chosen", threads)
     photograph = Image.open(ROOT / "tests" / "data" / "astronaut.jpg")
     for image in photograph, text(2300, 700), text(300, 900).convert("L"):
         for size in (224, 224), (1333, 800), (image.width, 77), (77, image.height), (3, 5000), (1, 1):
@@ -146,8 +146,8 @@ def test_an_array_is_taken_as_fromarray_would_take_it(channels, rng):
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_cuda_has_pillows_pixels(channels, cuda, rng, monkeypatch):
-    on_host = pillow.apply
-    monkeypatch.setattr(pillow, "apply", lambda *given: on_host(*given, device=cuda))
+    on_host = pillow.apply_or_replay
+    monkeypatch.setattr(pillow, "apply_or_replay", lambda *given: on_host(*given, device=cuda))
     for resample in [*FILTERS] * 4:
         width, height, *size = (side(rng, 70) for _ in range(4))
         image, call = (

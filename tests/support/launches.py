@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xkern.ops import binding, prepared
+from xkern.ops import binding, prepared, replay
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Primitive
 from xkern.ops.resizing import ResizeByRule, RuleOptions
@@ -12,6 +12,7 @@ def forget_calls():
     """Makes the next call bind its primitive and plan its launches anew."""
     binding.bound.clear()
     binding.recent.clear()
+    replay.replays.clear()
     prepared.prepared_calls.clear()
 
 

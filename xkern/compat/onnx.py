@@ -13,7 +13,7 @@ from xkern.core.checks import shown
 from xkern.core.errors import named
 from xkern.core.hints import ArrayLike, ArrayT, Plain
 from xkern.ops import sampling
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import Lrn, Options
 from xkern.ops.output import CONVERTED
@@ -126,7 +126,7 @@ def grid_sample(
         src, grid = src[:, :, None], (x, elemwise("lt", x, x))
     coordinates, layout = "normalized_align_corners" if aligned else "normalized", "NCDHW" if rank == 3 else "NCHW"
     options = sampling.Options(interpolation, border, coordinates, layout=layout, reads_all_taps=True)
-    result = apply(Remap, options, (src, *map_parts("onnx.grid_sample", grid), None), (0, None, None))
+    result = apply_or_replay(Remap, options, (src, *map_parts("onnx.grid_sample", grid), None), (0, None, None))
     return handed_back(result[:, :, 0] if rank == 1 else result, X)
 
 
@@ -134,7 +134,7 @@ def lrn(X: ArrayT | Plain, *, size: int, alpha: float = 1e-4, beta: float = 0.75
     """Normalises `X`, which is (N, C, ...), over a window of `size` channels."""
     with named("onnx.lrn"):
         bias = checks.real("bias", bias)
-    return apply(Lrn, Options(size, alpha, beta, bias, "across", "after", None, None), (X,))
+    return apply_or_replay(Lrn, Options(size, alpha, beta, bias, "across", "after", None, None), (X,))
 
 
 def _choice(name: str, given: object, valid: Collection[str]) -> Any:
@@ -213,5 +213,5 @@ def _resize_group(array: Any, group: slice, axes: Sequence[_Axis], cubic_a: floa
     else:
         layout, array = f"N{spatial}C", array.reshape(math.prod(before), *array.shape[group], math.prod(after))
     numbers = tuple([(axis.scale, axis.start, axis.end, cubic_a) for axis in axes])
-    result = apply(_Resize, options._replace(layout=layout), (array,), (size, numbers))
+    result = apply_or_replay(_Resize, options._replace(layout=layout), (array,), (size, numbers))
     return result.reshape(*before, *size, *after)

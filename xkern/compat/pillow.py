@@ -12,7 +12,7 @@ from xkern.core.checks import shown
 from xkern.core.dtypes import uint8, uint16
 from xkern.core.errors import add_name, named
 from xkern.formulas.pillow import KERNELS, wide_rule
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import pinned
 from xkern.ops.pillow import LONGEST_SIDE, AsPillow, Pictures, Window, check_bytes, read_window
 from xkern.ops.primitive import Inputs, Numbers, Result, Types
@@ -136,7 +136,7 @@ def _wide_options(interpolation: str, is_exact: bool) -> RuleOptions:
 
 def _wide_pass(samples: np.ndarray, options: RuleOptions, rows: Span, columns: Span, out: object = None) -> np.ndarray:
     numbers = (rows.count, columns.count), ((rows.low, rows.scale), (columns.low, columns.scale))
-    return apply(_ResizeWide, options, (samples,), numbers, out)
+    return apply_or_replay(_ResizeWide, options, (samples,), numbers, out)
 
 
 def _resize_wide(samples: np.ndarray, interpolation: str, picture: Picture, out: np.ndarray) -> None:
@@ -173,7 +173,7 @@ def _resize_image(image: "Image", size: tuple[int, int], interpolation: str, box
             pixels, window = read_window(image, picture, interpolation)
         if options is None:  # samples of four bytes are picked as pixels of that many channels
             options, pixels, out = _options("nearest", False, False), *(x[..., None].view(uint8) for x in (pixels, out))
-        apply(_Resize, options, (pixels[..., :3] if options.is_padded else pixels,), (size, box, window), out)
+        apply_or_replay(_Resize, options, (pixels[..., :3] if options.is_padded else pixels,), (size, box, window), out)
     if own is None:
         images.fill(result, room)
     return result
@@ -198,4 +198,4 @@ def resize(
         return image.copy() if is_whole and image.size == size else _resize_image(image, size, interpolation, box)
     is_kept = is_whole and tuple(getattr(image, "shape", ()))[1::-1] == size
     options = _options("nearest" if is_kept else interpolation, None, False)
-    return apply(_Resize, options, (image,), (size, box, None))
+    return apply_or_replay(_Resize, options, (image,), (size, box, None))

@@ -21,7 +21,7 @@ from xkern.core.images import is_image
 from xkern.core.view import CPU, Buffer, Operand, View, dense_strides, view_of_numpy
 
 # A result with fewer elements surely fits, and needs neither recycled memory nor huge pages.
-_SMALL_ELEMENTS = recycling.LEAST_ADVISED_BYTES // 8
+SMALL_ELEMENTS = recycling.LEAST_ADVISED_BYTES // 8
 
 Order: TypeAlias = tuple[int, ...] | None  # of an array's axes in memory, slowest first. None is C's
 Result: TypeAlias = tuple[tuple[int, ...], DType, Order]  # an array that is to be made: its shape, dtype and order
@@ -57,7 +57,7 @@ def _element_type(name: str, dtype: DType) -> DType:
     return canonical
 
 
-def _in_order(make: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Any]:
+def in_order(make: Callable[..., Any], shape: tuple[int, ...], dtype: DType, order: Order) -> Callable[[], Any]:
     """Returns a function that makes arrays through `make`, which is like NumPy's `empty`."""
     if order is None or (inverse := _inverse(order)) is None:
         return functools.partial(make, shape, dtype)
@@ -83,12 +83,12 @@ class _NumPy(Kind):
 
     def allocator(self, result: Result, place: int) -> Allocator:
         shape, dtype, order = result
-        is_small = 0 < math.prod(shape) < _SMALL_ELEMENTS
+        is_small = 0 < math.prod(shape) < SMALL_ELEMENTS
         if is_small and order is None:
             return lambda: (array := empty(shape, dtype), array)
         if not is_small:
             check_fits(shape, dtype, place)
-        make = _in_order(empty if is_small else recycling.empty, shape, dtype, order)
+        make = in_order(empty if is_small else recycling.empty, shape, dtype, order)
         return lambda: (array := make(), array)
 
     def written(self, array: Any, memory: View) -> None:
@@ -127,9 +127,9 @@ class _CuPy(Kind):
 
     def allocator(self, result: Result, place: int) -> Allocator:
         shape, dtype, order = result
-        if not 0 < math.prod(shape) < _SMALL_ELEMENTS:
+        if not 0 < math.prod(shape) < SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
-        make, strides = _in_order(sys.modules["cupy"].ndarray, shape, dtype, order), dense_strides(shape, order)
+        make, strides = in_order(sys.modules["cupy"].ndarray, shape, dtype, order), dense_strides(shape, order)
         return lambda: (array := make(), View(array.data.ptr, shape, strides, dtype, place, array, order is None))
 
 
@@ -221,7 +221,7 @@ class _Torch(Kind):
     def allocator(self, result: Result, place: int) -> Allocator:
         shape, dtype, order = result
         size, strides, (make, plain) = math.prod(shape), dense_strides(shape, order), _torch_maker(dtype, place)
-        if not 0 < size < _SMALL_ELEMENTS:
+        if not 0 < size < SMALL_ELEMENTS:
             check_fits(shape, dtype, place)
 
         def allocate() -> "tuple[Any, Operand]":
@@ -232,7 +232,7 @@ class _Torch(Kind):
                 address = 0
             if size and not address:
                 raise TypeError(f"torch gives new tensors no memory here; {_USE_ADAPTER}")
-            if size >= _SMALL_ELEMENTS and place == CPU:
+            if size >= SMALL_ELEMENTS and place == CPU:
                 recycling.prefer_huge_pages(address, size * dtype.itemsize)
             return tensor, View(address, shape, strides, dtype, place, tensor, order is None)
 
@@ -305,7 +305,7 @@ def view_of(name: str, array: Any) -> View:
 
 def temporary(shape: tuple[int, ...], dtype: DType, place: int, order: Sequence[int] | None = None) -> View:
     """Memory that exists from the first launch that uses it to the last. On a GPU it is aligned to 256 bytes."""
-    if not 0 < (size := math.prod(shape)) < _SMALL_ELEMENTS:
+    if not 0 < (size := math.prod(shape)) < SMALL_ELEMENTS:
         check_fits(shape, dtype, place)
     buffer = Buffer(0, size * dtype.itemsize)
     return View(0, tuple(shape), dense_strides(shape, order), dtype, place, buffer)

@@ -60,6 +60,12 @@ class Buffer:
         self.origin, self.size = origin, size
 
 
+class Slot(int):
+    """Stands for an array in a driver's arguments: the one at this position of a list that comes with each call."""
+
+    __slots__ = ()
+
+
 class View:
     """Elements at `address`, with strides that count elements and may be zero or negative.
 

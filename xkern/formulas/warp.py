@@ -1,7 +1,7 @@
 """Where a matrix sends an output pixel, and the matrix's gradient. Points and matrices are float64."""
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias, TypeVar
 
 from xkern.core.dtypes import DType, float64, int32, int64
 from xkern.formulas.positions import FARTHEST, Placing, Split, confined, split, within_reach
@@ -9,12 +9,33 @@ from xkern.formulas.value import Value, floor, fma, isnan, maximum, minimum, quo
 
 # Its rows. An affine one has one for each axis of the point, and a projective one has one more.
 Matrix: TypeAlias = Sequence[Sequence[Value]]
+Entry = TypeVar("Entry", float, Value)
 
 # In fixed point, a position has this many binary places. Its precision then does not depend on its size.
 PLACES = 21
 HALF = 1 << PLACES - 1
 # Adding this leaves a position of up to ±FARTHEST, plus FARTHEST, in fixed point in the low bits of the sum.
 _ALIGNER = 1.5 * 2.0 ** (52 - PLACES)
+
+
+def inverse(entries: Sequence[Entry], reciprocal: Callable[[Entry], Entry]) -> list[Entry]:
+    """Inverts an image's affine or projective matrix, given row by row, with OpenCV's steps.
+
+    The `reciprocal` of 0 must be 0, so that a singular matrix gives zeros as it does there.
+    """
+    if len(entries) == 6:
+        a, b, x, c, d, y = entries
+        scale = reciprocal(a * d - b * c)
+        a, b, c, d = d * scale, -b * scale, -c * scale, a * scale
+        return [a, b, -a * x - b * y, c, d, -c * x - d * y]
+    a, b, c, d, e, f, g, h, i = entries
+    cofactors = [
+        e * i - f * h, c * h - b * i, b * f - c * e,
+        f * g - d * i, a * i - c * g, c * d - a * f,
+        d * h - e * g, b * g - a * h, a * e - b * d,
+    ]  # fmt: skip
+    scale = reciprocal(a * cofactors[0] + b * cofactors[3] + c * cofactors[6])
+    return [each * scale for each in cofactors]
 
 
 def sample_counts(steps: Sequence[Value], least: Value, most: Value) -> list[Value]:

@@ -1,6 +1,7 @@
 """The one route from a call to its kernels, for every operator, adapter and device."""
 
 import sys
+import threading
 from collections.abc import Hashable, Sequence
 from logging import DEBUG
 from typing import Any
@@ -20,6 +21,7 @@ from xkern.ops.binding import Measured, pinned_tokens, recent
 from xkern.ops.placement import ON_HOST, Placement, Site
 from xkern.ops.prepared import logger
 from xkern.ops.primitive import AnyPrimitive, Inputs, Numbers, Record, Result
+from xkern.ops.replay import Report, listeners, replayed
 
 _SCALARS = [each for each in (*np.sctypeDict.values(), dtypes.bfloat16.type) if np.dtype(each) in CANONICAL]
 _UNNAMED = "<input>"
@@ -92,6 +94,7 @@ def apply(
             call = binding.check_call(operator, options, arrays, inputs, numbers, out_type, device, token, key)
 
         # 3. Find where the work runs, and the results' memory.
+        is_done_by_drivers = False
         if call.placement:
             result, targets = _run_at_site(call, call.placement, inputs, out, target)
         else:
@@ -104,19 +107,25 @@ def apply(
                 result, targets = ON_HOST.allocate(allocators)
 
             # 4. Run the CPU's driver on the arrays as they lie, or else launch the primitive's operations.
-            if not (call.run_on_host or call.bind_host(targets))(targets, inputs):
+            if not (is_done_by_drivers := (call.run_on_host or call.bind_host(targets))(targets, inputs)):
                 prepared.launch(call, targets, inputs, ON_HOST, out is not None)
             elif logger.isEnabledFor(DEBUG):
                 logger.debug("%s on cpu: its driver, with no copy", operator.name)
     except Exception as error:
         add_name(operator.name, error)
         raise
+    if listeners and (reports := listeners.get(threading.get_ident())) is not None:
+        reports.append(Report(call, arrays, inputs, out, result, is_done_by_drivers))
     if out is not None:
         if targets[0] is not out:
             _tell_written(out, targets)
     elif call.library is FOREIGN:
         return _handed_back(result, arrays[call.primitive.leader])
     return result
+
+
+# For a function that cannot be `replayed` as a whole, as when it reads the values of a small array.
+apply_or_replay = replayed(apply)
 
 
 def _run_at_site(

@@ -25,8 +25,9 @@ def _skip_frames() -> bool:
             for each in members + [
                 method for owner in members if type(owner) is type for method in vars(owner).values()
             ]:
-                if inspect.isfunction(each) and each.__globals__ is vars(module):
-                    dynamo.eval_frame.set_code_exec_strategy(each.__code__, skip)
+                if inspect.isfunction(each) and (inner := inspect.unwrap(each)).__globals__ is vars(module):
+                    for function in (each, inner):
+                        dynamo.eval_frame.set_code_exec_strategy(function.__code__, skip)
     return True
 
 

@@ -17,6 +17,7 @@ from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
 from xkern.ops.formula import Formula, argument_types, rules_for
 from xkern.ops.primitive import Types
+from xkern.ops.replay import replayed
 
 _BOOLS_IN_TORCH = ("add", "mul", "max", "min", *COMPARISONS)  # the modes that give a bool there for two bools
 
@@ -45,6 +46,7 @@ class Elemwise(Formula[Options]):
 _OPTIONS = {mode: pinned(Options(mode)) for mode in MODES}
 
 
+@replayed
 def elemwise(mode: Mode, a: ArrayT | Plain, b: ArrayT | Plain, *, out: object = None, device: Device = None) -> ArrayT:
     """Applies the binary operator `mode` to `a` and `b`, which broadcast and promote as in NumPy.
 

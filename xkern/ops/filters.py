@@ -11,9 +11,10 @@ from xkern.core import checks
 from xkern.core.checks import shown
 from xkern.core.hints import ArrayLike, ArrayT, Border, Device, Integers, LayoutName, Plain, Reals
 from xkern.formulas.taps import SLIDING, with_border
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply, apply_or_replay
 from xkern.ops.filtering import Kernels, sized_with
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.replay import replayed
 from xkern.ops.resizing import Sizes
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
 from xkern.plans import kernels, post
@@ -192,6 +193,7 @@ class CorrelateBackward(Correlate):
     name, inputs, takes_chunks = "correlate_backward", ("grad_out",), False
 
 
+@replayed
 def gaussian(
     src: ArrayT | Plain,
     sigma: Reals,
@@ -221,6 +223,7 @@ def gaussian(
     return apply(Gaussian, options, (src, *operands), (sigma, order, truncate, border_value, None), out, device)
 
 
+@replayed
 def gaussian_backward(
     grad_out: ArrayT | Plain,
     sigma: Reals,
@@ -241,6 +244,7 @@ def gaussian_backward(
     return apply(GaussianBackward, options, (grad_out,), (sigma, order, truncate, border_value, None), out, device)
 
 
+@replayed
 def box_filter(
     src: ArrayT | Plain,
     size: Integers,
@@ -267,6 +271,7 @@ def box_filter(
     return apply(BoxFilter, options, (src, *operands), (size, border_value, None), out, device)
 
 
+@replayed
 def box_filter_backward(
     grad_out: ArrayT | Plain,
     size: Integers,
@@ -305,7 +310,7 @@ def correlate(
     """
     steps, operands = post.separate("correlate", post_ops)
     options = Options(border, layout, out_layout, channels, out_dtype, steps, alpha=False)
-    return apply(Correlate, options, (src, *operands), (as_lists(weights), border_value, None), out, device)
+    return apply_or_replay(Correlate, options, (src, *operands), (as_lists(weights), border_value, None), out, device)
 
 
 def correlate_backward(
@@ -323,4 +328,6 @@ def correlate_backward(
 ) -> ArrayT:
     """Returns the gradient of `correlate` with respect to its source. `layout` describes `grad_out`."""
     options = Options(border, layout, out_layout, channels, out_dtype, transposed=True)
-    return apply(CorrelateBackward, options, (grad_out,), (as_lists(weights), border_value, None), out, device)
+    return apply_or_replay(
+        CorrelateBackward, options, (grad_out,), (as_lists(weights), border_value, None), out, device
+    )

@@ -11,7 +11,7 @@ from xkern.core import checks, dtypes
 from xkern.core.arrays import NUMPY, Order, temporary
 from xkern.core.dtypes import DType, is_float
 from xkern.core.lru import keep
-from xkern.core.view import CPU, View, as_view
+from xkern.core.view import CPU, Slot, View, as_view
 from xkern.formulas import expression
 from xkern.formulas.convert import stored
 from xkern.formulas.graph import Graph
@@ -20,6 +20,7 @@ from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
 from xkern.ops.binding import HugeInt, LargeInt, UnsignedInt, number_type
+from xkern.ops.driver_calls import DriverCalls
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.operations import Elementwise
@@ -148,16 +149,13 @@ class Formula(Primitive[OptionsT, Sizes]):
             if (planned := self._planned.get(sizes)) is None:
                 steps = _host_steps()(len(outs), sizes.inputs, self._kinds)
                 if self._in_steps(steps, len(outs), sizes):
-                    planned = keep(self._planned, sizes, self._with_wrapped_numbers(steps), _MOST_PLANNED)
+                    planned = keep(self._planned, sizes, self._with_wrapped_numbers(steps.calls()), _MOST_PLANNED)
             return planned
         if self._run_plainly is None:
             uniform = tuple([(i, self._kinds[at]) for i, at in enumerate(self._positions) if not self._has_axes[at]])
-            run, positions = _driver(self._formula.graph, uniform).run, self._positions
-            self._run_plainly = self._with_wrapped_numbers(
-                (lambda outs, inputs: run(([*outs, *inputs],)))
-                if len(positions) == len(self._names)
-                else lambda outs, inputs: run(([*outs, *[inputs[i] for i in positions]],))
-            )
+            slots = [*map(Slot, range(len(outs))), *[Slot(len(outs) + i) for i in self._positions]]
+            run = DriverCalls((_driver(self._formula.graph, uniform), (slots,)))
+            self._run_plainly = self._with_wrapped_numbers(run)
         return self._run_plainly
 
     def _takes_steps(self, sizes: Sizes) -> bool:

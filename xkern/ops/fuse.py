@@ -23,7 +23,7 @@ from xkern.formulas.expression import MOST_NODES, Expression, Number, Term, trac
 from xkern.formulas.lifting import Lifter, fixed
 from xkern.formulas.promotion import ArgumentType, Rules, with_types
 from xkern.ops import dynamo, sums
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import number_type
 from xkern.ops.formula import broadcast_shapes, scalar_type
 from xkern.ops.fused_primitives import Fuse, FuseMean, FuseSum, Options
@@ -146,7 +146,7 @@ class Fused(Wrapper):
             options = Options(expression.text, out_dtype)
         elif type(out) is tuple:
             options = Options(expression.text, None, "", 0, _dtypes_of(out))
-        result = apply(Fuse, options, arguments, (), out, device)
+        result = apply_or_replay(Fuse, options, arguments, (), out, device)
         return (result,) if is_tuple_of_one else result
 
     def sum(
@@ -192,7 +192,7 @@ class Fused(Wrapper):
             (out,) = _entries(operator.name, "out", out, 1, "result")
         if out_dtype is not None or type(out) is tuple:
             options = Options(expression.text, out_dtype, "", 0, _dtypes_of(out) if type(out) is tuple else ())
-        result = apply(operator, options, arguments + captured, numbers, out, device)
+        result = apply_or_replay(operator, options, arguments + captured, numbers, out, device)
         return (result,) if is_tuple_of_one else result
 
     def backward(
@@ -236,9 +236,11 @@ class Fused(Wrapper):
         options = sums.Options(gradient.text, work, tuple([types[i] for i in positions]), out is not None)
         inputs, numbers = (*arguments, *[seeds[i] for i in seeded]), (shape, [shapes[i] for i in positions], None)
         if len(positions) == 1:
-            found = [apply(sums.Sums, options, inputs, numbers, outs[positions[0]], device)]
+            found = [apply_or_replay(sums.Sums, options, inputs, numbers, outs[positions[0]], device)]
         else:
-            found = apply(sums.Sums, options, inputs, numbers, out and tuple([outs[i] for i in positions]), device)
+            found = apply_or_replay(
+                sums.Sums, options, inputs, numbers, out and tuple([outs[i] for i in positions]), device
+            )
         return tuple([found[positions.index(i)] if i in positions else None for i in range(count)])
 
 

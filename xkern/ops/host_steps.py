@@ -7,36 +7,33 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from xkern.core.dtypes import DType
+from xkern.core.view import Slot
 from xkern.cpu.elemwise import driver, lookup, sum_driver
+from xkern.cpu.runtime.bound_driver import BoundDriver
 from xkern.formulas.graph import Graph
 from xkern.formulas.hoisting import Uniform, hoisted, in_stages
+from xkern.ops.driver_calls import DriverCalls, Step
 from xkern.ops.formula import LEAST_SPARED
-from xkern.ops.primitive import Inputs, Outs, Shape
+from xkern.ops.primitive import Shape
 from xkern.plans.sums import Finish, first_axes, identity, without
 
 _BYTES = np.arange(lookup.ENTRIES, dtype=np.uint8)
 
 
 class HostSteps:
-    """It is a `HostRun`. Its steps name arrays by their *slots*: a call's outputs, its inputs, and then its own arrays.
-
-    A later step may decline after an earlier one has written an output, which is then written again.
-    """
+    """Gathers the steps of a `DriverCalls`, and names arrays by the numbers of its slots."""
 
     def __init__(self, outs: int, shapes: Sequence[Shape], kinds: Sequence[type | None]) -> None:
         """`kinds` has int or float for each input that comes as one of Python's."""
         self._shapes, self._kinds = [*[()] * outs, *shapes], dict(enumerate(kinds, outs))
         self._makers: list[Callable[[], np.ndarray]] = []
-        self._steps: list[tuple[Callable[..., bool], Sequence[int], tuple[object, ...]]] = []
+        self._steps: list[Step] = []
 
-    def __call__(self, outs: Outs, inputs: Inputs) -> bool:
-        slots = [*outs, *inputs]
-        for make in self._makers:
-            slots.append(make())
-        for run, arrays, others in self._steps:
-            if not run(([slots[i] for i in arrays], *others)):
-                return False
-        return True
+    def calls(self) -> DriverCalls:
+        return DriverCalls(*self._steps, makers=self._makers)
+
+    def _step(self, bound: BoundDriver, arrays: Sequence[int], *others: object) -> None:
+        self._steps.append((bound, ([*map(Slot, arrays)], *others)))
 
     def _own(self, shape: Shape, make: Callable[[], np.ndarray]) -> int:
         self._makers.append(make)
@@ -50,7 +47,7 @@ class HostSteps:
         return tuple([(i, self._kinds.get(slot)) for i, slot in enumerate(slots) if not self._shapes[slot]])
 
     def _add(self, graph: Graph, outs: Sequence[int], inputs: Sequence[int]) -> None:
-        self._steps.append((driver.bind(graph, self._uniform(inputs)).run, [*outs, *inputs], ()))
+        self._step(driver.bind(graph, self._uniform(inputs)), [*outs, *inputs])
 
     def _hoist(self, graph: Graph, inputs: Sequence[int], shape: Shape) -> tuple[Graph, Sequence[int]]:
         """Adds the steps that broadcast inputs take by themselves. Returns the rest, with its inputs."""
@@ -69,7 +66,7 @@ class HostSteps:
             if (hoisted(graph, numbers).rest.work - lookup.work(dtype)) * math.prod(shape) >= LEAST_SPARED:
                 table, levels = self._temporary(_BYTES.shape, dtype), self._own(_BYTES.shape, lambda: _BYTES)
                 self._add(graph, [table], [slot if i in numbers else levels for i, slot in enumerate(inputs)])
-                self._steps.append((driver.bind_lookup(dtype.itemsize).run, [*outs, inputs[arrays[0]], table], ()))
+                self._step(driver.bind_lookup(dtype.itemsize), [*outs, inputs[arrays[0]], table])
                 return
         graph, inputs = self._hoist(graph, inputs, shape)
         self._add(graph, outs, inputs)
@@ -88,8 +85,8 @@ class HostSteps:
         summed, (graph, inputs) = without(shape, axes), self._hoist(graph, inputs, shape)
         partials = [slot if own == summed else self._temporary(summed, work) for slot, own, _ in targets]
         finishes = tuple([finish if own == summed else Finish(work, work) for _, own, finish in targets])
-        run = sum_driver.bind(graph, self._uniform(inputs), finishes).run
-        self._steps.append((run, [*outs, *partials, *inputs], ([*shape], axes[0], axes[-1], count)))
+        bound = sum_driver.bind(graph, self._uniform(inputs), finishes)
+        self._step(bound, [*outs, *partials, *inputs], [*shape], axes[0], axes[-1], count)
         for partial, target in zip(partials, targets, strict=True):
             if partial != target[0]:
                 self.evaluate_and_sum(identity(work), (), [target], [partial], summed, count)

@@ -12,7 +12,9 @@ from xkern.core.hints import ArrayLike, ArrayT, Device, EvenWindow, LayoutName, 
 from xkern.core.view import View, as_view, dense_strides
 from xkern.ops import backends
 from xkern.ops.apply import apply
+from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
+from xkern.ops.replay import replayed
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.lrn_operations import Geometry, Normalise, Plan, Reach, WindowAxis, numbers
 from xkern.plans.operations import zero_padding
@@ -104,8 +106,7 @@ class Lrn(Primitive[Options, Sizes]):
                 from xkern.cpu.lrn.driver import bind
 
             self._driver = bind(self._dtype, self._is_backward, self._numbers, self._reaches)
-        run = self._driver.run
-        return lambda outs, inputs: run((outs[0], inputs[0], inputs[-1]))
+        return DriverCalls((self._driver, (OUT, INPUTS[0], INPUTS[self._is_backward])))
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
         (out,), (channels, order) = outs, sizes
@@ -145,6 +146,7 @@ def _with_channels(given: object, shape: Shape) -> layouts.Layout:
     return layout
 
 
+@replayed
 def lrn(
     src: ArrayT | Plain,
     size: SupportsIndex = 5,
@@ -169,6 +171,7 @@ def lrn(
     return apply(Lrn, options, (src,), (), out, device)
 
 
+@replayed
 def lrn_backward(
     src: ArrayT | Plain,
     grad_out: ArrayLike,

@@ -7,8 +7,9 @@ import numpy as np
 
 from xkern.core import images
 from xkern.core.dtypes import DType, uint8
-from xkern.core.view import Operand, View, as_view
+from xkern.core.view import Operand, Slot, View, as_view
 from xkern.ops import backends
+from xkern.ops.driver_calls import OUT, DriverCalls
 from xkern.ops.primitive import HostRun, Inputs, OptionsT, Outs, Primitive, Shape
 from xkern.plans.backend import Fetch, Operation
 from xkern.plans.pillow_operations import Picture, ResizePixels, reach
@@ -47,7 +48,7 @@ class AsPillow(Primitive[OptionsT, Pictures]):
 
         bound, details = driver.bind(sizes.interpolation, self.premultiplies, outs[0].dtype), driver.details(sizes.each)
         if not sizes.normalisation:
-            return lambda outs, inputs: bound.run((outs[0], inputs, details, None))
+            return DriverCalls((bound, (OUT, [*map(Slot, range(1, 1 + len(sizes.each)))], details, None)))
         numbers = np.frombuffer(sizes.normalisation)
         return lambda outs, inputs: bound.run((self.as_batch(outs[0]), self.sources(inputs), details, numbers))
 

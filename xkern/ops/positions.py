@@ -18,6 +18,7 @@ from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.core.errors import named
 from xkern.core.view import CPU, Buffer, Operand, View, as_numpy, view_of_numpy
 from xkern.formulas.positions import Placing
+from xkern.formulas.warp import inverse
 from xkern.ops import backends
 from xkern.ops.primitive import HostRun, Inputs, Outs, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
@@ -264,6 +265,25 @@ class GivenMatrices(GivenPositions):
     def flattened(self, views: Sequence[View]) -> Matrices:
         *batch, rows, columns = views[0].shape
         return Matrices(views[0].restride((math.prod(batch), rows, columns), (rows * columns, columns, 1)))
+
+
+class GivenInverses(GivenMatrices):
+    """One matrix of floats on the host, which sends an image's pixels to the result's, as OpenCV's do."""
+
+    def __init__(self, types: Types) -> None:
+        super().__init__(types)
+        self.entry = self.dtype = float64  # of the inverse
+
+    def driver_form(self) -> "Form":
+        return super().driver_form()._replace(is_inverted=True)
+
+    def _fetched(self, fetch: Fetch, views: Sequence[View]) -> Generator[Operation, None, Sequence[View]]:
+        return super()._fetched(fetch, [view_of_numpy(inverted(views[0].to_numpy()))])
+
+
+def inverted(matrix: np.ndarray) -> np.ndarray:
+    entries: list[float] = matrix.ravel().tolist()
+    return np.array(inverse(entries, lambda x: x and 1 / x)).reshape(matrix.shape)
 
 
 def map_parts(function: str, map_xy: object) -> tuple[object, object, object]:

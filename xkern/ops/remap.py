@@ -22,6 +22,7 @@ from xkern.core.hints import (
 )
 from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMap, X, map_parts
+from xkern.ops.replay import replayed
 from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
 from xkern.ops.stores import apply_to_footprint
@@ -45,6 +46,7 @@ class RemapBackwardMap(PositionGradient):
     positions_type = GivenMap
 
 
+@replayed
 def remap(
     src: ArrayT | Plain,
     map_xy: ArrayLike,
@@ -92,6 +94,7 @@ def remap(
     return apply_to_footprint(Remap, Remap, options, arrays, numbers, out, device)
 
 
+@replayed
 def remap_backward_data(
     map_xy: ArrayT | tuple[ArrayT, ...] | Plain,
     grad_out: ArrayLike,
@@ -113,6 +116,7 @@ def remap_backward_data(
     return apply(RemapBackwardData, options, arrays, (fill_for(border_value), src_shape), out, device)
 
 
+@replayed
 def remap_backward_map(
     src: ArrayLike,
     map_xy: ArrayLike,

@@ -25,6 +25,7 @@ from xkern.formulas.taps import WIDENED, Rule, own_rule
 from xkern.ops import dynamo
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.replay import replayed
 from xkern.ops.resizing import Sizes, axes_of
 from xkern.ops.separable import Separable, fill_form, layout_for, spatial_rank
 from xkern.ops.stores import read_under_box, with_image_as_store
@@ -202,6 +203,7 @@ def _apply_to_box(
     return apply(operator, options._replace(doubts_layout=False), (samples, *arrays[1:]), numbers, out, device)
 
 
+@replayed
 def resample(
     src: ArrayT | Plain,
     size: Integers | None = None,
@@ -255,6 +257,7 @@ def resample(
     return run(Resample, options, (src, *operands), (size, scale, box, border_value, None), out, device)
 
 
+@replayed
 def resample_backward(
     grad_out: ArrayT | Plain,
     src_size: Integers,

@@ -1,6 +1,7 @@
 """What all resizing shares, whoever's rule places the taps: xkern's own, torch's, OpenCV's or ONNX's."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
@@ -12,9 +13,11 @@ from xkern.core.arrays import Order
 from xkern.core.checks import integers, shown
 from xkern.core.dtypes import DType
 from xkern.core.layouts import Layout
-from xkern.core.view import Operand, View, as_view
+from xkern.core.lru import keep
+from xkern.core.view import Operand, Slot, View, as_view
 from xkern.formulas.taps import NUMBERS, Rule
-from xkern.ops import backends
+from xkern.ops import backends, replay
+from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.output import Output
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, SizesT, Types
 from xkern.plans import resample_passes as passes
@@ -91,6 +94,7 @@ class BoundResizing(Primitive[OptionsT, SizesT]):
         self._usual_work = dtypes.blending(source, output.dtype)
         self._has_constant_border = any(rule.border == "constant" for rule in rules)
         self._drivers: dict[tuple[Layout, Layout, bool], _Binding] = {}
+        self._host_runs: dict[tuple[Sizes, Layout, bool], HostRun | None] = {}
 
     def _binding(self, source: Layout, result: Layout, transposed: bool) -> _Binding:
         return self._drivers.get((source, result, transposed)) or self._bind_driver(source, result, transposed)
@@ -162,21 +166,24 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
         return (result,), Sizes(stored, channels, rule_numbers)
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
-        stored, _, rule_numbers, region, window, fill, weights, is_mirrored = sizes
+        written, transposed = self.output.as_written(sizes.stored, outs[0]), self._transposed and not sizes.is_mirrored
+        if transposed and sizes.weights and passes.folds_apart(written.spatial_size(outs[0].shape), sizes.weights):
+            return None
+        key = sizes, written, transposed
+        return self._host_runs.get(key) or keep(self._host_runs, key, self._host_run(*key), _MOST_KEPT)
+
+    def _host_run(self, sizes: Sizes, written: Layout, transposed: bool) -> HostRun | None:
+        stored, _, rule_numbers, region, window, fill, weights, _ = sizes
         depth = (rule_numbers[0][0], weights[0]) if rule_numbers and weights else IDENTITY
         if window or (region and self._transposed) or not self._is_one_pass(fill, depth):
             return None
-        written, transposed = self.output.as_written(stored, outs[0]), self._transposed and not is_mirrored
-        if transposed and weights and passes.folds_apart(written.spatial_size(outs[0].shape), weights):
-            return None
         driver, tables, extras_for, details_for = self._binding(stored, written, transposed)
         extras, details = extras_for(fill), rule_numbers and details_for(rule_numbers, weights)
-
-        def run(outs: Outs, inputs: Inputs) -> bool:
-            src = cropped(inputs[0], stored, region) if region else inputs[0]
-            operands = tables and with_arrays(tables, inputs[1:])
-            return driver.run((outs[0], src, _NO_OTHER_SOURCES, None, details, operands, extras))  # see `recipes.bind`
-
+        operands = tables and with_arrays(tables, map(Slot, itertools.count(2)))
+        # See `recipes.bind`.
+        run = DriverCalls((driver, (OUT, INPUTS[0], _NO_OTHER_SOURCES, None, details, operands, extras)))
+        if region:
+            return lambda outs, inputs: run(outs, [cropped(inputs[0], stored, region), *inputs[1:]])
         return run
 
     def operations(self, fetch: Fetch, outs: Sequence[View], inputs: Inputs, sizes: Sizes) -> Iterator[Operation]:
@@ -206,6 +213,7 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
 
 
 keys.Frozen.register(Rule)
+replay.take_by_identity(Rule)
 
 
 class RuleOptions(NamedTuple):

@@ -21,6 +21,7 @@ from xkern.formulas.filters import FILTERS
 from xkern.formulas.positions import EXTENT, REFLECTED, UNIT, Domain, Placing
 from xkern.formulas.remap import BORDERS
 from xkern.ops import backends
+from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.output import Output
 from xkern.ops.positions import INDEX, GivenMap, GivenMatrices, Reading, X, Y, Z, has_values
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Primitive, Result, Shape, Types
@@ -321,6 +322,7 @@ class Sample(Sampling):
         self.reads_out = output.post_ops.reads_out
         self._is_one_step &= not (self.reads_out or operands or output.layout.block_size)
         self._tables: list[View] = []
+        self._host_runs: dict[Sizes, HostRun] = {}
 
     def _rule_for_fill(self, options: Options) -> FillRule:
         source, result, finish = self.dtype, self.output.dtype, self._finish
@@ -356,12 +358,11 @@ class Sample(Sampling):
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if sizes.window or not self._is_one_step:
             return None
-        run, fill, tables = (
-            self._driver(sizes, self.output.layout).run,
-            np.frombuffer(sizes.fill, self._fill_rule.held),
-            self._tables,
-        )
-        return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs, fill, tables)))
+        return self._host_runs.get(sizes) or keep(self._host_runs, sizes, self._host_run(sizes), _MOST_KEPT)
+
+    def _host_run(self, sizes: Sizes) -> HostRun:
+        driver, fill = self._driver(sizes, self.output.layout), np.frombuffer(sizes.fill, self._fill_rule.held)
+        return self.positions.for_driver(DriverCalls((driver, (OUT, *INPUTS[: INDEX + 1], fill, self._tables))))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         with backends.importing:

@@ -13,6 +13,7 @@ from xkern.core.hints import Integers, Reals
 from xkern.core.layouts import Layout
 from xkern.core.view import View
 from xkern.ops import backends
+from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.positions import INDEX
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.ops.sampling import (
@@ -89,8 +90,7 @@ class SourceGradient(_Gradient):
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if not self._is_one_step:
             return None
-        run = self._driver(sizes, self.sampled).run
-        return self.positions.for_driver(lambda outs, inputs: run((outs[0], *inputs)))
+        return self.positions.for_driver(DriverCalls((self._driver(sizes, self.sampled), (OUT, *INPUTS[: INDEX + 1]))))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         with backends.importing:
@@ -143,12 +143,9 @@ class PositionGradient(_Gradient):
         if sizes.window or not self._is_one_step:
             return None
         driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self._fill_rule.held)
-
-        def run(outs: Outs, inputs: Inputs) -> bool:
-            src, x, _, _, index, grad_out = inputs
-            return driver.run((outs[0], src, grad_out, x, None, None, index, border, None, None))
-
-        return self.positions.for_driver(run)
+        src, x, _, _, index, grad_out, *_ = INPUTS
+        arguments = OUT, src, grad_out, x, None, None, index, border, None, None
+        return self.positions.for_driver(DriverCalls((driver, arguments)))
 
     def _bind_driver(self, plan: Plan, arrangement: "Arrangement") -> "BoundDriver":
         with backends.importing:

@@ -21,6 +21,7 @@ from xkern.core.hints import (
 )
 from xkern.ops.apply import apply
 from xkern.ops.positions import GivenMatrices
+from xkern.ops.replay import replayed
 from xkern.ops.sampling import Options, Sample, fill_for, in_native_order
 from xkern.ops.sampling_gradients import PositionGradient, SourceGradient
 from xkern.ops.stores import apply_to_footprint
@@ -46,6 +47,7 @@ class WarpBackwardMatrix(PositionGradient):
     ties_go_up = True
 
 
+@replayed
 def warp(
     src: ArrayT | Plain,
     matrix: ArrayLike,
@@ -86,6 +88,7 @@ def warp(
     return apply_to_footprint(Warp, Warp, options, arrays, numbers, out, device)
 
 
+@replayed
 def warp_backward_data(
     matrix: ArrayLike,
     grad_out: ArrayT | Plain,
@@ -116,6 +119,7 @@ def warp_backward_data(
     )
 
 
+@replayed
 def warp_backward_matrix(
     src: ArrayT | Plain,
     matrix: ArrayLike,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -233,7 +233,7 @@ class BoundPostOps:
         return tuple(steps), memory
 
 
-def with_arrays(tables: list[Any], arrays: Sequence[Operand]) -> list[Operand]:
+def with_arrays(tables: list[Any], arrays: Iterable[object]) -> list[object]:
     """Returns a driver's operands: the `tables` of the constants, with an array in the place of each None."""
     remaining = iter(arrays)
     return [next(remaining) if each is None else each for each in tables]

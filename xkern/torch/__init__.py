@@ -1,5 +1,6 @@
 """xkern's operators for torch's autograd and compiler, with drop-ins for torch's own functions and some modules."""
 
+from xkern.torch import replay as _replay
 from xkern.torch.attention_op import ms_deform_attn
 from xkern.torch.drop_ins import grid_sample, interpolate, local_response_norm
 from xkern.torch.elemwise_op import elemwise
@@ -12,6 +13,8 @@ from xkern.torch.remap_op import remap, splat
 from xkern.torch.resample_op import resample
 from xkern.torch.roi_align_op import roi_align
 from xkern.torch.warp_op import warp
+
+_replay.enable()
 
 __all__ = [
     "LocalResponseNorm",

@@ -15,6 +15,7 @@ from xkern.core.checks import is_sequence
 from xkern.core.errors import add_name
 from xkern.ops import lrn, sampling
 from xkern.ops.binding import pinned
+from xkern.ops.replay import replayed
 from xkern.torch import interpolate_op, lrn_op, recording, schemas
 from xkern.torch.internals import is_autocast_on
 from xkern.torch.interpolate_rules import ANTIALIASED
@@ -94,6 +95,7 @@ def _check_grid_sample(input: object, grid: object, mode: object, padding_mode: 
 
 # Here and in `interpolate`, `__torch_function__` is honoured by hand, at a tenth of the cost of `traceable`.
 @scripted_as(recording.torch_grid_sample)
+@replayed
 def grid_sample(
     input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
 ) -> Tensor:
@@ -178,6 +180,7 @@ def _is_float32_under_autocast(input: Tensor, mode: str) -> bool:
 
 
 @scripted_as(recording.interpolate)
+@replayed
 def interpolate(
     input: Tensor,
     size: int | Sequence[int] | None = None,

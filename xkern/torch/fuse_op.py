@@ -1,6 +1,5 @@
 """Users' own formulas, differentiable to any order."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,12 +16,10 @@ from xkern.rules import formulas
 from xkern.rules.operators import Arrays, Results
 from xkern.torch import captures, sums
 from xkern.torch.elemwise_op import as_operand, is_number
-from xkern.torch.internals import DISPATCHER, NOTHING, needs_of
 from xkern.torch.operators import Fields, alias
 from xkern.torch.public import as_tuple, result_type, traceable
 
 Dims: TypeAlias = int | Sequence[int] | None
-_PLAIN = frozenset([Tensor, torch.nn.Parameter, float])
 
 
 class _Fuse(sums.FormulaOperator[Options], formulas.Fuse):
@@ -67,11 +64,6 @@ def _with_plain_numbers(arguments: Arrays) -> tuple[object, ...]:
     if not has_tensor:
         raise TypeError("fuse: at least one argument must be a torch tensor, got only numbers")
     return tuple([as_operand("fuse", "numbers", each) for each in arguments])
-
-
-@functools.lru_cache(maxsize=256)
-def _options(formula: str, default_float: str) -> Options:
-    return Options(formula, None, default_float)
 
 
 def _run(
@@ -124,8 +116,6 @@ class TorchFused:
 
     def __call__(self, *arguments: object, out_dtype: object = None) -> Results:
         """Returns the result, or a tuple of them."""
-        if out_dtype is None and (found := self._directly(_fuse, arguments, ())) is not None:
-            return found
         return evaluate(*_spelled_call(self.fused, arguments, out_dtype))
 
     def sum(self, *arguments: object, dim: Dims = None, keepdim: bool = False, out_dtype: object = None) -> Results:
@@ -140,20 +130,7 @@ class TorchFused:
         self, operator: _FuseSum, arguments: tuple[object, ...], dim: Dims, keepdim: bool, out_dtype: object
     ) -> Results:
         dims = None if dim is None else as_tuple(dim) or None  # as in torch, an empty list stands for all
-        if out_dtype is None and (found := self._directly(operator, arguments, (dims, keepdim))) is not None:
-            return found
         return reduce(operator is _mean, dims, keepdim, *_spelled_call(self.fused, arguments, out_dtype))
-
-    def _directly(self, operator: _Fuse, arguments: tuple[object, ...], numbers: Numbers) -> Results:
-        """Spares a call on plain tensors and floats the checks that others need. Returns None for those."""
-        if is_dynamo_compiling() or not arguments or type(arguments[0]) is float:
-            return None
-        if not _PLAIN.issuperset(map(type, arguments)) or (needs := needs_of(arguments)) is DISPATCHER:
-            return None
-        expression, held, _, _ = self.fused.traced(len(arguments))
-        run = operator.run if needs is NOTHING else operator.recorded
-        results = run(_options(expression.text, sums.default_float()), arguments + held, numbers)
-        return tuple(results) if expression.is_tuple else results[0]
 
 
 def fuse(function: Callable[..., object]) -> TorchFused:

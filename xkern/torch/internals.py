@@ -16,10 +16,12 @@ __all__ = [
     "allow_single_level",
     "below_autograd",
     "constant_result",
+    "empty_on_cpu",
     "forward_mode",
     "guard_attribute",
     "is_autocast_on",
     "is_forward_mode_on",
+    "is_observed",
     "is_tracing",
     "needs_of",
     "older_vmap_level",
@@ -35,6 +37,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 add_batch_axis, remove_batch_axis = torch._add_batch_dim, torch._remove_batch_dim
 below_autograd = torch._C._AutoDispatchBelowAutograd
+empty_on_cpu = torch._C._dynamo.guards._empty_strided_cpu  # it goes round the dispatcher, as inductor's code does
 forward_mode = forward_ad._set_fwd_grad_enabled
 is_autocast_on = torch._C._is_any_autocast_enabled
 is_tracing = torch._C._is_tracing
@@ -50,17 +53,21 @@ _is_grad_enabled = torch.is_grad_enabled
 _has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
-def needs_of(arguments: Sequence[Any]) -> str:
-    """Says what must see a call on these arguments: `NOTHING`, only the `BACKWARD` pass, or torch's `DISPATCHER`."""
-    if (
-        _is_compiling()
-        or _is_transformed()
+def is_observed() -> bool:
+    """Tells whether a transform, a mode, a tracer or the profiler must see each operator."""
+    return bool(
+        _is_transformed()
         or _dispatch_modes()
         or _has_function_mode()
         or is_tracing()
         or forward_ad._current_level >= 0
         or profiler._is_profiler_enabled
-    ):
+    )
+
+
+def needs_of(arguments: Sequence[Any]) -> str:
+    """Says what must see a call on these arguments: `NOTHING`, only the `BACKWARD` pass, or torch's `DISPATCHER`."""
+    if _is_compiling() or is_observed():
         return DISPATCHER
     requires_grad = False
     try:

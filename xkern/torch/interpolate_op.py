@@ -18,6 +18,7 @@ from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
 from xkern.ops.output import Output
 from xkern.ops.primitive import Inputs, Numbers, Result, Shape, Types
+from xkern.ops.replay import replayed
 from xkern.ops.resizing import ResizeByRule, Resizing, RuleNumbers, RuleOptions, Sizes
 from xkern.plans.post import PostOps
 from xkern.rules.operators import Arrays
@@ -106,6 +107,7 @@ class Interpolate(Resizing[Options]):
 class _Resize(TorchOperator[Options]):
     released = f"{_PARAMETERS}, bool transposed"
 
+    @replayed
     def run(self, options: Options, arrays: Arrays, numbers: Numbers) -> Tensor:
         x, (size, factors) = arrays[0], numbers
         if factors is None and x.shape[2:] == tuple(size) and x.numel():  # as the finest scale of a decoder is

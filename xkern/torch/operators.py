@@ -19,6 +19,7 @@ from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
+from xkern.ops.replay import replayed, take_by_identity
 from xkern.rules.operators import Arrays, Derivatives, Operator, Results
 from xkern.torch import internals
 from xkern.torch.framework import TORCH
@@ -40,6 +41,7 @@ class TorchOperator(Operator[OptionsT]):
 
     def __init__(self, primitive: type[Primitive[OptionsT, Any]], name: str = "") -> None:
         super().__init__(primitive, name)
+        take_by_identity(type(self))
         self._number_names = primitive.numbers_type._fields  # type: ignore[attr-defined]
         tags = torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides
         _library.define(f"{self.name}({self._parameters()}) -> Tensor{'[]' * self.gives_list}", tags=tags)
@@ -68,6 +70,7 @@ class TorchOperator(Operator[OptionsT]):
 
     # The work, and its result as the compiler sees it.
 
+    @replayed
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
         result = apply(self.primitive_type, options, arrays, numbers)
         if arrays[0].is_contiguous() and result.is_contiguous():

@@ -12,6 +12,7 @@ from torch.overrides import handle_torch_function, has_torch_function
 from xkern.core import checks, dtypes
 from xkern.core.errors import named
 from xkern.ops.primitive import Numbers, OptionsT, Record
+from xkern.ops.replay import replayed
 from xkern.plans.post import PostOps
 from xkern.rules.operators import Arrays, Results
 from xkern.torch.internals import Function, constant_result, is_autocast_on
@@ -59,8 +60,12 @@ def _is_plain(options: Record, array_types: Sequence[type], number_types: Sequen
 
 
 def traceable(function: Function) -> Function:
-    """Honours `__torch_function__`, as torch's functions do. So `fx.symbolic_trace` records one call."""
+    """Honours `__torch_function__`, as torch's functions do. So `fx.symbolic_trace` records one call.
 
+    The function is also `replayed`.
+    """
+
+    @replayed
     @functools.wraps(function)
     def public(*arguments: object, **keywords: object) -> object:
         if not is_dynamo_compiling():

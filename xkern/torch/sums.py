@@ -13,6 +13,7 @@ from xkern.core.lru import keep
 from xkern.formulas.expression import Number
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT
+from xkern.ops.replay import replayed
 from xkern.ops.sums import Options, Sums
 from xkern.rules import formulas
 from xkern.rules.operators import Arrays, Results
@@ -97,6 +98,7 @@ class FormulaOperator(TorchOperator[OptionsT]):
         options, arrays, _ = self.decode(arguments)
         return [each for each in with_numbers(options, arrays, False) if isinstance(each, Tensor)]
 
+    @replayed
     def run(self, options: OptionsT, arrays: Arrays, numbers: Numbers) -> Results:
         arrays = with_numbers(options, arrays, True)
         result = apply(self.primitive_type, options, arrays, self._with_order(promised_order(arrays, True), numbers))

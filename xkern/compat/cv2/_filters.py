@@ -15,9 +15,10 @@ from xkern.core.checks import shown
 from xkern.core.dtypes import DType
 from xkern.core.errors import add_name
 from xkern.ops import dynamo
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import pinned
 from xkern.ops.filtering import FilterByKernels, KernelOptions
+from xkern.ops.replay import replayed
 from xkern.plans.kernels import MOST_TAPS, Kernel, gaussian_kernel, kernel_of
 from xkern.plans.post import PostOps
 from xkern.plans.resample_boxes import listed
@@ -47,6 +48,7 @@ class _SepFilter2D(FilterByKernels):
     name = "cv2.sepFilter2D"
 
 
+@replayed
 def GaussianBlur(
     src: Image,
     ksize: Pair,
@@ -67,6 +69,7 @@ def GaussianBlur(
     return _filtered(_GaussianBlur, src, -1, dst, borderType, kernels)
 
 
+@replayed
 def blur(
     src: Image, ksize: Pair, dst: Image = None, anchor: Pair = (-1, -1), borderType: int | None = cv.BORDER_DEFAULT
 ) -> Image:
@@ -74,6 +77,7 @@ def blur(
     return _filtered(_Blur, src, -1, dst, borderType, lambda dtype: _boxes(ksize, anchor, True))
 
 
+@replayed
 def boxFilter(
     src: Image,
     ddepth: int | None,
@@ -129,7 +133,7 @@ def _filtered(
     except Exception as error:  # `named` would take a third of a small call
         add_name(operator.name, error)
         raise
-    result = apply(operator, options, (image,), (kernels, None, 0), out)
+    result = apply_or_replay(operator, options, (image,), (kernels, None, 0), out)
     return arguments.returned(result, src) if out is None else dst
 
 

@@ -1,16 +1,13 @@
-"""Matrices of 2-D transforms, as flat lists. A singular one has the inverse that OpenCV gives it: zeros."""
+"""`cv2.getRotationMatrix2D`."""
 
 import math
 from array import array
-from collections.abc import Sequence
 
 import numpy as np
 
 from xkern.compat.cv2 import _arguments as arguments
 from xkern.compat.cv2._arguments import Pair, real
 from xkern.core.errors import add_name
-
-Entries = Sequence[float]
 
 
 def getRotationMatrix2D(center: Pair, angle: float | None, scale: float | None) -> np.ndarray:
@@ -24,22 +21,3 @@ def getRotationMatrix2D(center: Pair, angle: float | None, scale: float | None) 
         raise
     cos, sin = math.cos(radians) * factor, math.sin(radians) * factor
     return np.array([[cos, sin, (1 - cos) * x - sin * y], [-sin, cos, sin * x + (1 - cos) * y]])
-
-
-def inverse(entries: Entries) -> Entries:
-    """Inverts an affine matrix of two rows, or a projective one. NumPy would take longer than a small warp."""
-    if len(entries) == 6:
-        a, b, x, c, d, y = entries
-        scale = a * d - b * c
-        scale = scale and 1 / scale
-        a, b, c, d = d * scale, -b * scale, -c * scale, a * scale
-        return a, b, -a * x - b * y, c, d, -c * x - d * y
-    a, b, c, d, e, f, g, h, i = entries
-    first, second, third = e * i - f * h, f * g - d * i, d * h - e * g
-    scale = a * first + b * second + c * third
-    scale = scale and 1 / scale
-    return (
-        first * scale, (c * h - b * i) * scale, (b * f - c * e) * scale,
-        second * scale, (a * i - c * g) * scale, (c * d - a * f) * scale,
-        third * scale, (b * g - a * h) * scale, (a * e - b * d) * scale,
-    )  # fmt: skip

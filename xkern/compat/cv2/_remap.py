@@ -18,12 +18,14 @@ from xkern.ops.apply import apply
 from xkern.ops.fuse import fuse
 from xkern.ops.primitive import Shape
 from xkern.ops.remap import Remap
+from xkern.ops.replay import replayed
 
 
 class _Remap(Remap):
     name = "cv2.remap"
 
 
+@replayed
 def remap(
     src: Image,
     map1: Image,

@@ -17,6 +17,7 @@ from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
 from xkern.ops.primitive import Shape
 from xkern.ops.reorder import reorder
+from xkern.ops.replay import replayed
 from xkern.ops.resizing import ResizeByRule, RuleNumbers, RuleOptions
 from xkern.plans.post import NO_POST_OPS, PostOps
 
@@ -41,6 +42,7 @@ class _Resize(ResizeByRule):
     name = "cv2.resize"
 
 
+@replayed
 def resize(
     src: Image,
     dsize: Pair,

@@ -10,7 +10,7 @@ from xkern.compat.ndimage._passes import Passes, assigned
 from xkern.core import dtypes
 from xkern.core.dtypes import DType
 from xkern.formulas.expression import Term
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import pinned
 from xkern.ops.fuse import Fused, fuse
 from xkern.ops.fused_primitives import Fuse, Options
@@ -54,7 +54,9 @@ def _options(formula: Fused, count: int, dtype: DType) -> Options:
 
 def _combined(formula: Fused, terms: Sequence[Array], out: Array | None) -> Array:
     """Writes a formula of the terms to `out`, or else over the first of them."""
-    return apply(Fuse, _options(formula, len(terms), terms[0].dtype), terms, (), terms[0] if out is None else out)
+    return apply_or_replay(
+        Fuse, _options(formula, len(terms), terms[0].dtype), terms, (), terms[0] if out is None else out
+    )
 
 
 def total(terms: Sequence[Passes], src: Array, output: Output, cval: complex) -> Array:

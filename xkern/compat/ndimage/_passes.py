@@ -13,7 +13,7 @@ from xkern.compat.ndimage._arrays import Array, converted
 from xkern.core import dtypes
 from xkern.core.dtypes import DType, float32, float64
 from xkern.formulas.expression import Term
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import pinned
 from xkern.ops.filtering import FilterByKernels, KernelOptions, Kernels
 from xkern.ops.primitive import Shape
@@ -178,9 +178,9 @@ class Passes:
                 size = folded(shape, first, end)["N" in options.layout :][: len(kernels)]
             if out is not None and step is plan[-1][0]:
                 target = out.reshape(src.shape).view(cast(DType, options.out_dtype))
-                apply(_Filter, options, (src,), (kernels, size, fill), target)
+                apply_or_replay(_Filter, options, (src,), (kernels, size, fill), target)
                 return out
-            src = apply(_Filter, options, (src,), (kernels, size, fill))
+            src = apply_or_replay(_Filter, options, (src,), (kernels, size, fill))
             if is_folded:
                 src = src.reshape(shape)
             if held.kind == "u":

@@ -20,7 +20,7 @@ from xkern.formulas.filters import FILTERS
 from xkern.formulas.positions import Domain, confined, within_reach
 from xkern.formulas.taps import Rule, Stretch, Taps, below, pick, real, with_border
 from xkern.formulas.value import Value, isnan
-from xkern.ops.apply import apply
+from xkern.ops.apply import apply_or_replay
 from xkern.ops.binding import pinned
 from xkern.ops.fuse import fuse
 from xkern.ops.primitive import Shape
@@ -171,7 +171,7 @@ class Stretching(Interpolation):
 
     def _sample(self, src: Array, dtype: DType, fill: float, out: Array | None) -> Array:
         options = _resize_options(self._order, self._mode, self._layout, src.dtype, dtype, self._is_prefiltered)
-        return apply(_Resize, options._replace(fill=fill) if fill else options, (src,), self._numbers, out)
+        return apply_or_replay(_Resize, options._replace(fill=fill) if fill else options, (src,), self._numbers, out)
 
 
 def _widened(src: Array, count: int) -> Array:
@@ -196,8 +196,8 @@ class Warping(Interpolation):
         options = _sampling_options(self._order, self._mode, self._layout, self._margin, dtype, not self._added)
         arrays, numbers = (_widened(src, self._added), self._matrix, None, None, None), (fill, self._warped_size, None)
         if self._warped_size == self._size:
-            return apply(_Warp, options, arrays, numbers, out)
-        return apply(_Warp, options, arrays, numbers).reshape(self._size)
+            return apply_or_replay(_Warp, options, arrays, numbers, out)
+        return apply_or_replay(_Warp, options, arrays, numbers).reshape(self._size)
 
 
 class Mapping(Interpolation):
@@ -218,5 +218,5 @@ class Mapping(Interpolation):
         else:
             layout, arrays = self._layout, (src, points[-1], points[-2], points[0] if rank == 3 else None, None)
         options = _sampling_options(self._order, self._mode, layout, self._margin, dtype, rank > 1)
-        result = apply(_Remap, options, arrays, (fill, None, None), out if is_shaped else None)
+        result = apply_or_replay(_Remap, options, arrays, (fill, None, None), out if is_shaped else None)
         return result if is_shaped else result.reshape(shape)

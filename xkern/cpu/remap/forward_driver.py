@@ -31,7 +31,7 @@ from xkern.cpu.remap.planning import (
     sampling_nanoseconds,
     walked_size,
 )
-from xkern.cpu.remap.positions import AFFINE
+from xkern.cpu.remap.positions import AFFINE, inverse_of
 from xkern.cpu.remap.sample import BY_ALPHA, BY_PRESENCE, FEW_LANES, UNMASKED, WIDEST_MOVE, Block, Pixel
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
@@ -202,6 +202,10 @@ def _sample() -> Source:
     ) -> None:
         arrays, are_flat = constants.lookup.arrays, True
         src, out = image_of(image, arrays.source_axes, 1), image_of(result, arrays.result_axes, 1)
+        if arrays.positions.is_inverted:
+            x = inverse_of(context, x)
+            if must_stop(context):
+                return
         given = given_of(arrays.positions, out, x, y, z)
         check(context, constants.lookup, src, out, given, index, True)
         if _takes_any_pixels(constants) and not constants.copies and not must_stop(context):

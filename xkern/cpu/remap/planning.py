@@ -38,6 +38,7 @@ class Form(NamedTuple):
 
     kind: int  # INTERLEAVED for any map in one array
     axes: Axes  # a map's last axis is its lanes
+    is_inverted: int = False  # see `inverse_of`
 
 
 class Arrangement(NamedTuple):

@@ -2,12 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, float64, int64
+from xkern.core.dtypes import DType, float32, float64, int64
 from xkern.cpu.jit import traced
 from xkern.cpu.remap.tiles import GROUP, offset_of
+from xkern.cpu.runtime.driver import must_stop, reserve
 from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import counting, only_if
 from xkern.cpu.simd.memory import Pointer, pointer_at
 from xkern.formulas.value import Value, minimum, rarely, where
+from xkern.formulas.warp import inverse
 
 # The kinds of positions: a map with an array for each axis or with one for all, and the two kinds of matrix.
 SEPARATE, INTERLEAVED, AFFINE, PROJECTIVE = range(4)
@@ -62,6 +65,27 @@ def matrix_entry(entries: Any, number: Value, row: Any, column: Any, dtype: DTyp
 def read_matrix(entries: Any, number: Value, kind: int, rank: int, dtype: DType) -> list[list[Value]]:
     rows, columns = map(range, matrix_shape(kind, rank))
     return [[matrix_entry(entries, number, i, j, dtype)[0].astype(float64) for j in columns] for i in rows]
+
+
+@traced
+def inverse_of(context: Pointer, matrix: Any) -> Any:
+    """Takes and returns an `Array` with an image's matrix. It may be float32, and its inverse is float64."""
+    memory, rows = reserve(context, matrix.rank.like(8 * (2 + 9))).view(int64), matrix.shape[0]
+    entries = (memory + 2).view(float64)  # after the strides
+    with only_if(~must_stop(context)):
+        memory[0], memory[1] = 3, 1
+        for row in counting(0, rows):
+            for column in counting(0, rows.like(3)):
+                at = matrix.address + (row * matrix.strides[0] + column * matrix.strides[1]) * matrix.itemsize
+                for dtype in float32, float64:
+                    with only_if(matrix.itemsize == dtype.itemsize):
+                        entries[3 * row + column] = pointer_at(at, dtype)[0].astype(float64)
+        for count in 6, 9:
+            with only_if(3 * rows == count):
+                found = inverse([entries[i] for i in range(count)], lambda x: where(x == 0, x, 1 / x))
+                for i, each in enumerate(found):
+                    entries[i] = each
+    return matrix._replace(address=entries.address(), itemsize=rows.like(float64.itemsize), strides=memory)
 
 
 def output_indices(axes: Any, tile: Any, row: Value, column: Value, dtype: DType) -> list[Value]:

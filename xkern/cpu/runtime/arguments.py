@@ -11,11 +11,25 @@ import numpy as np
 from llvmlite import ir
 
 from xkern.core.dtypes import float64, int32, int64
+from xkern.core.known import Known
 from xkern.cpu.jit import Signature, Source, source, traced
 from xkern.cpu.jit.helpers import write_record
 from xkern.cpu.runtime import bounds, driver, objects
 from xkern.cpu.runtime.driver import DECLINED, FREE, LACKS_MEMORY, STATUS, must_stop, reserve
-from xkern.cpu.runtime.objects import DATA, DESCRIPTOR, FLAGS, ITEMSIZE, RANK, SHAPE, STRIDES, TYPE, VIEW, field, python
+from xkern.cpu.runtime.objects import (
+    DATA,
+    DESCRIPTOR,
+    FLAGS,
+    ITEMSIZE,
+    RANK,
+    SHAPE,
+    STRIDES,
+    TYPE,
+    VIEW,
+    Tensor,
+    field,
+    python,
+)
 from xkern.cpu.runtime.scratch import ALIGNMENT
 from xkern.cpu.simd.control import Variable, counting, only_if
 from xkern.cpu.simd.lowering import llvm_type
@@ -52,8 +66,14 @@ def _drive(first: int, second: int, third: int, others: Pointer) -> None:
 class _Reader:
     """Traced code that turns Python objects into a driver's words, and declines those that it does not know."""
 
-    def __init__(self, context: Pointer, header: Any, known: objects.Known) -> None:
-        self._context, self._header, self._known = context, header, known
+    def __init__(self, context: Pointer, header: Any, known: Known[Value], slots: Value) -> None:
+        self._context, self._header, self._known, self._slots = context, header, known, slots
+
+    def _resolved(self, given: Value) -> Value:
+        found = Variable(given)
+        with only_if(field(given, TYPE) == self._known.slot):
+            found.value = python("PyList_GetItem", self._slots, python("PyLong_AsLongLong", given))
+        return found.value
 
     def _decline_if(self, condition: Value) -> None:
         self._context[STATUS] = where(condition, DECLINED, self._context[STATUS])
@@ -80,12 +100,19 @@ class _Reader:
         """Fills an `Array`. Shapes are copied, since another thread may change an array's."""
         kind, found = field(given, TYPE), Variable(given.like(0))
         is_numpy, is_view = kind == self._known.ndarray, kind == self._known.view
-        is_other = ~(is_numpy | is_view)
+        is_tensor, tensor = objects.is_tensor(self._known, kind), [Variable(given.like(0)) for _ in Tensor._fields]
+        is_other = ~(is_numpy | is_view | is_tensor)
         self._decline_if(is_other & (is_output | (~is_item & (given != self._known.none))))
         with only_if(is_numpy):
             found.value = field(given, RANK, int32)
         with only_if(is_view):
             found.value = python("PyTuple_Size", field(given, VIEW["shape"]))
+        with only_if(is_tensor):
+            read, is_on_host = objects.read_tensor(self._known, given)
+            self._decline_if(~is_on_host)
+            found.value = where(is_on_host, read.rank, 0)
+            for variable, each in zip(tensor, read, strict=True):
+                variable.value = each
         rank = found.value
         shape = reserve(self._context, 16 * rank + 8).view(int64)
         write_record(record, 0, (rank.like(0), rank.like(8), rank, shape.address(), (shape + rank).address()))
@@ -105,7 +132,12 @@ class _Reader:
                 numbers = field(given, where(part == 0, VIEW["shape"], part.like(VIEW["strides"])))
                 for axis in counting(0, rank):
                     shape[part * rank + axis] = self.integer(python("PyTuple_GetItem", numbers, axis))
-            self._decline_if((record[0] | rank) == 0)  # it would pass for None
+        with only_if(is_tensor & has_room):
+            read = Tensor._make([each.value for each in tensor])
+            record[0], record[1] = read.address, (read.dtype >> 8 & 0xFF) >> 3
+            for axis in counting(0, rank):
+                shape[axis], shape[rank + axis] = field(read.shape, 8 * axis), field(read.strides, 8 * axis)
+        self._decline_if((is_view | is_tensor) & has_room & ((record[0] | rank) == 0))  # it would pass for None
         with only_if(is_other & is_item & has_room):
             record[0], shape[0] = shape.address(), self._number(given, is_item, ~is_item)
         self._decline_if(record[0] & record[1] - 1 != 0)
@@ -125,7 +157,8 @@ class _Reader:
                     each = Variable(given)
                     with only_if(is_list):
                         each.value = python("PyList_GetItem", given, k)
-                    self._array(records + _RECORD * (first + k), each.value, first + k < self._header.outputs, is_list)
+                    is_output = first + k < self._header.outputs
+                    self._array(records + _RECORD * (first + k), self._resolved(each.value), is_output, is_list)
                 word[0], word[1] = length, (records + _RECORD * first).address()
                 with only_if(~is_list):
                     word.store((records + _RECORD * first).load(_RECORD))
@@ -168,7 +201,7 @@ def _length(given: Value, is_list: Value) -> Value:
 
 @traced
 def _call_driver(function: Value, given: Value) -> Value:
-    """`given` points to the scratch memory, the bound driver's words, the most threads and the driver's arguments."""
+    """`given` points to scratch memory, a bound driver's words, the most threads, its arguments and their slots."""
     memory, words, arguments = field(given, 0), field(field(given, 8), DATA), field(given, 24)
     header: Any = Header._make([field(words, 8 * i) for i in range(len(Header._fields))])
     known, kinds, start = objects.known_to(function), words + 8 * len(header), field(memory, DATA)
@@ -179,7 +212,7 @@ def _call_driver(function: Value, given: Value) -> Value:
     context[FREE], context[driver.END] = context.address() + ALIGNMENT, start + field(field(memory, SHAPE), 0)
     context[driver.POOL], context[driver.LEAD], context[driver.PACE] = header.pool, header.lead, header.pace
     context[driver.ROUTINES], context[driver.ROUTINE_COUNT] = constants + 8 * header.constants, header.routines
-    reader, most = _Reader(context, header, known), Variable(start.like(0))
+    reader, most = _Reader(context, header, known, field(given, 32)), Variable(start.like(0))
     context[driver.THREADS] = reader.integer(field(given, 16))
     for i in counting(0, where(must_stop(context), 0, header.parameters)):
         each = python("PyTuple_GetItem", arguments, i)
@@ -210,6 +243,6 @@ def _enter() -> Source:
 
 
 @functools.cache
-def entry() -> Callable[[np.ndarray, np.ndarray, int, tuple[Any, ...]], int]:
+def entry() -> Callable[[np.ndarray, np.ndarray, int, tuple[Any, ...], list[Any] | None], int]:
     """Returns a built-in function of the arguments that `_call_driver` lists, which returns the driver's status."""
     return objects.builtin(_enter)

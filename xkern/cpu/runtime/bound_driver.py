@@ -65,17 +65,17 @@ class BoundDriver:
         self._declared, self._variant, self._constants, self._make_routine = declared, variant, constants, routines
         self._outputs, self._sharing = outputs, native.IN_PLACE if in_place else native.APART
         self._routines: dict[int, jit.Routine] = {}
-        self._words: Sequence[Any] = (None, None)  # for unchecked arguments, and for checked ones
+        self.words: list[Any] = [None, None]  # for unchecked arguments, and for checked ones
         self._enter: Callable[..., int] = lambda *_: driver.LACKS_DRIVER
 
-    def run(self, arguments: tuple[Any, ...], is_checked: bool = False) -> bool:
+    def run(self, arguments: tuple[Any, ...], slots: list[Any] | None = None, is_checked: bool = False) -> bool:
         """Runs the driver on NumPy arrays, `View`s, None, lists and Python numbers. Their dtypes are not looked at.
 
-        False if the call is declined, with nothing written. Unless it `is_checked`, that includes empty arrays, and
-        outputs that may overlap anything.
+        A `Slot` among them stands for one of the `slots`. False if the call is declined, with nothing written. Unless
+        it `is_checked`, that includes empty arrays, and outputs that may overlap anything.
         """
         memory, threads = caller.memory, usable_threads()
-        while status := self._enter(memory, self._words[is_checked], threads, arguments):
+        while status := self._enter(memory, self.words[is_checked], threads, arguments, slots):
             details, status = divmod(status, 1 << driver.STATUS_BITS)
             if status == driver.DECLINED:
                 return False
@@ -110,13 +110,15 @@ class BoundDriver:
             tables = kinds + np.frombuffer(packed, int64).tolist() + [*routines, 0, 0]
             header = native.Header._make((address, self._outputs, self._sharing, HOST_MEMORY, *counts, *shared))
             headers = header, header._replace(sharing=native.CHECKED)
-            self._words = [np.array([*each, *tables], int64) for each in headers]
+            self.words[:] = [np.array([*each, *tables], int64) for each in headers]
             self._enter = self._enter_checked if machine.CHECKS_BOUNDS else native.entry()
 
-    def _enter_checked(self, memory: np.ndarray, words: np.ndarray, threads: int, arguments: tuple[Any, ...]) -> int:
-        ranges = [view.extent() for view in _views([launch.PACE, words, *flattened(self._constants), *arguments])]
-        with bounds.checked(ranges):
-            return native.entry()(memory, words, threads, arguments)
+    def _enter_checked(
+        self, memory: np.ndarray, words: np.ndarray, threads: int, arguments: tuple[Any, ...], slots: list[Any] | None
+    ) -> int:
+        arrays = [launch.PACE, words, *flattened(self._constants), *arguments, slots]
+        with bounds.checked([view.extent() for view in _views(arrays)]):
+            return native.entry()(memory, words, threads, arguments, slots)
 
 
 def _views(arguments: Sequence[Any]) -> Iterator[View]:

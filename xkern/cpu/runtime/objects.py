@@ -1,19 +1,22 @@
 """How native code reads Python's objects, and how Python calls it without ctypes.
 
-It uses CPython's stable ABI, the public structs of NumPy 2, and the slots of a `View`.
+It uses CPython's stable ABI, the public structs of NumPy 2 and of DLPack, and the slots of a `View`.
 """
 
 import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
+from llvmlite import ir
 
 from xkern.core.dtypes import DType, int32, int64
+from xkern.core.known import KNOWN, Known
 from xkern.core.view import View
 from xkern.cpu import jit
+from xkern.cpu.simd.control import only_if
 from xkern.cpu.simd.lowering import llvm_type, lowering_of
 from xkern.cpu.simd.memory import Pointer, pointer_at
+from xkern.cpu.simd.system import call_address
 from xkern.formulas.value import Value
 
 _HEADER = object.__basicsize__
@@ -26,23 +29,17 @@ NAMES, TYPES_WITH_NAMES = _HEADER + 88, 2056  # only a dtype whose number is bel
 VIEW = {name: _HEADER + 8 * i for i, name in enumerate(sorted(View.__slots__))}
 ALIGNED, WRITEABLE = 0x100, 0x400  # among an array's flags
 _METH_FASTCALL = 0x80
+_DL_CPU, _DL_TENSOR_WORDS = 1, 6
 
 
-class Known(NamedTuple):
-    """The addresses of some of Python's objects. They differ in each process, so no compiled code holds them."""
+class Tensor(NamedTuple):
+    """What is used of DLPack's `DLTensor`."""
 
-    ndarray: Value
-    view: Value
-    list: Value
-    tuple: Value
-    integer: Value
-    real: Value
-    bytes: Value
-    boolean: Value
-    none: Value  # the object, and not its type
-
-
-_KNOWN = np.array([*map(id, (np.ndarray, View, list, tuple, int, float, bytes, bool, None))], int64)
+    address: Value
+    rank: Value
+    dtype: Value  # a kind in the lowest byte, and the bits of an element in the next
+    shape: Value  # the addresses of int64s
+    strides: Value  # which count elements
 
 
 def field(base: Value, offset: Value | int, dtype: DType = int64) -> Value:
@@ -63,16 +60,66 @@ def integer(given: Value) -> tuple[Value, Value]:
     return python("PyLong_AsLongLongAndOverflow", given, overflow.address()), overflow._read(0) == 0
 
 
-def known_to(function: Value) -> Known:
+def called(function: Value, *arguments: Value) -> Value:
+    """Calls a Python function. Returns a new reference, or 0 if it raises."""
+    words = Pointer(lowering_of(function), int64, None)._stack(len(arguments))
+    for i, each in enumerate(arguments):
+        (words + i)._write(each)
+    return python("PyObject_Vectorcall", function, words.address(), len(arguments), 0)
+
+
+def release(*references: Value) -> None:
+    """Each may be 0."""
+    for each in references:
+        lowering_of(each).call("Py_DecRef", ir.VoidType(), each.ref)
+
+
+def kept(given: Value) -> Value:
+    """Returns a new reference."""
+    lowering_of(given).call("Py_IncRef", ir.VoidType(), given.ref)
+    return given
+
+
+def has_no_error(beside: Value) -> Value:
+    target = lowering_of(beside)
+    return Value(target, int64, target.call("PyErr_Occurred", llvm_type(int64))) == 0
+
+
+def unpacked(record: Any, given: Value) -> Any:
+    """Returns the items of a tuple, as a named tuple of this type."""
+    return record._make([python("PyTuple_GetItem", given, i) for i in range(len(record._fields))])
+
+
+def is_tensor(known: Known[Value], kind: Value) -> Value:
+    return (kind == known.tensor) | (kind == known.parameter)
+
+
+def read_tensor(known: Known[Value], given: Value) -> tuple[Tensor, Value]:
+    """Also returns whether it lies in the host's memory. If not, as when it is sparse, the rest means nothing."""
+    struct = Pointer(lowering_of(given), int64, None)._stack(_DL_TENSOR_WORDS)
+    call_address(known.read_tensor, given, struct)
+    is_read, start = has_no_error(given), struct.address()
+    with only_if(~is_read):
+        lowering_of(given).call("PyErr_Clear", ir.VoidType())
+    sizes = field(start, 16, int32), field(start, 20, int32), field(start, 24), field(start, 32)
+    return Tensor(field(start, 0) + field(start, 40), *sizes), is_read & (field(start, 8, int32) == _DL_CPU)
+
+
+def known_to(function: Value) -> Known[Value]:
     """Takes the first argument of a `builtin`."""
     addresses = field(python("PyTuple_GetItem", function, 0), DATA)
     return Known._make([field(addresses, 8 * i) for i in range(len(Known._fields))])
 
 
-def builtin(factory: Callable[[], jit.Source]) -> Callable[..., Any]:
+def held_by(function: Value) -> Value:
+    """Takes the first argument of a `builtin`."""
+    return python("PyTuple_GetItem", function, 1)
+
+
+def builtin(factory: Callable[[], jit.Source], held: object = None) -> Callable[..., Any]:
     """Returns a built-in function, from a routine of `(function, the address of the arguments, their number)`."""
     name = ctypes.create_string_buffer(f"xkern{factory.__name__}".encode())
     address = jit.Variants(jit.Routine, factory)().address
     definition = (ctypes.c_int64 * 4)(ctypes.addressof(name), address, _METH_FASTCALL)
     create = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return create(("PyCFunction_NewEx", ctypes.pythonapi))(definition, (_KNOWN, name, definition), None)
+    return create(("PyCFunction_NewEx", ctypes.pythonapi))(definition, (KNOWN, held, name, definition), None)
