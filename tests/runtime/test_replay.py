@@ -23,6 +23,7 @@ _IMAGE, _MAP, _BATCH = (9, 11, 3), (7, 6), (2, 5, 6, 7)
 CALLS = {
     "elemwise": (lambda a, b: xk.elemwise("sub", a, b), (4, 5), (5,)),
     "a number": (lambda a: xk.binary.sub(0.25, a), (4, 5)),
+    "a checked number": (lambda a: xk.binary.sub(a.astype(np.int8), 100), (4, 5)),
     "in place": (lambda a, b: xk.binary.sub(a, b, out=a), (4, 5), (4, 5)),
     "keywords": (lambda a, b: xk.elemwise(b=b, a=a, mode="sub"), (4, 5), (4, 5)),
     "transposed": (lambda a: xk.binary.sub(a.T, 1), (4, 5)),

@@ -142,6 +142,9 @@ class Formula(Primitive[OptionsT, Sizes]):
         orders = {view.order() for view in views if view.unbroadcast().shape == shape}
         return orders.pop() if len(orders) == 1 else None
 
+    def may_replay(self, sizes: Sizes) -> bool:
+        return True
+
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if self._huge:
             return None

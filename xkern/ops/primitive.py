@@ -104,6 +104,10 @@ class Primitive(abc.ABC, Generic[OptionsT, SizesT]):
         """Tells whether these sizes hold for later calls. A primitive that only sometimes reads values overrides it."""
         return self.measures_alike
 
+    def may_replay(self, sizes: SizesT) -> bool:
+        """Tells the same of later calls whose scalars have the same values too."""
+        return self.may_recall(sizes)
+
     def on_host(self, outs: Outs, sizes: SizesT) -> HostRun | None:
         """Returns how to hand arrays that lie like those of this call to one of the CPU's drivers, if one can serve."""
         return None

@@ -138,7 +138,7 @@ def _record(
 def _can_be_repeated(report: Report, parts: list[object]) -> bool:
     """Tells whether drivers did all the work, on the very arrays of the arguments, as they will for any like them."""
     call, arrays, inputs, out, _, is_done_by_drivers = report
-    if not (is_done_by_drivers and type(call.run_on_host) is DriverCalls and call.primitive.may_recall(call.sizes)):
+    if not (is_done_by_drivers and type(call.run_on_host) is DriverCalls and call.primitive.may_replay(call.sizes)):
         return False
     if any([(each.owner if type(each) is View else each) is not array for array, each in zip(arrays, inputs)]):  # noqa: B905
         return False

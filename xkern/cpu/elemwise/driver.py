@@ -36,7 +36,17 @@ from xkern.cpu.elemwise.tiling import (
 from xkern.cpu.jit import Routine, Source, inline, source
 from xkern.cpu.jit.helpers import as_words, ceil_div, write_record
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
-from xkern.cpu.runtime.driver import KEY_BITS, Arrays, decline, item, must_stop, reserve, routine, run_kernel
+from xkern.cpu.runtime.driver import (
+    KEY_BITS,
+    Arrays,
+    decline,
+    item,
+    must_stop,
+    reserve,
+    routine,
+    run_kernel,
+    threads_for,
+)
 from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.streaming import CACHED_BYTES
 from xkern.formulas.graph import Graph, record
@@ -135,7 +145,9 @@ def _evaluate() -> Source:
             decline(context)
             return
         nest = merge_axes(arrays, out, table, table + (out.rank + SPARE_AXES) * width)
-        run_tiles(context, constants, given, nest, choose_tile(nest, constants.outputs, constants.widest), table)
+        is_shared = threads_for(context, elements(nest, nest.rank) * constants.element_nanoseconds) > 1
+        tile = choose_tile(nest, constants.outputs, constants.widest, is_shared)
+        run_tiles(context, constants, given, nest, tile, table)
 
     return source(drive, operands=int64)
 

@@ -1,5 +1,7 @@
 """The one routine that is compiled for each formula: it applies it to rows of consecutive elements."""
 
+import functools
+import operator
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -58,6 +60,10 @@ def worth_hoisting(formula: Graph, numbers: tuple[int, ...]) -> tuple[int, ...]:
     return numbers if is_wide or hoisted(formula, numbers).once else ()
 
 
+def _has_gaps(lead: Value) -> Value:
+    return (lead < 0) | (lead > PREFETCH_BYTES)
+
+
 def _load(at: Pointer, advances: Value, width: int, count: Value | None) -> Value:
     """The branch always goes the same way, and spares a variant for each way to broadcast."""
     loaded = Variable(splat(at.target.constant(0, at.dtype), width))
@@ -84,6 +90,8 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
         min(_PLAIN_STEPS * lanes, _MOST_LANES),
     )
 
+    is_light = machine.FOLLOWS_ROWS and formula.operations <= _MOST_OPERATIONS_AT_MEMORY_SPEED
+    moving = [i for i in range(len(dtypes)) if i - outputs not in numbers]
     itemsize, long_run = dtypes[0].itemsize, _LEAST_ALIGNED_STEPS * plain_lanes
     aligned = min(machine.VECTOR_BYTES, lanes * itemsize)
 
@@ -96,9 +104,13 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
             arrays[i] = pointer_at(arrays[i].address, dtypes[i])[0]
         return (*arrays, *(once(*[arrays[outputs + each] for each in numbers]) if once else ()))
 
+    @traced
+    def are_straight(arrays: Any) -> Value:
+        """Tells whether all arrays advance, and none needs hints."""
+        return functools.reduce(operator.and_, [(arrays[i].advances != 0) & ~_has_gaps(arrays[i].lead) for i in moving])
+
     def prefetch(at: Pointer, width: int, lead: Value, is_result: bool) -> None:
-        only_across_gaps = machine.FOLLOWS_ROWS and formula.operations <= _MOST_OPERATIONS_AT_MEMORY_SPEED
-        with only_if((lead < 0) | (lead > PREFETCH_BYTES)) if only_across_gaps else nullcontext():
+        with only_if(_has_gaps(lead)) if is_light else nullcontext():
             for offset in range(0, width * at.dtype.itemsize, LINE_BYTES):
                 moved(at, lead + offset).prefetch_near(for_writing=is_result)
 
@@ -107,31 +119,33 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
             return [lookup.look_up(pointer_at(held[0], dtypes[0]), held[1:], *inputs)]
         return formula(*inputs, *[splat(each, width) for each in held])
 
-    @traced
-    def step(arrays: Any, row: Value, start: Value, count: Value | None) -> None:
+    def step(arrays: Any, row: Value, start: Value, count: Value | None, *, width: int, is_straight: bool) -> None:
         def at(i: int) -> Pointer:
             first = pointer_at(arrays[i].address + row * arrays[i].pitch, dtypes[i])
-            return first + (start if i < outputs else start & arrays[i].advances)
+            return first + (start if i < outputs or is_straight else start & arrays[i].advances)
 
-        if count is not None or has_plain_loop:
-            width, bypassing = (plain_lanes, streamed) if count is None else (lanes, 0)
-            for i in (
-                each for each in range(len(dtypes)) if each - outputs not in numbers and not streamed >> each & 1
-            ):
+        def read(i: int) -> Value:
+            if i not in moving:
+                return splat(arrays[i], width)
+            return at(i).load(width) if is_straight else _load(at(i), arrays[i].advances, width, count)
+
+        if count is not None or (is_light if is_straight else has_plain_loop):
+            for i in [] if is_straight else [each for each in moving if not streamed >> each & 1]:
                 prefetch(at(i), width, arrays[i].lead, i < outputs)
-            given = range(outputs, len(dtypes))
-            inputs = [
-                splat(arrays[i], width) if i - outputs in numbers else _load(at(i), arrays[i].advances, width, count)
-                for i in given
-            ]
-            for i, result in enumerate(evaluate(inputs, arrays[len(dtypes) :], width)):
-                if bypassing >> i & 1:
+            for i, result in enumerate(
+                evaluate([*map(read, range(outputs, len(dtypes)))], arrays[len(dtypes) :], width)
+            ):
+                if count is None and streamed >> i & 1:
                     write(at(i), splat(result, width), streams=True)
                 else:
                     at(i).store(splat(result, width), count)
 
+    any_step = traced(step, width=lanes, is_straight=False)
+    plain_step, straight_step = (traced(step, width=plain_lanes, is_straight=each) for each in (False, True))
+
     def apply(table: Pointer, rows: int, run: int, in_place: int, values: int) -> None:
         arrays = read_arrays(table, values)
+        is_straight = are_straight(arrays)
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes
         for row in range(rows):
@@ -139,11 +153,16 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
             head = -(arrays[0].address + row * arrays[0].pitch) % aligned // itemsize if run >= long_run else 0
             i = 0
             while i < run:
+                if is_light and is_straight and i >= head:  # the branches of other steps would take as long as its work
+                    while i + 2 * plain_lanes <= run:
+                        straight_step(arrays, row, i, None)
+                        straight_step(arrays, row, i + plain_lanes, None)
+                        i += 2 * plain_lanes
                 while has_plain_loop and i >= head and i + plain_lanes <= run:
-                    step(arrays, row, i, None)
+                    plain_step(arrays, row, i, None)
                     i += plain_lanes
                 if i < run:
-                    step(arrays, row, min(i, last), head if i < head and in_place else run - min(i, last))
+                    any_step(arrays, row, min(i, last), head if i < head and in_place else run - min(i, last))
                     i = head if i < head else i + lanes
 
     return source(apply, table=int64)

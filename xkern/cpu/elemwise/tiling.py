@@ -130,8 +130,8 @@ def shared_tile(nest: Nest, most: int) -> int:
 
 
 @inline
-def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
-    """`widest` is the size of the largest element."""
+def choose_tile(nest: Nest, outputs: int, widest: int, is_shared: bool) -> Tile:
+    """`widest` is the size of the largest element. A call that `is_shared` has several threads."""
     split, group, row_axis = 0, 1, _crossing_axis(nest, outputs)
     if row_axis:
         steps = max(_TRANSPOSED_ACROSS_BYTES // widest, _LINE_ELEMENTS)
@@ -146,7 +146,8 @@ def choose_tile(nest: Nest, outputs: int, widest: int) -> Tile:
         for i in range(nest.arrays):
             is_direct, is_repeated = kind_of_run(nest, split, i)
             has_table |= not (is_direct or is_repeated)
-        size = shared_tile(nest, (_STAGED_TILE_BYTES if has_table else _DIRECT_TILE_BYTES) // widest)
+        size = (_STAGED_TILE_BYTES if has_table else _DIRECT_TILE_BYTES) // widest
+        size = shared_tile(nest, size) if is_shared else size
         steps = (staged if has_table else size) // group
         steps = steps & -_LINE_ELEMENTS if steps > _LINE_ELEMENTS else steps
         rows = size // (min(steps, length(nest, split)) * group)

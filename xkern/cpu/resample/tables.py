@@ -111,7 +111,7 @@ def build_table(table: Table, axis: Axis, workspace: Workspace, first: int, end:
     """For the outputs from `first` on, up to `end` if they fit. If it `resumes`, for the next part of the first."""
 
 
-_unsigned = traced(Value.view, dtype=uint64)
+_at_most = traced(lambda x, top: minimum(x.view(uint64), top.view(uint64)).view(int64))  # a negative x counts as large
 
 
 @inline
@@ -173,10 +173,14 @@ _least, _greatest = (
 @inline
 def _list_samples(table: Table, recent: Pointer, taps: int) -> int:
     """Each once, and makes the positions count them. Returns their number."""
-    positions, listed, length = table.positions, table.listed, 0
-    for k in range(taps):
+    positions, listed, length, last = table.positions, table.listed, 0, -1
+    while length < taps and positions[length] > last:  # as all are when shrinking. This loop waits for no store
+        listed[length] = last = positions[length]
+        positions[length] = recent[last & RECENT - 1] = length
+        length += 1
+    for k in range(length, taps):
         sample = listed[length] = positions[k]
-        place = int(min(_unsigned(recent[sample & RECENT - 1]), _unsigned(length)))  # it may be left from anything
+        place = _at_most(recent[sample & RECENT - 1], length)  # it may be left from anything
         positions[k] = recent[sample & RECENT - 1] = place if listed[place] == sample else length
         length += positions[k] == length
     return length

@@ -109,10 +109,10 @@ def routine(context: Pointer, *key: Value) -> Value:
 def threads_for(context: Pointer, nanoseconds: Value) -> Value:
     """Returns how many threads a job of this length would get.
 
-    A helper that needs no waking pays on a quarter of the work.
+    A helper that needs no waking pays on an eighth of the work.
     """
     repaid, pool = nanoseconds.astype(float64) / pointer_at(context[PACE], float64)[PER_THREAD], context[POOL]
-    is_marginal = (repaid >= 0.5) & (repaid < 2)
+    is_marginal = (repaid >= 0.25) & (repaid < 2)
     repaid = rarely(is_marginal, lambda: where(takes_short_job(pointer_at(pool, int64)), 2, repaid), repaid)
     return maximum(minimum(repaid, context[THREADS].astype(float64)).astype(int64), 1)
 
