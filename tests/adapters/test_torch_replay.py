@@ -13,15 +13,18 @@ import xkern.torch as xt  # noqa: E402
 
 _BATCH, _GRID = (2, 3, 6, 7), (2, 4, 5, 2)
 _FUSED = xt.fuse(lambda a, b: a * b - a)
+_PAIR = xt.fuse(lambda a, b: (a * a, a * b))
 
 CALLS = {
     "grid_sample": (lambda x, g: xt.grid_sample(x, g, align_corners=True), _BATCH, _GRID),
+    "two steps": (lambda x, g: xt.grid_sample(x, 3 * g - 1.5, padding_mode="reflection"), _BATCH, _GRID),
     "interpolate": (lambda x: xt.interpolate(x, (4, 9), mode="bilinear"), _BATCH),
     "channels last": (lambda x: xt.interpolate(x.permute(0, 3, 1, 2), scale_factor=2), _BATCH),
     "a slice": (lambda x: xt.lrn(x[1:], 3), _BATCH),
     "elemwise": (lambda a, b: xt.elemwise("mul", a, b), _BATCH, (7,)),
     "no axes": (lambda a, b: xt.elemwise("mul", a, b), (), ()),
     "fuse": (_FUSED, _BATCH, (6, 1)),
+    "a number and two results": (lambda a: sum(_PAIR(a, 0.5)), _BATCH),
     "a mean": (_FUSED.mean, _BATCH, (6, 1)),
     "gaussian": (lambda x: xt.gaussian(x, (0.6, 0.7)), _BATCH),
 }
@@ -70,6 +73,18 @@ def test_gradients_tangents_and_transforms_still_work(doubled):
     assert torch.jit.trace(doubled, torch.ones(4))(torch.zeros(4)).tolist() == [0] * 4
     with torch.inference_mode():
         assert doubled(torch.ones(4)).is_inference()
+
+
+def test_steps_that_differ_only_in_what_they_ask_for_are_told_apart():
+    def gradients(wanted, create_graph=False):
+        a, b = (torch.full([3], value, requires_grad=name in wanted) for name, value in (("a", 2.0), ("b", 5.0)))
+        leaves = [each for each in (a, b) if each.requires_grad]
+        return torch.autograd.grad(_FUSED(a, b), leaves, torch.ones(3), create_graph=create_graph)
+
+    for wanted, expected in ("a", [4]), ("b", [2]), ("ab", [4, 2]):
+        until_recorded(lambda: gradients(wanted))  # noqa: B023
+        assert [each[0] for each in gradients(wanted)] == expected
+    assert all(each.requires_grad for each in gradients("ab", create_graph=True))
 
 
 def test_modes_and_the_profiler_see_the_call(doubled):

@@ -43,6 +43,7 @@ CALLS = {
     "lrn": (xk.lrn, _BATCH),
     "lrn_backward": (xk.lrn_backward, _BATCH, _BATCH),
     "cv2.resize": (lambda x, dst: cv2.resize(x, (4, 5), dst), _IMAGE, (5, 4, 3)),
+    "two calls of apply": (lambda s, x, y: cv2.remap(s, x, y, cv2.INTER_LANCZOS4), _IMAGE, _MAP, _MAP),
     "cv2.warpAffine": (lambda x, m: cv2.warpAffine(x, m, (8, 7)), _IMAGE, (2, 3)),
     "cv2.warpPerspective": (lambda x, m: cv2.warpPerspective(x, m, (8, 7)), _IMAGE, (3, 3)),
     "cv2.GaussianBlur": (lambda x: cv2.GaussianBlur(x, (3, 5), 0), _IMAGE),

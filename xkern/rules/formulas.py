@@ -18,6 +18,7 @@ from xkern.ops import elemwise, sums
 from xkern.ops import fused_primitives as fused
 from xkern.ops.formula import broadcast_shapes
 from xkern.ops.primitive import Numbers, OptionsT, Shape
+from xkern.ops.replay import take_by_identity
 from xkern.plans.sums import without
 from xkern.rules.operators import HOW_TO_DETACH, Array, Arrays, Derivatives, Framework, Kept, Kind, Operator, Results
 
@@ -82,6 +83,7 @@ class _Backward:
 
 
 _backward = functools.lru_cache(maxsize=256)(_Backward)
+take_by_identity(_Backward)
 
 
 class _Formula(Operator[OptionsT]):

@@ -19,6 +19,7 @@ from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
+from xkern.ops.recording import Note
 from xkern.ops.replay import replayed, take_by_identity
 from xkern.rules.operators import Arrays, Derivatives, Operator, Results
 from xkern.torch import internals
@@ -192,23 +193,45 @@ class TorchOperator(Operator[OptionsT]):
         return [internals.add_batch_axis(each, 0, level) for each in results]
 
 
+@replayed
+def _forward(
+    operator: TorchOperator[OptionsT],
+    options: OptionsT,
+    arrays: Arrays,
+    numbers: Numbers,
+    wanted: Sequence[bool],
+    below_autograd: Callable[[], Results] | None,
+) -> tuple[Any, ...]:
+    """Returns a `Note` of the number of results and of the rules' own note, the results, and the tensors to save."""
+    result = below_autograd() if below_autograd else operator.run(options, arrays, numbers)
+    saved, note = operator.keep(options, arrays, numbers, result, wanted) if True in wanted else ((), None)
+    return Note((len(_listed(result)), note)), *_listed(result), *saved
+
+
+@replayed
+def _backward(
+    operator: TorchOperator[OptionsT], note: object, saved: Arrays, wanted: Sequence[bool], grads: Derivatives
+) -> Derivatives:
+    return *operator.gradients(note, saved, wanted, grads), None
+
+
 class Xkern(internals.SingleLevelFunction):
     """The one `Function`. Its inputs are a call's arrays, and then all else in a tuple."""
 
     @staticmethod
     def forward(ctx: Any, *inputs: Any) -> Tensor | tuple[Tensor, ...]:
         arrays, (operator, options, numbers, below_autograd) = inputs[:-1], inputs[-1]
-        result = below_autograd() if below_autograd else operator.run(options, arrays, numbers)
         ctx.set_materialize_grads(False)
         ctx.operator = operator
-        if True in (wanted := ctx.needs_input_grad):
-            saved, ctx.note = operator.keep(options, arrays, numbers, result, wanted)
-            if saved:
-                ctx.save_for_backward(*saved)
+        note, *tensors = _forward(operator, options, arrays, numbers, ctx.needs_input_grad, below_autograd)
+        count, ctx.note = note.contents
+        results, saved = tensors[:count], tensors[count:]
+        if saved:
+            ctx.save_for_backward(*saved)
         if below_autograd:  # only such a call can be in forward mode
-            ctx.save_for_forward(*[each for each in arrays if isinstance(each, Tensor)], *_listed(result))
+            ctx.save_for_forward(*[each for each in arrays if isinstance(each, Tensor)], *results)
             ctx.call = options, [Tensor if isinstance(each, Tensor) else each for each in arrays], numbers
-        return tuple(result) if operator.gives_list else result
+        return tuple(results) if operator.gives_list else results[0]
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Derivatives:
@@ -218,7 +241,7 @@ class Xkern(internals.SingleLevelFunction):
                 return (None,) * len(wanted)
             # A sparse gradient comes from an embedding, for instance.
             grads = tuple(x if x is None or x.layout is strided else x.to_dense() for x in grads)
-        return *ctx.operator.gradients(ctx.note, ctx.saved_tensors, wanted, grads), None
+        return _backward(ctx.operator, ctx.note, ctx.saved_tensors, wanted, grads)
 
     @staticmethod
     def jvp(ctx: Any, *given: Tensor | None) -> Tensor | Derivatives | None:

@@ -132,9 +132,8 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
         if count is not None or (is_light if is_straight else has_plain_loop):
             for i in [] if is_straight else [each for each in moving if not streamed >> each & 1]:
                 prefetch(at(i), width, arrays[i].lead, i < outputs)
-            for i, result in enumerate(
-                evaluate([*map(read, range(outputs, len(dtypes)))], arrays[len(dtypes) :], width)
-            ):
+            inputs = [*map(read, range(outputs, len(dtypes)))]
+            for i, result in enumerate(evaluate(inputs, arrays[len(dtypes) :], width)):
                 if count is None and streamed >> i & 1:
                     write(at(i), splat(result, width), streams=True)
                 else:
