@@ -74,7 +74,8 @@ newest: $(VENV)/newest-cp315/.ready $(VENV)/newest-cp314t/.ready | $(VENV)/.test
 		$$folder/bin/python -m tests.support.digests | diff $(VENV)/digests.txt -; \
 	done
 
-COMPILER_TESTS := tests/runtime/test_compiler.py tests/runtime/test_jit.py tests/runtime/test_drivers.py tests/api/test_arrays.py
+COMPILER_TESTS := tests/runtime/test_compiler.py tests/runtime/test_jit.py tests/runtime/test_drivers.py \
+	tests/runtime/test_replay.py tests/api/test_arrays.py
 
 $(VENV)/newest-%/.ready: pyproject.toml
 	micromamba create -q -y -p $(abspath $(@D)) -c conda-forge "python=*=*_$*" pip

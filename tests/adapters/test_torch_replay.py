@@ -18,6 +18,7 @@ _PAIR = xt.fuse(lambda a, b: (a * a, a * b))
 CALLS = {
     "grid_sample": (lambda x, g: xt.grid_sample(x, g, align_corners=True), _BATCH, _GRID),
     "two steps": (lambda x, g: xt.grid_sample(x, 3 * g - 1.5, padding_mode="reflection"), _BATCH, _GRID),
+    "nearest": (lambda x, g: xt.grid_sample(x, g, "nearest"), _BATCH, _GRID),
     "interpolate": (lambda x: xt.interpolate(x, (4, 9), mode="bilinear"), _BATCH),
     "channels last": (lambda x: xt.interpolate(x.permute(0, 3, 1, 2), scale_factor=2), _BATCH),
     "a slice": (lambda x: xt.lrn(x[1:], 3), _BATCH),

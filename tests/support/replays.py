@@ -5,7 +5,7 @@ from xkern.ops.apply import apply
 
 def until_recorded(call):
     """A function's first call loads the native code, and it may be skipping calls after other tests' misses."""
-    for _ in range(30):
+    for _ in range(40):
         call()
 
 

@@ -117,6 +117,15 @@ def _picture(source: Sequence[int], size: tuple[int, int], box: Box | None) -> P
     return Picture(rows, columns, is_rows_first(source, size[::-1]))
 
 
+def _named_picture(source: tuple[int, int], size: tuple[int, int], box: Box | None = None) -> Picture:
+    """Both sizes have the width first."""
+    with named(_Resize.name):
+        return _picture(source[::-1], size, box)
+
+
+_whole_picture = functools.lru_cache(maxsize=64)(_named_picture)
+
+
 def _interpolation(resample: object) -> str:
     is_plain = isinstance(resample, int)
     number = resample if is_plain else BICUBIC if resample is None else checks.integer("resample", resample)
@@ -161,8 +170,7 @@ def _resize_image(image: "Image", size: tuple[int, int], interpolation: str, box
     pixels, mode = images.lent(image), image.mode
     _held, window, options = image.im, None, _options_of_mode(interpolation, mode)
     if pixels is None or options is None or box is not None:  # a box is checked before any memory is taken
-        with named(_Resize.name):
-            picture = _picture(image.size[::-1], size, box)
+        picture = _whole_picture(image.size, size) if box is None else _named_picture(image.size, size, box)
     is_wide = options is None and (interpolation != "nearest" or images.stored_as(mode)[0].itemsize == uint16.itemsize)
     result, own = images.blank_like(image, size)
     out = room = images.room_for(mode, size) if own is None else own

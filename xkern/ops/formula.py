@@ -20,10 +20,10 @@ from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
 from xkern.ops.binding import HugeInt, LargeInt, UnsignedInt, number_type
-from xkern.ops.driver_calls import DriverCalls
+from xkern.ops.driver_calls import OUT, DriverCalls
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
-from xkern.plans.operations import Elementwise
+from xkern.plans.operations import Elementwise, fill
 
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
@@ -240,6 +240,13 @@ def _driver(graph: Graph, numbers: Uniform) -> "BoundDriver":
         from xkern.cpu.elemwise.driver import bind
 
     return bind(graph, numbers)
+
+
+@functools.cache
+def zeroing(dtype: DType) -> DriverCalls:
+    """Returns the `HostRun` of a call whose one result is 0."""
+    zero = np.zeros((), dtype)
+    return DriverCalls((_driver(fill(as_view(zero)).formula, ((0, None),)), ([OUT, zero],)))
 
 
 def _without_float64_numbers(graph: Graph, numbers: tuple[int, ...], views: list[View]) -> tuple[Graph, list[View]]:

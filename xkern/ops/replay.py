@@ -19,6 +19,7 @@ from xkern.core.known import announce_tensors
 from xkern.core.lru import keep
 from xkern.core.threads import usable_threads
 from xkern.ops import backends, recording
+from xkern.ops.binding import pinned_tokens
 from xkern.ops.prepared import logger
 from xkern.ops.recording import Report
 from xkern.plans.replay import BY_IDENTITY, BY_ITEMS, NOT_AT_ALL, SEEN_CALLS, Library, Replayer
@@ -46,6 +47,10 @@ _replay: Callable[..., object] | None = None
 
 if hasattr(os, "register_at_fork"):  # a thread that was recording is gone
     os.register_at_fork(after_in_child=listeners.clear)
+
+
+def _way_of(given: object) -> int:
+    return BY_IDENTITY if id(given) in pinned_tokens else _ways[type(given)]
 
 
 def replayed(function: Function) -> Function:
@@ -80,7 +85,7 @@ def _first(function: Callable[..., object], arguments: tuple[object, ...], keywo
             from xkern.cpu.runtime import replay, scratch
 
         shared = functools.partial(logger.isEnabledFor, DEBUG), usable_threads, scratch.caller, "memory", native.entry()
-        own = replays.get, np.zeros(SEEN_CALLS, np.int64), _record, listeners, _ways.__getitem__, recording.libraries
+        own = replays.get, np.zeros(SEEN_CALLS, np.int64), _record, listeners, _way_of, recording.libraries
         _replay = (lambda *_: None) if machine.CHECKS_BOUNDS else replay.load(Replayer(*own, *shared))
     return result
 
@@ -110,7 +115,7 @@ def _record(
         returned = function(*arguments, **keywords)
     finally:
         listeners.pop(thread, None)
-    identified = [each for each in parts if _ways.get(type(each)) == BY_IDENTITY]
+    identified = [each for each in parts if _way_of(each) == BY_IDENTITY]
     replay = recording.replay_of(reports, parts, returned, identified)
     keep(replays, key, tuple(replay) if replay else False, _MOST_REPLAYS)
     return returned

@@ -16,7 +16,7 @@ from xkern.core.layouts import Layout
 from xkern.core.lru import keep
 from xkern.core.view import Operand, Slot, View, as_view
 from xkern.formulas.taps import NUMBERS, Rule
-from xkern.ops import backends, replay
+from xkern.ops import backends
 from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.output import Output
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, SizesT, Types
@@ -213,7 +213,6 @@ class Resizing(BoundResizing[OptionsT, Sizes]):
 
 
 keys.Frozen.register(Rule)
-replay.take_by_identity(Rule)
 
 
 class RuleOptions(NamedTuple):

@@ -14,6 +14,7 @@ from xkern.core.layouts import Layout
 from xkern.core.view import View
 from xkern.ops import backends
 from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
+from xkern.ops.formula import zeroing
 from xkern.ops.positions import INDEX
 from xkern.ops.primitive import HostRun, Inputs, Numbers, Outs, Result, Shape, Types
 from xkern.ops.sampling import (
@@ -130,7 +131,7 @@ class PositionGradient(_Gradient):
         if grad_out.dtype != source.dtype:
             raise TypeError(f"grad_out must have the dtype of src, {source.dtype}, got {grad_out.dtype}")
         super().__init__(options, types, source.shape)
-        self._is_one_step &= self.positions.parts == 1 and not self.picks
+        self._is_one_step &= self.positions.parts == 1
 
     def measure(self, inputs: Inputs, numbers: Numbers) -> tuple[Sequence[Result], Sizes]:
         channels, fill = self._measured(inputs[0].shape, inputs[GRAD_OUT].shape, inputs, numbers[0])
@@ -142,6 +143,8 @@ class PositionGradient(_Gradient):
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:
         if sizes.window or not self._is_one_step:
             return None
+        if self.picks:
+            return zeroing(outs[0].dtype)
         driver, border = self._driver(sizes, self.sampled), np.frombuffer(sizes.fill, self._fill_rule.held)
         src, x, _, _, index, grad_out, *_ = INPUTS
         arguments = OUT, src, grad_out, x, None, None, index, border, None, None

@@ -35,7 +35,7 @@ class Replayer(NamedTuple):
     seen: np.ndarray  # the hashes of some keys that were not found
     record: Callable[..., object]  # of the key, the parts, the function, its arguments and its keywords
     listeners: Mapping[int, object]  # nothing is replayed while there are any
-    way_of: Callable[[type], int]
+    way_of: Callable[[object], int]
     libraries: list[Library]
     is_logged: Callable[[], bool]
     usable_threads: Callable[[], int]

@@ -90,7 +90,7 @@ class _Call:
         with only_if(~(is_scalar | is_numpy | is_tensor | is_text)):
             way = Variable(given.like(BY_ITEMS))
             with only_if((kind != known.tuple) & (kind != known.list)):
-                way.value = self._answer(self._replayer.way_of, kind)
+                way.value = self._answer(self._replayer.way_of, given)
             with only_if(way.value == BY_IDENTITY):
                 writer.put(given)
             with only_if(way.value == BY_ITEMS):
@@ -118,33 +118,32 @@ class _Call:
 
 def _repeat(replayer: Any, replay: Any, parts: Value) -> Value:
     """Returns the call's result, or 0 if a driver did not do its work or there is an error."""
-    is_well, result = Variable(parts.like(1)), Variable(parts.like(0))
+    is_well = Variable(parts.like(1))
 
-    def if_well(name: str, *arguments: Value) -> Value:
-        """Calls a function that returns a new reference."""
+    def if_well(function: Callable[..., Value], *arguments: Value | str | int) -> Value:
+        """The function gives a new reference, or 0."""
         found = Variable(parts.like(0))
         with only_if(is_well.value != 0):
-            found.value = python(name, *arguments) if name else called(*arguments)
+            found.value = function(*arguments)
             is_well.value = (found.value != 0).astype(int64)
         return found.value
 
     for i in counting(0, python("PyTuple_Size", replay.makers)):
-        array = if_well("", python("PyTuple_GetItem", replay.makers, i))
+        array = if_well(called, python("PyTuple_GetItem", replay.makers, i))
         with only_if(array != 0):
             is_well.value = (python("PyList_Append", parts, array, dtype=int32) == 0).astype(int64)
             release(array)
-    memory = if_well("PyObject_GetAttr", replayer.caller, replayer.memory_name)
-    threads = if_well("", replayer.usable_threads)
+    memory = if_well(python, "PyObject_GetAttr", replayer.caller, replayer.memory_name)
+    threads = if_well(called, replayer.usable_threads)
     for i in counting(0, python("PyTuple_Size", replay.steps)):
         step = unpacked(ReplayStep, python("PyTuple_GetItem", replay.steps, i))
-        words = if_well("PySequence_GetItem", step.words, parts.like(0))
-        status = if_well("", replayer.enter, memory, words, threads, step.arguments, parts)
+        words = if_well(python, "PySequence_GetItem", step.words, 0)
+        status = if_well(called, replayer.enter, memory, words, threads, step.arguments, parts)
         with only_if(status != 0):
             is_well.value = (python("PyLong_AsLongLong", status) == 0).astype(int64)
         release(words, status)
-    result.value = if_well("", replay.returned, parts)
     release(memory, threads)
-    return result.value
+    return if_well(called, replay.returned, parts)
 
 
 def _comes_again(seen: Value, key: Value) -> Value:
@@ -171,12 +170,12 @@ def _replayed(builtin: Value, given: Value) -> Value:
                 found = called(replayer.find, key)
                 with only_if((found != 0) & (field(where(found != 0, found, key), TYPE) == known.tuple)):
                     result.value = _repeat(replayer, unpacked(Replay, found), call.parts)
+                    misses[0] = where(result.value != 0, 0, misses[0])
                 with only_if(found == known.none):
                     with only_if(_comes_again(replayer.seen, key)):
                         result.value = called(replayer.record, key, call.parts, function, arguments, keywords)
                 release(found, key)
         release(call.parts)
-    misses[0] = where(result.value != 0, 0, misses[0])
     with only_if(result.value == 0):
         with only_if(objects.has_no_error(builtin)):
             result.value = objects.kept(known.none)
