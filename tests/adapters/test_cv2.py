@@ -282,6 +282,20 @@ def test_a_border_value_repeats_every_four_channels():
     assert result.ravel().tolist() == [2, 8, 0, 0, 2, 8]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_warp_follows_its_matrix_when_its_arrays_need_copies(rng, dtype):
+    image = random(rng, (20, 24, 3), np.float32)
+    for scale in 1, 1.25:
+        for warp, rows in (ours.warpAffine, 2), (ours.warpPerspective, 3):
+            matrix = (TILT * [scale, 1, 1]).astype(dtype)[:rows]
+            expected, own, canvas = warp(image, matrix, None), image.copy(), np.hstack([image, image])
+            unaligned = np.ndarray(matrix.shape, dtype, np.empty(matrix.nbytes + 1, np.uint8), 1)
+            unaligned[...] = matrix
+            assert_same_bits(warp(own, matrix, None, own), expected)
+            assert_same_bits(warp(canvas[:, :24], matrix, None, canvas[:, 24:]), expected)
+            assert_same_bits(warp(image, unaligned, None), expected)
+
+
 @pytest.mark.parametrize("channels", [(), (1,), (3,)], ids=str)
 def test_dst_is_written_if_it_fits_and_else_passed_over(rng, channels):
     image, positions = random(rng, (12, 20, *channels), "u1"), _map(rng)

@@ -114,9 +114,10 @@ def test_tensors_that_only_look_alike_are_told_apart(doubled):
     assert doubled(torch._neg_view(torch.ones(4))).tolist() == [-2] * 4
     assert doubled(torch.ones(4, dtype=torch.int32)).tolist() == [2] * 4
     assert doubled(torch.ones(4, device="meta")).is_meta
+    until_recorded(lambda: doubled(torch.ones(4, dtype=torch.uint8)))
     shrunk = torch.ones(8)[4:]
     shrunk.untyped_storage().resize_(28)
-    for unfit in shrunk, torch.ones(4).to_sparse():
+    for unfit in shrunk, torch.ones(4).to_sparse(), torch.ones(4, dtype=torch.uint8).view(torch.uint4):
         with pytest.raises((TypeError, NotImplementedError)):
             doubled(unfit)
 

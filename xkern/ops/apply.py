@@ -21,8 +21,8 @@ from xkern.ops.binding import Measured, pinned_tokens, recent
 from xkern.ops.placement import ON_HOST, Placement, Site
 from xkern.ops.prepared import logger
 from xkern.ops.primitive import AnyPrimitive, Inputs, Numbers, Record, Result
-from xkern.ops.recording import Report
 from xkern.ops.replay import listeners, replayed
+from xkern.ops.replay_recording import Report
 
 _SCALARS = [each for each in (*np.sctypeDict.values(), dtypes.bfloat16.type) if np.dtype(each) in CANONICAL]
 _UNNAMED = "<input>"

@@ -143,6 +143,7 @@ class Formula(Primitive[OptionsT, Sizes]):
         return orders.pop() if len(orders) == 1 else None
 
     def may_replay(self, sizes: Sizes) -> bool:
+        """A formula's checks read only its scalars."""
         return True
 
     def on_host(self, outs: Outs, sizes: Sizes) -> HostRun | None:

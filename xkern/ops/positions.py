@@ -277,8 +277,11 @@ class GivenInverses(GivenMatrices):
     def driver_form(self) -> "Form":
         return super().driver_form()._replace(is_inverted=True)
 
-    def _fetched(self, fetch: Fetch, views: Sequence[View]) -> Generator[Operation, None, Sequence[View]]:
-        return super()._fetched(fetch, [view_of_numpy(inverted(views[0].to_numpy()))])
+    def flattened(self, views: Sequence[View]) -> Matrices:
+        """Only a GPU's launches are prepared for the matrix's values."""
+        if isinstance(views[0].owner, Buffer):
+            return super().flattened(views)._replace(is_inverted=True)
+        return super().flattened([view_of_numpy(inverted(views[0].to_numpy()))])
 
 
 def inverted(matrix: np.ndarray) -> np.ndarray:

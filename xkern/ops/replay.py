@@ -18,10 +18,10 @@ import numpy as np
 from xkern.core.known import announce_tensors
 from xkern.core.lru import keep
 from xkern.core.threads import usable_threads
-from xkern.ops import backends, recording
+from xkern.ops import backends, replay_recording
 from xkern.ops.binding import pinned_tokens
 from xkern.ops.prepared import logger
-from xkern.ops.recording import Report
+from xkern.ops.replay_recording import Report
 from xkern.plans.replay import BY_IDENTITY, BY_ITEMS, NOT_AT_ALL, SEEN_CALLS, Library, Replayer
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -56,8 +56,9 @@ def _way_of(given: object) -> int:
 def replayed(function: Function) -> Function:
     """Marks a function whose calls may be replayed.
 
-    It must not warn, change an array other than through `apply`, or look at the values of one that it passes to that
-    or gets from it. Anything else is noticed: a call that makes a copy or a view of an array is not replayed.
+    What it does must follow from its arguments alone. It must not warn, change an array other than through `apply`, or
+    look at the values of one that it passes to that or gets from it. It may copy arrays and make views of them, since
+    the recording notices that, and such a call is not replayed.
     """
     misses = np.zeros(1, np.int64)
 
@@ -84,9 +85,20 @@ def _first(function: Callable[..., object], arguments: tuple[object, ...], keywo
             from xkern.cpu.runtime import arguments as native
             from xkern.cpu.runtime import replay, scratch
 
-        shared = functools.partial(logger.isEnabledFor, DEBUG), usable_threads, scratch.caller, "memory", native.entry()
-        own = replays.get, np.zeros(SEEN_CALLS, np.int64), _record, listeners, _way_of, recording.libraries
-        _replay = (lambda *_: None) if machine.CHECKS_BOUNDS else replay.load(Replayer(*own, *shared))
+        replayer = Replayer(
+            find=replays.get,
+            seen=np.zeros(SEEN_CALLS, np.int64),
+            record=_record,
+            listeners=listeners,
+            way_of=_way_of,
+            libraries=replay_recording.libraries,
+            is_logged=functools.partial(logger.isEnabledFor, DEBUG),
+            usable_threads=usable_threads,
+            caller=scratch.caller,
+            memory_name="memory",
+            enter=native.entry(),
+        )
+        _replay = (lambda *_: None) if machine.CHECKS_BOUNDS else replay.load(replayer)
     return result
 
 
@@ -97,8 +109,8 @@ def take_by_identity(kind: type) -> None:
 
 def take_tensors(library: Library, tensor: type, parameter: type) -> None:
     """Lets torch's two types of ordinary tensor be the arrays of a replay."""
-    recording.libraries.append(library)
-    recording.array_types.extend([tensor, parameter])
+    replay_recording.libraries.append(library)
+    replay_recording.array_types.extend([tensor, parameter])
     announce_tensors(tensor, parameter)
 
 
@@ -116,6 +128,6 @@ def _record(
     finally:
         listeners.pop(thread, None)
     identified = [each for each in parts if _way_of(each) == BY_IDENTITY]
-    replay = recording.replay_of(reports, parts, returned, identified)
+    replay = replay_recording.replay_of(reports, parts, returned, identified)
     keep(replays, key, tuple(replay) if replay else False, _MOST_REPLAYS)
     return returned

@@ -103,6 +103,7 @@ class Matrices(NamedTuple):
 
     entries: View
     index: View | None = None  # type: ignore[assignment]
+    is_inverted: bool = False  # on the CPU, whose launches serve any values: the one matrix's inverse is meant
 
     @property
     def images(self) -> int:

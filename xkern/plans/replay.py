@@ -36,7 +36,7 @@ class Replayer(NamedTuple):
     record: Callable[..., object]  # of the key, the parts, the function, its arguments and its keywords
     listeners: Mapping[int, object]  # nothing is replayed while there are any
     way_of: Callable[[object], int]
-    libraries: list[Library]
+    libraries: list[Library]  # torch, once there are tensors to read
     is_logged: Callable[[], bool]
     usable_threads: Callable[[], int]
     caller: object

@@ -2,6 +2,9 @@
 
 A rule calls only operators, xkern's or the framework's, so that it can be transformed again. On arrays it uses
 Python's operators, indexing, and those methods and functions which torch and JAX spell alike.
+
+In torch, `keep` and `gradients` run within functions that are `replayed`, and follow the rules for those. Many calls
+may then share one note, so nothing changes it.
 """
 
 import abc

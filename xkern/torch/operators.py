@@ -19,8 +19,8 @@ from xkern.core.arrays import Order
 from xkern.core.errors import named
 from xkern.ops.apply import apply
 from xkern.ops.primitive import Numbers, OptionsT, Primitive
-from xkern.ops.recording import Note
 from xkern.ops.replay import replayed, take_by_identity
+from xkern.ops.replay_recording import Note
 from xkern.rules.operators import Arrays, Derivatives, Operator, Results
 from xkern.torch import internals
 from xkern.torch.framework import TORCH

@@ -12,7 +12,7 @@ from torch import Tensor
 from xkern import math
 from xkern.formulas.positions import REFLECTED
 from xkern.ops.fuse import fuse
-from xkern.ops.recording import constant
+from xkern.ops.replay_recording import unchanging
 
 _MOST_SIZES = 256
 
@@ -41,7 +41,7 @@ def _turning(coordinates: str) -> Any:
 
 @functools.lru_cache(_MOST_SIZES)
 def _lengths(src_size: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
-    return constant(torch.tensor(src_size[::-1], dtype=dtype, device=device))
+    return unchanging(torch.tensor(src_size[::-1], dtype=dtype, device=device))
 
 
 def turned(grid: Tensor, src_size: tuple[int, ...], coordinates: str, gradient: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, get_default_dtype, is_grad_enabled
 from xkern.core.dtypes import DType
 from xkern.ops import replay
 from xkern.plans.replay import Library
+from xkern.torch.framework import XKERN_TYPES
 from xkern.torch.internals import empty_on_cpu, is_autocast_on, is_observed
 
 
@@ -17,10 +18,10 @@ def _state() -> int:
 
 
 def _room(tensor: Tensor) -> int:
-    """A storage may have been shrunk under its tensor."""
-    if (tensor.requires_grad and is_grad_enabled()) or tensor.is_neg():
+    """A storage may have been shrunk under its tensor, and DLPack calls torch's types of fewer than 8 bits bytes."""
+    if (dtype := XKERN_TYPES.get(tensor.dtype)) is None or (tensor.requires_grad and is_grad_enabled()):
         return -1
-    return tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())
+    return -1 if tensor.is_neg() else tensor.untyped_storage().nbytes() // dtype.itemsize - int(tensor.storage_offset())
 
 
 def _maker(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> Callable[[], Tensor]:

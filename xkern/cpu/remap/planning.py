@@ -92,7 +92,8 @@ def form_of(kind: int, rank: int, has_batch: bool) -> Form:
 def position_arrays(plan: Plan, given: Positions) -> tuple[Form, tuple[Any, Any, Any]]:
     """Returns an operation's positions or their gradient, as a driver takes them."""
     if not isinstance(given, Map):
-        return form_of(PROJECTIVE if given.is_projective else AFFINE, plan.rank, True), (given.entries, None, None)
+        form = form_of(PROJECTIVE if given.is_projective else AFFINE, plan.rank, True)
+        return form._replace(is_inverted=given.is_inverted), (given.entries, None, None)
     size = (*plan.output_size[::-1], *given.parts[0].shape[2:])
     parts = [part.restride((given.images, *size), (part.strides[0], *dense_strides(size))) for part in given.parts]
     return form_of(INTERLEAVED if given.interleaved else SEPARATE, plan.rank, True), three(tuple(parts), None)

@@ -69,14 +69,14 @@ def read_matrix(entries: Any, number: Value, kind: int, rank: int, dtype: DType)
 
 @traced
 def inverse_of(context: Pointer, matrix: Any) -> Any:
-    """Takes and returns an `Array` with an image's matrix. It may be float32, and its inverse is float64."""
-    memory, rows = reserve(context, matrix.rank.like(8 * (2 + 9))).view(int64), matrix.shape[0]
-    entries = (memory + 2).view(float64)  # after the strides
+    """Takes and returns an `Array` with one matrix of an image, perhaps with an N. The inverse is float64."""
+    memory, axis = reserve(context, matrix.rank.like(8 * (3 + 9))).view(int64), matrix.rank - 2
+    rows, steps, entries = matrix.shape[axis], matrix.strides + axis, (memory + 3).view(float64)
     with only_if(~must_stop(context)):
-        memory[0], memory[1] = 3, 1
+        memory[0], memory[1], memory[2] = 0, 3, 1  # its strides
         for row in counting(0, rows):
             for column in counting(0, rows.like(3)):
-                at = matrix.address + (row * matrix.strides[0] + column * matrix.strides[1]) * matrix.itemsize
+                at = matrix.address + (row * steps[0] + column * steps[1]) * matrix.itemsize
                 for dtype in float32, float64:
                     with only_if(matrix.itemsize == dtype.itemsize):
                         entries[3 * row + column] = pointer_at(at, dtype)[0].astype(float64)
@@ -85,7 +85,7 @@ def inverse_of(context: Pointer, matrix: Any) -> Any:
                 found = inverse([entries[i] for i in range(count)], lambda x: where(x == 0, x, 1 / x))
                 for i, each in enumerate(found):
                     entries[i] = each
-    return matrix._replace(address=entries.address(), itemsize=rows.like(float64.itemsize), strides=memory)
+    return matrix._replace(address=entries.address(), itemsize=rows.like(float64.itemsize), strides=memory + (1 - axis))
 
 
 def output_indices(axes: Any, tile: Any, row: Value, column: Value, dtype: DType) -> list[Value]:

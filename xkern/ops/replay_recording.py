@@ -21,7 +21,7 @@ Array = TypeVar("Array")
 
 libraries: list[Library] = []  # torch's, once its adapter is imported
 array_types: list[type] = [np.ndarray]
-_constants: "weakref.WeakValueDictionary[int, object]" = weakref.WeakValueDictionary()
+_unchanging: "weakref.WeakValueDictionary[int, object]" = weakref.WeakValueDictionary()
 
 
 class Report(NamedTuple):
@@ -41,9 +41,9 @@ class Note(NamedTuple):
     contents: object
 
 
-def constant(array: Array) -> Array:
+def unchanging(array: Array) -> Array:
     """Marks an array that never changes, and whose values follow from a call's sizes and numbers alone."""
-    _constants[id(array)] = array
+    _unchanging[id(array)] = array
     return array
 
 
@@ -67,7 +67,7 @@ class _Recording:
         """Tells whether this is a number, or a known array that is read as it lies."""
         if array is None or type(array) in (int, float):
             return True
-        is_known = id(array) in self._slots or id(array) in _constants
+        is_known = id(array) in self._slots or id(array) in _unchanging
         return is_known and (read.owner if type(read) is View else read) is array
 
     def add(self, report: Report) -> bool:
