@@ -3,6 +3,8 @@
 An output with too many taps gets a table to itself, for one *part* of its chain at a time.
 """
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +13,9 @@ from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.resample.rules import BATCH, LANES, LONG_PIECE, SHORT_WINDOW, Batch, Stretch, evaluate, place_batch
 from xkern.cpu.runtime.arena import Arena, take
 from xkern.cpu.simd import lanes
+from xkern.cpu.simd.control import Variable, only_if
 from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.records import interleave
 from xkern.cpu.simd.structs import Bytes, Integers, Reals, Struct
 from xkern.cpu.simd.windows import scatter
 from xkern.formulas.remap import REFLECT, reads_fill
@@ -20,6 +24,7 @@ from xkern.formulas.value import Value, clamp, maximum, minimum, where
 
 ENDLESS = 2**62
 RECENT = 256  # samples that are remembered, to tell whether one is read again. Only long windows span more
+_USUAL_WINDOWS = 1, 2, 4
 _TOTALS = 16  # sums of long windows that are kept. No more of them overlap, so a gradient adds each up once
 
 
@@ -269,8 +274,27 @@ def _listers(work: DType, transposed: bool, has_border: bool) -> tuple[Callable[
             scatter(table.owners, at, sample)
         return places + is_kept.astype(int64)
 
+    @traced
+    def list_alike(table: Any, batch: Any, scan: Any, j: Value, output: Value, count: Value, taps: Value) -> Value:
+        """Takes outputs that keep all their taps, as most do, with no scattering. Returns how many each has, or 0."""
+        each = Variable(taps.like(0))
+        for window in () if transposed else _USUAL_WINDOWS:
+            with only_if((batch.longest[j] == window) & (taps + window * LANES <= scan.room)):
+                samples, weights, are_kept = zip(
+                    *[tap(batch, scan, j, j.like(k), count) for k in range(window)], strict=True
+                )
+                with only_if(lanes.all_lanes(functools.reduce(operator.and_, are_kept))):
+                    (scan.positions + taps).store(interleave(samples))
+                    (scan.weights + taps).store(interleave(weights))
+                    place_outputs(table, batch, scan, j, output, taps, lanes.splat(j.like(window), LANES))
+                    each.value = window
+        return each.value
+
     @inline
     def list_vector(table: Table, batch: Batch, scan: _Scan, j: int, start: int, count: int, taps: int) -> int:
+        each = list_alike(table, batch, scan, j, start + j, count, taps)
+        if each:
+            return int(taps + each * LANES)
         counts, longest = _spread(0), batch.longest[j]
         for k in range(longest):
             counts = count_tap(counts, tap(batch, scan, j, k, count))
