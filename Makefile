@@ -15,7 +15,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(RUN) -m pytest -q -n auto --dist loadfile -m "not more" $(ARGS)
 
-# The fuzzer, NVRTC's compilation of every CUDA kernel, and the other processors' bits.
+# The slowest tests, such as the fuzzer, NVRTC's compilation of every CUDA kernel, JAX, and those that start processes.
 test-more: $(VENV)/.test
 	$(RUN) -m pytest -q -n auto -m more $(ARGS)
 

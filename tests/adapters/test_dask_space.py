@@ -11,6 +11,8 @@ from tests.support.compare import assert_same_bits
 from tests.support.data import random
 from tests.support.process import python
 
+pytestmark = pytest.mark.more
+
 dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
 
 BORDERS = ["constant", "replicate", "reflect", "reflect_101", "wrap", "fill"]

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.process import ROOT, start_python
 
+pytestmark = pytest.mark.more
+
 # The cases that do not pass, by their names without parameters, and why.
 EXPLAINED = {
     "TestNdimageFilters::test_filter_tuple_length_mismatch": "it asks for SciPy's wording; xkern's names the argument",

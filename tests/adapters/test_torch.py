@@ -29,6 +29,7 @@ def test_values_and_gradcheck(name):
 
 @every_sample
 @pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.more
 def test_opcheck(name, channels_last):
     """Of every operator that a training step calls."""
     function, inputs = sample(name)
@@ -44,6 +45,7 @@ def test_opcheck(name, channels_last):
 
 
 @every_sample
+@pytest.mark.more
 def test_compiles_to_one_graph(name):
     function, inputs = sample(name)
     torch.compiler.reset()

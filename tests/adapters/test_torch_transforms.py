@@ -10,6 +10,8 @@ from torch.autograd import gradcheck, gradgradcheck
 import xkern.torch as xt
 from tests.adapters.torch_samples import SAMPLES, Calls, assert_equal, sample
 
+pytestmark = pytest.mark.more
+
 DROP_INS = {
     "interpolate": (lambda m, x: m.interpolate(x, scale_factor=1.5, mode="bilinear"), [(2, 3, 4, 5)]),
     "local_response_norm": (lambda m, x: m.local_response_norm(x, 2, alpha=0.7), [(2, 6, 3)]),

@@ -10,6 +10,8 @@ from tests.support.process import python
 from tests.support.samples import SAMPLES
 from xkern.compat import cv2
 
+pytestmark = pytest.mark.more
+
 
 class Counter:
     """A number that hashes by its identity, as a tensor does."""

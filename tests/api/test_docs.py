@@ -9,6 +9,8 @@ from benchmarks import report
 from tests.support.compare import assert_same_bits
 from tests.support.process import ROOT, python
 
+pytestmark = pytest.mark.more
+
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

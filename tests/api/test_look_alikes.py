@@ -15,6 +15,8 @@ from tests.support.process import python
 from tests.support.samples import SAMPLES
 from xkern.compat import cv2, onnx
 
+pytestmark = pytest.mark.more
+
 
 @pytest.fixture(params=SAMPLES)
 def sample(request, rng):

@@ -11,6 +11,8 @@ from tests.support.data import disguises, random, threads
 from xkern.cuda.resample import launches
 from xkern.plans import resample_passes
 
+pytestmark = pytest.mark.more
+
 BORDERS = ["reflect", "reflect_101", "replicate", "wrap", "constant"]
 SHAPES = [(1,), (700,), (1, 1), (2, 3), (37, 5), (21, 150), (70, 67), (1, 6, 3), (11, 9, 40)]
 

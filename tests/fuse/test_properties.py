@@ -9,6 +9,8 @@ from tests.fuse import reference
 from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import bfloat16, random, threads
 
+pytestmark = pytest.mark.more
+
 # Each keeps values of a moderate size moderate, and within every function's domain.
 STEPS = [
     lambda m, a, b, c: a + b * c,

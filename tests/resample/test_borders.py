@@ -10,6 +10,8 @@ from tests.support.compare import assert_close, assert_same_bits
 from tests.support.data import random, threads
 from xkern.cuda.resample import launches
 
+pytestmark = pytest.mark.more
+
 BORDERS = ["replicate", "constant", "reflect", "reflect_101", "wrap", "fill"]
 RULES = [
     *({"interpolation": name} for name in ("nearest", "linear", "area", "bspline", "spline")),

@@ -10,6 +10,8 @@ from tests.support.platforms import posix_only
 from tests.support.process import LIMIT_SECONDS, python, start_python
 from xkern.core import cache, lru
 
+pytestmark = pytest.mark.more
+
 ADD_ONE = "import numpy as np, xkern as xk; assert (xk.binary.add(np.zeros(1 << 20, 'f4'), 1) == 1).all()\n"
 
 # Prints the name of each kernel that this process compiles, and then whether it needed numba.

@@ -19,6 +19,8 @@ from tests.support.data import threads
 from tests.support.platforms import linux_only, needs_emulator, posix_only
 from tests.support.process import python
 
+pytestmark = pytest.mark.more
+
 ADD_ONE = "import numpy as np, xkern as xk; assert (xk.binary.add(np.zeros(1 << 20, 'f4'), 1) == 1).all()\n"
 LOADED = "import sys; print(*sorted({'numba', 'llvmlite', 'cupy', 'torch', 'dask'} & set(sys.modules)))"
 
@@ -165,7 +167,8 @@ used = int(re.search(field + r":\\s*([0-9]+)", open("/proc/self/status").read())
 resource.setrlimit(resource.{limit}, (used + (200 << 20), resource.RLIM_INFINITY))
 print(*[int(make(megabytes)[-1, -1]) for megabytes in (100, 110, 120)], np.empty(190 << 20, "u1").size >> 20)
 """
-    assert python(script) == "1 1 1 190"
+    # glibc would map an arena for the thread that marks dropped results, either before `used` is read or after.
+    assert python(script, MALLOC_ARENA_MAX=1) == "1 1 1 190"
 
 
 def test_thread_settings():
