@@ -18,7 +18,7 @@ jnp, xj = pytest.importorskip("jax.numpy"), pytest.importorskip("xkern.jax")
 check_grads = pytest.importorskip("jax.test_util").check_grads
 torch, torch_samples = pytest.importorskip("torch"), pytest.importorskip("tests.adapters.torch_samples")
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = [pytest.mark.more, pytest.mark.filterwarnings("error::UserWarning")]
 
 LOSSES = xk.fuse(lambda x, y: (xk.math.sqrt((x - y) ** 2 + 0.5), x * xk.math.tanh(y)))
 SAMPLES = {

@@ -17,6 +17,7 @@ from xkern.compat import cv2
 from xkern.torch import recording
 
 pytestmark = [
+    pytest.mark.more,
     pytest.mark.filterwarnings("ignore::DeprecationWarning"),
     pytest.mark.filterwarnings("ignore::FutureWarning"),
 ]

@@ -9,7 +9,7 @@ from tests.support.platforms import linux_only
 from tests.support.process import python
 from xkern.core import threads
 
-pytestmark = linux_only
+pytestmark = [pytest.mark.more, linux_only]
 
 _ADD = """
 import numpy as np, xkern as xk
