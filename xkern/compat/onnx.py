@@ -13,7 +13,7 @@ from xkern.core.checks import shown
 from xkern.core.errors import named
 from xkern.core.hints import ArrayLike, ArrayT, Plain
 from xkern.ops import sampling
-from xkern.ops.apply import apply_or_replay
+from xkern.ops.apply import apply, apply_or_replay
 from xkern.ops.elemwise import elemwise
 from xkern.ops.lrn import Lrn, Options
 from xkern.ops.output import CONVERTED
@@ -213,5 +213,5 @@ def _resize_group(array: Any, group: slice, axes: Sequence[_Axis], cubic_a: floa
     else:
         layout, array = f"N{spatial}C", array.reshape(math.prod(before), *array.shape[group], math.prod(after))
     numbers = tuple([(axis.scale, axis.start, axis.end, cubic_a) for axis in axes])
-    result = apply_or_replay(_Resize, options._replace(layout=layout), (array,), (size, numbers))
+    result = apply(_Resize, options._replace(layout=layout), (array,), (size, numbers))
     return result.reshape(*before, *size, *after)

@@ -18,7 +18,10 @@ def _state() -> int:
 
 
 def _room(tensor: Tensor) -> int:
-    """A storage may have been shrunk under its tensor, and DLPack calls torch's types of fewer than 8 bits bytes."""
+    """Returns how many elements the storage has from the tensor's first on, since it may have been shrunk.
+
+    It is -1 for a tensor that cannot be replayed. DLPack reports types such as uint4 as bytes, so those get -1 too.
+    """
     if (dtype := XKERN_TYPES.get(tensor.dtype)) is None or (tensor.requires_grad and is_grad_enabled()):
         return -1
     return -1 if tensor.is_neg() else tensor.untyped_storage().nbytes() // dtype.itemsize - int(tensor.storage_offset())
