@@ -64,6 +64,37 @@ def test_tiles_inside_outside_and_across_the_edge(rng, interpolation, dtype, deg
         assert_same_bits(xk.warp(x, matrix, (240, 660), **options, device=device), xk.remap(x, where, **options))
 
 
+@pytest.mark.parametrize(
+    "interpolation, dtype, channels",
+    [
+        *[("linear", "uint8", count) for count in (1, 2, 3, 4)],
+        *[("linear", "float32", count) for count in (1, 3, 9)],
+        *[("nearest_up", "uint8", count) for count in (1, 2, 3, 4, 40)],
+        ("linear", "uint16", 1),
+        ("linear", "float64", 1),
+        ("cubic", "float32", 1),
+    ],
+)
+def test_upright_and_level_rows_have_the_bits_of_their_map(rng, interpolation, dtype, channels):
+    """Upright rows share their taps along x, and level ones are permuted from windows. All positions are exact."""
+    x, (rows, columns) = random(rng, (45, 150, channels), dtype), np.indices((60, 181))[..., None]
+    steps = [(1, 1, 0), (0.375, 0.5, 0), (1.875, 1.25, 0), (-1, -0.75, 0), (1.0625, 0, 0), (5, 3, 0), (1, 1, 0.25)]
+    for across, down, shear in steps:
+        linear = np.array([[across, shear], [0, down]])
+        matrix = np.column_stack([linear, (75.25, 22.625) - linear @ (90, 30)])
+        where = columns * matrix[:, 0] + rows * matrix[:, 1] + matrix[:, 2]
+        for border in ("constant", "wrap", "fill"):
+            options = {"interpolation": interpolation, "border": border, "border_value": 9, "layout": "HWC"}
+            assert_same_bits(xk.warp(x, matrix, (60, 181), **options), xk.remap(x, where, **options))
+
+
+@pytest.mark.parametrize("tilt", [0, 0.125])
+def test_upright_rows_of_many_planes_of_a_volume(rng, tilt):
+    x, upstream = random(rng, (2, 3, 6, 20, 40)), random(rng, (2, 3, 5, 25, 37))
+    matrix = np.array([[1.125, 0, tilt, -2.25], [0, 0.875, tilt, -1.375], [tilt, 0, 1, -0.75]])[None].repeat(2, 0)
+    check(passes("cpu", x, matrix, upstream, "NCDHW", border="reflect"), x, matrix, upstream, border="reflect")
+
+
 @pytest.mark.parametrize("interpolation, samples", [("nearest", 1), ("linear", 1), ("linear", 2)])
 @pytest.mark.parametrize("size", [(60, 300), (3, 24, 300)], ids=str)
 def test_whole_tiles_with_an_index_samples_and_gradients(rng, size, interpolation, samples):

@@ -12,7 +12,7 @@ from xkern.core.dtypes import DType, bool_, int32, int64, is_float, uint8, unsig
 from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import moved
 from xkern.cpu.remap import windows
-from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, BLANK, WINDOWED, Table, group_flags, tap_bits
+from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, BLANK, WINDOWED, Table, group_flags, row_at, tap_bits
 from xkern.cpu.remap.tiles import GROUP, Tile, groups_in
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
@@ -54,6 +54,9 @@ class Pixel(NamedTuple):
         """Then it is read as a second lane."""
         return self.masking == BY_ALPHA and self.lanes == 1
 
+    def has_windows(self, form: Table) -> bool:
+        return self.packed and windows.window_for(form, (self.lanes + self.gap) * self.dtype.itemsize).width > 0
+
 
 class Block(NamedTuple):
     """What every routine of this stage knows of a block of channels."""
@@ -93,14 +96,14 @@ def _prefetch(form: Table, group: Pointer, image: Pointer) -> None:
         moved(ahead, form.offsets(group)[member]).prefetch()
 
 
-def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """Functions that give the blended fields of any group, and of one without flags.
+def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], ...]:
+    """Functions that give the blended fields of any group, of one without flags, and of one in a window.
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
     real, count, spacing = pixel.held, pixel.lanes, pixel.lanes + pixel.gap
     pixel_bytes = spacing * pixel.dtype.itemsize
-    has_windows, has_blanks = pixel.packed and windows.window_for(form, pixel_bytes).width > 0, not form.sloped
+    has_windows, has_blanks = pixel.has_windows(form), not form.sloped
 
     def weighed(channels: list[Value], block: Any) -> list[Value]:
         if pixel.masking == BY_PRESENCE:
@@ -125,15 +128,15 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
         pixels = [found[start : start + size][:: -1 if pixel.flipped else 1] for start in starts]
         return [field for channels in pixels for field in weighed(channels, block)]
 
-    def blend(group: Pointer, read_row: formulas.ReadRow, reads_fill: bool = False) -> list[Value]:
+    def blend(group: Pointer, y_group: Pointer, read_row: formulas.ReadRow, reads_fill: bool = False) -> list[Value]:
         if pixel.votes:
-            return formulas.vote_on_labels(read_row, form.weights(group)[0], count)
+            return formulas.vote_on_labels(read_row, form.weights(group, y_group)[0], count)
         fields = 2 * count if pixel.masking == BY_PRESENCE else count + pixel.has_distant_alpha
         skips_idle = pixel.skips_idle and (reads_fill or is_float(pixel.dtype))  # integers are finite
-        return formulas.blend(read_row, *form.weights(group), fields, rolled, 1, skips_idle)
+        return formulas.blend(read_row, *form.weights(group, y_group), fields, rolled, 1, skips_idle)
 
     @traced
-    def interior(group: Pointer, image: Pointer, block: Any, part: Any) -> list[Value]:
+    def interior(group: Pointer, y_group: Pointer, image: Pointer, block: Any, part: Any) -> list[Value]:
         offsets = [form.offsets(group)]
         _prefetch(form, group, image)
 
@@ -144,10 +147,10 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
             taps = [moved(row, block.strides[0] * tap) for tap in range(form.side)]
             return [field for tap in taps for field in read(tap, offsets, 1, False, block, part)]
 
-        return blend(group, read_row)
+        return blend(group, y_group, read_row)
 
     @traced
-    def windowed(group: Pointer, image: Pointer, block: Any) -> list[Value]:
+    def windowed(group: Pointer, y_group: Pointer, image: Pointer, block: Any) -> list[Value]:
         rows = windows.read(form, group, image - (count - 1) * pixel.flipped, block.strides[1], pixel_bytes)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
@@ -156,14 +159,14 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
             found = [each for word in words for each in unpacked(word, pixel.dtype)[:per_word]]
             return fields_of(found, form.side, block)
 
-        return blend(group, read_row)
+        return blend(group, y_group, read_row)
 
     def fill_fields(fill: Pointer, block: Any, part: Any) -> list[Value]:
         alpha = [moved(fill, part.to_alpha_fill)[0]] if pixel.has_distant_alpha else []
         return weighed([fill[i] for i in range(count)] + alpha, block)
 
     @traced
-    def edge(group: Pointer, image: Pointer, fill: Pointer, block: Any, part: Any) -> list[Value]:
+    def edge(group: Pointer, y_group: Pointer, image: Pointer, fill: Pointer, block: Any, part: Any) -> list[Value]:
         flags, fills = form.flags(group).load(GROUP), fill_fields(fill, block, part)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
@@ -176,7 +179,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
                 row += [where((flags & bits) == 0, *pair) for pair in zip(found, fills, strict=True)]
             return row
 
-        blended = blend(group, read_row, reads_fill=True)
+        blended = blend(group, y_group, read_row, reads_fill=True)
         return (
             blended
             if form.sloped
@@ -188,17 +191,17 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], Callab
         return [lanes.splat(each, GROUP) for each in fill_fields(fill, block, part)]
 
     @inline
-    def blended(group: Pointer, image: Pointer, fill: Pointer, block: Block, part: Any) -> Any:
+    def blended(group: Pointer, y_group: Pointer, image: Pointer, fill: Pointer, block: Block, part: Any) -> Any:
         flags = group_flags(group)
         if has_windows and flags & WINDOWED:
-            return windowed(group, image, block)
+            return windowed(group, y_group, image, block)
         if not flags:
-            return interior(group, image, block, part)
+            return interior(group, y_group, image, block, part)
         if has_blanks and flags & ALL_BLANK:
             return blank(fill, block, part)
-        return edge(group, image, fill, block, part)
+        return edge(group, y_group, image, fill, block, part)
 
-    return blended, interior
+    return blended, interior, windowed
 
 
 def _write(at: Pointer, fields: Sequence[Value], room: Value | None, form: Table, pixel: Pixel) -> None:
@@ -218,10 +221,11 @@ def _write(at: Pointer, fields: Sequence[Value], room: Value | None, form: Table
 
 @sample_tile.routine
 def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
-    blended, interior = across_pixels(form, pixel)
+    blended, interior, windowed = across_pixels(form, pixel)
     group_bytes, count = form.group_bytes, pixel.lanes
-    # Bytes need so many constants that they stay in registers only in a loop without the other kinds of group.
-    has_own_loop = pixel.dtype == uint8 and pixel.packed and not staged and len(form.taps) == 4
+    # Small pixels are quick only in a loop without the other kinds of group, where all constants stay in registers.
+    has_window_loop = pixel.has_windows(form) and not staged
+    has_own_loop = has_window_loop or (pixel.dtype == uint8 and pixel.packed and not staged and len(form.taps) == 4)
 
     @traced
     def put(out: Pointer, column: Value, fields: tuple[Value, ...], room: Value | None, block: Any, part: Any) -> None:
@@ -234,20 +238,24 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
             _write(out + column * count, fields, room, form, pixel)
 
     def sample(
-        group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
+        table: Pointer, origin: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
     ) -> None:
         for _ in range(tile.rows):
-            column = 0
+            (group, y_group, y_step, image), column = row_at(table, origin, group_bytes), 0
             while column < tile.columns:
                 while has_own_loop and column + GROUP <= tile.columns and not group_flags(group):
-                    put(out, column, interior(group, image, block, part), None, block, part)
-                    group, column = group + group_bytes, column + GROUP
+                    put(out, column, interior(group, y_group, image, block, part), None, block, part)
+                    group, y_group, column = group + group_bytes, y_group + y_step, column + GROUP
+                while has_window_loop and column + GROUP <= tile.columns and group_flags(group) & WINDOWED:
+                    put(out, column, windowed(group, y_group, image, block), None, block, part)
+                    group, y_group, column = group + group_bytes, y_group + y_step, column + GROUP
                 if column < tile.columns:
-                    put(out, column, blended(group, image, fill, block, part), tile.columns - column, block, part)
-                    group, column = group + group_bytes, column + GROUP
-            out = moved(out, part.pitch)
+                    fields = blended(group, y_group, image, fill, block, part)
+                    put(out, column, fields, tile.columns - column, block, part)
+                    group, y_group, column = group + group_bytes, y_group + y_step, column + GROUP
+            table, out = table + groups_in(tile.columns) * group_bytes, moved(out, part.pitch)
 
-    return source(sample, group=uint8, image=pixel.dtype, fill=pixel.held, out=pixel.held if staged else pixel.dtype)
+    return source(sample, table=uint8, origin=pixel.dtype, fill=pixel.held, out=pixel.held if staged else pixel.dtype)
 
 
 def across_channels(form: Table, dtype: DType, width: int, skips_idle: bool) -> tuple[Any, Any]:
@@ -268,20 +276,21 @@ def across_channels(form: Table, dtype: DType, width: int, skips_idle: bool) -> 
         return row
 
     @traced
-    def find(table: Pointer, column: Value, image: Pointer, fill: Pointer, block: Any) -> tuple[Any, ...]:
+    def find(row: Any, column: Value, fill: Pointer, block: Any) -> tuple[Any, ...]:
         """The addresses of linear taps stay in registers. Those of wider filters are found row by row."""
-        group, member = table + (groups_in(column + 1) - 1) * form.group_bytes, column & GROUP - 1
-        flags, (weights, slopes) = form.flags(group)[member], form.weights(group, member)
+        number, member = groups_in(column + 1) - 1, column & GROUP - 1
+        group, y_group = row.groups + number * form.group_bytes, row.y_groups + number * row.y_step
+        flags, (weights, slopes) = form.flags(group)[member], form.weights(group, y_group, member)
         is_plain = (flags & (BLANK if loads_fill else ANY_FILL)) == 0
         if skips_idle and is_float(dtype):
             factors = [x for axis in (*weights, *(slopes if slopes and form.is_wide else ())) for x in axis]
             is_plain &= functools.reduce(operator.mul, factors) != 0
         vectors = [[[lanes.splat(x, width) for x in axis] for axis in each] for each in (weights, slopes) if each]
-        place: Any = group, member, image, fill
+        place: Any = group, member, row.image, fill
         if not form.is_wide:
             place = [row_of(taps[1:], *place) for taps in form.taps[:: form.side]]
-        row = block.strides[1]
-        return flags, is_plain, vectors, place, where((row > _LEAST_LEAD) & (row <= _MOST_LEAD), row, _LEAST_LEAD)
+        down = block.strides[1]
+        return flags, is_plain, vectors, place, where((down > _LEAST_LEAD) & (down <= _MOST_LEAD), down, _LEAST_LEAD)
 
     def blend(pixel: tuple[Any, ...], start: Value, fill: Pointer | None = None) -> list[Value]:
         flags, _, factors, place, lead = pixel
@@ -330,8 +339,9 @@ def sample_many(form: Table, dtype: DType, width: int, skips_idle: bool, staged:
     ) -> None:
         last = block.lanes - width
         for _ in range(tile.rows):
+            row = row_at(table, image, group_bytes)
             for column in range(tile.columns):
-                pixel, target = find(table, column, image, fill, block), out + column * block.lanes
+                pixel, target = find(row, column, fill, block), out + column * block.lanes
                 held_last = held(target + last)
                 if pixel[1]:
                     for start in range(0, block.lanes, width):
@@ -397,15 +407,21 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
                 move(out, pixel, start, is_fill)
             out += part.step
 
-    def copy(group: Pointer, image: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part) -> None:
+    def copy(
+        table: Pointer, origin: Pointer, fill: Pointer, out: Pointer, tile: Tile, block: Block, part: Part
+    ) -> None:
         last = 0 if pieces == 1 else block.lanes - piece
         if is_packed:  # the stores then need no registers for their addresses
             part = Part(part.pitch, pixel_bytes, 0, 0, 0)
         for row in range(tile.rows):
+            group, _, _, image = row_at(table + row * groups_in(tile.columns) * group_bytes, origin, group_bytes)
             target, left = out + row * part.pitch, tile.columns
             while left > 0:
                 while unrolls and left >= GROUP and not group_flags(group):
                     move_group(target, group, image, block, part)
+                    group, target, left = group + group_bytes, target + GROUP * part.step, left - GROUP
+                while has_windows and left >= GROUP and group_flags(group) & WINDOWED:
+                    move_window(target, group, image, block, GROUP)
                     group, target, left = group + group_bytes, target + GROUP * part.step, left - GROUP
                 if left <= 0:
                     break
@@ -420,4 +436,4 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
                             move(target + i * part.step, pixel, min(start, last), is_fill)
                 group, target, left = group + group_bytes, target + GROUP * part.step, left - GROUP
 
-    return source(copy, group=uint8, image=uint8, fill=uint8, out=uint8)
+    return source(copy, table=uint8, origin=uint8, fill=uint8, out=uint8)

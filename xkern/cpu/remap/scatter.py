@@ -126,7 +126,7 @@ def term_adder(form: Table, width: int, skips_idle: bool) -> Source:
     @traced
     def weigh(group: Pointer, row: Value, kept: Any, samples: Value, first: Value, size: Value) -> Value:
         """Keeps a row's weights, and its targets counted from the band's start. Says whether any is within the band."""
-        along, outer, within = form.weights(group)[0], 1 / samples.astype(form.real), []
+        along, outer, within = form.weights(group, group)[0], 1 / samples.astype(form.real), []
         for axis, number in reversed(list(enumerate(_row_taps(form, row), 1))):
             if form.is_wide:
                 outer *= form.factors(group, axis, number).load(GROUP)

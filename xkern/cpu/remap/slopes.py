@@ -8,7 +8,7 @@ from xkern.cpu.jit import Signature, Source, inline, source, traced
 from xkern.cpu.jit.helpers import bytes_at, moved
 from xkern.cpu.remap.positions import Entries, map_rows, picked
 from xkern.cpu.remap.sample import CHANNELS, Block, Pixel, across_channels, across_pixels
-from xkern.cpu.remap.table import VOID, Table
+from xkern.cpu.remap.table import VOID, Row, Table
 from xkern.cpu.remap.taps import Locator, locate
 from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, clear, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
@@ -58,7 +58,7 @@ _prefetch = traced(Pointer.prefetch)
 @_add_slopes.routine
 def slope_few(form: Table, dtype: DType, count: int, skips_idle: bool, packed: bool) -> Source:
     """`sums` holds a vector of pixels for each group, partial sum and axis."""
-    blended, _ = across_pixels(form, Pixel(dtype, form.real, count, skips_idle, packed))
+    blended, *_ = across_pixels(form, Pixel(dtype, form.real, count, skips_idle, packed))
     group_bytes, group_sums = form.group_bytes, PARTIAL_SUMS * form.rank * GROUP
 
     @traced
@@ -82,7 +82,7 @@ def slope_few(form: Table, dtype: DType, count: int, skips_idle: bool, packed: b
     ) -> None:
         for _ in range(tile.rows):
             for column in range(0, tile.columns, GROUP):
-                slopes = blended(group, image, fill, block, None)
+                slopes = blended(group, group, image, fill, block, None)
                 _prefetch(moved(upstream + column * count, block.lead))
                 add(sums, slopes, upstream + column * count, tile.columns - column, factors)
                 group, sums = group + group_bytes, sums + group_sums
@@ -132,8 +132,9 @@ def slope_many(form: Table, dtype: DType, skips_idle: bool) -> Source:
     ) -> None:
         end = min(block.lanes, factors.channels)
         for _ in range(tile.rows):
+            row = Row(table, table, group_bytes, image)
             for column in range(tile.columns):
-                pixel, totals = find(table, column, image, fill, block), fetch(sums + column * pixel_sums)
+                pixel, totals = find(row, column, fill, block), fetch(sums + column * pixel_sums)
                 factor = upstream + column * block.lanes
                 for wanted in range(0, end if pixel[1] else 0, CHANNELS):
                     start = min(wanted, block.lanes - CHANNELS)

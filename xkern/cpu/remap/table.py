@@ -2,12 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import DType, int32
+from xkern.core.dtypes import DType, int32, int64
 from xkern.cpu.jit import traced
 from xkern.cpu.remap.tiles import GROUP
-from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.memory import Pointer, moved
 from xkern.formulas.filters import FILTERS
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, where
 
 _MOST_TAPS = 8  # along an axis
 assert all(each.support <= _MOST_TAPS for each in FILTERS.values())
@@ -18,6 +18,7 @@ VOID = BLANK << 1  # it has no position
 AT_EDGE = VOID << 1  # set throughout a group if any of its taps needs the border rule
 ALL_BLANK = AT_EDGE << 1  # set throughout a group that has no valid offsets, since none is needed
 WINDOWED = ALL_BLANK << 1  # set throughout a group that has the form of `windows`
+REPEATS = WINDOWED << 1  # set in the first group of a row that has the taps of another, moved along y. See `Row`
 
 
 def tap_bit(axis: int, tap: Any) -> Any:
@@ -28,6 +29,19 @@ def tap_bit(axis: int, tap: Any) -> Any:
 def tap_bits(taps: tuple[Any, ...]) -> Any:
     """Of the tap with these numbers along x, y and z."""
     return sum(tap_bit(axis, tap) for axis, tap in enumerate(taps))
+
+
+class Row(NamedTuple):
+    """Where the second stage finds a row's taps.
+
+    The rows of an upright warp differ only along y. So all but one of a tile's have only their first group, with their
+    weights along y and, in its lead, the bytes to that one row and to its taps.
+    """
+
+    groups: Any
+    y_groups: Any  # which have the weights along y
+    y_step: Any  # the bytes from one of those to the next
+    image: Any  # the pointer from which the groups' offsets count
 
 
 class Table(NamedTuple):
@@ -86,11 +100,16 @@ class Table(NamedTuple):
             return [self.offsets(group, axis * self.side + tap) for axis, tap in enumerate(taps)]
         return [self.offsets(group, sum(tap * self.side**axis for axis, tap in enumerate(taps)))]
 
-    def weights(self, group: Pointer, member: Value | None = None) -> tuple[list[list[Value]], Any]:
+    def put_repeat(self, group: Pointer, to_model: Value, to_taps: Value) -> None:
+        """Makes this group's row repeat the one that lies `to_model` bytes on, with its taps `to_taps` bytes on."""
+        self.flags(group)[0] = REPEATS
+        self.lead(group).view(int64)[0], self.lead(group).view(int64)[1] = to_model, to_taps
+
+    def weights(self, group: Pointer, y_group: Pointer, member: Value | None = None) -> tuple[list[list[Value]], Any]:
         """Each axis's weights and, if the table is `sloped`, their slopes: of one `member`, or as vectors."""
 
         def read(axis: int, number: int) -> Any:
-            at = self.factors(group, axis, number)
+            at = self.factors(y_group if axis == 1 else group, axis, number)
             return at.load(GROUP) if member is None else at[member]
 
         kept = [[read(axis, i) for i in range(self.factors_per_axis)] for axis in range(self.rank)]
@@ -108,3 +127,11 @@ class Table(NamedTuple):
 def group_flags(group: Pointer) -> Value:
     """0 away from the edge. Only the flags that are set throughout a group mean anything."""
     return group.view(int32)[0]
+
+
+@traced
+def row_at(first: Pointer, image: Pointer, group_bytes: Value) -> Row:
+    """For the row whose own first group this is."""
+    repeats, lead = (first.view(int32)[0] & REPEATS) != 0, (first.view(int32) + GROUP).view(int64)
+    to_model, to_taps = (where(repeats, lead[i], 0) for i in range(2))
+    return Row(first + to_model, first, where(repeats, 0, group_bytes), moved(image, to_taps))

@@ -59,6 +59,7 @@ class Locator(NamedTuple):
     samples: int
     pixel_samples: int
     all_offsets: int
+    repeats_rows: int  # whether the second stage can read a table that does. See `Row`
     next_block: int  # the bytes to it, if blocks of channels take turns at a tile, or else 0
     window: Window
     axes: tuple[SourceAxis, SourceAxis, SourceAxis]
@@ -73,6 +74,7 @@ class _Shared(NamedTuple):
     lead: Any
     uses_windows: Any
     window_limits: Any
+    is_upright: Any
 
 
 @Signature
@@ -161,13 +163,14 @@ def _put_blank(group: Pointer, *, form: Table) -> None:
 
 def _put_edge(group: Pointer, firsts: Any, void: Value, locator: Any, *, form: Table) -> None:
     zero, border, folded = group.target.constant(0, int32), locator.border.astype(form.offset), []
-    flags = zero + AT_EDGE
+    flags, unsigned_offset = zero, unsigned(form.offset.itemsize)
     for number, (first, axis, stride) in enumerate(zip(firsts, locator.axes, _strides(form, locator), strict=False)):
         length, bits = axis.length.astype(form.offset), [tap_bit(number, tap) for tap in range(form.side)]
         folded.append([formulas.fold(first + tap, length, border) * stride for tap in range(form.side)])
         for tap, bit in enumerate(bits):
-            flags |= where(formulas.reads_fill(first + tap, length, border), zero + bit, 0)
+            flags |= where((first + tap).view(unsigned_offset) < length.view(unsigned_offset), zero, bit)
         flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
+    flags = flags & where(border == formulas.CONSTANT, zero - 1, 0) | AT_EDGE
     spreads = locator.spreads_nan != 0
     form.flags(group).store(where(void, AT_EDGE | VOID | ANY_FILL | where(spreads, zero, BLANK), flags))
     if form.side > 1 and not form.sloped:
@@ -184,6 +187,7 @@ def _begin(
     uses_windows &= ~is_absent
     matrix: Any = number
     offsets: Any = None
+    is_upright: Any = None
     distances: list[Any] = [0, form.side + _ROWS_LEAD, form.side - 1]
     if kind >= AFFINE:
         matrix = read_matrix(locator.entries, number, kind, form.rank, entry)
@@ -195,13 +199,16 @@ def _begin(
         distances = [convert(lanes.lane(each, 1) - lanes.lane(each, 0), int32).astype(int64) for each in found]
         for distance, most in zip(distances, (locator.window.columns, windows.FIRST_ROWS - 1), strict=False):
             uses_windows &= abs(distance) * (GROUP - 1) <= tile.columns * most
+        crossing = [matrix[1][0]] + [matrix[axis][1] for axis in range(form.rank) if axis != 1]
+        is_upright = ~(_any(each != 0 for each in crossing) | is_absent) & (locator.repeats_rows != 0)
+        is_upright &= tile.columns > GROUP
     lead: Any = sum(axis.stride * distance for axis, distance in zip(axes, distances, strict=False))
     lead = where(locator.next_block != 0, locator.next_block + axes[1].stride, lead)
-    return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, window_limits)
+    return _Shared(is_absent, matrix, offsets, lead.astype(int32), uses_windows, window_limits, is_upright)
 
 
 def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[Any, ...]:
-    """Traced functions that find a group's positions, its first taps from those or from steps, and a tile's reach."""
+    """Traced functions for a group's positions, its first taps from those or steps, a row's, and a tile's reach."""
     rank, filter = form.rank, FILTERS[placing.interpolation]
 
     def from_map(locator: Any, number: Value, tile: Any, row: Value, column: Value) -> list[Value]:
@@ -238,14 +245,17 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
         ]
         return pairs, [each.is_void for each in splits]
 
+    def put_factors(group: Pointer, axis: int, fraction: Value) -> None:
+        factors = [fraction.astype(form.real)]
+        if form.is_wide:
+            factors = filter.weights(*factors) + (formulas.slopes_of(filter, *factors) if form.sloped else [])
+        for i in range(form.factors_per_axis):
+            form.factors(group, axis, i).store(lanes.splat(factors[i], GROUP))
+
     def put_weights(group: Pointer, pairs: Any) -> list[Value]:
         """Gives the first taps."""
-        for number, (_, fraction) in enumerate(pairs):
-            factors = [fraction.astype(form.real)]
-            if form.is_wide:
-                factors = filter.weights(*factors) + (formulas.slopes_of(filter, *factors) if form.sloped else [])
-            for i in range(form.factors_per_axis):
-                form.factors(group, number, i).store(factors[i])
+        for axis, (_, fraction) in enumerate(pairs):
+            put_factors(group, axis, fraction)
         return [first for first, _ in pairs]
 
     @traced
@@ -258,6 +268,19 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
     def split_steps(group: Pointer, steps: Pointer, start: Any) -> Any:
         firsts = put_weights(group, affine.split(form, steps, start))
         return firsts, firsts[0] != firsts[0]
+
+    @traced
+    def split_row(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value) -> Value:
+        """Writes the weights along y of an upright row. Gives its first tap, or -1 if it is near an edge.
+
+        A window may reach beyond a row's taps, and so sets how near that is.
+        """
+        x, *others = output_indices(locator.axes[:rank], tile, row, row.like(0), float64)
+        pairs, voids = pairs_of(from_matrix(shared, [lanes.lane(x, 0), *others]), locator, None)
+        first, fraction = pairs[1]
+        put_factors(group, 1, fraction)
+        end = locator.axes[1].interior - (windows.FIRST_ROWS - 1)
+        return where(~voids[1] & (first >= 0) & (first.astype(int64) < end), first.astype(int64), -1)
 
     @traced
     def survey(shared: Any, locator: Any, tile: Any) -> tuple[Value, Value, Value]:
@@ -281,7 +304,7 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
                 is_outside |= lanes.all_lanes(x < domain.low) | lanes.all_lanes(void & (x >= domain.low))
         return has_steps, has_steps & is_inside, is_outside
 
-    return find, split_positions, split_steps, survey
+    return find, split_positions, split_steps, split_row, survey
 
 
 def _is_interior(firsts: Any, void: Value, locator: Any, shared: Any, *, form: Table) -> Value:
@@ -290,9 +313,10 @@ def _is_interior(firsts: Any, void: Value, locator: Any, shared: Any, *, form: T
     return ~lanes.any_lane(at_edge | void if form.offset == int64 else at_edge)
 
 
-def _interior_writer(form: Table) -> Callable[..., Any]:
+def _interior_writer(form: Table, kind: int) -> Callable[..., Any]:
     put_first, put_all, put_window = (traced(each, form=form) for each in (_put_first, _put_all, _put_window))
     has_windows, find_window = windows.has_windows(form), traced(windows.find)
+    has_windows &= kind == AFFINE or windows.FIRST_ROWS > 1  # only there are rows level
 
     @inline
     def put_interior(group: Pointer, firsts: Any, locator: Locator, shared: Any) -> None:
@@ -311,13 +335,17 @@ def _interior_writer(form: Table) -> Callable[..., Any]:
 
 @_fill_table.routine
 def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Source:
-    find, split, split_steps, survey = _splitter(form, placing, kind, entry)
-    begin, put_interior = traced(_begin, form=form, placing=placing, kind=kind, entry=entry), _interior_writer(form)
+    find, split, split_steps, split_row, survey = _splitter(form, placing, kind, entry)
+    begin, put_interior = (
+        traced(_begin, form=form, placing=placing, kind=kind, entry=entry),
+        _interior_writer(form, kind),
+    )
     is_interior, is_all_blank, put_blank, put_edge = (
         traced(each, form=form) for each in (_is_interior, _is_all_blank, _put_blank, _put_edge)
     )
     put_steps, row_start = traced(affine.put_steps), traced(affine.row_start, placing=placing, form=form)
     group_bytes, has_blanks, either = form.group_bytes, not form.sloped, traced(operator.or_)
+    put_repeat, can_repeat = traced(lambda *given: form.put_repeat(*given)), kind == AFFINE and not form.sloped
     is_straight = kind == AFFINE and not placing.folds_positions
     surveys = is_straight and not form.is_wide and warp.is_in_fixed_point(placing, form.real)
     divides = kind == PROJECTIVE  # which takes so long that it is begun a group ahead
@@ -332,9 +360,16 @@ def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Sour
         if has_steps:  # the first row holds them until its own turn, which then comes last
             for column in range(0, tile.columns, GROUP):
                 put_steps(table + column // GROUP * group_bytes, shared, locator, tile, column)
+        model, model_y = 0, -1  # the row that others repeat, and its first tap
         for turn in range(tile.rows):
             row = tile.rows - 1 - turn if has_steps else turn
             first, at = table + row * row_bytes, 0
+            y = split_row(first, shared, locator, tile, row) if can_repeat and shared.is_upright else -1
+            if y >= 0 and model_y >= 0:
+                put_repeat(first, (model - row) * row_bytes, (y - model_y) * locator.axes[1].stride)
+                continue
+            if y >= 0:
+                model, model_y = row, y
             start = row_start(shared, locator, tile, row) if surveys else None
             if is_inside:
                 for at in range(0, row_bytes, group_bytes):

@@ -15,7 +15,9 @@ from xkern.cpu.simd.memory import Pointer
 from xkern.cpu.simd.records import permuted
 from xkern.formulas.value import Value, maximum, minimum, where
 
-FIRST_ROWS = 3  # how many rows a window's first taps may lie in
+_PERMUTES_BYTES = GROUP == 16 and machine.has("avx512vbmi")
+# How many rows a window's first taps may lie in. AVX2's permutes are too short to pay for more than a level row.
+FIRST_ROWS = 3 if _PERMUTES_BYTES else 1
 _HALF = 16  # bits
 _WORD = 4  # bytes in a lane, and in the largest pixel
 
@@ -28,21 +30,28 @@ class Window(NamedTuple):
 
 
 def has_windows(form: Table) -> bool:
-    return GROUP == 16 and machine.has("avx512vbmi") and form.rank == 2 and not form.is_wide and form.offset == int32
+    has_permutes = _PERMUTES_BYTES or (GROUP == 8 and machine.has("avx2"))
+    return has_permutes and form.rank == 2 and not form.is_wide and form.offset == int32
 
 
 def _row_bytes(pixel_bytes: int) -> int:
-    """Words are permuted from two vectors, and bytes from one."""
-    return GROUP * _WORD * (2 if pixel_bytes == _WORD else 1)
+    """Returns the length of the table that one permute chooses from."""
+    if _PERMUTES_BYTES:
+        return 128 if pixel_bytes == _WORD else 64
+    return 16 if pixel_bytes == 1 else 32
+
+
+def _loads_each_tap(pixel_bytes: int) -> bool:
+    """Tells whether a table is too short for a group's pixels and one more, so that each tap has its own."""
+    return _row_bytes(pixel_bytes) == GROUP * pixel_bytes
 
 
 def window_for(form: Table, pixel_bytes: int) -> Window:
     """For packed rows."""
     if not has_windows(form) or pixel_bytes > _WORD:
         return Window()
-    return Window(
-        ceil_div(_row_bytes(pixel_bytes), pixel_bytes), _row_bytes(pixel_bytes) // pixel_bytes + 1 - form.side
-    )
+    size = _row_bytes(pixel_bytes) + _loads_each_tap(pixel_bytes) * (form.side - 1) * pixel_bytes
+    return Window(ceil_div(size, pixel_bytes), size // pixel_bytes + 1 - form.side)
 
 
 def _paired(x: Value, y: Value) -> Value:
@@ -92,11 +101,10 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
         selectors = [
             lowest * pixel_bytes + lanes.vector(places, [*range(at, at + _WORD)] * GROUP, uint8) for at in starts
         ]
-    loaded = [
-        (corner + stride * i).view(unit).load(_row_bytes(pixel_bytes) // unit.itemsize)
-        for i in range(FIRST_ROWS + form.side - 1)
-    ]
-    found = [[lanes.reinterpret(permuted(row, each), uint32) for each in selectors] for row in loaded]
+    count = _row_bytes(pixel_bytes) // unit.itemsize
+    rows = [(corner + stride * i).view(unit) for i in range(FIRST_ROWS + form.side - 1)]
+    reads = [(tap, places) for tap in range(form.side)] if _loads_each_tap(pixel_bytes) else [(0, x) for x in selectors]
+    found = [[lanes.reinterpret(permuted((row + at).load(count), x), uint32) for at, x in reads] for row in rows]
 
     def chosen(candidates: Any) -> Value:
         word = candidates[0]

@@ -4,11 +4,11 @@ import functools
 import operator
 from collections.abc import Sequence
 
-from xkern.core.dtypes import DType, float32, int64, uint8, uint32, unsigned
-from xkern.cpu.simd.lanes import concat, reinterpret, shuffle, split
+from xkern.core.dtypes import DType, float32, int8, int64, uint8, uint32, unsigned
+from xkern.cpu.simd.lanes import concat, permute, permute_bytes, reinterpret, shuffle, split
 from xkern.cpu.simd.lowering import lowering_of
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, where
 
 
 def padded_size(size: int) -> int:
@@ -49,7 +49,16 @@ def leading_bytes(words: Value, count: int) -> Value:
 
 
 def permuted(table: Value, indices: Value) -> Value:
-    """`table[indices]` by AVX-512 VBMI, modulo the table's length: for 64 uint8s of 64, or 16 int32s of 32."""
+    """`table[indices]`, modulo the table's length.
+
+    By AVX-512 VBMI it gives 64 uint8s of 64, or 16 int32s of 32. By AVX2 it gives 8 int32s of 8, or 32 uint8s of 16 or
+    32, whose indices are below 128.
+    """
+    if indices.lanes == 8:
+        return permute(table, indices)
+    if indices.lanes == 32:
+        found = [permute_bytes(concat([half, half]), indices) for half in split(table, 16)]
+        return found[0] if len(found) == 1 else where((indices << 3).view(int8) < 0, found[1], found[0])
     call, result = lowering_of(table).call, indices.ref.type
     if table.dtype == uint8:
         return Value(table.target, uint8, call("llvm.x86.avx512.permvar.qi.512", result, table.ref, indices.ref), 64)
