@@ -56,11 +56,18 @@ def test_common_losses(shape, weights, axes, dtype, device, rng):
         _check(*[np.array(random(rng, each, dtype))[...] for each in (shape, shape, weights)], axes, device)
 
 
-@pytest.mark.parametrize("side", [8, 10, 7])
+@pytest.mark.parametrize("side", [8, 10, 7, 48, 50, 47])  # the CPU gathers small ones, and takes large ones in passes
 def test_channels_last_arrays_are_summed_in_the_same_order(side, device, rng):
     x, y = (random(rng, (3, side, side, 5)).transpose(0, 3, 1, 2) for _ in "xy")
     for axes in (0, 1, 2, 3), (0, 2, 3):
         _check(x, y, random(rng, (side, 1))[...], axes, device)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (1, 2, 3), (1, 2), (0,), (2,), (3,)])
+def test_small_sums_in_any_memory_order_are_planned_by_the_driver(axes, only_directly, rng):
+    x, y = random(rng, (3, 6, 7, 5)).transpose(0, 3, 1, 2), random(rng, (7, 12, 5, 3)).T[:, :, ::-2]
+    with only_directly():
+        _check(x, y, random(rng, (5, 1, 1))[...], axes, "cpu")
 
 
 @pytest.mark.parametrize(("weights", "axis"), [((), None), ((6, 1, 1), None), ((9,), (1, 2, 3)), ((6, 1, 1), (0, 2))])

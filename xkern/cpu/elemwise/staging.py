@@ -128,7 +128,8 @@ def stage_wound(
 ) -> None:
     """As `stage_tile`, for `count` elements from `start` on, in rows that each wind through several axes.
 
-    `axes` has their number, and then each one's length and stride, fastest first. The first stride is 0 or 1.
+    `axes` has their number, and then each one's length and stride, fastest first. It is quick only if the first
+    stride is 0 or 1.
     """
 
 
@@ -160,11 +161,15 @@ def unwound(itemsize: int) -> Source:
                 last = line - line % lines + lines
                 while line < last and done < gathered:
                     taken = min(length - skipped, gathered - done)
-                    for i in range(0, taken, width):  # the excess of a line's last vector is overwritten by the next
-                        if step:
+                    if step == 1:  # the excess of a line's last vector is overwritten by the next
+                        for i in range(0, taken, width):
                             copy(dense + done + i, strided + skipped + i, taken - i)
-                        else:
+                    elif step == 0:
+                        for i in range(0, taken, width):
                             fill(dense + done + i, strided)
+                    else:
+                        for i in range(taken):
+                            _move(dense + done + i, strided + (skipped + i) * step)
                     strided, done, line, skipped = strided + line_stride, done + taken, line + 1, 0
             for i in range(gathered, count, width):
                 copy(dense + i, dense + i - gathered, width)

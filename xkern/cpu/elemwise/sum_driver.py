@@ -28,6 +28,7 @@ from xkern.plans.sums import Finish, finishing
 
 _RECORD_WORDS = len(Array._fields)
 _SUM_COST = 0.5  # of a term, relative to an addition of arrays
+_MOST_GATHERED = 1 << 16  # elements that are quicker to read one by one than to plan passes for
 _FINISH_WORDS = 3 * ROWS_WORDS + 1 + TERMS_WORDS  # the `Rows` of a finish, its count, and the `Terms` of the last round
 
 
@@ -111,7 +112,8 @@ def _nest(context: Pointer, constants: SumConstants, arrays: Arrays, axes: _Axes
         is_summed = axes.first <= axis <= axes.last
         joined[axis], dense[axis] = (1, 0) if is_summed else (axes.lengths[axis], step)
         step, terms = step * joined[axis], terms * (axes.lengths[axis] if is_summed else 1)
-    joined[axes.last], largest, leading, suits, any_wound = terms, 0, dense, True, False
+    joined[axes.last], largest, leading, suits = terms, 0, dense, True
+    any_wound, is_scattered = False, False
     for i in range(count):
         array, strides = item(arrays, i), records + _RECORD_WORDS * count + i * (3 * rank + 1)
         winding, wound[i] = strides + rank, 0
@@ -122,10 +124,13 @@ def _nest(context: Pointer, constants: SumConstants, arrays: Arrays, axes: _Axes
             largest, leading = (size, strides) if size > largest else (largest, leading)
             _write_winding(winding, strides, axes)
             if winding[0] > 1:
-                wound[i], any_wound, suits = address(winding), True, suits and i >= outputs and 0 <= winding[2] <= 1
+                wound[i], any_wound, suits = address(winding), True, suits and i >= outputs
+                is_scattered |= not 0 <= winding[2] <= 1
         write_record(records, i, (array.address, array.itemsize, rank, address(joined), address(strides)))
     inner = _inner_sums(axes, dense, leading, constants.is_checked)
-    if not suits or not inner or (any_wound and inner > 1):
+    if is_scattered or not inner or (any_wound and inner > 1):
+        inner, suits = 1, suits and step * terms * (count - constants.formula.sums) <= _MOST_GATHERED
+    if not suits:
         decline(context)
         return Nest(table, count, 0)
     for axis in range(rank):
