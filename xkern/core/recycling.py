@@ -21,7 +21,7 @@ import numpy as np
 
 from xkern.core.dtypes import DType
 
-_LEAST_BYTES = 30 << 20
+LEAST_BYTES = 30 << 20
 _MOST_BYTES = 512 << 20
 _HUGE_PAGE = 2 << 20
 LEAST_ADVISED_BYTES = 2 * _HUGE_PAGE  # so much always holds a whole one
@@ -103,7 +103,7 @@ def _take(size: int) -> mmap.mmap:
 def empty(shape: Sequence[int], dtype: DType) -> np.ndarray:
     """Does what `np.empty` does, for a shape of Python's integers."""
     size = math.prod(shape) * dtype.itemsize
-    if size < _LEAST_BYTES or sys.platform != "linux":
+    if size < LEAST_BYTES or sys.platform != "linux":
         return np.empty(shape, dtype)
     if size <= _MOST_BYTES:
         with contextlib.suppress(OSError):  # NumPy has its own words for a lack of memory

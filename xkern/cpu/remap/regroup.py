@@ -32,10 +32,12 @@ _MOVED_PIXELS = 256  # in a task
 _DENSE = 2  # with so many samples for each pixel of the source, marking would spare little
 # A map may jump about. In an image of more than this it then misses the caches, where one plane would stay in them.
 _MOST_SCATTERED_BYTES = 4 << 20
-# Nanoseconds on one Zen 5 core, for each channel: of a tap in a plane, of one in the copy, and to transpose an element.
-_PLANE_TAP, _COPY_TAP, _TRANSPOSED = 0.11, 0.03, 0.35
+# Nanoseconds on one core, for each channel: of a tap in a plane, of one in the copy, and to transpose an element.
+# Where two are given, they are Zen 5's for 16 pixels at a time and Zen 3's for 8.
+_PLANE_TAP, _COPY_TAP, _TRANSPOSED = 0.11 if GROUP == 16 else 0.25, 0.03, 0.35
 _COPY_SAMPLE, _MARKED_SAMPLE = 8, 2  # and for all of a sample's channels
-_MOST_CACHED_BYTES, _TRANSPOSED_UNCACHED = 32 << 20, 0.8  # a larger source and its copy go through main memory
+# A larger source and its copy go through main memory.
+_MOST_CACHED_BYTES, _TRANSPOSED_UNCACHED = 32 << 20, 0.8 if GROUP == 16 else 1.8
 
 
 @Signature

@@ -11,7 +11,8 @@ ALIGNMENT = 128  # a pair of cache lines, which processors fetch together
 # Unused bytes after each thread's scratch, and after those of all threads together. A core's prefetchers run far beyond
 # what it touches, and would keep taking the next thread's lines: on Zen 5, a second thread then gained a warp only 15%.
 GAP, ALL_GAPS = 64 << 10, 4 << 20
-LEAST_BYTES, _MOST_KEPT_BYTES = 4 << 10, 16 << 20
+LEAST_BYTES = 4 << 10
+_MOST_KEPT_BYTES = recycling.LEAST_BYTES - 1  # more is recycled, so that no size is faulted in at every call
 
 
 class _Caller(threading.local):
