@@ -24,6 +24,18 @@ def test_known_values(device):
     assert xk.correlate_backward(x, [[0, 0, 1]], border="replicate", device=device).tolist() == [0, 0, 4, 28]
 
 
+@pytest.mark.parametrize("weights", [[3], [1, -2, 4], [1, 0, -1], [2, 1, 1, 3, -1, 1, 2]], ids=str)
+@pytest.mark.parametrize("border, mode", [("reflect", "reflect"), ("constant", "constant")])
+def test_rows_of_any_length_around_the_vectors(rng, weights, border, mode):
+    """Whole numbers make every sum exact."""
+    ndimage = pytest.importorskip("scipy.ndimage")
+    for width in range(1, 70):
+        x = rng.integers(0, 200, (12 + width % 4, width)).astype("f4")
+        expected = ndimage.correlate1d(ndimage.correlate1d(x, weights, 0, mode=mode), weights, 1, mode=mode)
+        assert (xk.correlate(x, [weights, weights], border=border) == expected).all()
+        assert (xk.correlate(x.astype("u1"), [weights, weights], border=border, out_dtype="i2") == expected).all()
+
+
 def test_an_axis_that_is_left_alone_keeps_its_bits_and_a_weight_of_zero_reads_nothing(rng, device):
     x = random(rng, (3, 4, 40))
     x[1, 2, 20], x[0, 0, 0] = np.nan, -0.0

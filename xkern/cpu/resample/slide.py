@@ -14,15 +14,15 @@ from xkern.cpu.resample.tables import Axis
 from xkern.cpu.resample.tile import SLID_ROWS, Block, ResizeJob, Slide, Tile, fetch_ahead, row_of, stack, tap_count
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import Variable, counting, either, loop, only_if
-from xkern.cpu.simd.memory import Pointer
+from xkern.cpu.simd.memory import Pointer, moved
 from xkern.cpu.simd.packing import rounded
 from xkern.formulas.convert import convert
 from xkern.formulas.remap import CONSTANT, reads_fill
 from xkern.formulas.taps import sample_of
-from xkern.formulas.value import Value, fma, where
+from xkern.formulas.value import Value, fma, minimum, where
 
 _LEFT_OUT = -(2**63)
-_DOWN_VECTORS = 4 if machine.VECTOR_REGISTERS >= 32 else 2  # of each row, whose sums fill half of the registers
+_DOWN_VECTORS = 4 if machine.VECTOR_BYTES == 64 else 2  # of each row, whose sums fill half of the registers
 _ACROSS_VECTORS = 8
 _FEW_TAPS = 4  # along W. The time then goes to the stores, which are best made one row at a time
 _SHIFTS_VECTORS = machine.VECTOR_BYTES == 64  # nearly every load would span two cache lines, which a shuffle spares
@@ -39,6 +39,7 @@ class _Band(NamedTuple):
     taps: int
     height: int
     pitch: int  # in scratch
+    is_plain: bool  # it has all its rows, and none of their taps reads the fill or has the weight 0
 
 
 class _Taps(NamedTuple):
@@ -69,10 +70,13 @@ def _weight(axis: Axis, k: int) -> float:
 
 
 @inline
-def _list_rows(job: ResizeJob, tile: Tile, weights: Pointer) -> None:
+def _list_rows(job: ResizeJob, tile: Tile, weights: Pointer) -> bool:
+    """Returns whether any tap has the weight 0."""
     h, slide, taps, first = job.h, tile.slide, tap_count(job.h), _first_index(job.h, tile.h.first)
+    has_idle_taps = False
     for k in range(1 - SLID_ROWS, taps + SLID_ROWS - 1):
         weights[k] = _converted(_weight(h, k) if 0 <= k < taps else 0.0, weights)
+        has_idle_taps |= 0 <= k < taps and weights[k] == 0
     for j in range(tile.h.count + taps + 2 * SLID_ROWS):
         is_fill = _reads_fill(first + j, h.stretch.source, h.border)
         slide.rows[j] = _LEFT_OUT if is_fill else _sample(h, first + j) * tile.source.row
@@ -81,6 +85,7 @@ def _list_rows(job: ResizeJob, tile: Tile, weights: Pointer) -> None:
         while k < taps and (weights[k] == 0 or slide.rows[j + k] == _LEFT_OUT):
             k += 1
         slide.is_empty[j] = k == taps
+    return has_idle_taps
 
 
 @inline
@@ -122,27 +127,65 @@ def _list_pixels(job: ResizeJob, tile: Tile) -> tuple[int, int]:
     return run_count, twin_count
 
 
-def _blend_down(origin_type: DType, work: DType, width: int, is_counted: bool) -> Callable[..., None]:
-    """Returns the code for `width` elements of a band's rows. A row of the source is converted once for all of them."""
+def _add_by_rows(band: Any, read: Callable[[Value], Value], sums: list[Variable], work: DType) -> None:
+    """Adds each row of the source to those sums of any band that it belongs to."""
+    for j in counting(0, band.taps + band.height - 1):
+        with only_if(band.rows[j] != _LEFT_OUT, likely=True):
+            terms = read(j)
+            for row, total in enumerate(sums):
+                with only_if(band.weights.view(signed(work.itemsize))[j - row] != 0, likely=True):
+                    total.value = fma(band.weights[j - row], terms, total.value)
+
+
+def _add_by_taps(band: Any, read: Callable[[Value], Value], sums: list[Variable]) -> None:
+    """Adds each tap to all sums of a whole band that skips none. The rows that they share stay in registers."""
+    held = [Variable(read(band.taps.like(j))) for j in range(SLID_ROWS - 1)]
+    for k in counting(0, band.taps):
+        weight, terms = band.weights[k], [each.value for each in held]
+        for total, each in zip(sums, terms, strict=False):
+            total.value = fma(weight, each, total.value)
+        terms.append(read(k + (SLID_ROWS - 1)))  # only now is there a free register
+        sums[-1].value = fma(weight, terms[-1], sums[-1].value)
+        for row, following in zip(held, terms[1:], strict=True):
+            row.value = following
+
+
+def _blend_down(origin_type: DType, work: DType, vector: int, is_plain: bool, is_short: bool) -> Callable[..., None]:
+    """Returns the code for some vectors of a band's rows. A row of the source is converted once for all of them.
+
+    Those that would pass the end of the run overlap the ones before, unless the run `is_short` of even one.
+    """
 
     @traced
     def blend(out: Pointer, origin: Pointer, band: Any, i: Value, run: Value) -> None:
-        zero, count = i.target.constant(-0.0, work), run - i if is_counted else None  # -0 + x is x, for every x
-        sums = [Variable(lanes.splat(where(band.is_empty[row] != 0, 0, zero), width)) for row in range(SLID_ROWS)]
-        for j in counting(0, band.taps + band.height - 1):
-            with only_if(band.rows[j] != _LEFT_OUT, likely=True):
-                terms = convert(((origin + band.rows[j]).view(origin_type) + i).load(width, count), work)
-                for row, total in enumerate(sums):
-                    with only_if(band.weights.view(signed(work.itemsize))[j - row] != 0, likely=True):
-                        total.value = fma(band.weights[j - row], terms, total.value)
+        starts = [i] if is_short else [minimum(i + j * vector, run - vector) for j in range(_DOWN_VECTORS)]
+        zero, count = i.target.constant(-0.0, work), run if is_short else None  # -0 + x is x, for every x
+        firsts = [zero if is_plain else where(band.is_empty[row] != 0, 0, zero) for row in range(SLID_ROWS)]
+        sums = [Variable(lanes.splat(each, vector * len(starts))) for each in firsts]
+
+        def read(j: Value) -> Value:
+            row = (origin + band.rows[j]).view(origin_type)
+            return lanes.concat([convert((row + start).load(vector, count), work) for start in starts])
+
+        if is_plain:
+            _add_by_taps(band, read, sums)
+        else:
+            _add_by_rows(band, read, sums, work)
         for row, total in enumerate(sums):
-            with only_if(band.height > row, likely=True):
-                ((out + band.pitch * row).view(work) + i).store(total.value, count)
-                if not is_counted:  # the row that the next band is the first to read
+            with only_if((band.height > row) | is_plain, likely=True):
+                for start, part in zip(starts, lanes.split(total.value, vector), strict=True):
+                    ((out + band.pitch * row).view(work) + start).store(part, count)
+                if not is_short:  # the row that the next band is the first to read
                     later = (origin + band.rows[band.taps + SLID_ROWS - 1 + row]).view(origin_type) + i
-                    fetch_ahead(later, width * origin_type.itemsize, 0)
+                    fetch_ahead(later, _DOWN_VECTORS * vector * origin_type.itemsize, 0)
 
     return blend
+
+
+@traced
+def _copy_column(rows: Pointer, pitch: Value, place: Value, other: Value) -> None:
+    for row in (moved(rows, pitch * i) for i in range(SLID_ROWS)):
+        row[place] = row[other]
 
 
 def _filter_row(work: DType, out_type: DType, width: int) -> Callable[..., None]:
@@ -231,7 +274,8 @@ def _within(lane: Value, width: int) -> Value:
 def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
     vector = max(machine.VECTOR_BYTES, 32) // work.itemsize
     tall, wide = _DOWN_VECTORS * vector, _ACROSS_VECTORS * vector
-    blend_long, blend_short = _blend_down(origin_type, work, tall, False), _blend_down(origin_type, work, vector, True)
+    blend_plain, blend_long = (_blend_down(origin_type, work, vector, is_plain, False) for is_plain in (True, False))
+    blend_short = _blend_down(origin_type, work, vector, False, True)
     filter_row, filter_band = _filter_row(work, out_type, wide), _filter_band(work, out_type, vector)
     filter_one, filter_two = (_filter_inside(work, out_type, vector, count) for count in (1, 2))
 
@@ -241,18 +285,17 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
             listed = lists.runs + 3 * number
             out, run = middle + listed[0] * units * work.itemsize, listed[2] * units
             first = origin + listed[1] * units * origin_type.itemsize
-            if run >= tall:
+            if run < vector:
+                blend_short(out, first, band, 0, run)
+            elif band.is_plain:
                 for done in range(0, run, tall):
-                    blend_long(out, first, band, min(done, run - tall), run)  # the last overlaps the one before
+                    blend_plain(out, first, band, done, run)
             else:
-                for done in range(0, run, vector):
-                    blend_short(out, first, band, done, run)
+                for done in range(0, run, tall):
+                    blend_long(out, first, band, done, run)
         twins = lists.twins
         for number in range(counts[1]):
-            place, other = twins[2 * number], twins[2 * number + 1]
-            for row in range(SLID_ROWS):
-                elements = (middle + row * band.pitch).view(work)
-                elements[place] = elements[other]
+            _copy_column(middle.view(work), band.pitch, twins[2 * number], twins[2 * number + 1])
 
     @inline
     def filter_across(out: Pointer, pitch: int, middle: Pointer, band: _Band, taps: _Taps, run: int) -> None:
@@ -265,11 +308,14 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
         for row in range(band.height):
             for start in range(first, i, wide):
                 filter_row(out + row * pitch, middle + row * band.pitch, taps, start, SLID_ROWS * pitch)
-        while i + vector < end:
+        while i + vector < end and end - first >= 2 * vector:
+            i = min(i, end - 2 * vector)  # to overlap is quicker than to store a part
             filter_two(out, pitch, middle, band, taps, i, end - i)
             i += 2 * vector
-        if i < end:
+        while i < end:
+            i = max(min(i, end - vector), first)
             filter_one(out, pitch, middle, band, taps, i, end - i)
+            i += vector
         for side in range(2):
             stop = run if side else first
             for i in range(end if side else 0, stop, vector):
@@ -278,7 +324,7 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
     def run(job: ResizeJob, tile: Tile) -> None:
         lists, middle, out = tile.slide, tile.middle, Block(tile.values if job.stages.round else tile.result)
         weights, down, rows = lists.down_weights.view(work) + SLID_ROWS, tap_count(job.h), tile.h.count
-        _list_rows(job, tile, weights)
+        has_idle_taps = _list_rows(job, tile, weights)
         taps, counts = _list_taps(job, tile, lists.across_weights.view(work)), _list_pixels(job, tile)
         stack(tile.values, tile.d.count, rows)
         tile.is_made = True
@@ -287,7 +333,9 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
                 origin = row_of(tile.source, plane, _sample(job.d, _first_index(job.d, tile.d.first + i)), 0)
                 for row in range(0, rows, SLID_ROWS):
                     count = min(rows - row, SLID_ROWS)
-                    band = _Band(lists.rows + row, lists.is_empty + row, weights, down, count, middle.row)
+                    meets_fill = min(lists.rows[row], lists.rows[row + down + SLID_ROWS - 2]) == _LEFT_OUT
+                    is_plain = count == SLID_ROWS and not (has_idle_taps or meets_fill)
+                    band = _Band(lists.rows + row, lists.is_empty + row, weights, down, count, middle.row, is_plain)
                     extend_band(middle.at, origin, band, lists, counts, job.units)
                     filter_across(row_of(out, plane, i, row), out.row, middle.at, band, taps, tile.w.count * job.units)
 

@@ -160,6 +160,7 @@ def store(work: DType, out_type: DType) -> Source:
                             move(y, x, min(i, run - width), ahead)  # the last vector overlaps the one before
                     else:
                         for i in range(0, run, narrow):
-                            move_few(y, x, i, run - i)
+                            start = max(min(i, run - narrow), 0)
+                            move_few(y, x, start, run - start)
 
     return source(run_rows)
