@@ -167,3 +167,13 @@ def test_a_long_row_in_place_from_any_address(dtype, rng):
         expected[start : start + 1001] -= other
         xk.binary.sub(row, other, out=row)
         assert_same_bits(whole, expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+def test_rows_of_any_length_with_an_operand_that_is_constant_along_them(dtype, rng):
+    for length in [*range(120, 200), 255, 256, 257, 1000]:
+        x, column = random(rng, (3, length), dtype), random(rng, (3, 1), dtype)
+        expected = np.maximum(x, column) - column
+        assert_same_bits(xk.elemwise("max", column, x), np.maximum(x, column))
+        xk.elemwise("sub", xk.elemwise("max", x, column, out=x), column, out=x)
+        assert_same_bits(x, expected)

@@ -16,7 +16,7 @@ from xkern.cpu.simd.memory import Pointer, moved, pointer_at
 from xkern.cpu.simd.streaming import write
 from xkern.formulas.graph import Graph
 from xkern.formulas.hoisting import hoisted
-from xkern.formulas.value import Value
+from xkern.formulas.value import Value, where
 
 _STEP_BYTES = 2 * machine.VECTOR_BYTES  # two registers at a time, whose chains of dependent operations overlap
 _PLAIN_STEPS = machine.VECTOR_REGISTERS // 16  # that are taken at once away from a row's end
@@ -106,8 +106,22 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
 
     @traced
     def are_straight(arrays: Any) -> Value:
-        """Tells whether all arrays advance, and none needs hints."""
-        return functools.reduce(operator.and_, [(arrays[i].advances != 0) & ~_has_gaps(arrays[i].lead) for i in moving])
+        """Tells whether no array needs hints. The check of bounds would refuse the copies of a repeated element."""
+        suits = [~_has_gaps(arrays[i].lead) & ((arrays[i].advances != 0) | (not machine.CHECKS_BOUNDS)) for i in moving]
+        return functools.reduce(operator.and_, suits)
+
+    @traced
+    def straighten(arrays: Any, row: Value) -> Any:
+        """Returns where each array's row starts. An element that is repeated is written out as a step's vector."""
+        starts = list(arrays)
+        for i in moving if is_light else ():
+            first = pointer_at(arrays[i].address + row * arrays[i].pitch, dtypes[i])
+            address = first.address()
+            if i >= outputs:
+                (copies := first._stack(plain_lanes))._write(splat(first[0], plain_lanes))
+                address = where(arrays[i].advances != 0, address, copies.address())
+            starts[i] = arrays[i]._replace(address=address, pitch=row.like(0))
+        return tuple(starts)
 
     def prefetch(at: Pointer, width: int, lead: Value, is_result: bool) -> None:
         with only_if(_has_gaps(lead)) if is_light else nullcontext():
@@ -122,7 +136,7 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
     def step(arrays: Any, row: Value, start: Value, count: Value | None, *, width: int, is_straight: bool) -> None:
         def at(i: int) -> Pointer:
             first = pointer_at(arrays[i].address + row * arrays[i].pitch, dtypes[i])
-            return first + (start if i < outputs or is_straight else start & arrays[i].advances)
+            return first + (start if i < outputs else start & arrays[i].advances)
 
         def read(i: int) -> Value:
             if i not in moving:
@@ -147,15 +161,17 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
         is_straight = are_straight(arrays)
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes
+        straight_end = run + 1 - 2 * plain_lanes if in_place or streamed or run < plain_lanes else run
         for row in range(rows):
             # A long row begins with a short step, after which the first result's vectors lie within cache lines.
             head = -(arrays[0].address + row * arrays[0].pitch) % aligned // itemsize if run >= long_run else 0
             i = 0
             while i < run:
                 if is_light and is_straight and i >= head:  # the branches of other steps would take as long as its work
-                    while i + 2 * plain_lanes <= run:
-                        straight_step(arrays, row, i, None)
-                        straight_step(arrays, row, i + plain_lanes, None)
+                    starts = straighten(arrays, row)
+                    while i < straight_end:
+                        straight_step(starts, 0, min(i, run - plain_lanes), None)
+                        straight_step(starts, 0, min(i + plain_lanes, run - plain_lanes), None)
                         i += 2 * plain_lanes
                 while has_plain_loop and i >= head and i + plain_lanes <= run:
                     plain_step(arrays, row, i, None)
