@@ -58,6 +58,18 @@ def test_resize_matches_opencv(rng, opencv, name, channels):
             _assert_matches(ours.resize(image, *arguments, interpolation=flag), expected, flag)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8"])
+def test_an_image_that_has_its_size_already_is_copied(rng, dtype):
+    whole = random(rng, (9, 40, 3), dtype)
+    for image in whole, whole[::-1, ::2], whole[..., ::-1], whole.transpose(1, 0, 2), whole[..., 0]:
+        for _ in range(3):  # the last is a replay
+            got = ours.resize(image, image.shape[1::-1], interpolation=ours.INTER_CUBIC)
+            assert got.flags.c_contiguous and not np.shares_memory(got, whole)
+            assert_same_bits(got, image)
+    expected = whole[:8].copy()
+    assert_same_bits(ours.resize(whole[:8], (40, 8), whole[1:]), expected)
+
+
 def test_nearest_picks_opencvs_pixels_at_every_pair_of_sizes(opencv):
     differs_from_exact = 0
     for source in range(1, 50):

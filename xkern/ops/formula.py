@@ -20,10 +20,10 @@ from xkern.formulas.promotion import ArgumentType, Rules
 from xkern.formulas.typed import Typed, enforce, enforce_computed, typed
 from xkern.ops import backends
 from xkern.ops.binding import HugeInt, LargeInt, UnsignedInt, number_type
-from xkern.ops.driver_calls import OUT, DriverCalls
+from xkern.ops.driver_calls import INPUTS, OUT, DriverCalls
 from xkern.ops.primitive import HostRun, Inputs, Numbers, OptionsT, Outs, Primitive, Result, Shape, Types
 from xkern.plans.backend import Fetch, Operation
-from xkern.plans.operations import Elementwise, fill
+from xkern.plans.operations import Elementwise, copy, fill
 
 if TYPE_CHECKING:
     from xkern.cpu.runtime.bound_driver import BoundDriver
@@ -248,6 +248,13 @@ def zeroing(dtype: DType) -> DriverCalls:
     """Returns the `HostRun` of a call whose one result is 0."""
     zero = np.zeros((), dtype)
     return DriverCalls((_driver(fill(as_view(zero)).formula, ((0, None),)), ([OUT, zero],)))
+
+
+@functools.cache
+def copying(dtype: DType) -> DriverCalls:
+    """Returns the `HostRun` of a call whose one result is its first input."""
+    element = as_view(np.zeros((), dtype))
+    return DriverCalls((_driver(copy(element, element).formula, ()), ([OUT, INPUTS[0]],)))
 
 
 def _without_float64_numbers(graph: Graph, numbers: tuple[int, ...], views: list[View]) -> tuple[Graph, list[View]]:

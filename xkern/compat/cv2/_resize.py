@@ -15,10 +15,11 @@ from xkern.core.errors import add_name
 from xkern.ops import dynamo
 from xkern.ops.apply import apply
 from xkern.ops.binding import pinned
-from xkern.ops.primitive import Shape
+from xkern.ops.formula import copying
+from xkern.ops.primitive import HostRun, Outs, Shape
 from xkern.ops.reorder import reorder
 from xkern.ops.replay import replayed
-from xkern.ops.resizing import ResizeByRule, RuleNumbers, RuleOptions
+from xkern.ops.resizing import ResizeByRule, RuleNumbers, RuleOptions, Sizes
 from xkern.plans.post import NO_POST_OPS, PostOps
 
 _INTERPOLATIONS = {
@@ -40,6 +41,13 @@ _MOST_HALVED_CHANNELS = 4  # OpenCV halves more of them with ties to even
 
 class _Resize(ResizeByRule):
     name = "cv2.resize"
+
+
+class _Copy(_Resize):
+    """For an image that has its size already, as many in a dataset do."""
+
+    def on_host(self, outs: Outs, sizes: Sizes) -> HostRun:
+        return copying(outs[0].dtype)
 
 
 @replayed
@@ -65,8 +73,9 @@ def resize(
         add_name(_Resize.name, error)
         raise
     (height, width), rows, columns = size, shape[0], shape[1]
+    operator = _Resize
     if height == rows and width == columns:  # OpenCV then copies, whatever the factors
-        method, factors = "nearest", None
+        operator, method, factors = _Copy, "nearest", None
     grows = max(factors)[0] > 1 if factors else height > rows or width > columns
     options = _options(method, dtype, len(shape), grows, height > SHORT_AXIS or width > SHORT_AXIS)
     if (
@@ -76,7 +85,7 @@ def resize(
     ):
         result = _halved(image, size, options, out)
     else:
-        result = apply(_Resize, options, (image,), (size, factors), out)
+        result = apply(operator, options, (image,), (size, factors), out)
     return arguments.returned(result, src) if out is None else dst
 
 
