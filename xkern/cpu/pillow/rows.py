@@ -10,7 +10,7 @@ from xkern.cpu.pillow.passes import Pixel
 from xkern.cpu.pillow.tables import Table
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import interleave, read_fields
+from xkern.cpu.simd.records import WORD, gathered, interleave, read_fields
 from xkern.cpu.simd.structs import Bytes, Reals, Struct
 from xkern.formulas import pillow
 from xkern.formulas.value import Value, rarely
@@ -64,27 +64,28 @@ def pick_row(out: Pointer, row: Pointer, size: int, table: Table, count: int) ->
 
 @pick_row.routine
 def pick(pixel: Pixel, made_size: int) -> Source:
-    """Channels that keep their order move as one word, unless that would go beyond either row."""
-    offsets, size_of = pixel.offsets, pixel.size
-    word, is_in_order = unsigned(4 if made_size == 3 else made_size), pixel.step == 1
-    wide, spare = word.itemsize, int(made_size == 3)
+    """Channels that keep their order move as one word, unless that would go beyond the source's row."""
+    offsets, size_of, wide = pixel.offsets, pixel.size, WORD if made_size == 3 else made_size
 
-    def move_one(out: Pointer, row: Pointer, picks: Pointer, by_word: bool) -> None:
-        at = row + picks[0].astype(int64) * size_of
-        if by_word:
-            out.view(word)[0] = at.view(word)[0]
-        for i, offset in enumerate([] if by_word else offsets):
+    def picked(row: Pointer, picks: Pointer, i: int) -> Pointer:
+        return row + picks[i].astype(int64) * size_of
+
+    @traced
+    def move_bytes(out: Pointer, row: Pointer, picks: Pointer) -> None:
+        at = picked(row, picks, 0)
+        for i, offset in enumerate(offsets):
             out[i] = at[offset]
-
-    move_bytes = traced(move_one, by_word=False)
 
     @traced
     def move(out: Pointer, row: Pointer, picks: Pointer) -> None:
-        for i in range(_PICKED):
-            move_one(out + i * made_size, row, picks + i, is_in_order)
+        if pixel.step == 1:
+            out.store(gathered([picked(row, picks, i) for i in range(_PICKED)], made_size))
+        else:
+            for i in range(_PICKED):
+                move_bytes(out + i * made_size, row, picks + i)
 
     def run(out: Pointer, row: Pointer, size: int, table: Table, count: int) -> None:
-        picks, safe = table.firsts.view(int32), count - spare
+        picks, safe = table.firsts.view(int32), count
         while safe and picks[safe - 1] * size_of + wide > size:
             safe -= 1
         safe = safe if safe >= _PICKED else 0

@@ -17,7 +17,7 @@ from xkern.cpu.remap.tiles import GROUP, Tile, groups_in
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.control import rolled
 from xkern.cpu.simd.memory import Pointer, pointer_at
-from xkern.cpu.simd.records import gather_fields, leading_bytes, padded_size, unpacked, write_fields
+from xkern.cpu.simd.records import WORD, gather_fields, gathered, leading_bytes, padded_size, unpacked, write_fields
 from xkern.formulas import remap as formulas
 from xkern.formulas.convert import convert, convert_ties_away, nudged
 from xkern.formulas.masking import weighed_by_alpha, weighed_by_presence
@@ -384,6 +384,9 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
         _prefetch(form, group, image)
         (out + block.lead).prefetch()
+        if pixel_bytes <= WORD and (is_packed or pieces == 2) and not swapped:
+            out.store(gathered([image + form.offsets(group)[i] for i in range(GROUP)], pixel_bytes))
+            return
         for i in range(GROUP):
             pixel = image + form.offsets(group)[i]
             if pieces == 2 and i < GROUP - 1:  # both at once: the next pixel overwrites the excess

@@ -12,14 +12,13 @@ from xkern.cpu.remap.table import WINDOWED, Table
 from xkern.cpu.remap.tiles import GROUP
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
-from xkern.cpu.simd.records import permuted
+from xkern.cpu.simd.records import WORD, permuted
 from xkern.formulas.value import Value, maximum, minimum, where
 
 _PERMUTES_BYTES = GROUP == 16 and machine.has("avx512vbmi")
 # How many rows a window's first taps may lie in. AVX2's permutes are too short to pay for more than a level row.
 FIRST_ROWS = 3 if _PERMUTES_BYTES else 1
 _HALF = 16  # bits
-_WORD = 4  # bytes in a lane, and in the largest pixel
 
 
 class Window(NamedTuple):
@@ -37,7 +36,7 @@ def has_windows(form: Table) -> bool:
 def _row_bytes(pixel_bytes: int) -> int:
     """Returns the length of the table that one permute chooses from."""
     if _PERMUTES_BYTES:
-        return 128 if pixel_bytes == _WORD else 64
+        return 128 if pixel_bytes == WORD else 64
     return 16 if pixel_bytes == 1 else 32
 
 
@@ -47,8 +46,8 @@ def _loads_each_tap(pixel_bytes: int) -> bool:
 
 
 def window_for(form: Table, pixel_bytes: int) -> Window:
-    """For packed rows."""
-    if not has_windows(form) or pixel_bytes > _WORD:
+    """For packed rows, of pixels that fit in a lane."""
+    if not has_windows(form) or pixel_bytes > WORD:
         return Window()
     size = _row_bytes(pixel_bytes) + _loads_each_tap(pixel_bytes) * (form.side - 1) * pixel_bytes
     return Window(ceil_div(size, pixel_bytes), size // pixel_bytes + 1 - form.side)
@@ -89,17 +88,17 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
     places = form.flags(group).load(GROUP)  # a permute looks only at the lowest bits, which are the column's
     for row in (-1, FIRST_ROWS + form.side - 3):  # in the next block, these are the window's first and last
         (corner + form.lead(group)[0] + (stride * row + _row_bytes(pixel_bytes) // 2)).prefetch()
-    if pixel_bytes == _WORD:
+    if pixel_bytes == WORD:
         unit: DType = int32
         selectors = [places + tap for tap in range(form.side)]
     else:
         unit, lowest = (
             uint8,
-            lanes.shuffle(lanes.reinterpret(places, uint8), [i & -_WORD for i in range(GROUP * _WORD)]),
+            lanes.shuffle(lanes.reinterpret(places, uint8), [i & -WORD for i in range(GROUP * WORD)]),
         )
-        starts = range(0, form.side * pixel_bytes, pixel_bytes if form.side * pixel_bytes > _WORD else _WORD)
+        starts = range(0, form.side * pixel_bytes, pixel_bytes if form.side * pixel_bytes > WORD else WORD)
         selectors = [
-            lowest * pixel_bytes + lanes.vector(places, [*range(at, at + _WORD)] * GROUP, uint8) for at in starts
+            lowest * pixel_bytes + lanes.vector(places, [*range(at, at + WORD)] * GROUP, uint8) for at in starts
         ]
     count = _row_bytes(pixel_bytes) // unit.itemsize
     rows = [(corner + stride * i).view(unit) for i in range(FIRST_ROWS + form.side - 1)]

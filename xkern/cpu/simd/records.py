@@ -10,6 +10,8 @@ from xkern.cpu.simd.lowering import lowering_of
 from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, where
 
+WORD = 4  # bytes in a lane
+
 
 def padded_size(size: int) -> int:
     """The bytes that are quickest to gather for a record of this many: whole loads of 16, then one of 4, 8 or 16."""
@@ -46,6 +48,12 @@ def unpacked(word: Value, dtype: DType) -> list[Value]:
 def leading_bytes(words: Value, count: int) -> Value:
     """The first `count` of each lane's four bytes, end to end."""
     return shuffle(reinterpret(words, uint8), [4 * lane + i for lane in range(words.lanes) for i in range(count)])
+
+
+def gathered(records: Sequence[Pointer], size: int) -> Value:
+    """The bytes of records of up to a WORD, end to end. One store of them beats many. Three bytes are read as four."""
+    found = concat([record.view(unsigned(WORD if size == 3 else size))[0] for record in records])
+    return leading_bytes(found, size) if size == 3 else reinterpret(found, uint8)
 
 
 def permuted(table: Value, indices: Value) -> Value:
