@@ -118,7 +118,8 @@ def _few_taps(
         runs, weights = find(origin, d, h)
         for done in range(0, run, lanes):
             if counted:
-                blend_first(out, runs, weights, done, run - done)
+                i = max(min(done, run - lanes), 0)
+                blend_first(out, runs, weights, i, run - i)
             else:
                 blend_lanes(out, runs, weights, min(done, run - lanes), ahead, lead)
 
