@@ -69,9 +69,10 @@ def _from_fixed_point(x: Term, y: Term, fractions: Term, bias: Term, steps: Term
     """The low bits of `fractions` count thirty-seconds of a pixel along x, and the next ones along y."""
 
     def position(whole: Term, part: Term) -> Term:
-        return whole + math.floor((part % cv.INTER_TAB_SIZE + bias) * (steps / cv.INTER_TAB_SIZE)) * (1 / steps)
+        counted = (part & cv.INTER_TAB_SIZE - 1).astype(float32) + bias  # all of this is exact in float32
+        return whole + math.floor(counted * (steps / cv.INTER_TAB_SIZE)) * (1 / steps)
 
-    return position(x, fractions), position(y, math.floor(fractions / cv.INTER_TAB_SIZE))
+    return position(x, fractions), position(y, fractions >> cv.INTER_BITS)
 
 
 def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) -> tuple[Shape, Image, Image]:
