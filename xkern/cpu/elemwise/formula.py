@@ -106,7 +106,10 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
 
     @traced
     def are_straight(arrays: Any) -> Value:
-        """Tells whether no array needs hints. The check of bounds would refuse the copies of a repeated element."""
+        """Tells whether steps can do without branches, as they can if no array needs hints.
+
+        The check of bounds would refuse the copies that `straighten` makes, and so leaves those rows to other steps.
+        """
         suits = [~_has_gaps(arrays[i].lead) & ((arrays[i].advances != 0) | (not machine.CHECKS_BOUNDS)) for i in moving]
         return functools.reduce(operator.and_, suits)
 
@@ -161,7 +164,9 @@ def formula_routine(formula: Graph, numbers: tuple[int, ...], streamed: int, loo
         is_straight = are_straight(arrays)
         # If it can, a row ends with a whole vector that overlaps the one before.
         last = run if in_place or run < lanes else run - lanes
-        straight_end = run + 1 - 2 * plain_lanes if in_place or streamed or run < plain_lanes else run
+        # Straight steps come in pairs. They finish a row only if the last may overlap, and be out of alignment.
+        may_overlap = run >= plain_lanes and not (in_place or streamed)
+        straight_end = run if may_overlap else run - 2 * plain_lanes + 1
         for row in range(rows):
             # A long row begins with a short step, after which the first result's vectors lie within cache lines.
             head = -(arrays[0].address + row * arrays[0].pitch) % aligned // itemsize if run >= long_run else 0

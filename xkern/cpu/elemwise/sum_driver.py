@@ -129,7 +129,9 @@ def _nest(context: Pointer, constants: SumConstants, arrays: Arrays, axes: _Axes
         write_record(records, i, (array.address, array.itemsize, rank, address(joined), address(strides)))
     inner = _inner_sums(axes, dense, leading, constants.is_checked)
     if is_scattered or not inner or (any_wound and inner > 1):
-        inner, suits = 1, suits and step * terms * (count - constants.formula.sums) <= _MOST_GATHERED
+        inner = 1  # the summed axis then runs fastest, and every array is gathered along it
+        gathered = step * terms * (count - constants.formula.sums)
+        suits &= gathered <= _MOST_GATHERED
     if not suits:
         decline(context)
         return Nest(table, count, 0)

@@ -164,7 +164,8 @@ def _run(context: Pointer, constants: Any, arrays: Any, fill: Any, operands: Any
     lanes, many = where(route.packed, route.lanes, 0), ~copies & (route.lanes > FEW_LANES)
     locator, wide, group_bytes = first_stage(context, lookup, src, out, given, index, strides, lanes, many)
     finisher, per_image = _finisher(context, constants, route, operands), ceil_div(lookup.channels, route.lanes)
-    locator = locator._replace(repeats_rows=(finisher.restore == 0).astype(int64))  # which reads all rows' flags
+    # To restore the fill, the flags of every row are needed.
+    locator = locator._replace(repeats_rows=(finisher.restore == 0).astype(int64))
 
     planes, nanoseconds = quotient(out.images, given.number) * per_image, sampling_nanoseconds(lookup, out, given)
     threads, is_warp = threads_for(context, nanoseconds), given.kind >= AFFINE

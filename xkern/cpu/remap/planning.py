@@ -279,7 +279,8 @@ def first_stage(
     picks = Index._make([index.address, rarely(index.rank > 0, lambda: index.strides[0], wide), src.images])
     next_block = where(src.lanes >= _MANY_BLOCKS * src.run, src.at.block, 0)
     samples = lookup.least_samples, lookup.samples, lookup.pixel_samples
-    options = lookup.border, lookup.spreads_nan, *samples, all_offsets.astype(int64), wide.like(0), next_block
+    repeats_rows = wide.like(0)  # only the forward pass allows it
+    options = lookup.border, lookup.spreads_nan, *samples, all_offsets.astype(int64), repeats_rows, next_block
     filler = routine(context, wide.like(TAPS), given.kind, wide)
     locator = Locator._make([filler, given.entries, picks, *options, window, tuple(axes)])
     return Found(locator, wide, where(wide != 0, *lookup.group_bytes[::-1]))

@@ -364,6 +364,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
     With two pieces, both rows must be packed, and it needs a slack of one pixel. A `swapped` pixel is one element.
     """
     group_bytes, unrolls, pixel_bytes = form.group_bytes, pieces is not None, piece + (pieces == 2)
+    has_packed_rows = is_packed or pieces == 2
     has_windows = unrolls and not swapped and windows.window_for(form, pixel_bytes + gap).width > 0
 
     @traced
@@ -384,7 +385,7 @@ def copy_nearest(form: Table, piece: int, pieces: int | None, swapped: bool, gap
     def move_group(out: Pointer, group: Pointer, image: Pointer, block: Any, part: Any) -> None:
         _prefetch(form, group, image)
         (out + block.lead).prefetch()
-        if pixel_bytes <= WORD and (is_packed or pieces == 2) and not swapped:
+        if pixel_bytes <= WORD and has_packed_rows and not swapped:  # the slack covers a fourth byte
             out.store(gathered([image + form.offsets(group)[i] for i in range(GROUP)], pixel_bytes))
             return
         for i in range(GROUP):

@@ -34,8 +34,9 @@ def tap_bits(taps: tuple[Any, ...]) -> Any:
 class Row(NamedTuple):
     """Where the second stage finds a row's taps.
 
-    The rows of an upright warp differ only along y. So all but one of a tile's have only their first group, with their
-    weights along y and, in its lead, the bytes to that one row and to its taps.
+    The rows of an upright warp differ only along y. So away from the top and bottom edges, one row of a tile is filled
+    in, and the others repeat it. Those have only a first group, with their weights along y. Its lead holds two
+    distances in bytes: to the row that is repeated, and from that row's taps to its own.
     """
 
     groups: Any
@@ -85,7 +86,10 @@ class Table(NamedTuple):
         return group.view(int32)
 
     def lead(self, group: Pointer) -> Pointer:
-        """Away from the edge, the bytes from the group's taps to source pixels that will soon be read."""
+        """Away from the edge, the bytes from the group's taps to source pixels that will soon be read.
+
+        A window keeps its corner in the next entry, and a row that repeats another has its own use for all of them.
+        """
         return group.view(int32) + GROUP
 
     def factors(self, group: Pointer, axis: int, number: Any = 0) -> Pointer:

@@ -170,7 +170,8 @@ def _put_edge(group: Pointer, firsts: Any, void: Value, locator: Any, *, form: T
         for tap, bit in enumerate(bits):
             flags |= where((first + tap).view(unsigned_offset) < length.view(unsigned_offset), zero, bit)
         flags |= where((flags & sum(bits)) == sum(bits), zero + BLANK, 0)
-    flags = flags & where(border == formulas.CONSTANT, zero - 1, 0) | AT_EDGE
+    # This is `formulas.reads_fill`, with the border tested once for all taps.
+    flags = (flags & where(border == formulas.CONSTANT, zero - 1, 0)) | AT_EDGE
     spreads = locator.spreads_nan != 0
     form.flags(group).store(where(void, AT_EDGE | VOID | ANY_FILL | where(spreads, zero, BLANK), flags))
     if form.side > 1 and not form.sloped:
@@ -273,7 +274,8 @@ def _splitter(form: Table, placing: Placing, kind: int, entry: DType) -> tuple[A
     def split_row(group: Pointer, shared: Any, locator: Any, tile: Any, row: Value) -> Value:
         """Writes the weights along y of an upright row. Gives its first tap, or -1 if it is near an edge.
 
-        A window may reach beyond a row's taps, and so sets how near that is.
+        A window may reach beyond a row's taps, and so sets how near that is. The steps that the first row may still
+        hold end before these weights.
         """
         x, *others = output_indices(locator.axes[:rank], tile, row, row.like(0), float64)
         pairs, voids = pairs_of(from_matrix(shared, [lanes.lane(x, 0), *others]), locator, None)
@@ -316,7 +318,8 @@ def _is_interior(firsts: Any, void: Value, locator: Any, shared: Any, *, form: T
 def _interior_writer(form: Table, kind: int) -> Callable[..., Any]:
     put_first, put_all, put_window = (traced(each, form=form) for each in (_put_first, _put_all, _put_window))
     has_windows, find_window = windows.has_windows(form), traced(windows.find)
-    has_windows &= kind == AFFINE or windows.FIRST_ROWS > 1  # only there are rows level
+    # A window of one row needs level rows, which only an affine warp has.
+    has_windows &= kind == AFFINE or windows.FIRST_ROWS > 1
 
     @inline
     def put_interior(group: Pointer, firsts: Any, locator: Locator, shared: Any) -> None:

@@ -88,21 +88,21 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
     places = form.flags(group).load(GROUP)  # a permute looks only at the lowest bits, which are the column's
     for row in (-1, FIRST_ROWS + form.side - 3):  # in the next block, these are the window's first and last
         (corner + form.lead(group)[0] + (stride * row + _row_bytes(pixel_bytes) // 2)).prefetch()
+    # For each word, the element at which its table begins, and the selectors.
     if pixel_bytes == WORD:
         unit: DType = int32
-        selectors = [places + tap for tap in range(form.side)]
+        reads = [(tap, places) if _loads_each_tap(WORD) else (0, places + tap) for tap in range(form.side)]
     else:
         unit, lowest = (
             uint8,
             lanes.shuffle(lanes.reinterpret(places, uint8), [i & -WORD for i in range(GROUP * WORD)]),
         )
         starts = range(0, form.side * pixel_bytes, pixel_bytes if form.side * pixel_bytes > WORD else WORD)
-        selectors = [
-            lowest * pixel_bytes + lanes.vector(places, [*range(at, at + WORD)] * GROUP, uint8) for at in starts
+        reads = [
+            (0, lowest * pixel_bytes + lanes.vector(places, [*range(at, at + WORD)] * GROUP, uint8)) for at in starts
         ]
     count = _row_bytes(pixel_bytes) // unit.itemsize
     rows = [(corner + stride * i).view(unit) for i in range(FIRST_ROWS + form.side - 1)]
-    reads = [(tap, places) for tap in range(form.side)] if _loads_each_tap(pixel_bytes) else [(0, x) for x in selectors]
     found = [[lanes.reinterpret(permuted((row + at).load(count), x), uint32) for at, x in reads] for row in rows]
 
     def chosen(candidates: Any) -> Value:

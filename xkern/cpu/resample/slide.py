@@ -333,7 +333,8 @@ def slide(origin_type: DType, work: DType, out_type: DType) -> Source:
                 origin = row_of(tile.source, plane, _sample(job.d, _first_index(job.d, tile.d.first + i)), 0)
                 for row in range(0, rows, SLID_ROWS):
                     count = min(rows - row, SLID_ROWS)
-                    meets_fill = min(lists.rows[row], lists.rows[row + down + SLID_ROWS - 2]) == _LEFT_OUT
+                    top, bottom = lists.rows[row], lists.rows[row + down + SLID_ROWS - 2]
+                    meets_fill = top == _LEFT_OUT or bottom == _LEFT_OUT  # it lies only beyond the ends
                     is_plain = count == SLID_ROWS and not (has_idle_taps or meets_fill)
                     band = _Band(lists.rows + row, lists.is_empty + row, weights, down, count, middle.row, is_plain)
                     extend_band(middle.at, origin, band, lists, counts, job.units)

@@ -66,7 +66,8 @@ def permuted(table: Value, indices: Value) -> Value:
         return permute(table, indices)
     if indices.lanes == 32:
         found = [permute_bytes(concat([half, half]), indices) for half in split(table, 16)]
-        return found[0] if len(found) == 1 else where((indices << 3).view(int8) < 0, found[1], found[0])
+        is_in_second_half = (indices << 3).view(int8) < 0  # a blend tests the top bit
+        return found[0] if len(found) == 1 else where(is_in_second_half, found[1], found[0])
     call, result = lowering_of(table).call, indices.ref.type
     if table.dtype == uint8:
         return Value(table.target, uint8, call("llvm.x86.avx512.permvar.qi.512", result, table.ref, indices.ref), 64)
