@@ -171,7 +171,7 @@ def test_a_long_row_in_place_from_any_address(dtype, rng):
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
 def test_rows_of_any_length_with_an_operand_that_is_constant_along_them(dtype, rng):
-    for length in [*range(120, 200), 255, 256, 257, 1000]:
+    for length in [*range(1, 200), 255, 256, 257, 1000]:
         x, column = random(rng, (3, length), dtype), random(rng, (3, 1), dtype)
         expected = np.maximum(x, column) - column
         assert_same_bits(xk.elemwise("max", column, x), np.maximum(x, column))

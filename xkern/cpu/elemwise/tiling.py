@@ -11,6 +11,7 @@ from xkern.cpu.runtime.driver import Array, Arrays, item
 from xkern.cpu.simd.memory import Pointer
 
 LONG_RUN_BYTES = 192  # shorter axes waste too much of their final vector
+_LONG_REPEATED_BYTES = 64  # the same, if an input is constant along the axis and so would be gathered for every run
 STAGED_RUN_BYTES = 4096
 _STAGED_TILE_BYTES = 8192
 _DIRECT_TILE_BYTES = 32768
@@ -130,6 +131,15 @@ def shared_tile(nest: Nest, most: int) -> int:
 
 
 @inline
+def _is_short(nest: Nest, widest: int) -> bool:
+    """Tells whether a run should span more than the fastest axis."""
+    has_column = False
+    for i in range(nest.arrays):
+        has_column |= stride(nest, 0, i) == 0 and stride(nest, 1, i) != 0
+    return bool(length(nest, 0) * widest < (_LONG_REPEATED_BYTES if has_column else LONG_RUN_BYTES))
+
+
+@inline
 def choose_tile(nest: Nest, outputs: int, widest: int, is_shared: bool) -> Tile:
     """`widest` is the size of the largest element. A call that `is_shared` has several threads."""
     split, group, row_axis = 0, 1, _crossing_axis(nest, outputs)
@@ -139,7 +149,7 @@ def choose_tile(nest: Nest, outputs: int, widest: int, is_shared: bool) -> Tile:
         rows = max(rows, _STAGED_TILE_BYTES // (widest * length(nest, 0)) & -_LINE_ELEMENTS)
     else:
         staged = staged_run(nest, STAGED_RUN_BYTES // widest)
-        if length(nest, 0) * widest < LONG_RUN_BYTES:
+        if _is_short(nest, widest):
             while split + 1 < nest.rank and 2 * group * length(nest, split) <= staged:
                 split, group = split + 1, group * length(nest, split)
         has_table, row_axis = False, split + 1
