@@ -1,6 +1,7 @@
 """A call that keeps coming is replayed in native code, and gives what it would give by the usual route."""
 
 import concurrent.futures
+import functools
 import gc
 import logging
 import sys
@@ -70,6 +71,16 @@ def test_a_replay_gives_the_usual_result_for_new_values(name, rng):
         np.testing.assert_array_equal(ours, usual, strict=True)
         assert ours.strides == usual.strides
     assert [found is each for each in arrays] == [expected is each for each in copies]
+
+
+def test_calls_that_take_turns_do_not_keep_each_other_from_being_recorded():
+    """Some of so many pairs of keys share a slot."""
+    for length in range(2, 3000):
+        add, sub = (functools.partial(xk.elemwise, mode, np.zeros(length), 1.0) for mode in ("add", "sub"))
+        until_recorded(lambda: (add(), sub()))  # noqa: B023
+        replayed_result(add)
+        replayed_result(sub)
+        forget_calls()
 
 
 def test_one_array_given_twice_does_not_stand_for_two():

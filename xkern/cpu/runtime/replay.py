@@ -147,11 +147,12 @@ def _repeat(replayer: Any, replay: Any, parts: Value) -> Value:
 
 
 def _comes_again(seen: Value, key: Value) -> Value:
+    """A slot holds the last two hashes, or else two calls that take turns could keep each other out for good."""
     code = python("PyObject_Hash", key)
-    slot = pointer_at(field(seen, objects.DATA), int64) + (code & SEEN_CALLS - 1)
-    earlier = slot[0]
-    slot[0] = code
-    return earlier == code
+    slot = pointer_at(field(seen, objects.DATA), int64) + (code & SEEN_CALLS - 2)
+    latest, earlier = slot[0], slot[1]
+    slot[0], slot[1] = code, latest
+    return (latest == code) | (earlier == code)
 
 
 @traced
