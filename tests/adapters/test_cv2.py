@@ -62,7 +62,7 @@ def test_resize_matches_opencv(rng, opencv, name, channels):
 def test_an_image_that_has_its_size_already_is_copied(rng, dtype):
     whole = random(rng, (9, 40, 3), dtype)
     for image in whole, whole[::-1, ::2], whole[..., ::-1], whole.transpose(1, 0, 2), whole[..., 0]:
-        for _ in range(3):  # the last is a replay
+        for _ in range(3):  # a call that comes again may be replayed
             got = ours.resize(image, image.shape[1::-1], interpolation=ours.INTER_CUBIC)
             assert got.flags.c_contiguous and not np.shares_memory(got, whole)
             assert_same_bits(got, image)

@@ -104,11 +104,6 @@ class Table(NamedTuple):
             return [self.offsets(group, axis * self.side + tap) for axis, tap in enumerate(taps)]
         return [self.offsets(group, sum(tap * self.side**axis for axis, tap in enumerate(taps)))]
 
-    def put_repeat(self, group: Pointer, to_model: Value, to_taps: Value) -> None:
-        """Makes this group's row repeat the one that lies `to_model` bytes on, with its taps `to_taps` bytes on."""
-        self.flags(group)[0] = REPEATS
-        self.lead(group).view(int64)[0], self.lead(group).view(int64)[1] = to_model, to_taps
-
     def weights(self, group: Pointer, y_group: Pointer, member: Value | None = None) -> tuple[list[list[Value]], Any]:
         """Each axis's weights and, if the table is `sloped`, their slopes: of one `member`, or as vectors."""
 
@@ -133,9 +128,21 @@ def group_flags(group: Pointer) -> Value:
     return group.view(int32)[0]
 
 
+def _distances(first: Pointer) -> Pointer:
+    """Returns the lead of a repeating row's first group, which lies alike in every form of table."""
+    return (first.view(int32) + GROUP).view(int64)
+
+
+@traced
+def put_repeat(first: Pointer, to_model: Value, to_taps: Value) -> None:
+    """Makes the row of this first group repeat the one that lies `to_model` bytes on, with taps `to_taps` bytes on."""
+    first.view(int32)[0] = REPEATS
+    _distances(first)[0], _distances(first)[1] = to_model, to_taps
+
+
 @traced
 def row_at(first: Pointer, image: Pointer, group_bytes: Value) -> Row:
-    """For the row whose own first group this is."""
-    repeats, lead = (first.view(int32)[0] & REPEATS) != 0, (first.view(int32) + GROUP).view(int64)
-    to_model, to_taps = (where(repeats, lead[i], 0) for i in range(2))
+    """Returns the row whose own first group this is."""
+    repeats = (group_flags(first) & REPEATS) != 0
+    to_model, to_taps = (where(repeats, _distances(first)[i], 0) for i in range(2))
     return Row(first + to_model, first, where(repeats, 0, group_bytes), moved(image, to_taps))

@@ -21,7 +21,7 @@ from xkern.cpu.remap.positions import (
     read_matrix,
     sample_points,
 )
-from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, AT_EDGE, BLANK, VOID, Table, tap_bit
+from xkern.cpu.remap.table import ALL_BLANK, ANY_FILL, AT_EDGE, BLANK, VOID, Table, put_repeat, tap_bit
 from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Tile, groups_in
 from xkern.cpu.remap.windows import Window
 from xkern.cpu.simd import lanes
@@ -339,16 +339,14 @@ def _interior_writer(form: Table, kind: int) -> Callable[..., Any]:
 @_fill_table.routine
 def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Source:
     find, split, split_steps, split_row, survey = _splitter(form, placing, kind, entry)
-    begin, put_interior = (
-        traced(_begin, form=form, placing=placing, kind=kind, entry=entry),
-        _interior_writer(form, kind),
-    )
+    begin = traced(_begin, form=form, placing=placing, kind=kind, entry=entry)
+    put_interior = _interior_writer(form, kind)
     is_interior, is_all_blank, put_blank, put_edge = (
         traced(each, form=form) for each in (_is_interior, _is_all_blank, _put_blank, _put_edge)
     )
     put_steps, row_start = traced(affine.put_steps), traced(affine.row_start, placing=placing, form=form)
     group_bytes, has_blanks, either = form.group_bytes, not form.sloped, traced(operator.or_)
-    put_repeat, can_repeat = traced(lambda *given: form.put_repeat(*given)), kind == AFFINE and not form.sloped
+    can_repeat = kind == AFFINE and not form.sloped
     is_straight = kind == AFFINE and not placing.folds_positions
     surveys = is_straight and not form.is_wide and warp.is_in_fixed_point(placing, form.real)
     divides = kind == PROJECTIVE  # which takes so long that it is begun a group ahead
