@@ -35,7 +35,7 @@ from xkern.formulas.taps import NUMBERS
 # The first number of a routine's key.
 TILES, RULE, TABLE, WEIGH, DOWN, SHUFFLE, PIXELS, FINISH, DIVIDE, REGROUP, STORE, OVERWRITE = range(12)
 SPREAD, SPREAD_ALPHA, POST_OP, BOXES, BILINEAR, TRANSPOSED, SHORT_PIXELS = range(12, 19)
-PROGRAM, WALK, TOO_MANY_TAPS, DIVIDE_SUMS, MARK, FILL, SLIDE, VOTE = range(19, 27)
+PROGRAM, WALK, TOO_MANY_TAPS, DIVIDE_SUMS, MARK, FILL, SLIDE, VOTE, PICK = range(19, 28)
 # What `down` reads and writes.
 FROM_SOURCE, WITHIN_SCRATCH, TO_RESULT, STREAMED = range(4)
 UNMASKED, BY_PRESENCE, BY_ALPHA = range(3)
@@ -276,6 +276,11 @@ def _choose_stages(context: Pointer, constants: ResizeConstants, job: ResizeJob,
         return
     if job.slides:
         stages.shortcut = routine(context, SLIDE, WITHIN_SCRATCH if finishes else TO_RESULT)
+        return
+    if constants.copies and route.lanes:
+        pieces = ceil_div(job.units, route.lanes) if job.units < schedule.WIDE_PICKED_BYTES else 0
+        streams = down == STREAMED and not (pieces or job.units % route.lanes)
+        stages.shortcut = routine(context, PICK, route.lanes, pieces, streams)
         return
     if job.votes:
         stages.shortcut = routine(context, VOTE)

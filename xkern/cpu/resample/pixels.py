@@ -1,11 +1,8 @@
-"""Resizes rows along W where a tap is a vector of one pixel's channels.
-
-Without a working type, each output has one tap, and the elements are bytes that are only copied.
-"""
+"""Resizes rows along W where a tap is a vector of one pixel's channels."""
 
 from typing import Any
 
-from xkern.core.dtypes import DType, int64, uint8
+from xkern.core.dtypes import DType, int64
 from xkern.cpu.jit import Source, source, traced
 from xkern.cpu.resample.shuffle import begin_rows, read_origins, resize_rows, store_rows
 from xkern.cpu.resample.tables import Table
@@ -16,21 +13,18 @@ from xkern.formulas.value import Value, fma
 
 
 @resize_rows.routine
-def blend_pixels(dtype: DType, work: DType | None, lanes: int, together: int, is_short: bool) -> Source:
+def blend_pixels(dtype: DType, work: DType, lanes: int, together: int, is_short: bool) -> Source:
     """`together` rows share the loads of each tap. A pixel has at least `lanes` channels, or lies in scratch.
 
     Or else it `is_short` by one, which is read from the next pixel unless that is beyond the table's span.
     """
-    held = work or uint8
-    begin = traced(begin_rows, dtype=held, width=lanes, together=together)
+    begin = traced(begin_rows, dtype=work, width=lanes, together=together)
     origins_at = traced(read_origins, count=together)
 
     def add_tap(
         totals: list[Value], origins: list[Pointer], offset: Value, weights: Pointer, k: Value, count: int
     ) -> Any:
         terms = [(origin.view(dtype) + offset).load(lanes, count) for origin in origins]
-        if work is None:
-            return terms
         weight = weights.view(work)[k]
         return [fma(weight, convert(term, work), total) for term, total in zip(terms, totals, strict=True)]
 

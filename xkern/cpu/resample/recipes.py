@@ -15,6 +15,7 @@ from xkern.cpu import epilogue, machine
 from xkern.cpu.jit import Routine
 from xkern.cpu.resample import blend, driver, masking, shortcuts, stages
 from xkern.cpu.resample.kernel import tiles
+from xkern.cpu.resample.picks import pick_pixels
 from xkern.cpu.resample.pixels import blend_pixels
 from xkern.cpu.resample.program import Form, programmer
 from xkern.cpu.resample.rules import rule_routine
@@ -113,11 +114,12 @@ def _routine(recipe: Recipe, code: int, first: int, second: int, third: int) -> 
         driver.SPREAD_ALPHA: lambda: epilogue.spreader(recipe.source, work),
         driver.DOWN: lambda: _down(recipe, first, bool(second)),
         driver.SHUFFLE: lambda: shuffle(form, second),
-        driver.PIXELS: lambda: blend_pixels(uint8 if recipe.copies else form.dtype, form.work, third, second, False),
-        driver.SHORT_PIXELS: lambda: blend_pixels(form.dtype, form.work, third, second, True),
+        driver.PIXELS: lambda: blend_pixels(form.dtype, work, third, second, False),
+        driver.SHORT_PIXELS: lambda: blend_pixels(form.dtype, work, third, second, True),
         driver.TRANSPOSED: lambda: blend_transposed(work, first),
         driver.BOXES: lambda: shortcuts.average_boxes(recipe.source, recipe.work, first, second),
         driver.BILINEAR: lambda: shortcuts.bilinear(recipe.source, work, recipe.result, first, second, bool(third)),
+        driver.PICK: lambda: pick_pixels(first, second, bool(third)),
         driver.PROGRAM: lambda: programmer(form),
         driver.WALK: lambda: walk(recipe.form(False), recipe.written(first), second, first == driver.STREAMED),
         driver.FINISH: stages.finish,

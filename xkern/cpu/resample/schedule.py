@@ -42,7 +42,8 @@ _SPARSE, _SPARSE_WORDS = 3.0, 2.0  # samples for each output: of 16 bits, and of
 _DENSE_PIXELS, _DENSE_WIDE_PIXELS = 0.95, 0.3
 FEW_CHANNELS = 4  # that `shortcuts.bilinear` takes as one short vector
 _FEW_ROWS = 3  # fewer are resized one by one
-_MOST_SHUFFLED_TAPS, _LEAST_COPIED_BYTES = 32, 32
+_MOST_SHUFFLED_TAPS = 32
+WIDE_PICKED_BYTES = 32  # from which `pick_pixels` takes one row at a time
 _MOST_REGROUPED_CHANNELS = 4096
 _REGROUPED_PIXELS = 1024  # about what a tile's scratch holds of each channel, when the layout changes
 _SHUFFLED_ROWS = _WIDE_PIXEL_ROWS = 4
@@ -55,7 +56,8 @@ _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
 _STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
 _LONG_STEP = 4.5  # whose window is two lines of the source
-_FOUND_TAP, _FOUND_VECTOR = 2.0, 6.0  # what the last two cost besides, once for all rows that go together
+_PICKED_PIECE, _PICKED_BYTE, _PICKED_ROW = 0.7, 0.03, 20.0  # of `pick_pixels`; and of the pass that it spares
+_FOUND_TAP, _FOUND_VECTOR = 2.0, 6.0  # what those of a pixel cost besides, once for all rows that go together
 
 _TRANSPOSE, _TRANSPOSED_TAP, _TRANSPOSED_PIXEL = 0.25, 0.35, 1.0  # of an element, of a tap, and a pixel's own
 
@@ -74,7 +76,7 @@ class Shuffles(NamedTuple):
 class Route(NamedTuple):
     """How W is resized."""
 
-    lanes: int  # of `blend_pixels`, or 0 for a program
+    lanes: int  # of `blend_pixels` or `pick_pixels`, or 0 for a program
     together: int
     pixel_steps: float  # that a program takes for each pixel
     transposes: bool  # instead of either
@@ -118,6 +120,19 @@ def nanoseconds(job: ResizeJob, post_cost: float) -> float:
 
 
 @inline
+def _route_for_copies(job: ResizeJob, steps: float, vector: int) -> Route:
+    """`steps` are those that a program takes for a pixel."""
+    size, piece, made, resized = job.units, vector, _rows(job, False), _rows(job, True)
+    while piece > size:
+        piece >>= 1
+    picking = made * ceil_div(size, piece) * _PICKED_PIECE
+    shuffling = steps * (resized * _STEP + _WRITTEN_STEP) + made * (size * _PICKED_BYTE + _PICKED_ROW / job.w.length)
+    if not (job.votes or job.rows_first) and (size >= WIDE_PICKED_BYTES or picking < shuffling):
+        return Route(piece, 1, 0.0, False)
+    return Route(0, 1 if resized < _FEW_ROWS else _SHUFFLED_ROWS, steps, False)
+
+
+@inline
 def choose_route(job: ResizeJob, form: Shuffles, copies: bool, vector: int) -> Route:
     """`vector` is the most lanes of `blend_pixels`."""
     units, taps, rows = job.units, _taps(job.w), _rows(job, True)
@@ -127,19 +142,18 @@ def choose_route(job: ResizeJob, form: Shuffles, copies: bool, vector: int) -> R
     spanned = form.group * _stretch(job.w) + (form.depth - 1) * min(channels, form.window)
     windows = min(math.ceil(spanned / form.window), form.group)
     steps = math.ceil(taps / form.depth) * (1 + (channels >= form.window)) * windows * channels / form.width
+    if copies:
+        return _route_for_copies(job, steps, vector)
     step = _STEP
     if job.rows_first or job.sums > 1:  # scratch may be read beyond a pixel
         lanes = 4 if units <= 4 else vector
     else:
         step = _LONG_STEP if form.window * form.itemsize > _CACHE_LINE and units <= 4 else _STEP
-        lanes = vector if units >= vector else _LEAST_COPIED_BYTES if copies else 4 if units >= 3 else 1
+        lanes = vector if units >= vector else 4 if units >= 3 else 1
     shared = (_FOUND_TAP * taps + _FOUND_VECTOR) / min(rows, float(MOST_ROWS_TOGETHER))
     by_pixels = ceil_div(units, lanes) * (_PIXEL_TAP * taps + _PIXEL_VECTOR + shared)
-    if copies:
-        is_shuffled = units < _LEAST_COPIED_BYTES
-    else:
-        is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (step + _WRITTEN_STEP / rows) < by_pixels
-    if not copies and (job.rows_first or job.sums > 1) and units <= 4 and rows >= MOST_ROWS_TOGETHER / 2:
+    is_shuffled = taps <= _MOST_SHUFFLED_TAPS and steps * (step + _WRITTEN_STEP / rows) < by_pixels
+    if (job.rows_first or job.sums > 1) and units <= 4 and rows >= MOST_ROWS_TOGETHER / 2:
         transposed = units * _TRANSPOSE * (_stretch(job.w) + 1) + _TRANSPOSED_TAP * taps + _TRANSPOSED_PIXEL
         if not is_shuffled or transposed < steps * (_STEP + _WRITTEN_STEP / rows):
             return Route(units, MOST_ROWS_TOGETHER, 0.0, True)
@@ -203,7 +217,7 @@ def bilinear_lanes(job: ResizeJob, route: Route, form: Shuffles, vector: int) ->
         elif form.window < 2 * job.units:  # a program's window cannot hold both taps of a pixel
             pays = _stretch(job.h) > (_DENSE_WIDE_PIXELS if job.source.pixel >= 16 else _DENSE_PIXELS)
         else:
-            pays = stretch > _SPARSE_WORDS
+            pays = _stretch(job.h) > _DENSE_PIXELS if job.source.pixel >= 16 else stretch > _SPARSE_WORDS
         return FEW_CHANNELS if pays else 0
     if job.units < vector:
         return 0
