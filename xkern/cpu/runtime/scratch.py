@@ -13,6 +13,9 @@ ALIGNMENT = 128  # a pair of cache lines, which processors fetch together
 GAP, ALL_GAPS = 64 << 10, 4 << 20
 LEAST_BYTES = 4 << 10
 _MOST_KEPT_BYTES = recycling.LEAST_BYTES - 1  # more is recycled, so that no size is faulted in at every call
+# A driver that lacks more than is kept starts anew in every call. With this to spare it does so once, and not again
+# after the work that needed so much. Pages that it never touches cost nothing.
+_SPARE_BYTES = 16 << 20
 
 
 class _Caller(threading.local):
@@ -28,7 +31,8 @@ def scratch_memory(size: int) -> np.ndarray:
     """It has `size` bytes after its first aligned address."""
     memory, size = caller.memory, size + ALIGNMENT
     if memory.size < size:
-        memory = recycling.empty((max(size, min(2 * memory.size, _MOST_KEPT_BYTES)),), uint8)
+        roomy = size + _SPARE_BYTES if size > _MOST_KEPT_BYTES else max(size, min(2 * memory.size, _MOST_KEPT_BYTES))
+        memory = recycling.empty((roomy,), uint8)
         if memory.size <= _MOST_KEPT_BYTES:
             caller.memory = memory
     return memory
