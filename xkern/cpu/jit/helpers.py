@@ -15,6 +15,7 @@ bytes_at = traced(pointer_at, dtype=uint8)
 words_at = traced(pointer_at, dtype=int64)
 as_words = traced(Pointer.view, dtype=int64)
 moved = traced(memory.moved)
+clear = traced(Pointer.clear)
 
 
 @traced

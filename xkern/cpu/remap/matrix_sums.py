@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, float64, int32, uint8
 from xkern.cpu.jit import Source, inline, source, traced
-from xkern.cpu.jit.helpers import address
+from xkern.cpu.jit.helpers import address, clear
 from xkern.cpu.remap.positions import Entries, matrix_entry, matrix_shape, output_indices, read_matrix, sample_points
 from xkern.cpu.remap.slopes import Slopes, differentiate
-from xkern.cpu.remap.tiles import GROUP, Tile, clear
+from xkern.cpu.remap.tiles import GROUP, Tile
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer, pointer_at

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from xkern.core.dtypes import DType, float64, int32, int64, uint8
 from xkern.cpu.epilogue import Patch
 from xkern.cpu.jit import Routine, Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import address, bytes_at, ceil_div, round_up
+from xkern.cpu.jit.helpers import address, bytes_at, ceil_div, clear, round_up
 from xkern.cpu.remap.finish import store_patch, transposer
 from xkern.cpu.remap.planning import TAPS, Lookup, first_stage, mean_samples, pixels_of, walked_size
 from xkern.cpu.remap.positions import AFFINE, picked
 from xkern.cpu.remap.scatter import targets_of
 from xkern.cpu.remap.table import Table
 from xkern.cpu.remap.taps import Locator, locate, samples_of
-from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Strided, Tile, Walk, clear, cut, is_one_row, tile_at
+from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, Strided, Tile, Walk, cut, is_one_row, tile_at
 from xkern.cpu.runtime import launch
 from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel
 from xkern.cpu.simd import lanes

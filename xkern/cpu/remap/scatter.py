@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int64, uint8, uint16, uint64, unsigned
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import bytes_at, ceil_div, words_at
+from xkern.cpu.jit.helpers import bytes_at, ceil_div, clear, words_at
 from xkern.cpu.remap.table import ALL_BLANK, Table, group_flags, tap_bits
 from xkern.cpu.remap.taps import Locator, locate, samples_of
 from xkern.cpu.remap.tiles import (
@@ -17,7 +17,6 @@ from xkern.cpu.remap.tiles import (
     GROUP,
     Strided,
     Walk,
-    clear,
     groups_in,
     offset_of,
     plane_at,
@@ -306,14 +305,12 @@ def _add_result(table: Pointer, job: BandJob, result: int, channel: int, channel
                 _add_terms(work.scatter, groups, tile.columns, staged, kept, samples, low, high - low, band)
 
 
-@traced
-def _has_terms(counts: Pointer) -> Value:
-    return lanes.any_lane(counts.view(uint16).load(STRETCH) != 0)
+def _any_terms(counts: Pointer, pixels: int) -> Value:
+    found = [(counts.view(uint16) + start).load(STRETCH) for start in range(0, pixels, STRETCH)]
+    return lanes.any_lane(functools.reduce(operator.or_, found) != 0)
 
 
-@traced
-def _zero_vector(at: Pointer, size: Value) -> None:
-    at.store(lanes.splat(at.target.constant(0, uint8), CACHE_LINE), size)
+_has_terms, _piece_has_terms = traced(_any_terms, pixels=STRETCH), traced(_any_terms, pixels=PIECE)
 
 
 @inline
@@ -323,8 +320,7 @@ def _write_zeros(at: Pointer, out: Moved, pixels: int, channels: int) -> None:
     runs, size = (1, size * pixels) if size == out.at.x else (pixels, size)
     for block in range(ceil_div(channels, out.part)):
         for run in range(runs):
-            for start in range(0, size, CACHE_LINE):
-                _zero_vector(at + block * out.at.block + run * out.at.x + start, size - start)
+            clear(at + block * out.at.block + run * out.at.x, size)
 
 
 @inline
@@ -334,6 +330,8 @@ def _write_band(table: Pointer, job: BandJob, target: int, channels: int, low: i
     while low + start < high:
         counts, end = table + at.counts + 2 * start, start + STRETCH
         has_terms, sums = _has_terms(counts), table + at.sums + start * work.pixel_bytes
+        while not has_terms and low + end + PIECE <= high and not _piece_has_terms(table + at.counts + 2 * end):
+            end += PIECE
         while low + end < high and _has_terms(table + at.counts + 2 * end) == has_terms:
             if has_terms and end - start == PIECE:
                 break

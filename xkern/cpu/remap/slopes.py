@@ -4,13 +4,15 @@ import functools
 from typing import Any, NamedTuple
 
 from xkern.core.dtypes import DType, int32, uint8
+from xkern.cpu.epilogue import Patch
 from xkern.cpu.jit import Signature, Source, inline, source, traced
-from xkern.cpu.jit.helpers import bytes_at, moved
+from xkern.cpu.jit.helpers import address, bytes_at, clear, moved
+from xkern.cpu.remap.finish import store_patch
 from xkern.cpu.remap.positions import Entries, map_rows, picked
 from xkern.cpu.remap.sample import CHANNELS, Block, Pixel, across_channels, across_pixels
 from xkern.cpu.remap.table import VOID, Row, Table
 from xkern.cpu.remap.taps import Locator, locate
-from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, clear, groups_in, offset_of, plane_at, tile_at
+from xkern.cpu.remap.tiles import GROUP, Strided, Tile, Walk, groups_in, offset_of, plane_at, tile_at
 from xkern.cpu.runtime import launch
 from xkern.cpu.simd import lanes
 from xkern.cpu.simd.memory import Pointer
@@ -215,6 +217,20 @@ class Slopes(NamedTuple):
     table_bytes: int  # these three are for one group of pixels
     sums_bytes: int
     used_bytes: int
+    transposer: int  # 0, unless `grad_out` lies in planes and the source in pixels of many lanes
+    pixel_bytes: int  # of such a pixel
+    stage: int  # where it is put in the scratch
+
+
+@inline
+def _interleaved(stage: Pointer, planes: Pointer, slopes: Slopes, tile: Tile) -> int:
+    """Copies a tile of `grad_out` with its channels side by side. Returns the pitch of that."""
+    step, upstream = slopes.pixel_bytes, slopes.upstream
+    for row in range(tile.rows):
+        pixels = address(stage) + row * tile.columns * step
+        patch = Patch(pixels, upstream.x, step, slopes.block.lanes, tile.columns, upstream.block)
+        store_patch(slopes.transposer, planes + row * upstream.y, patch, 0)
+    return tile.columns * step
 
 
 @inline
@@ -233,7 +249,10 @@ def differentiate(table: Pointer, slopes: Slopes, number: int, tile: Tile, sampl
                 bytes_at(slopes.fill + channel * slopes.fill_step),
             )
             upstream = bytes_at(plane_at(slopes.upstream, number + image, channel) + offset_of(slopes.upstream, tile))
-            factors = Factors(slopes.upstream.y, channel, slopes.channels - channel)
+            pitch = slopes.upstream.y
+            if slopes.transposer:
+                pitch, upstream = _interleaved(table + slopes.stage, upstream, slopes, tile), table + slopes.stage
+            factors = Factors(pitch, channel, slopes.channels - channel)
             _add_slopes(slopes.add, table, origin, fill, upstream, sums, tile, slopes.block, factors)
     _write_totals(slopes.total, table, sums, out, number, tile, slopes.partials, (x.unit, y.unit, z.unit))
 

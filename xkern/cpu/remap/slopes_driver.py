@@ -8,6 +8,7 @@ from xkern.core.view import View
 from xkern.cpu.jit import Routine, Source, source, traced
 from xkern.cpu.jit.helpers import ceil_div, round_up
 from xkern.cpu.remap import matrix_sums, planning, slopes
+from xkern.cpu.remap.finish import transposer
 from xkern.cpu.remap.matrix_sums import PITCH, SPAN, SPARE, SpanJob, Spans, TotalJob
 from xkern.cpu.remap.planning import (
     CANONICAL,
@@ -34,7 +35,7 @@ from xkern.cpu.remap.tiles import CACHE_LINE, GROUP, cut, is_one_row
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, must_stop, reserve, routine, run_kernel, threads_for
 from xkern.cpu.simd.memory import Pointer
-from xkern.formulas.value import Value, clamp, minimum, quotient, where
+from xkern.formulas.value import Value, clamp, minimum, quotient, rarely, where
 from xkern.plans.backend import Steps
 from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions
 
@@ -42,8 +43,7 @@ from xkern.plans.remap_operations import PARTIAL_SUMS, Plan, Positions
 _SHORT_TILE, _LONG_TILE = 256, 4096
 # Rough costs, which only decide how many threads pay: of a slope beside a sample, and of a matrix's term in ns.
 _SLOPE_FACTOR, _TERM_NANOSECONDS = 1.5, 0.3
-_MOST_GAPPED = 1 << 15  # elements of `grad_out`
-_KERNEL, _ADD, _WRITE, _TOTALS = range(TAPS + 1, TAPS + 5)  # the first number of a routine's key
+_KERNEL, _ADD, _WRITE, _TOTALS, _TRANSPOSER = range(TAPS + 1, TAPS + 6)  # the first number of a routine's key
 
 
 class SlopeConstants(NamedTuple):
@@ -52,13 +52,19 @@ class SlopeConstants(NamedTuple):
     real_size: int
 
 
+@traced
+def _transposes(src: Any, upstream: Any) -> Value:
+    """Tells whether `grad_out` is interleaved tile by tile, as for a channels-last source and a planar result."""
+    return upstream.is_planar & src.has_runs & (src.run > FEW_LANES) & (src.run == src.lanes)
+
+
 def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
     (src, upstream, given, index, out), lookup = arrays, constants.lookup
     strides, by_pixel = (src.at.x, src.at.y, src.at.z), src.run > FEW_LANES
     lanes = where(src.has_runs, src.run, 0)
     locator, wide, group_bytes = first_stage(context, lookup, src, upstream, given, index, strides, lanes, by_pixel)
     partials, partial_bytes = minimum(src.lanes, PARTIAL_SUMS), lookup.rank * GROUP * constants.real_size
-    known = minimum(src.run, FEW_LANES + 1)
+    known, transposes = minimum(src.run, FEW_LANES + 1), _transposes(src, upstream)
     return Slopes(
         locator,
         src.at,
@@ -75,6 +81,9 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         table_bytes=group_bytes,
         sums_bytes=PARTIAL_SUMS * partial_bytes,
         used_bytes=partials * partial_bytes,
+        transposer=rarely(transposes, lambda: routine(context, wide.like(_TRANSPOSER)), wide.like(0)),
+        pixel_bytes=where(transposes, src.run * src.itemsize, 0),
+        stage=wide.like(0),  # which follows all else
     )
 
 
@@ -83,11 +92,12 @@ def _for_map(context: Pointer, constants: Any, arrays: Any, fill: Any) -> None:
     (_, upstream, given, _, out), found = arrays, _slopes(context, constants, arrays, fill)
     nanoseconds = _SLOPE_FACTOR * sampling_nanoseconds(constants.lookup, upstream, given)
     threads = threads_for(context, nanoseconds)
-    most = where(found.sharing * found.blocks > 1, threads.like(_LONG_TILE), _SHORT_TILE)
+    most = where((found.sharing * found.blocks > 1) & (found.transposer == 0), threads.like(_LONG_TILE), _SHORT_TILE)
     even = quotient(given.number * pixels_of(upstream.size), TASKS_PER_THREAD * threads)
     most = where(threads > 1, clamp(even, GROUP, most), most)
     walk = cut(walked_size(constants.lookup, upstream, given, is_one_row(out.entries, upstream.size)), most, most)
-    kernel, scratch = routine(context, most.like(_KERNEL)), walk.groups * (found.table_bytes + found.sums_bytes)
+    found = found._replace(stage=walk.groups * (found.table_bytes + found.sums_bytes))
+    kernel, scratch = routine(context, most.like(_KERNEL)), found.stage + walk.rows * walk.columns * found.pixel_bytes
     run_kernel(context, kernel, given.number * walk.tiles, nanoseconds, scratch, MapJob(found, walk, out.entries))
 
 
@@ -103,16 +113,11 @@ def _for_matrices(context: Pointer, constants: Any, arrays: Any, fill: Any) -> N
     nanoseconds = _SLOPE_FACTOR * sampling_nanoseconds(lookup, upstream, given)
     nanoseconds += _TERM_NANOSECONDS * (entries * pixels * lookup.pixel_samples).astype(float64)
     kernel, adder = (routine(context, number.like(code)) for code in (_KERNEL, _TOTALS))
-    scratch = terms_start + per_matrix * PITCH * float64.itemsize
+    found = found._replace(stage=terms_start + per_matrix * PITCH * float64.itemsize)
+    scratch = found.stage + minimum(pixels, SPAN) * found.pixel_bytes
     run_kernel(context, kernel, given.number * number, nanoseconds, scratch, SpanJob(found, spans))
     nanoseconds = _TERM_NANOSECONDS * (entries * number).astype(float64)
     run_kernel(context, adder, entries, nanoseconds, number.like(0), TotalJob(spans, out.entries))
-
-
-@traced
-def _suits_planes(src: Any, upstream: Any) -> Value:
-    """Tells whether reading a channels-last source as planes with gaps is quicker than rearranging `grad_out`."""
-    return (src.run <= FEW_LANES) | (upstream.images * upstream.lanes * pixels_of(upstream.size) <= _MOST_GAPPED)
 
 
 @Driver
@@ -142,8 +147,8 @@ def _differentiate(is_warp: bool) -> Source:
             given_of(arrays.positions, upstream, x, y, z),
             given_of(constants.gradient, upstream, for_x, for_y, for_z),
         )
-        are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run)
-        if upstream.is_planar and not are_alike and _suits_planes(src, upstream):
+        are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run) | _transposes(src, upstream)
+        if upstream.is_planar and not are_alike and src.run <= FEW_LANES:
             regroups = False  # each channel is then a plane with gaps
             src = image_of(image, arrays.source_axes, regroups)
             are_alike = src.run == 1
@@ -178,6 +183,8 @@ def bind(plan: Plan, arrays: Arrangement, types: tuple[DType, DType, DType], gra
             return slopes.totals_writer(
                 form, plan.placing.coordinates, real if is_warp else dtype, detail == INTERLEAVED, by_pixel
             )
+        if code == _TRANSPOSER:
+            return transposer(data, data)
         if code == _TOTALS:
             return matrix_sums.totals(kind, plan.rank, dtype)
         return matrix_sums.span_sums(kind, plan.rank, entry, real) if is_warp else slopes.map_gradient()

@@ -2,12 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from xkern.core.dtypes import uint8
 from xkern.cpu import machine
-from xkern.cpu.jit import inline, traced
+from xkern.cpu.jit import traced
 from xkern.cpu.jit.helpers import ceil_div, even_parts, round_up
-from xkern.cpu.simd import lanes
-from xkern.cpu.simd.memory import Pointer
 from xkern.formulas.value import Value, maximum, minimum, quotient
 
 GROUP = max(8, machine.VECTOR_BYTES // 4)  # pixels in a vector. Each row of a tile starts a new group
@@ -95,15 +92,3 @@ def three(items: tuple[Any, ...], absent: Any) -> tuple[Any, Any, Any]:
     """Kernels take three axes, x first."""
     x, y, z = (*items, absent, absent, absent)[:3]
     return x, y, z
-
-
-@traced
-def _clear_vector(at: Pointer) -> None:
-    at.store(lanes.splat(at.target.constant(0, uint8), CACHE_LINE))
-
-
-@inline
-def clear(at: Pointer, size: int) -> None:
-    """Zeroes a multiple of CACHE_LINE."""
-    for start in range(0, size, CACHE_LINE):
-        _clear_vector(at + start)

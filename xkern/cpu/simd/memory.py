@@ -88,6 +88,12 @@ class Pointer:
         for offset, size in self._pieces(x.lanes, count):
             (self + offset)._write((spill + offset)._read(size))
 
+    def clear(self, count: Value) -> None:
+        """Zeroes `count` elements, by the C library, which need not read a long run's cache lines first."""
+        self._check(count)
+        size = count.astype(int64) * self.dtype.itemsize
+        self.target.call("llvm.memset.p0.i64", ir.VoidType(), self.ref, I8(0), size.ref, ir.IntType(1)(0))
+
     def gather(self, offsets: Value, run: int = 1) -> Value:
         """`run` consecutive elements from each lane's offset, end to end. Plain loads beat the gather instructions."""
         return concat([(self + lane(offsets, i)).load(run if run > 1 else 0) for i in range(offsets.lanes)])
