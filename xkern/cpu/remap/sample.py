@@ -97,7 +97,7 @@ def _prefetch(form: Table, group: Pointer, image: Pointer) -> None:
 
 
 def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], ...]:
-    """Functions that give the blended fields of any group, of one without flags, and of one in a window.
+    """Functions that give the blended fields of any group, of one without flags, in a window, and in a level one.
 
     The fields are the lanes; by presence, their terms and then their weights; by alpha, the colours' terms and alpha.
     """
@@ -149,9 +149,8 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], ...]:
 
         return blend(group, y_group, read_row)
 
-    @traced
-    def windowed(group: Pointer, y_group: Pointer, image: Pointer, block: Any) -> list[Value]:
-        rows = windows.read(form, group, image - (count - 1) * pixel.flipped, block.strides[1], pixel_bytes)
+    def in_window(group: Pointer, y_group: Pointer, image: Pointer, block: Any, first_rows: int) -> list[Value]:
+        rows = windows.read(form, group, image - (count - 1) * pixel.flipped, block.strides[1], pixel_bytes, first_rows)
 
         def read_row(outer: tuple[Any, ...]) -> list[Value]:
             words = rows[outer[0]]
@@ -160,6 +159,8 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], ...]:
             return fields_of(found, form.side, block)
 
         return blend(group, y_group, read_row)
+
+    windowed, level = (traced(in_window, first_rows=rows) for rows in (windows.FIRST_ROWS, 1))
 
     def fill_fields(fill: Pointer, block: Any, part: Any) -> list[Value]:
         alpha = [moved(fill, part.to_alpha_fill)[0]] if pixel.has_distant_alpha else []
@@ -201,7 +202,7 @@ def across_pixels(form: Table, pixel: Pixel) -> tuple[Callable[..., Any], ...]:
             return blank(fill, block, part)
         return edge(group, y_group, image, fill, block, part)
 
-    return blended, interior, windowed
+    return blended, interior, windowed, level
 
 
 def _write(at: Pointer, fields: Sequence[Value], room: Value | None, form: Table, pixel: Pixel) -> None:
@@ -221,10 +222,11 @@ def _write(at: Pointer, fields: Sequence[Value], room: Value | None, form: Table
 
 @sample_tile.routine
 def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
-    blended, interior, windowed = across_pixels(form, pixel)
+    blended, interior, windowed, level = across_pixels(form, pixel)
     group_bytes, count = form.group_bytes, pixel.lanes
     # Small pixels are quick only in a loop without the other kinds of group, where all constants stay in registers.
     has_window_loop = pixel.has_windows(form) and not staged
+    has_level_loop = has_window_loop and windows.FIRST_ROWS > 1  # for the rows that repeat another
     has_own_loop = has_window_loop or (pixel.dtype == uint8 and pixel.packed and not staged and len(form.taps) == 4)
 
     @traced
@@ -242,10 +244,14 @@ def sample_few(form: Table, pixel: Pixel, staged: bool) -> Source:
     ) -> None:
         for _ in range(tile.rows):
             (group, y_group, y_step, image), column = row_at(table, origin, group_bytes), 0
+            is_level = has_level_loop and not y_step
             while column < tile.columns:
                 while has_own_loop and column + GROUP <= tile.columns and not group_flags(group):
                     put(out, column, interior(group, y_group, image, block, part), None, block, part)
                     group, y_group, column = group + group_bytes, y_group + y_step, column + GROUP
+                while is_level and column + GROUP <= tile.columns and group_flags(group) & WINDOWED:
+                    put(out, column, level(group, y_group, image, block), None, block, part)
+                    group, column = group + group_bytes, column + GROUP
                 while has_window_loop and column + GROUP <= tile.columns and group_flags(group) & WINDOWED:
                     put(out, column, windowed(group, y_group, image, block), None, block, part)
                     group, y_group, column = group + group_bytes, y_group + y_step, column + GROUP

@@ -82,11 +82,16 @@ def put(form: Table, group: Pointer, found: Any, strides: list[Value]) -> None:
     (form.lead(group) + 1).store(x * strides[0] + y * strides[1])
 
 
-def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes: int) -> list[list[Value]]:
-    """For each row of taps, its words: one for each tap, or one for both if they fit."""
+def read(
+    form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes: int, first_rows: int = FIRST_ROWS
+) -> list[list[Value]]:
+    """For each row of taps, its words: one for each tap, or one for both if they fit.
+
+    The first taps lie in the window's `first_rows`.
+    """
     corner = image.view(uint8) + form.lead(group)[1]
     places = form.flags(group).load(GROUP)  # a permute looks only at the lowest bits, which are the column's
-    for row in (-1, FIRST_ROWS + form.side - 3):  # in the next block, these are the window's first and last
+    for row in (-1, first_rows + form.side - 3):  # in the next block, these are the window's first and last
         (corner + form.lead(group)[0] + (stride * row + _row_bytes(pixel_bytes) // 2)).prefetch()
     # For each word, the element at which its table begins, and the selectors.
     if pixel_bytes == WORD:
@@ -102,7 +107,7 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
             (0, lowest * pixel_bytes + lanes.vector(places, [*range(at, at + WORD)] * GROUP, uint8)) for at in starts
         ]
     count = _row_bytes(pixel_bytes) // unit.itemsize
-    rows = [(corner + stride * i).view(unit) for i in range(FIRST_ROWS + form.side - 1)]
+    rows = [(corner + stride * i).view(unit) for i in range(first_rows + form.side - 1)]
     found = [[lanes.reinterpret(permuted((row + at).load(count), x), uint32) for at, x in reads] for row in rows]
 
     def chosen(candidates: Any) -> Value:
@@ -111,4 +116,4 @@ def read(form: Table, group: Pointer, image: Pointer, stride: Value, pixel_bytes
             word = where(places >= WINDOWED | number << _HALF, other, word)
         return word
 
-    return [[chosen(each) for each in zip(*found[tap : tap + FIRST_ROWS], strict=True)] for tap in range(form.side)]
+    return [[chosen(each) for each in zip(*found[tap : tap + first_rows], strict=True)] for tap in range(form.side)]
