@@ -175,7 +175,7 @@ def _resize_image(image: "Image", size: tuple[int, int], interpolation: str, box
     result, own = images.blank_like(image, size)
     out = room = images.room_for(mode, size) if own is None else own
     if is_wide:
-        _resize_wide(images.as_array(image), interpolation, picture, out)
+        _resize_wide(images.as_array(image) if pixels is None else pixels, interpolation, picture, out)
     else:
         if pixels is None:
             pixels, window = read_window(image, picture, interpolation)
