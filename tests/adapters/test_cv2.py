@@ -326,6 +326,18 @@ def test_dst_is_written_if_it_fits_and_else_passed_over(rng, channels):
             assert not other.any()
 
 
+@pytest.mark.parametrize("periods", [0, 2**18])
+@pytest.mark.parametrize("name", ["warpAffine", "warpPerspective"])
+def test_coarse_positions_are_whole_thirty_seconds_however_far(name, periods, only_directly):
+    ramp = np.tile(32 * np.arange(8.0), (3, 1))
+    matrix = np.array([[1, 0, 8 * periods + 3.2 / 32], [0, 1, 0], [0, 0, 1]])[: 2 + (name == "warpPerspective")]
+    with only_directly():
+        got = getattr(ours, name)(
+            ramp, matrix, (7, 3), None, ours.INTER_LINEAR | ours.WARP_INVERSE_MAP, ours.BORDER_WRAP
+        )
+    assert_same_bits(got, ramp[:, :7] + 3)
+
+
 @pytest.mark.parametrize("name", ["INTER_NEAREST", "INTER_LINEAR", "INTER_LANCZOS4"])
 def test_cupy_arrays_give_the_same_bits(rng, name, cuda):
     cupy = pytest.importorskip("cupy")
@@ -340,6 +352,7 @@ def test_cupy_arrays_give_the_same_bits(rng, name, cuda):
         (ours.resize, random(rng, (11, 19, 3), "u1"), None, None, 0.5, 0.5, ours.INTER_LINEAR_EXACT),
         (ours.resize, random(rng, (12, 20, 3), "u1"), (9, 7), None, 0, 0, ours.INTER_NEAREST_EXACT),
         (ours.warpAffine, random(rng, (12, 20, 3), "u1"), TILT[:2], (9, 7), None, flag),
+        (ours.warpAffine, random(rng, (12, 20, 2), "u1"), TILT[:2], (9, 7), None, flag),
         (ours.warpPerspective, random(rng, (12, 20, 2), "u1"), TILT, (9, 7), None, flag),
     ]
     for function, *arguments in calls:

@@ -39,6 +39,7 @@ class Placing(NamedTuple):
     ties_to_even: bool  # for a single tap. Otherwise the nearest sample to a tie is the later one
     domain: Domain | None
     as_scipy: bool  # positions are float64, and are rounded step by step as SciPy's are
+    steps: int = 0  # if it is not 0, positions are rounded to so many parts of a pixel, as in OpenCV's older code
 
     @property
     def support(self) -> int:
@@ -132,6 +133,8 @@ def split(placing: Placing, given: Value, output: Value, length: Value) -> Split
 
     `length` is the plan's `unit_size`. Its `shift` is added to the first tap afterwards.
     """
+    if placing.steps:
+        given = rint(given * placing.steps) * (1 / placing.steps)
     is_offset, x = placing.coordinates == "offset", _in_pixels(placing.coordinates, given, length)
     if placing.domain:
         given = x = confined(placing.domain, x, length, output if is_offset else None)

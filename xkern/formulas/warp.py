@@ -5,7 +5,7 @@ from typing import TypeAlias, TypeVar
 
 from xkern.core.dtypes import DType, float64, int32, int64
 from xkern.formulas.positions import FARTHEST, Placing, Split, confined, split, within_reach
-from xkern.formulas.value import Value, floor, fma, isnan, maximum, minimum, quotient, where
+from xkern.formulas.value import Value, floor, fma, isnan, maximum, minimum, quotient, rint, where
 
 # Its rows. An affine one has one for each axis of the point, and a projective one has one more.
 Matrix: TypeAlias = Sequence[Sequence[Value]]
@@ -16,6 +16,7 @@ PLACES = 21
 HALF = 1 << PLACES - 1
 # Adding this leaves a position of up to ±FARTHEST, plus FARTHEST, in fixed point in the low bits of the sum.
 _ALIGNER = 1.5 * 2.0 ** (52 - PLACES)
+_TERM_STEPS = 1024  # to a pixel. OpenCV's older code rounds a column's and a row's share of a position to these
 
 
 def inverse(entries: Sequence[Entry], reciprocal: Callable[[Entry], Entry]) -> list[Entry]:
@@ -59,7 +60,8 @@ def sample_offsets(number: Value, counts: Sequence[Value]) -> list[Value]:
 
 def is_in_fixed_point(placing: Placing, real: DType) -> bool:
     """Tells whether positions are rounded to PLACES: for float32 work, and so that nearest's ties suit any type."""
-    return not (placing.as_scipy or placing.ties_to_even) and (real != float64 or placing.support == 1)
+    has_own_rounding = placing.as_scipy or placing.ties_to_even or placing.steps
+    return not has_own_rounding and (real != float64 or placing.support == 1)
 
 
 def _applied(row: Sequence[Value], point: Sequence[Value], is_fused: bool = True) -> Value:
@@ -84,8 +86,20 @@ def fraction_of(fixed: Value, real: DType) -> Value:
     return (fixed.astype(int32) & (1 << PLACES) - 1).astype(real) * 2.0**-PLACES
 
 
+def _coarse_positions(matrix: Matrix, x: Value, y: Value, steps: int) -> list[Value]:
+    """Returns whole multiples of 1 / `steps`, with each rounding of OpenCV's older code."""
+    if len(matrix) == 2:
+        totals = [rint(a * x * _TERM_STEPS) + rint((b * y + c) * _TERM_STEPS) for a, b, c in matrix]
+        return [floor(total * (steps / _TERM_STEPS) + 0.5) * (1 / steps) for total in totals]
+    *found, divisor = (a * x + (b * y + c) for a, b, c in matrix)
+    scale = steps / divisor
+    return [rint(each * scale) * (1 / steps) for each in found]
+
+
 def positions(placing: Placing, matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
     """In the source, of `point`: an output pixel's index plus its sample's offset. NaN where the divisor is 0."""
+    if placing.steps:
+        return _coarse_positions(matrix, point[0], point[1], placing.steps)
     if len(matrix) == len(point) and is_in_fixed_point(placing, real):
         return [column_term(row, point[0]) + (_applied(row[1:], point[1:]) + _ALIGNER - _ALIGNER) for row in matrix]
     found = [_applied(row, point, is_fused=not placing.as_scipy) for row in matrix]
@@ -100,8 +114,8 @@ def positions(placing: Placing, matrix: Matrix, point: Sequence[Value], real: DT
 
 def split_position(placing: Placing, position: Value, length: Value, real: DType) -> Split:
     """Does for a matrix's position what `split` does for a map's."""
-    if not is_in_fixed_point(placing, real):
-        return split(placing, position, length.like(0), length)
+    if not is_in_fixed_point(placing, real):  # `positions` has rounded it to the steps already
+        return split(placing._replace(steps=0), position, length.like(0), length)
     if placing.domain:
         position = confined(placing.domain, position + _ALIGNER - _ALIGNER, length)
     fixed, is_centred = fixed_point(within_reach(position)), placing.support % 2

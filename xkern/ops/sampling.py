@@ -121,6 +121,7 @@ class Sampling(Primitive[Options, Sizes]):
     positions_type: ClassVar[type[GivenMap | GivenMatrices]]
     source_name = "src"
     ties_go_up: ClassVar[bool] = False  # for "nearest". Otherwise they go to the even pixel
+    steps: ClassVar[int] = 0  # see `Placing`
     _fill_rule: FillRule
 
     def __init__(self, options: Options, types: Types, shape: Shape) -> None:
@@ -138,7 +139,7 @@ class Sampling(Primitive[Options, Sizes]):
         conventions = get_args(hints.RemapCoordinates) + (*REFLECTED, UNIT) * options.as_torch
         coordinates = checks.choice("coordinates", options.coordinates, conventions)
         ties_to_even = name == "nearest" and not self.ties_go_up
-        self.placing = Placing(filter_name(name), coordinates, ties_to_even, domain, options.as_scipy)
+        self.placing = Placing(filter_name(name), coordinates, ties_to_even, domain, options.as_scipy, self.steps)
         self._channels = checks.optional_integer("channels", options.channels)
         self.picks, self.is_prefiltered = name in _PICKING, FILTERS[self.placing.interpolation].prefiltered
         self.samples = checks.integer("samples", options.samples)

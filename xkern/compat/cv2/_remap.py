@@ -25,6 +25,10 @@ class _Remap(Remap):
     name = "cv2.remap"
 
 
+# By the steps of a pixel to which they round.
+_REMAPS = {each: type("Remap", (_Remap,), {"steps": each or 0}) for each in (None, 1, cv.INTER_TAB_SIZE)}
+
+
 @replayed
 def remap(
     src: Image,
@@ -49,19 +53,15 @@ def remap(
         channels = shape[2:]
         options, steps = translate("interpolation", kind, borderMode, hint, is_relative, dtype, channels)
         fill = fill_of(borderValue, dtype, channels)
-        # Nearest rounds absolute positions just as OpenCV does.
-        size, x, y = _positions(map1, map2, kind == cv.INTER_NEAREST, None if steps == 1 and not is_relative else steps)
+        size, x, y, is_float32 = _positions(map1, map2, kind == cv.INTER_NEAREST)
+        if not is_float32 or (steps == 1 and not is_relative):  # nearest rounds absolute positions as OpenCV does
+            steps = None
         out = None if dst is None else arguments.destination(dst, (*size, *shape[2:]), dtype)
     except Exception as error:  # `named` would take a third of a small call
         add_name(_Remap.name, error)
         raise
-    result = apply(_Remap, options, (image, x, y, None, None), (fill, None, None), out)
+    result = apply(_REMAPS[steps], options, (image, x, y, None, None), (fill, None, None), out)
     return arguments.returned(result, src) if out is None else dst
-
-
-@fuse
-def _coarse(position: Term, steps: Term) -> Term:
-    return math.round(position * steps) * (1 / steps)
 
 
 @fuse
@@ -75,18 +75,18 @@ def _from_fixed_point(x: Term, y: Term, fractions: Term, bias: Term, steps: Term
     return position(x, fractions), position(y, fractions >> cv.INTER_BITS)
 
 
-def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) -> tuple[Shape, Image, Image]:
-    """Returns the size of the result, and the one or two arrays of a map that `xkern.remap` takes."""
+def _positions(map1: Image, map2: Image, is_nearest: bool) -> tuple[Shape, Image, Image, bool]:
+    """Returns the result's size, the one or two arrays that `xkern.remap` takes, and whether float32 was given."""
     first, shape, dtype = arguments.image("map1", map1)
     second, other_shape, other_dtype = (None, (0,), dtype) if map2 is None else arguments.plane("map2", map2)
-    size, is_coarse = shape[:2], steps and dtype == float32
+    size = shape[:2]
     if 0 in other_shape:
         if shape[2:] == (2,):
-            return size, _coarse(first, steps) if is_coarse else first, None
+            return size, first, None, dtype == float32
     elif shape == other_shape == size and dtype == other_dtype and dtypes.is_float(dtype):
         if type(map1) not in NATIVE:
             check_labels({"map1": map1, "map2": map2})
-        return (size, _coarse(first, steps), _coarse(second, steps)) if is_coarse else (size, first, second)
+        return size, first, second, dtype == float32
     elif (shape, dtype, other_shape) == ((*size, 2), dtypes.int16, size) and other_dtype in (
         dtypes.uint16,
         dtypes.int16,
@@ -94,7 +94,7 @@ def _positions(map1: Image, map2: Image, is_nearest: bool, steps: int | None) ->
         # For nearest, a half goes up.
         bias, steps = (cv.INTER_TAB_SIZE / 2, 1) if is_nearest else (0, cv.INTER_TAB_SIZE)
         x, y = _from_fixed_point(first[..., 0], first[..., 1], second, bias, steps, out_dtype=float32)
-        return size, x, y
+        return size, x, y, False
     raise ValueError(
         "map1 and map2 must be (H, W) floats of one type, or (H, W, 2) and None, or int16 (H, W, 2) and uint16 (H, W), "
         f"got {dtype} {shape} and {None if map2 is None else f'{other_dtype} {other_shape}'}"
