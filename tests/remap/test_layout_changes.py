@@ -71,15 +71,19 @@ def test_gradients_of_pixels_with_gaps(rng, only_directly):
     assert np.array_equal(out, xk.remap_backward_data(points, grad, x.shape)) and not out.base[..., 20:].any()
 
 
-@pytest.mark.parametrize("channels", [3, 20])
+@pytest.mark.parametrize(("channels", "size"), [(3, (12, 15)), (20, (12, 15)), (8, (1, 700)), (70, (37, 41))])
 @pytest.mark.parametrize("interpolation", ["linear", "cubic"])
-def test_the_maps_gradient_of_a_channels_last_source_under_planes(rng, only_directly, channels, interpolation):
+def test_the_positions_gradient_of_a_channels_last_source_under_planes(
+    rng, only_directly, channels, size, interpolation
+):
     """That is what a training step brings, since `grid_sample`'s result is planar for any input."""
-    x, grad = rng.random((2, 2, channels, 12, 15), np.float32)
-    points = rng.uniform(-2, 16, (2, 12, 15, 2)).astype(np.float32)
-    with only_directly():
-        found = xk.remap_backward_map(_channels_last(x), points, grad, interpolation=interpolation)
-    assert np.array_equal(found, xk.remap_backward_map(x, points, grad, interpolation=interpolation))
+    x, wide = rng.random((2, channels, 12, 15), np.float32), rng.random((2, channels, size[0], size[1] + 3), np.float32)
+    points, matrices = rng.uniform(-2, 16, (2, *size, 2)).astype(np.float32), rng.uniform(0, 0.2, (2, 2, 3))
+    for function, positions in (xk.remap_backward_map, points), (xk.warp_backward_matrix, matrices):
+        for grad in wide[..., 3:], guarded(wide[..., 3:].copy(), at_end=True):
+            with only_directly():
+                found = function(_channels_last(x), positions, grad, interpolation=interpolation)
+            assert np.array_equal(found, function(x, positions, grad, interpolation=interpolation))
 
 
 @pytest.mark.parametrize("channels", [1, 3, 40])

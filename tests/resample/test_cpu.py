@@ -158,12 +158,25 @@ def test_streamed_results_have_the_same_bits(rng, rule):
         assert xk.resample(x, size, layout="CHW", out=out, **rule).tobytes() == expected.tobytes()
 
 
-def test_streamed_wide_pixels_have_the_same_bits(rng):
+@pytest.mark.parametrize("rule", [LINEAR, NEAREST], ids=str)
+def test_streamed_wide_pixels_have_the_same_bits(rng, rule):
     """Each image alone is too small for that."""
     x, size = random(rng, (2, 101, 90, 64)), (233, 217)
-    expected = np.stack([xk.resample(image, size, layout="HWC") for image in x])
+    expected = np.stack([xk.resample(image, size, layout="HWC", **rule) for image in x])
     assert expected.nbytes >= driver.STREAMED_BYTES
-    assert_same_bits(xk.resample(x, size, layout="NHWC"), expected)
+    assert_same_bits(xk.resample(x, size, layout="NHWC", **rule), expected)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 7, 8, 12, 16, 31, 32, 33, 64, 100, 200])
+@pytest.mark.parametrize("out_layout", ["DHWC", "CDHW"])
+def test_nearest_copies_pixels_of_any_size(rng, channels, out_layout):
+    """Few rows and sparse columns are not worth a program. No position here is near a tie."""
+    x = guarded(random(rng, (3, 10, 495, channels), "uint8"), at_end=True)
+    for depth, height, step in (1, 2, 99), (3, 30, 33), (9, 10, 1):
+        slices, rows = ((np.arange(n) * 2 + 1) * old // (2 * n) for n, old in ((depth, 3), (height, 10)))
+        expected = x[slices][:, rows, step // 2 :: step]
+        got = xk.resample(x, expected.shape[:3], layout="DHWC", out_layout=out_layout, **NEAREST)
+        assert_same_bits(got, expected if out_layout == "DHWC" else np.moveaxis(expected, -1, 0))
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "float64"])

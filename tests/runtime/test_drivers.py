@@ -9,9 +9,10 @@ from tests.support.data import threads
 from xkern.core.dtypes import float64, uint8
 from xkern.core.view import CPU, View
 from xkern.cpu.jit import source, traced
-from xkern.cpu.runtime import launch
+from xkern.cpu.runtime import bound_driver, launch
 from xkern.cpu.runtime.bound_driver import BoundDriver, Driver
 from xkern.cpu.runtime.driver import Array, Arrays, decline, item, must_stop, reserve, routine, run_kernel
+from xkern.cpu.runtime.scratch import scratch_memory
 from xkern.cpu.simd.memory import Pointer, pointer_at
 
 reals_at = traced(pointer_at, dtype=float64)
@@ -52,7 +53,7 @@ def _affine():
         for i in range(terms.length):
             offset += reals_at(item(terms, i).address)[0]
         job = Job(out.address, out.strides[0], x.address, x.strides[0], factor, offset)
-        run_kernel(context, routine(context, key), out.shape[0], 1.0, 0, job)
+        run_kernel(context, routine(context, key), out.shape[0], 1.0, constants.spare_bytes // 64, job)
 
     return source(drive)
 
@@ -68,6 +69,14 @@ def test_what_is_lacking_is_supplied(spare_bytes):
         with threads(count):
             assert affine.run((out, x, [np.ones(2), 2.0] * 300, factor, times))
         np.testing.assert_array_equal(out, x * factor * times + 900.5)
+
+
+def test_memory_that_is_too_large_to_keep_is_asked_for_once_in_a_call(monkeypatch):
+    """Each time the driver starts anew, and may have done much of its work by then."""
+    arguments, affine, asked = (np.zeros(20), np.ones(20), [], 1, 1), operator(40 << 20), []
+    assert affine.run(arguments)
+    monkeypatch.setattr(bound_driver, "scratch_memory", lambda size: asked.append(size) or scratch_memory(size))
+    assert affine.run(arguments) and len(asked) == 1
 
 
 def test_memory_is_read_like_an_array():

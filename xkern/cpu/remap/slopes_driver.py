@@ -81,8 +81,8 @@ def _slopes(context: Pointer, constants: Any, arrays: Any, fill: Any) -> Any:
         table_bytes=group_bytes,
         sums_bytes=PARTIAL_SUMS * partial_bytes,
         used_bytes=partials * partial_bytes,
-        transposer=rarely(transposes, lambda: routine(context, wide.like(_TRANSPOSER)), wide.like(0)),
-        pixel_bytes=where(transposes, src.run * src.itemsize, 0),
+        transposer=rarely(transposes, lambda: routine(context, wide.like(_TRANSPOSER)), wide.like(0)),  # type: ignore[arg-type]
+        pixel_bytes=where(transposes, src.run * src.itemsize, 0),  # type: ignore[arg-type]
         stage=wide.like(0),  # which follows all else
     )
 
