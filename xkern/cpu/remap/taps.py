@@ -35,6 +35,7 @@ from xkern.formulas.positions import FARTHEST, Placing, split
 from xkern.formulas.value import Value, rarely, where
 
 _MAP_LEAD = 1024  # how many pixels ahead a map is prefetched
+_RUN = 128  # pixels whose projective positions are found together
 _ROWS_LEAD = 3  # and how many rows beyond its taps the source is
 
 
@@ -336,6 +337,21 @@ def _interior_writer(form: Table, kind: int) -> Callable[..., Any]:
     return put_interior
 
 
+@traced
+def _room_for_run(beside: Pointer) -> Pointer:
+    return beside.view(float64)._stack(3 * _RUN)
+
+
+@traced
+def _keep(run: Pointer, place: Value, positions: Any) -> None:
+    for axis, each in enumerate(positions):
+        (run + (axis * _RUN + place))._write(each)
+
+
+def _kept(run: Pointer, place: Value, *, rank: int) -> list[Value]:
+    return [(run + (axis * _RUN + place))._read(GROUP) for axis in range(rank)]
+
+
 @_fill_table.routine
 def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Source:
     find, split, split_steps, split_row, survey = _splitter(form, placing, kind, entry)
@@ -349,7 +365,8 @@ def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Sour
     can_repeat = kind == AFFINE and not form.sloped
     is_straight = kind == AFFINE and not placing.folds_positions
     surveys = is_straight and not form.is_wide and warp.is_in_fixed_point(placing, form.real)
-    divides = kind == PROJECTIVE  # which takes so long that it is begun a group ahead
+    divides = kind == PROJECTIVE  # which takes so long that a run of positions gets a loop of its own
+    kept = traced(_kept, rank=form.rank)
 
     def fill_table(table: Pointer, locator: Locator, number: int, tile: Tile, sample: int) -> None:
         shared, row_bytes = begin(locator, number, tile, sample), groups_in(tile.columns) * group_bytes
@@ -361,6 +378,7 @@ def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Sour
         if has_steps:  # the first row holds them until its own turn, which then comes last
             for column in range(0, tile.columns, GROUP):
                 put_steps(table + column // GROUP * group_bytes, shared, locator, tile, column)
+        run = _room_for_run(table) if divides else None
         model, model_y = 0, -1  # the row that others repeat, and its first tap
         for turn in range(tile.rows):
             row = tile.rows - 1 - turn if has_steps else turn
@@ -376,14 +394,14 @@ def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Sour
                 for at in range(0, row_bytes, group_bytes):
                     put_interior(first + at, split_steps(first + at, table + at, start)[0], locator, shared)
                 continue
-            ahead = find(shared, locator, tile, row, 0) if divides else None
             for column in range(0, tile.columns, GROUP):
                 group = first + at
                 if has_steps:
                     firsts, void = split_steps(group, table + at, start)
                 elif divides:
-                    positions, ahead = ahead, find(shared, locator, tile, row, column + GROUP)
-                    firsts, void = split(group, positions, locator, tile, row, column)
+                    for ahead in range(column, column if column % _RUN else min(column + _RUN, tile.columns), GROUP):
+                        _keep(run, ahead - column, find(shared, locator, tile, row, ahead))
+                    firsts, void = split(group, kept(run, column % _RUN), locator, tile, row, column)
                 else:
                     firsts, void = split(group, find(shared, locator, tile, row, column), locator, tile, row, column)
                 if is_interior(firsts, void, locator, shared):
