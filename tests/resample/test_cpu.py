@@ -222,7 +222,7 @@ def test_a_source_that_is_prefetched_gives_the_same_bits(rng, shape, size, rule)
     [("uint8", 1, 2), ("uint8", 3, 2), ("uint8", 4, 4), ("uint8", 3, 4), ("uint16", 2, 2), ("uint16", 1, 4)],
 )
 def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor):
-    for height, width in [(1, 64), (37, 101), (6, 1500)]:
+    for height, width in [*[(3, width) for width in (15, 16, 21, 22, 32)], (1, 64), (37, 101), (6, 1500)]:
         x = random(rng, (2, factor * height, factor * width, channels), dtype)
         x[0, :factor] = np.iinfo(dtype).max
         expected = np.rint(x.reshape(2, height, factor, width, factor, channels).mean((2, 4))).astype(dtype)
@@ -243,7 +243,7 @@ def test_halving_and_quartering_round_ties_to_even(rng, dtype, channels, factor)
     [("float32", 1), ("float32", 2), ("float32", 3), ("float32", 4), ("float64", 3), ("float16", 1), ("float16", 3)],
 )
 def test_floats_are_halved_along_w_and_then_h(rng, dtype, channels):
-    for height, width in [(1, 8), (3, 16), (5, 32), (37, 101), (6, 1500)]:
+    for height, width in [(2, 3), (2, 4), (2, 5), (2, 6), (1, 8), (2, 11), (3, 16), (5, 32), (37, 101), (6, 1500)]:
         x = rng.standard_normal((2, 2 * height, 2 * width, channels)).astype(dtype)
         wide = x.astype(np.promote_types(dtype, np.float32))
         across = wide[:, :, ::2] / 2 + wide[:, :, 1::2] / 2

@@ -32,7 +32,7 @@ _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MO
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
 _LEAST_SHARE = 2  # tiles
 _LEAST_KERNELS = 4  # that a column of a filter spans, since its neighbours blend one more again
-_LEAST_BOXES = 64  # in a row of bytes: the most that a vector holds
+_LEAST_BOXES = 64  # bytes in a row of the result: the most that a vector holds
 _MOST_BOXES = 1 << 21  # along an axis, so that a rule's float32 positions are exact
 _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
@@ -194,7 +194,7 @@ def box_factor(job: ResizeJob, factors: int) -> int:
         factor in (2, 4)
         and job.units == job.result_channels.lanes <= 4
         and not job.regroups
-        and job.w.length * job.source.pixel >= _LEAST_BOXES * job.units
+        and job.w.length * job.source.pixel >= _LEAST_BOXES
     )
     for i in range(1, 3):
         axis = job.d.after(i)
