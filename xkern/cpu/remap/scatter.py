@@ -254,6 +254,7 @@ class Work(NamedTuple):
     group_bytes: int
     scatter: int
     join: int
+    is_sparse: int  # then zeroing a whole band at once beats zeroing what lies between its terms
 
 
 class Results(NamedTuple):
@@ -324,35 +325,47 @@ def _write_zeros(at: Pointer, out: Moved, pixels: int, channels: int) -> None:
 
 
 @inline
+def _write_run(job: BandJob, target: int, channels: int, first: int, end: int, sums: Pointer, has_terms: bool) -> None:
+    """Writes these pixels of the result, from their `sums` or as zeros."""
+    work, out, pixel = job.work, job.written.at, first
+    while pixel < end:
+        x, offset = pixel, 0
+        if pixel >= work.row_length:  # few results have gaps, and dividing takes as long as a short run
+            row, x = divmod(pixel, work.row_length)
+            offset = row // work.height * out.z + row % work.height * out.y
+        at, count = bytes_at(target + offset + x * out.x), min(end - pixel, work.row_length - x)
+        if has_terms:
+            own = sums + (pixel - first) * work.pixel_bytes
+            move_pixels(job.written.routine, own, at, Pitches(out.block, out.x), count, channels)
+        else:
+            _write_zeros(at, job.written, count, channels)
+        pixel += count
+
+
+@inline
 def _write_band(table: Pointer, job: BandJob, target: int, channels: int, low: int, high: int) -> None:
     """Takes the stretches that have terms in turn with those that have none, and leaves all counts and sums 0."""
-    work, out, at, start = job.work, job.written.at, job.at, 0
-    while low + start < high:
-        counts, end = table + at.counts + 2 * start, start + STRETCH
-        has_terms, sums = _has_terms(counts), table + at.sums + start * work.pixel_bytes
-        while not has_terms and low + end + PIECE <= high and not _piece_has_terms(table + at.counts + 2 * end):
-            end += PIECE
-        while low + end < high and _has_terms(table + at.counts + 2 * end) == has_terms:
-            if has_terms and end - start == PIECE:
-                break
-            end += STRETCH
-        if has_terms:
-            _join_chains(work.join, end - start, work.width, (counts, sums, sums + (at.totals - at.sums)))
-        pixel, last = low + start, min(low + end, high)
-        while pixel < last:
-            row, x = divmod(pixel, work.row_length)
-            count = min(last - pixel, work.row_length - x)
-            first = bytes_at(target + row // work.height * out.z + row % work.height * out.y + x * out.x)
-            if has_terms:
-                own = sums + (pixel - low - start) * work.pixel_bytes
-                move_pixels(job.written.routine, own, first, Pitches(out.block, out.x), count, channels)
-            else:
-                _write_zeros(first, job.written, count, channels)
-            pixel += count
-        if has_terms:
-            clear(counts, 2 * (end - start))
-            clear(sums, (end - start) * work.pixel_bytes)
-        start = end
+    work, at, size, done = job.work, job.at, high - low, 0
+    counts, sums = table + at.counts, table + at.sums
+    if work.is_sparse:
+        _write_run(job, target, channels, low, high, sums, False)
+    while done < size:
+        start = done
+        while start + PIECE <= size and not _piece_has_terms(counts + 2 * start):
+            start += PIECE
+        while start < size and not _has_terms(counts + 2 * start):
+            start += STRETCH
+        if not work.is_sparse:
+            _write_run(job, target, channels, low + done, min(low + start, high), sums, False)
+        if start >= size:
+            return
+        done, own = start + STRETCH, sums + start * work.pixel_bytes
+        while done < min(size, start + PIECE) and _has_terms(counts + 2 * done):
+            done += STRETCH
+        _join_chains(work.join, done - start, work.width, (counts + 2 * start, own, own + (at.totals - at.sums)))
+        _write_run(job, target, channels, low + start, min(low + done, high), own, True)
+        clear(counts + 2 * start, 2 * (done - start))
+        clear(own, (done - start) * work.pixel_bytes)
 
 
 @launch.kernel

@@ -38,6 +38,7 @@ _BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
 # If the points are few, more bands cost little, and leave each thread fewer sums to clear.
 _SMALL_BAND_BYTES, _BYTES_PER_POINT = 256 << 10, 256
+_SPARSE = 16  # pixels for each term
 _WIDEST = 32  # channels in a chunk: a multiple of every layout's block
 # Rough nanoseconds on one Zen 3 core, which only decide how many threads pay: for a term and for each of its lanes, to
 # clear and write a lane of a sum, and to find a pixel's span.
@@ -117,7 +118,7 @@ def _run(context: Pointer, constants: Any, out: Any, upstream: Any, given: Any, 
     positions = SpanJob._make([found.locator, walk, memory, measure])
     sizes = bands, band_size, pixels, where(is_one_row(out.at, out.size), pixels, row), height, out.lanes, chunks, width
     routines = routine(context, one.like(_SCATTER), found.wide, width), routine(context, one.like(_JOIN))
-    work = Work._make([*sizes, pixel_bytes, found.group_bytes, *routines])
+    work = Work._make([*sizes, pixel_bytes, found.group_bytes, *routines, (terms * _SPARSE < sums).astype(int64)])
     job = BandJob(
         positions, _moved(context, upstream, width, 0), _moved(context, out, width, 1), work, results, scratch
     )
