@@ -97,7 +97,10 @@ def _coarse_positions(matrix: Matrix, x: Value, y: Value, steps: int) -> list[Va
 
 
 def positions(placing: Placing, matrix: Matrix, point: Sequence[Value], real: DType) -> list[Value]:
-    """In the source, of `point`: an output pixel's index plus its sample's offset. NaN where the divisor is 0."""
+    """In the source, of `point`: an output pixel's index plus its sample's offset.
+
+    Where the divisor is 0 they are NaN, though coarse ones may be infinite.
+    """
     if placing.steps:
         return _coarse_positions(matrix, point[0], point[1], placing.steps)
     if len(matrix) == len(point) and is_in_fixed_point(placing, real):

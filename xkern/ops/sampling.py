@@ -195,7 +195,8 @@ class Sampling(Primitive[Options, Sizes]):
     def position_values(self, inputs: Inputs) -> list[np.ndarray] | None:
         """Returns the arrays of the positions, if they are at hand and tell which samples are read."""
         arrays = inputs[X : X + self.positions.parts]
-        is_plain = not (self._margin or self.placing.folds_positions or self.placing.coordinates in REFLECTED)
+        is_plain = not (self._margin or self.steps or self.placing.folds_positions)
+        is_plain &= self.placing.coordinates not in REFLECTED
         return [*map(as_numpy, arrays)] if is_plain and all(map(has_values, arrays)) else None
 
     def footprint(self, positions: Sequence[np.ndarray], src_size: Shape, size: Shape) -> list[Reach]:

@@ -26,7 +26,7 @@ class _Remap(Remap):
 
 
 # By the steps of a pixel to which they round.
-_REMAPS = {each: type("Remap", (_Remap,), {"steps": each or 0}) for each in (None, 1, cv.INTER_TAB_SIZE)}
+_REMAPS = {each: type("Remap", (_Remap,), {"steps": each}) for each in (0, 1, cv.INTER_TAB_SIZE)}
 
 
 @replayed
@@ -55,7 +55,7 @@ def remap(
         fill = fill_of(borderValue, dtype, channels)
         size, x, y, is_float32 = _positions(map1, map2, kind == cv.INTER_NEAREST)
         if not is_float32 or (steps == 1 and not is_relative):  # nearest rounds absolute positions as OpenCV does
-            steps = None
+            steps = 0
         out = None if dst is None else arguments.destination(dst, (*size, *shape[2:]), dtype)
     except Exception as error:  # `named` would take a third of a small call
         add_name(_Remap.name, error)

@@ -34,8 +34,8 @@ _FINE_TYPES = {
 }
 
 
-# xkern's options, and the steps of a pixel to which OpenCV rounds positions, if it does.
-Translation: TypeAlias = tuple[Options, int | None]
+# xkern's options, and the steps of a pixel to which OpenCV rounds positions, or 0 if it does not.
+Translation: TypeAlias = tuple[Options, int]
 
 
 def translate(
@@ -60,7 +60,7 @@ def _translate(
         method, arguments.flag("borderMode", borderMode, 0, "BORDER", arguments.BORDERS), is_relative, bool(channels)
     )
     if method == "cubic" or (channels in _FINE_CHANNELS and dtype in _FINE_TYPES.get(method, ())):
-        return options, None
+        return options, 0
     return options, 1 if method == "nearest" else cv.INTER_TAB_SIZE
 
 

@@ -26,17 +26,17 @@ class _Form(NamedTuple):
 
     name: str
     shape: Shape  # of the matrix
-    warps: dict[tuple[bool, int | None], type[Warp]]  # by whether they invert it, and by the steps of `translate`
+    warps: dict[tuple[bool, int], type[Warp]]  # by whether they invert it, and by the steps of `translate`
 
 
 def _form(name: str, shape: Shape, is_affine: bool) -> _Form:
-    def warp(inverts: bool, steps: int | None) -> type[Warp]:
-        is_coarse = is_affine or steps != 1  # ties to even round a projective position as OpenCV's "nearest" does
-        rounding = {"ties_go_up": is_affine, "steps": steps if steps and is_coarse else 0}
-        positions = GivenInverses if inverts else GivenMatrices
+    def warp(inverts: bool, steps: int) -> type[Warp]:
+        if steps == 1 and not is_affine:  # "nearest" rounds a projective position as OpenCV does
+            steps = 0
+        rounding, positions = {"ties_go_up": is_affine, "steps": steps}, GivenInverses if inverts else GivenMatrices
         return type("Warp", (Warp,), {"name": name, "positions_type": positions, **rounding})
 
-    variants = itertools.product([False, True], [None, 1, cv.INTER_TAB_SIZE])
+    variants = itertools.product([False, True], [0, 1, cv.INTER_TAB_SIZE])
     return _Form(name, shape, {each: warp(*each) for each in variants})
 
 

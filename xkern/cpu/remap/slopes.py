@@ -219,7 +219,7 @@ class Slopes(NamedTuple):
     used_bytes: int
     transposer: int  # 0, unless `grad_out` lies in planes and the source in pixels of many lanes
     pixel_bytes: int  # of such a pixel
-    stage: int  # where it is put in the scratch
+    stage: int  # where in the scratch a tile of `grad_out` is then interleaved
 
 
 @inline

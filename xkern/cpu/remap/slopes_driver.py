@@ -147,12 +147,12 @@ def _differentiate(is_warp: bool) -> Source:
             given_of(arrays.positions, upstream, x, y, z),
             given_of(constants.gradient, upstream, for_x, for_y, for_z),
         )
-        are_alike = src.has_runs & upstream.is_packed & (src.run == upstream.run) | _transposes(src, upstream)
-        if upstream.is_planar and not are_alike and src.run <= FEW_LANES:
+        go_together = (src.has_runs & upstream.is_packed & (src.run == upstream.run)) | _transposes(src, upstream)
+        if upstream.is_planar and not go_together and src.run <= FEW_LANES:
             regroups = False  # each channel is then a plane with gaps
             src = image_of(image, arrays.source_axes, regroups)
-            are_alike = src.run == 1
-        check(context, constants.lookup, src, upstream, given, index, out.fits & are_alike)
+            go_together = src.run == 1
+        check(context, constants.lookup, src, upstream, given, index, out.fits & go_together)
         fills = fill_of(context, fill, src)
         if not must_stop(context):
             run(context, constants, (src, upstream, given, index, out), fills)

@@ -35,8 +35,8 @@ from xkern.formulas.positions import FARTHEST, Placing, split
 from xkern.formulas.value import Value, rarely, where
 
 _MAP_LEAD = 1024  # how many pixels ahead a map is prefetched
-_RUN = 128  # pixels whose projective positions are found together
 _ROWS_LEAD = 3  # and how many rows beyond its taps the source is
+_RUN = 128  # pixels whose projective positions are found together
 
 
 class SourceAxis(NamedTuple):
@@ -399,8 +399,9 @@ def table_filler(form: Table, placing: Placing, kind: int, entry: DType) -> Sour
                 if has_steps:
                     firsts, void = split_steps(group, table + at, start)
                 elif divides:
-                    for ahead in range(column, column if column % _RUN else min(column + _RUN, tile.columns), GROUP):
-                        _keep(run, ahead - column, find(shared, locator, tile, row, ahead))
+                    if not column % _RUN:
+                        for ahead in range(column, min(column + _RUN, tile.columns), GROUP):
+                            _keep(run, ahead - column, find(shared, locator, tile, row, ahead))
                     firsts, void = split(group, kept(run, column % _RUN), locator, tile, row, column)
                 else:
                     firsts, void = split(group, find(shared, locator, tile, row, column), locator, tile, row, column)

@@ -1,6 +1,7 @@
 """The shortcut for "nearest", which copies each pixel straight from the source.
 
-It needs no program and no second pass, so it suits wide pixels, sparse ones, and tiles of a few rows.
+It needs no program and no second pass, so it suits wide pixels, sparse ones, and tiles of a few rows. A call that only
+copies gives every output exactly one tap, also where the fill replaces it later, so this makes every tile.
 """
 
 from typing import Any

@@ -32,7 +32,7 @@ _WEIGHED_SLICES = 2  # that are kept at once for D and H first, each of up to MO
 _TASKS_PER_THREAD, _SHORT_TASK_NANOSECONDS = 8, 16_000
 _LEAST_SHARE = 2  # tiles
 _LEAST_KERNELS = 4  # that a column of a filter spans, since its neighbours blend one more again
-_LEAST_BOXES = 64  # bytes in a row of the result: the most that a vector holds
+_LONGEST_VECTOR = 64  # of `shortcuts.average_boxes`: in bytes of the result, and so also in pixels
 _MOST_BOXES = 1 << 21  # along an axis, so that a rule's float32 positions are exact
 _SHORT_CHAIN = 4.5  # taps
 _WALKED_SHARE = 0.7  # of the lanes, that must be of use
@@ -56,8 +56,9 @@ _CACHE_LINE = 64
 # In cycles for one row: a step of a program, and its share of writing that; a tap of a pixel's vector, and its store.
 _STEP, _WRITTEN_STEP, _PIXEL_TAP, _PIXEL_VECTOR = 2.5, 70.0, 0.6, 0.8
 _LONG_STEP = 4.5  # whose window is two lines of the source
-_PICKED_PIECE, _PICKED_BYTE, _PICKED_ROW = 0.7, 0.03, 20.0  # of `pick_pixels`; and of the pass that it spares
 _FOUND_TAP, _FOUND_VECTOR = 2.0, 6.0  # what those of a pixel cost besides, once for all rows that go together
+_PICKED_PIECE = 0.7  # that `pick_pixels` moves
+_COPIED_BYTE, _COPIED_ROW = 0.03, 20.0  # in the pass along H, which that spares
 
 _TRANSPOSE, _TRANSPOSED_TAP, _TRANSPOSED_PIXEL = 0.25, 0.35, 1.0  # of an element, of a tap, and a pixel's own
 
@@ -126,7 +127,7 @@ def _route_for_copies(job: ResizeJob, steps: float, vector: int) -> Route:
     while piece > size:
         piece >>= 1
     picking = made * ceil_div(size, piece) * _PICKED_PIECE
-    shuffling = steps * (resized * _STEP + _WRITTEN_STEP) + made * (size * _PICKED_BYTE + _PICKED_ROW / job.w.length)
+    shuffling = steps * (resized * _STEP + _WRITTEN_STEP) + made * (size * _COPIED_BYTE + _COPIED_ROW / job.w.length)
     if not (job.votes or job.rows_first) and (size >= WIDE_PICKED_BYTES or picking < shuffling):
         return Route(piece, 1, 0.0, False)
     return Route(0, 1 if resized < _FEW_ROWS else _SHUFFLED_ROWS, steps, False)
@@ -194,7 +195,7 @@ def box_factor(job: ResizeJob, factors: int) -> int:
         factor in (2, 4)
         and job.units == job.result_channels.lanes <= 4
         and not job.regroups
-        and job.w.length * job.source.pixel >= _LEAST_BOXES
+        and job.w.length * job.source.pixel >= _LONGEST_VECTOR
     )
     for i in range(1, 3):
         axis = job.d.after(i)
@@ -256,7 +257,7 @@ def _cut_columns(job: ResizeJob, route: Route, step_bytes: int, least_planes: in
     most = max(most, float(_LEAST_KERNELS * tap_count(w))) if job.slides else most
     w.tile = _even(w.length, most, _WHOLE_VECTORS if most >= 4 * _WHOLE_VECTORS else 1)
     if job.box_factor:  # which needs no scratch
-        w.tile = _even(w.length, shared_out, _LEAST_BOXES)
+        w.tile = _even(w.length, shared_out, _LONGEST_VECTOR)
     w.reach = max(FARTHEST // pixel, 1)
     if job.rows_first or is_masked:
         w.reach = int(min(w.tile * _stretch(w) + _taps(w) + 3, w.held, max(4 * _ROW_BYTES // pixel, _SPARE_TAPS)))
