@@ -190,6 +190,7 @@ def updated_pages() -> dict[Path, str]:
         "headline": headline(_load("drawn")),
         "cpu": cases(_load("cpu")),
         "drawn": drawn(_load("drawn")),
+        "avx2": _summaries(_load("drawn-avx2")),
         "programs": programs(_load("programs")),
         "runtime": runtime(_load("runtime")),
         "sweeps": sweeps(_load("sweeps")),
