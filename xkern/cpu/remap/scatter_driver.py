@@ -38,7 +38,7 @@ _BAND_BYTES = 1 << 20
 _MOST_BANDS = 8
 # If the points are few, more bands cost little, and leave each thread fewer sums to clear.
 _SMALL_BAND_BYTES, _BYTES_PER_POINT = 256 << 10, 256
-_SPARSE = 16  # pixels for each term
+_SPARSE = 16  # with more pixels than this for each term, a band is zeroed whole before its sums are written
 _WIDEST = 32  # channels in a chunk: a multiple of every layout's block
 # Rough nanoseconds on one Zen 3 core, which only decide how many threads pay: for a term and for each of its lanes, to
 # clear and write a lane of a sum, and to find a pixel's span.

@@ -339,11 +339,13 @@ def _interior_writer(form: Table, kind: int) -> Callable[..., Any]:
 
 @traced
 def _room_for_run(beside: Pointer) -> Pointer:
+    """Returns memory on the stack for `_RUN` positions along each of three axes."""
     return beside.view(float64)._stack(3 * _RUN)
 
 
 @traced
 def _keep(run: Pointer, place: Value, positions: Any) -> None:
+    """Writes a group's positions at this pixel of the run, from where `_kept` reads them."""
     for axis, each in enumerate(positions):
         (run + (axis * _RUN + place))._write(each)
 

@@ -57,4 +57,5 @@ def pick_pixels(piece: int, pieces: int, streams: bool) -> Source:
 
 
 def _sample(table: Any, output: Value) -> Value:
+    """Returns the source's index for an output of D or H, whose tables list their samples."""
     return table.listed[table.positions[output]]
